@@ -1,0 +1,1 @@
+"""The exact side: closed forms, enumeration and elimination. It never imports PyMC."""

@@ -1,0 +1,1 @@
+"""Holds draws and densities against an exact answer. It knows no model family."""

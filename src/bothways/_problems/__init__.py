@@ -1,0 +1,1 @@
+"""Validated, frozen descriptions of problems. No inference happens here."""

@@ -1,0 +1,227 @@
+"""Discrete Bayesian networks: P(x) = ∏ P(x_i | parents(x_i)), with evidence on some variables.
+
+Reference: Koller and Friedman, Probabilistic Graphical Models (2009), chapter 3.
+"""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from os import PathLike
+from typing import Any
+
+import networkx as nx
+import numpy as np
+from numpy.typing import ArrayLike
+
+from bothways._errors import BothwaysError, listing, unknown
+from bothways._problems import structure
+from bothways._problems.frozen import FrozenDict, assign, read_only
+
+# Wide enough for 0.333 three times, too narrow for a mistyped digit such as 0.99 for 0.999.
+ROW_TOLERANCE = 1.001e-3
+
+Names = str | Iterable[str]
+
+
+@dataclass(frozen=True, init=False, eq=False, repr=False)
+class Network:
+    """A discrete Bayesian network, and what has been observed in it.
+
+    Parameters
+    ----------
+    states
+        The state labels of each variable.
+    parents
+        The parents of each variable. Roots may be left out.
+    tables
+        P(variable | parents). The axes are the parents in order, then the variable.
+    evidence
+        The observed state of some variables.
+
+    Examples
+    --------
+    >>> net = Network(
+    ...     states={"Rain": ["yes", "no"], "Wet": ["yes", "no"]},
+    ...     parents={"Wet": ["Rain"]},
+    ...     tables={"Rain": [0.2, 0.8], "Wet": [[0.9, 0.1], [0.1, 0.9]]},
+    ... )
+    >>> net.given(Wet="yes")
+    <Network: 2 variables, 1 edges, given Wet=yes>
+    """
+
+    states: Mapping[str, tuple[str, ...]]
+    parents: Mapping[str, tuple[str, ...]]
+    tables: Mapping[str, np.ndarray]
+    evidence: Mapping[str, str]
+    _order: tuple[str, ...]  # Parents before children.
+
+    def __init__(
+        self,
+        states: Mapping[str, Sequence[str]],
+        parents: Mapping[str, Sequence[str]] | None = None,
+        tables: Mapping[str, ArrayLike] | None = None,
+        *,
+        evidence: Mapping[str, str] | None = None,
+    ) -> None:
+        labels = structure.checked_states(states)
+        families = structure.checked_parents({} if parents is None else parents, labels)
+        assign(self, states=labels, parents=families, _order=structure.parents_first(families))
+        tables = structure.mapping("tables", {} if tables is None else tables)
+        self._known(tables, where="tables")
+        assign(
+            self,
+            tables=FrozenDict({name: self._checked_table(name, tables.get(name)) for name in labels}),
+            evidence=self._checked_assignment(evidence, {}),
+        )
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        """The variables, in the order declared."""
+        return tuple(self.states)
+
+    @cached_property
+    def graph(self) -> nx.DiGraph:
+        """The structure, as a frozen networkx graph."""
+        return nx.freeze(structure.graph_of(self.parents))
+
+    @property
+    def free_parameters(self) -> int:
+        """How many numbers the tables need."""
+        return sum(table.size - table.size // table.shape[-1] for table in self.tables.values())
+
+    @property
+    def joint_parameters(self) -> int:
+        """How many numbers the full joint would need: 2^n - 1 when all n variables are binary."""
+        return math.prod(map(len, self.states.values())) - 1
+
+    def given(self, evidence: Mapping[str, str] | None = None, /, **named: str) -> "Network":
+        """A new network with more evidence. Earlier evidence is kept, or overridden by the new."""
+        return self._with(evidence=FrozenDict({**self.evidence, **self._checked_assignment(evidence, named)}))
+
+    def do(self, settings: Mapping[str, str] | None = None, /, **named: str) -> "Network":
+        """A new network in which each named variable is cut from its parents and set to a state."""
+        forced = self._checked_assignment(settings, named)
+        certain = {
+            name: read_only(np.array([float(label == state) for label in self.states[name]]))
+            for name, state in forced.items()
+        }
+        return self._with(
+            parents=FrozenDict({**self.parents, **dict.fromkeys(forced, ())}),
+            tables=FrozenDict({**self.tables, **certain}),
+            evidence=FrozenDict({name: state for name, state in self.evidence.items() if name not in forced}),
+        )
+
+    def d_separated(self, first: Names, second: Names, *, given: Names = ()) -> bool:
+        """Whether the graph makes two sets independent once ``given`` is known.
+
+        This is a question about structure, so the network's own evidence plays no part in it.
+        """
+        return self.open_path(first, second, given=given) is None
+
+    def open_path(self, first: Names, second: Names, *, given: Names = ()) -> tuple[str, ...] | None:
+        """A shortest path between two sets that ``given`` leaves open, or None if they are d-separated."""
+        return structure.open_path(self.graph, *self._disjoint(first, second, given))
+
+    def markov_blanket(self, variable: str) -> frozenset[str]:
+        """The variable's parents, its children and their other parents."""
+        self._known([variable])
+        families = [(child, *self.parents[child]) for child in (variable, *self.graph.successors(variable))]
+        return frozenset().union(*families) - {variable}
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the network as TOML or BIF, by the path's ending."""
+        from bothways._formats.files import save_network
+
+        save_network(self, path)
+
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, Network)
+            and (self.states, self.parents, self.evidence) == (other.states, other.parents, other.evidence)
+            and all(np.array_equal(table, other.tables[name]) for name, table in self.tables.items())
+        )
+
+    def __hash__(self) -> int:
+        return hash(frozenset(self.states.items()))
+
+    def __repr__(self) -> str:
+        edges = sum(map(len, self.parents.values()))
+        given = f", given {self._evidence_text()}" if self.evidence else ""
+        return f"<Network: {len(self.states)} variables, {edges} edges{given}>"
+
+    @cached_property
+    def _observed(self) -> dict[str, int]:
+        """The evidence, as state indices."""
+        return {name: self.states[name].index(state) for name, state in self.evidence.items()}
+
+    def _evidence_text(self) -> str:
+        return listing(f"{name}={state}" for name, state in self.evidence.items())
+
+    def _with(self, **changes: Any) -> "Network":
+        """A copy with some fields replaced by values that are already valid."""
+        copy = object.__new__(Network)
+        assign(
+            copy, **{field: changes.get(field, getattr(self, field)) for field in self.__dataclass_fields__}
+        )
+        return copy
+
+    def _known(self, names: Names, *, where: str = "") -> list[str]:
+        names = [names] if isinstance(names, str) else list(names)
+        for name in names:
+            if name not in self.states:
+                raise unknown("variable", name, self.states, where=where)
+        return names
+
+    def _disjoint(self, *groups: Names) -> list[list[str]]:
+        """Sets of known variables, each sorted, that share no member."""
+        sets = [sorted(set(self._known(group))) for group in groups]
+        seen: set[str] = set()
+        for members in sets:
+            if shared := seen.intersection(members):
+                raise BothwaysError(f"{listing(sorted(shared))} appears in two of the sets; keep it in one")
+            seen.update(members)
+        return sets
+
+    def _checked_assignment(
+        self, assignment: Mapping[str, str] | None, named: Mapping[str, str]
+    ) -> FrozenDict[str, str]:
+        merged = {**structure.mapping("evidence", {} if assignment is None else assignment), **named}
+        for name in self._known(merged):
+            if str(merged[name]) not in self.states[name]:
+                raise unknown("state", merged[name], self.states[name], where=name)
+        return FrozenDict({name: str(state) for name, state in merged.items()})
+
+    def _checked_table(self, name: str, values: ArrayLike | None) -> np.ndarray:
+        if values is None:
+            raise structure.VariableError(name, "has no table; give one")
+        family = (*self.parents[name], name)
+        shape = tuple(len(self.states[member]) for member in family)
+        try:
+            table = np.array(values, dtype=float, order="C")
+        except (TypeError, ValueError, OverflowError):
+            message = f"the table must be numbers of shape {shape}; a row is missing, short or not numeric"
+            raise structure.VariableError(name, message) from None
+        if table.shape != shape:
+            message = f"the table has shape {table.shape}, but its axes ({listing(family)}) need {shape}"
+            raise structure.VariableError(
+                name, f"{message}; give one full row per combination of parent states"
+            )
+        if not (table.min() >= 0 and table.max() <= 1 + ROW_TOLERANCE):
+            cell = tuple(np.argwhere(~((table >= 0) & (table <= 1 + ROW_TOLERANCE)))[0])
+            kind = "the negative entry" if table[cell] < 0 else "the entry"
+            fault = f"has {kind} {table[cell]:g}; a probability lies between 0 and 1"
+            raise self._row_error(name, cell[:-1], fault.replace("nan", "NaN"))
+        sums = table.sum(axis=-1, keepdims=True)
+        gaps = np.abs(sums - 1)
+        if gaps.max() > ROW_TOLERANCE:
+            cell = tuple(np.argwhere(gaps > ROW_TOLERANCE)[0])
+            raise self._row_error(name, cell[:-1], f"sums to {sums[cell]:.6g}, not 1")
+        # Rows that are normal to the last bits are left alone, so that saving and loading changes nothing.
+        return read_only(np.divide(table, sums, out=table, where=gaps > 4e-16 * shape[-1]))
+
+    def _row_error(self, name: str, row: Sequence[int], fault: str) -> BothwaysError:
+        labels = ", ".join(f"{p}={self.states[p][i]}" for p, i in zip(self.parents[name], row, strict=True))
+        return structure.VariableError(
+            name, f"the row for {labels} {fault}" if labels else f"the table {fault}"
+        )
