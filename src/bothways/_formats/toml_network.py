@@ -1,0 +1,127 @@
+"""Networks in TOML model files. A row's dotted key holds its parent states: ``table.yes.no = [0.9, 0.1]``."""
+
+import json
+import re
+import tomllib
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from itertools import product
+from typing import Any
+
+from bothways._errors import BothwaysError, unknown
+from bothways._formats.draft import Draft, fault, within
+from bothways._problems.network import Network
+
+FORMAT = 1
+_HEADER = re.compile(r"""[ \t]*\[[ \t]*["']?(?:variables|evidence)\b""")
+
+
+def read(document: Mapping[str, Any], text: str) -> Network:
+    """The network in a parsed model file. The text serves to find line numbers."""
+    _check_keys(document, ["variables", "evidence", "kind", "format"], 0, "")
+    variables, evidence = document.get("variables"), document.get("evidence", {})
+    if not isinstance(variables, dict):
+        raise BothwaysError("a network needs a [variables.NAME] section for each variable")
+    lines = _header_lines(text)
+    draft = Draft()
+    for name, section in variables.items():
+        line = lines.get(name, 0)
+        if not isinstance(section, dict):
+            raise fault(line, name, f"must be a section, [variables.{_key(name)}], with states and a table")
+        _check_keys(section, ["states", "parents", "table"], line, name)
+        draft.declare(name, _labels(section, "states", line, name), line)
+    for name, section in variables.items():
+        line = draft.lines[name]
+        parents = _labels(section, "parents", line, name)
+        if "table" not in section:
+            raise fault(line, name, "has no table; give one")
+        draft.labelled(name, parents, list(_rows(section["table"], parents, line, name)), line)
+    network = draft.network()
+    if not isinstance(evidence, dict):
+        raise BothwaysError('evidence must be a section, [evidence], with lines such as Alarm = "yes"')
+    with within(fault(lines.get(None, 0), "evidence")):
+        return network.given({name: _label(state, 0, name) for name, state in evidence.items()})
+
+
+def write(network: Network) -> Iterator[str]:
+    """The lines of a model file that reads back as the same network."""
+    yield from ('kind = "network"', f"format = {FORMAT}")
+    for name, table in network.tables.items():
+        parents = network.parents[name]
+        yield from ("", f"[variables.{_key(name)}]", f"states = {_array(network.states[name])}")
+        if parents:
+            yield f"parents = {_array(parents)}"
+        keys = product(["table"], *(map(_key, network.states[parent]) for parent in parents))
+        for key, row in zip(keys, table.reshape(-1, table.shape[-1]), strict=True):
+            yield f"{'.'.join(key)} = {row.tolist()}"
+    if network.evidence:
+        yield from ("", "[evidence]")
+        yield from (f"{_key(name)} = {_string(state)}" for name, state in network.evidence.items())
+
+
+def _check_keys(section: Mapping[str, Any], known: list[str], line: int, name: str) -> None:
+    for key in section:
+        if key not in known:
+            raise fault(line, name, unknown("key", key, known))
+
+
+def _header_lines(text: str) -> dict[str | None, int]:
+    """The line of each variable's section, and under None that of the evidence. tomllib keeps no lines."""
+    lines: dict[str | None, int] = {}
+    for number, line in enumerate(text.split("\n"), 1):
+        if _HEADER.match(line):
+            with suppress(tomllib.TOMLDecodeError):  # It lay inside a string or an array.
+                for name in tomllib.loads(line).get("variables", [None]):
+                    lines.setdefault(name, number)
+    return lines
+
+
+def _labels(section: Mapping[str, Any], key: str, line: int, name: str) -> list[str]:
+    values = section.get(key, [])
+    if not isinstance(values, list):
+        raise fault(line, name, f'give the {key} as a list, such as {key} = ["a", "b"]')
+    return [_label(value, line, name) for value in values]
+
+
+def _label(value: Any, line: int, name: str) -> str:
+    """Text as it stands. Whole numbers and booleans keep their spelling; 0.10 would not."""
+    if not isinstance(value, str | int):
+        raise fault(line, name, f"names and states are text, so put {value} in quotes")
+    return value if isinstance(value, str) else str(value).lower()
+
+
+def _rows(
+    table: Any, parents: Sequence[str], line: int, name: str
+) -> Iterator[tuple[tuple[str, ...], list[str], int]]:
+    waiting: list[tuple[tuple[str, ...], Any]] = [((), table)]
+    while waiting:
+        labels, value = waiting.pop()
+        if isinstance(value, dict) and len(labels) < len(parents):
+            waiting += [((*labels, label), inner) for label, inner in reversed(value.items())]
+        elif (
+            len(labels) == len(parents)
+            and isinstance(value, list)
+            and all(type(entry) in (int, float) for entry in value)
+        ):
+            yield labels, [repr(entry) for entry in value], line
+        else:
+            found = ".".join(["table", *map(_key, labels)])
+            form = ".".join(["table", *(f"<state of {parent}>" for parent in parents)])
+            hint = (
+                ", with quotes around a state that has a dot" if isinstance(value, dict) and parents else ""
+            )
+            hint = hint or (", or list the parents" if isinstance(value, dict) else "")
+            raise fault(line, name, f"{found} is not a row; write {form} = [one number per state]{hint}")
+
+
+def _string(text: str) -> str:
+    # TOML's escapes are JSON's, except that TOML also forbids a bare DEL.
+    return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")
+
+
+def _key(text: str) -> str:
+    return text if re.fullmatch(r"[A-Za-z0-9_-]+", text) else _string(text)
+
+
+def _array(texts: Sequence[str]) -> str:
+    return f"[{', '.join(map(_string, texts))}]"
