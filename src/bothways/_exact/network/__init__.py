@@ -1,0 +1,1 @@
+"""Exact inference on discrete networks, by enumeration and by variable elimination."""

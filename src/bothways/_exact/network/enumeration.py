@@ -1,0 +1,70 @@
+"""Enumeration: write down log P(x, e) for every joint state x, and read each answer off that table.
+
+This is the plain route that elimination is tested against, so the two share no arithmetic.
+
+Reference: Russell and Norvig, Artificial Intelligence: A Modern Approach, "Inference by enumeration".
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from bothways._exact.network import evidence
+from bothways._exact.network.memory import too_large
+from bothways._problems.network import Network
+
+# The table, a working copy, and a result that may be as large.
+BYTES_PER_STATE = 24
+_MOST_STATES = 2**50
+
+
+class Enumeration:
+    """Answers about the variables that are not fixed, from the whole joint table."""
+
+    def __init__(self, network: Network, fixed: Mapping[str, int], max_bytes: float) -> None:
+        self.network, self.fixed = network, fixed
+        self.free = [name for name in network.states if name not in fixed]
+        self.shape = [len(network.states[name]) for name in self.free]
+        needed = BYTES_PER_STATE * math.prod(self.shape)
+        if needed > min(max_bytes, _MOST_STATES):
+            work = f"enumerating {len(self.free)} unobserved variables"
+            raise too_large(work, needed, max_bytes, advice='use method="elimination" (--method elimination)')
+
+    @cached_property
+    def _table(self) -> np.ndarray:
+        numbers = {name: axis for axis, name in enumerate(self.free)}
+        joint = np.zeros(self.shape)
+        tables, scopes = evidence.factors(self.network, self.network.states, self.fixed, numbers)
+        for table, scope in zip(tables, scopes, strict=True):
+            shape = [size if axis in scope else 1 for axis, size in enumerate(self.shape)]
+            with np.errstate(divide="ignore"):
+                joint += np.log(table).transpose(np.argsort(scope)).reshape(shape)
+        if joint.max() == -np.inf:
+            raise evidence.impossible(self.network)
+        return joint
+
+    def log_joint(self, names: Sequence[str]) -> np.ndarray:
+        """log P(names, evidence), with one axis per name."""
+        axes = [self.free.index(name) for name in names]
+        others = [axis for axis in range(len(self.free)) if axis not in axes]
+        rows = self._table.transpose(axes + others).copy().reshape(math.prod(self.shape[a] for a in axes), -1)
+        if others:
+            peaks = np.maximum(rows.max(axis=1, keepdims=True), -1e300)
+            rows -= peaks
+            with np.errstate(divide="ignore", under="ignore"):
+                rows = np.exp(rows, out=rows).sum(axis=1, keepdims=True)
+                np.log(rows, out=rows)
+            rows += peaks
+        return rows.reshape([self.shape[axis] for axis in axes])
+
+    def weights(self, groups: Sequence[Sequence[str]]) -> list[np.ndarray]:
+        """For each group of variables, a table proportional to its posterior."""
+        with np.errstate(under="ignore"):
+            return [np.exp(logs - logs.max()) for logs in map(self.log_joint, groups)]
+
+    def most_probable(self) -> dict[str, int]:
+        """The state indices that maximise P(x, evidence)."""
+        best = np.unravel_index(self._table.argmax(), self.shape)
+        return dict(zip(self.free, map(int, best), strict=True))

@@ -1,0 +1,55 @@
+"""Conditioning: P(x | e) ∝ ∏ P(x_i | parents(x_i)), with each table cut down to the observed states.
+
+Reference: Koller and Friedman, Probabilistic Graphical Models (2009), section 9.3.2.
+"""
+
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+
+from bothways._errors import ImpossibleEvidence, listing
+from bothways._problems.network import Network
+
+_EVERY_STATE = slice(None)
+
+
+def fixed_states(network: Network) -> dict[str, int]:
+    """The state index of each variable that cannot vary: it is observed, or has one state."""
+    return {name: 0 for name, states in network.states.items() if len(states) == 1} | network._observed
+
+
+def factors(
+    network: Network, names: Iterable[str], fixed: Mapping[str, int], numbers: Mapping[str, int]
+) -> tuple[list[np.ndarray], list[list[int]]]:
+    """The named variables' tables at the fixed states, and the numbers of the variables left on their axes."""
+    tables, scopes = [], []
+    for name in names:
+        family = (*network.parents[name], name)
+        scope = [numbers[member] for member in family if member not in fixed]
+        table = network.tables[name]
+        if len(scope) < len(family):
+            table = table[tuple([fixed.get(member, _EVERY_STATE) for member in family])]
+        tables.append(table)
+        scopes.append(scope)
+    return tables, scopes
+
+
+def check_observed_families(network: Network, fixed: Mapping[str, int]) -> None:
+    """Refuse a state that its own table rules out, which takes no inference to see."""
+    for name in network.evidence:
+        parents = network.parents[name]
+        row = [fixed[parent] for parent in parents if parent in fixed]
+        if len(row) == len(parents) and not network.tables[name][(*row, fixed[name])]:
+            causes = listing(f"{parent}={network.states[parent][fixed[parent]]}" for parent in parents)
+            raise ImpossibleEvidence(
+                f"the evidence is impossible: {name}={network.evidence[name]} has probability 0"
+                f"{' given ' + causes if parents else ''}; change the evidence or the table"
+            )
+
+
+def impossible(network: Network) -> ImpossibleEvidence:
+    """The refusal for evidence whose probability came out as zero."""
+    return ImpossibleEvidence(
+        f"the evidence is impossible: {network._evidence_text()} has probability 0; "
+        "change the evidence or the tables"
+    )

@@ -1,0 +1,71 @@
+"""Independence read from numbers, and the chain rule P(x) = ∏ P(x_i | x_1, ..., x_{i-1}) in any order.
+
+A is independent of B given C when P(a, b, c) P(c) = P(a, c) P(b, c) everywhere. Dropping from each
+factor of the chain rule the predecessors that it does not depend on gives a minimal I-map.
+
+Reference: Koller and Friedman, Probabilistic Graphical Models (2009), section 3.4.1.
+"""
+
+from collections.abc import Callable, Iterable, Sequence, Set
+
+import numpy as np
+
+from bothways._problems.network import Network
+from bothways._problems.structure import ancestral
+
+# Relative, so that a dependence between rare events counts as much as any other.
+TOLERANCE = 1e-9
+
+
+def holds(logs: np.ndarray, first: Iterable[int], second: Iterable[int]) -> bool:
+    """Whether two sets of axes of a log joint are independent given all its other axes."""
+    without_first, without_second = log_sum(logs, first), log_sum(logs, second)
+    left, right = logs + log_sum(without_first, second), without_first + without_second
+    # The logarithm of a very small number is itself rounded more coarsely.
+    return bool(np.allclose(left, right, atol=TOLERANCE, rtol=1e-14))
+
+
+def log_sum(logs: np.ndarray, axes: Iterable[int]) -> np.ndarray:
+    """log Σ exp(logs) along some axes, which stay with length 1."""
+    axes = tuple(axes)
+    peak = np.maximum(logs.max(axis=axes, keepdims=True), -1e300)
+    with np.errstate(divide="ignore", under="ignore"):
+        return np.log(np.exp(logs - peak).sum(axis=axes, keepdims=True)) + peak
+
+
+def refactored(
+    network: Network, order: Sequence[str], log_prior: Callable[[Sequence[str]], np.ndarray]
+) -> Network:
+    """The network with the same joint in which parents come earlier in ``order`` than their children."""
+    position = {name: place for place, name in enumerate(order)}
+    parents, tables = {}, {}
+    relevant: set[str] = set()
+    for place, name in enumerate(order):
+        relevant |= ancestral(network.parents, [name])
+        family = [
+            *sorted(_boundary(network, name, set(order[:place]), relevant), key=position.__getitem__),
+            name,
+        ]
+        logs = log_prior(family)
+        for axis in reversed(range(len(family) - 1)):
+            if holds(logs, [axis], [-1]):
+                logs = log_sum(logs, [axis]).squeeze(axis)
+                del family[axis]
+        # A row for parent states that never occur could be anything; it is made uniform.
+        logs = np.where(logs.max(axis=-1, keepdims=True) == -np.inf, 0, logs)
+        with np.errstate(under="ignore"):
+            parents[name], tables[name] = family[:-1], np.exp(logs - log_sum(logs, [-1]))
+    return Network({name: network.states[name] for name in order}, parents, tables, evidence=network.evidence)
+
+
+def _boundary(network: Network, name: str, earlier: Set[str], relevant: Set[str]) -> set[str]:
+    """The earlier variables that d-separate one from the rest: the first met in the moral ancestral graph."""
+    seen, waiting = {name}, [name]
+    while waiting:
+        here = waiting.pop()
+        for child in (here, *network.graph.successors(here)):
+            if child in relevant:
+                new = {child, *network.parents[child]} - seen
+                seen |= new
+                waiting += new - earlier
+    return seen & earlier
