@@ -12,6 +12,7 @@ _HOMES = {
     "ImpossibleEvidence": "_errors",
     "TooLarge": "_errors",
     "Network": "_problems.network",
+    "load": "_formats.files",
 }
 __all__ = list(_HOMES)
 
