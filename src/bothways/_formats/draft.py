@@ -1,7 +1,7 @@
 """A network while it is being read: what every format shares, and the line that each part came from."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import product
 
@@ -13,6 +13,8 @@ from bothways._problems.structure import VariableError, checked_states
 
 MAX_ENTRIES = 2**25  # Over all the tables of one file: 256 MiB of floats.
 MAX_PARENTS = 63  # NumPy arrays have at most 64 axes.
+
+Row = tuple[Sequence[str] | None, Sequence[str], int]  # Parent states (None for a default), numbers, line.
 
 
 def fault(line: int, *parts: object, kind: type[BothwaysError] = BothwaysError) -> BothwaysError:
@@ -96,14 +98,8 @@ class Draft:
             raise fault(line, name, f"the table has {len(values)} numbers, but needs {need}")
         self.tables[name] = (values.reshape(shape[-1], -1).T if child_first else values).reshape(shape)
 
-    def labelled(
-        self,
-        name: str,
-        parents: Sequence[str],
-        rows: Sequence[tuple[Sequence[str] | None, Sequence[str], int]],
-        line: int,
-    ) -> None:
-        """Set a table from rows of (parent states, numbers, line). A row labelled None is the default."""
+    def labelled(self, name: str, parents: Sequence[str], rows: Iterable[Row], line: int) -> None:
+        """Set a table from rows in any order, each placed by its parent states."""
         shape = self.family(name, parents, line)
         indices = [{state: i for i, state in enumerate(self.states[parent])} for parent in parents]
         places: dict[int, None] = {}  # Row numbers in file order, with -1 for the default.

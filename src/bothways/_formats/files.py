@@ -1,6 +1,7 @@
-"""Loading and saving: the file's ending chooses the format."""
+"""Loading and saving. A file's ending chooses its format."""
 
 import gzip
+import os
 import tomllib
 import zlib
 from os import PathLike
@@ -9,25 +10,91 @@ from typing import Any
 
 from bothways._atomic import replacing
 from bothways._errors import BothwaysError, TooLarge, unknown
-from bothways._formats import toml_network
-from bothways._formats.draft import fault, within
+from bothways._formats import bif, bif_writer, hugin, toml_network, uai, xdsl, xml_tree, xmlbif
+from bothways._formats.draft import MAX_ENTRIES, fault, within
 from bothways._problems.network import Network
 
 MAX_BYTES = 2**27  # After unpacking.
+
+_XML_ENDINGS = (".xml", ".xmlbif", ".bifxml", ".xbif", ".xdsl")
+_ENDINGS = (".toml", ".bif", ".net", ".uai", *_XML_ENDINGS)
+_WRITERS = {".toml": toml_network.write, ".bif": bif_writer.write}
 
 
 def load(
     path: str | PathLike[str], *, evidence: str | PathLike[str] | None = None, uai_order: str | None = None
 ) -> Any:
-    """Read a model file."""
+    """Read a problem from a TOML model file, or a network from BIF, XMLBIF, Hugin NET, XDSL or UAI.
+
+    Parameters
+    ----------
+    path
+        The file. Its ending, before any ``.gz``, gives the format.
+    evidence
+        For a UAI file, the ``.evid`` file to apply.
+    uai_order
+        For a UAI file, the order of its tables: ``"standard"`` or ``"agrum"``. It is needed only where
+        the file looks like aGrUM's and the order matters.
+
+    Raises
+    ------
+    BothwaysError
+        If the file cannot be read in full. The message gives the file, the line and the variable.
+    """
+    ending = _ending(path)
     with within(path):
-        return _model(_text(Path(path)), Path(path).parent)
+        if ending not in _ENDINGS:
+            if os.path.isdir(path):
+                raise BothwaysError("is a folder; name a file in it")
+            raise BothwaysError(f"the ending must be one of {', '.join(_ENDINGS)}, with or without .gz")
+        for option, value in (("evidence= (--evidence)", evidence), ("uai_order= (--uai-order)", uai_order)):
+            if value is not None and ending != ".uai":
+                raise BothwaysError(f"{option} applies only to .uai files")
+        if not isinstance(evidence, str | PathLike | None):
+            raise BothwaysError(
+                "evidence= (--evidence) names an .evid file; for a dict, use load(...).given()"
+            )
+        if uai_order not in (None, *uai.ORDERS):
+            raise unknown("order", uai_order, uai.ORDERS, where="uai_order= (--uai-order)")
+        problem = _read(path, ending, uai_order)
+    if evidence is None:
+        return problem
+    with within(evidence):
+        return uai.observe(problem, _text(evidence))
 
 
 def save_network(network: Network, path: str | PathLike[str]) -> None:
-    """Write a network as TOML."""
+    """Write a network as TOML or BIF, gzipped if the name ends in ``.gz``."""
+    ending = _ending(path)
+    with within(path):
+        if ending not in _WRITERS:
+            raise BothwaysError("a network is saved as .toml or .bif, with or without .gz")
+        if sum(table.size for table in network.tables.values()) > MAX_ENTRIES:
+            raise TooLarge(f"the tables have more than the {MAX_ENTRIES:,} entries that can be loaded again")
+        data = bytearray()
+        for line in _WRITERS[ending](network):
+            try:
+                data += f"{line}\n".encode()
+            except UnicodeEncodeError:
+                raise BothwaysError(f"a name in {line!r} is not valid Unicode; rename it") from None
+            if len(data) > MAX_BYTES:
+                raise TooLarge(f"the file would pass the {MAX_BYTES >> 20} MiB that can be loaded again")
     with replacing(path) as scratch:
-        scratch.write_text("\n".join(toml_network.write(network)) + "\n", encoding="utf-8")
+        scratch.write_bytes(gzip.compress(data, mtime=0) if _is_packed(path) else data)
+
+
+def _read(path: str | PathLike[str], ending: str, uai_order: str | None) -> Any:
+    if ending in _XML_ENDINGS:
+        root = xml_tree.parse(_bytes(path))
+        if root.tag not in ("bif", "smile"):
+            raise fault(root.line, f"the root element is <{root.tag}>, not XMLBIF's <BIF> or XDSL's <smile>")
+        return xmlbif.read(root) if root.tag == "bif" else xdsl.read(root)
+    text = _text(path)
+    if ending == ".toml":
+        return _model(text, Path(path).parent)
+    if ending == ".uai":
+        return uai.read(text, uai_order)
+    return bif.read(text) if ending == ".bif" else hugin.read(text)
 
 
 def _model(text: str, folder: Path) -> Any:
@@ -35,31 +102,52 @@ def _model(text: str, folder: Path) -> Any:
         document = tomllib.loads(text)
     except (ValueError, RecursionError) as error:
         raise BothwaysError(f"is not valid TOML: {error}") from None
-    kind, _ = document.pop("kind", None), document.pop("format", 1)
+    version = document.pop("format", toml_network.FORMAT)
+    if type(version) is not int or version < 1:
+        raise BothwaysError(f"format must be a whole number such as {toml_network.FORMAT}, not {version!r}")
+    if version > toml_network.FORMAT:
+        raise BothwaysError(
+            f"format {version} is newer than this bothways, which reads format {toml_network.FORMAT}; upgrade it"
+        )
+    kind = document.pop("kind", None)
     if kind == "network":
         return toml_network.read(document, text)
     from bothways._formats import families
 
-    if kind not in families.KINDS:
-        raise unknown("kind", kind, ["network", *families.KINDS])
+    kinds = ["network", *families.KINDS]
+    if kind is None:
+        raise BothwaysError(f'needs kind = "..." above its first section; choose from {", ".join(kinds)}')
+    if kind not in kinds:
+        raise unknown("kind", kind, kinds)
     return families.read(kind, document, folder)
 
 
-def _bytes(path: Path) -> bytes:
+def _ending(path: str | PathLike[str]) -> str:
+    if not isinstance(path, str | PathLike):
+        raise BothwaysError(f"give the file's path as a str or a Path, not {type(path).__name__}")
+    return os.path.splitext(os.fspath(path).lower().removesuffix(".gz"))[1]
+
+
+def _is_packed(path: str | PathLike[str]) -> bool:
+    return os.fspath(path).lower().endswith(".gz")
+
+
+def _bytes(path: str | PathLike[str]) -> bytes:
     try:
-        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as stream:
-            stream.seek(MAX_BYTES)  # Unpacks piece by piece and keeps nothing.
-            if stream.read(1):
-                raise TooLarge(f"holds more than the limit of {MAX_BYTES >> 20} MiB")
-            stream.seek(0)
-            return stream.read()
-    except (OSError, EOFError, zlib.error) as error:
+        with gzip.open(path) if _is_packed(path) else open(path, "rb") as stream:
+            stream.seek(MAX_BYTES)  # For gzip, this unpacks piece by piece and keeps nothing.
+            if not stream.read(1):
+                stream.seek(0)
+                return stream.read()
+    except (OSError, EOFError, ValueError, zlib.error) as error:
         raise BothwaysError(f"cannot be read ({getattr(error, 'strerror', None) or error})") from None
+    raise TooLarge(f"holds more than the limit of {MAX_BYTES >> 20} MiB")
 
 
-def _text(path: Path) -> str:
+def _text(path: str | PathLike[str]) -> str:
     data = _bytes(path)
     try:
         return data.decode("utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
     except UnicodeDecodeError as error:
-        raise fault(data.count(b"\n", 0, error.start) + 1, "is not UTF-8 text; save it as UTF-8") from None
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise fault(line, "the text is not UTF-8; save the file as UTF-8") from None

@@ -9,7 +9,7 @@ from itertools import product
 from typing import Any
 
 from bothways._errors import BothwaysError, unknown
-from bothways._formats.draft import Draft, fault, within
+from bothways._formats.draft import Draft, Row, fault, within
 from bothways._problems.network import Network
 
 FORMAT = 1
@@ -35,7 +35,7 @@ def read(document: Mapping[str, Any], text: str) -> Network:
         parents = _labels(section, "parents", line, name)
         if "table" not in section:
             raise fault(line, name, "has no table; give one")
-        draft.labelled(name, parents, list(_rows(section["table"], parents, line, name)), line)
+        draft.labelled(name, parents, _rows(section["table"], parents, line, name), line)
     network = draft.network()
     if not isinstance(evidence, dict):
         raise BothwaysError('evidence must be a section, [evidence], with lines such as Alarm = "yes"')
@@ -90,9 +90,7 @@ def _label(value: Any, line: int, name: str) -> str:
     return value if isinstance(value, str) else str(value).lower()
 
 
-def _rows(
-    table: Any, parents: Sequence[str], line: int, name: str
-) -> Iterator[tuple[tuple[str, ...], list[str], int]]:
+def _rows(table: Any, parents: Sequence[str], line: int, name: str) -> Iterator[Row]:
     waiting: list[tuple[tuple[str, ...], Any]] = [((), table)]
     while waiting:
         labels, value = waiting.pop()

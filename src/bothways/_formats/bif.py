@@ -1,0 +1,161 @@
+"""The Bayesian Interchange Format, as bnlearn, JavaBayes, aGrUM and pgmpy write it.
+
+Reference: Cozman, "The Interchange Format for Bayesian Networks", version 0.15 (1998).
+"""
+
+import re
+from collections.abc import Container
+
+from bothways._formats.draft import Draft, Row, fault, within
+from bothways._formats.scanner import Scanner
+from bothways._problems.network import Network
+
+EVIDENCE = "bothways_evidence"  # BIF has no evidence, so it is kept in a property of this name.
+
+_COMMENT = r"//[^\n]*+|/\*(?s:.*?)\*/"
+_STRING = r'"[^"\n]*+"'
+_SPACE = rf"(?:\s++|{_COMMENT})*+"
+
+
+def _until(stops: str, also: str = "") -> str:
+    """A pattern for text up to any of some characters, which do not count in strings or comments."""
+    return rf'((?:[^{stops}"/]++|{_STRING}|{_COMMENT}|/(?![/*]){also})*+)'
+
+
+_NAME = _until("{};")
+_LABELS = _until("{};()", also=r'|\([^{};()"]*+\)')
+_NUMBERS = _until("{};()")
+_GAP = re.compile(rf"(?:[\s;]++|{_COMMENT})*+")
+_NETWORK = re.compile(rf"network\b{_NAME}\{{", re.I)
+_VARIABLE = re.compile(rf"variable\b{_NAME}\{{", re.I)
+_TYPE = re.compile(
+    rf"type\s++discrete{_SPACE}\[\s*+([0-9]{{1,18}})\s*+\]{_SPACE}=?{_SPACE}\{{{_NAME}\}}", re.I
+)
+_OTHER_TYPE = re.compile(r"type\s++(?!discrete)(\w++)", re.I)
+_PROBABILITY = re.compile(rf"probability{_SPACE}\({_LABELS}\){_SPACE}\{{", re.I)
+_ROW = re.compile(rf"(?:\({_LABELS}\)|(?i:(table|default))\b){_NUMBERS}(?:;|(?=\}}))")
+# A property whose semicolon was forgotten must not swallow the statement on the next line.
+_PROPERTY = re.compile(
+    r'property\b((?:[^;"\n]++|"(?:[^"\\\n]++|\\.)*+"|"|\n\s*+(?![(}]|(?:type|table|default|property)\b))*+)',
+    re.I,
+)
+_CLOSE = re.compile(r"\}")
+_STRING_OR_COMMENT = re.compile(rf"({_STRING})|{_COMMENT}")
+_ITEM = re.compile(r'"([^"]*)"|([^\s,"]+)')
+_BEFORE_BAR = re.compile(rf'(?:{_STRING}|[^|"]++)*+')
+
+
+def read(text: str) -> Network:
+    """The network in a BIF file."""
+    scanner, draft = Scanner(text, _GAP), Draft()
+    blocks, evidence = [], {}
+    inside_network = False  # One writer puts every other block between its braces.
+    while inside_network or not scanner.finished:
+        if match := scanner.take(_VARIABLE):
+            name = _unquoted(_uncommented(match[1]))
+            if observed := _variable(scanner, draft, name):
+                evidence[name] = observed
+        elif match := scanner.take(_PROBABILITY):
+            header = _uncommented(match[1])
+            blocks.append((header, scanner.line, *_statements(scanner, header)))
+        elif not inside_network and scanner.take(_NETWORK):
+            inside_network = True
+        elif inside_network and scanner.take(_CLOSE):
+            inside_network = False
+        elif not scanner.take(_PROPERTY):
+            raise scanner.expected("a network, variable or probability block")
+    for header, line, rows, tables in blocks:
+        name, parents = _family(header, draft.states, line)
+        if not tables:
+            labelled: list[Row] = [
+                (None if labels is None else _items(labels, len(parents)), words, at)
+                for labels, words, at in rows
+            ]
+            draft.labelled(name, parents, labelled, line)
+        elif rows or len(tables) > 1:
+            raise fault(line, name, "has a table and more numbers besides; keep either one table or the rows")
+        else:
+            draft.flat(name, parents, tables[0], line, child_first=True)
+    network = draft.network()
+    if not evidence:
+        return network
+    with within(f"property {EVIDENCE}"):
+        return network.given(evidence)
+
+
+def _variable(scanner: Scanner, draft: Draft, name: str) -> str:
+    """Declare a variable from the inside of its block. Returns its observed state, if it has one."""
+    line, declared, observed = scanner.line, False, ""
+    while not scanner.take(_CLOSE):
+        if match := scanner.take(_TYPE):
+            states = _items(_uncommented(match[2]), int(match[1]))
+            if len(states) != int(match[1]):
+                raise fault(scanner.line, name, f"declares {match[1]} states, but lists {len(states)}")
+            draft.declare(name, states, line)
+            declared = True
+        elif match := scanner.take(_PROPERTY):
+            key, _, value = match[1].partition("=")
+            if key.strip() == EVIDENCE:
+                observed = _unquoted(value)
+        elif match := scanner.take(_OTHER_TYPE):
+            raise fault(scanner.line, name, f"is {match[1]}; only discrete variables can be read")
+        else:
+            raise scanner.expected("'type discrete [ n ] { states };', a property or '}'", name)
+    if not declared:
+        raise fault(line, name, "has no states; add 'type discrete [ n ] { states };'")
+    return observed
+
+
+def _statements(
+    scanner: Scanner, header: str
+) -> tuple[list[tuple[str | None, list[str], int]], list[list[str]]]:
+    """The rows and the whole tables inside a probability block."""
+    rows, tables = [], []
+    while True:
+        if match := scanner.take(_ROW):
+            labels, keyword, values = match.groups()
+            words = _uncommented(values).replace(",", " ").split()
+            if keyword and keyword.lower() == "table":
+                tables.append(words)
+            else:
+                rows.append((labels and _uncommented(labels), words, scanner.line))
+        elif scanner.take(_CLOSE):
+            return rows, tables
+        elif not (match := scanner.take(_PROPERTY)):
+            raise scanner.expected(
+                "a row or table that ends in ';', or '}'", header.partition("|")[0].strip()
+            )
+        elif function := re.match(r'[\s"]*+function\s++(\w+)', match[1]):
+            message = f"its table is given as the function {function[1]!r} (noisy-MAX), with rows missing"
+            raise fault(scanner.line, header.partition("|")[0].strip(), f"{message}; export full tables")
+
+
+def _family(header: str, declared: Container[str], line: int) -> tuple[str, list[str]]:
+    """A variable and its parents. The bar is optional, and bare names may hold spaces."""
+    before = _BEFORE_BAR.match(header)
+    assert before
+    first, rest = (
+        [part.strip()] if part.strip() in declared else _items(part)
+        for part in (before[0], header[before.end() + 1 :])
+    )
+    if not first or (rest and len(first) > 1):
+        raise fault(line, f"probability ({header}) must name one variable, then its parents")
+    return first[0], first[1:] + rest
+
+
+def _items(text: str, count: int = 0) -> list[str]:
+    """The names in a list, whose commas and quotes are optional. ``count`` is how many are due."""
+    if '"' in text:
+        return [quoted or bare for quoted, bare in _ITEM.findall(text)]
+    if "," in text or count == 1:
+        return [name for item in text.split(",") if (name := item.strip())]
+    return text.split()
+
+
+def _unquoted(text: str) -> str:
+    text = text.strip()
+    return text[1:-1] if text[:1] == '"' == text[-1:] else text
+
+
+def _uncommented(text: str) -> str:
+    return _STRING_OR_COMMENT.sub(lambda match: match[1] or " ", text) if "/" in text else text
