@@ -1,0 +1,249 @@
+"""Columns of a CSV file, chosen by name.
+
+The header is the first row that holds every name, and the separator is the one that makes it so.
+Where a file has two readings, the error names the key of the model file's ``[data]`` table that chooses.
+"""
+
+import csv
+import json
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain, islice
+from os import PathLike
+
+import numpy as np
+
+from bothways._errors import BothwaysError, unknown
+from bothways._formats.csv_numbers import MARKS, Numbers
+from bothways._formats.draft import fault, within
+
+_SEPARATORS = ",;\t|"
+_SEARCHED = 100  # How many lines are searched for the header.
+_BATCH = 4096  # Rows are converted in batches, so that a large file is never held as text.
+_TOTAL = re.compile(r"((grand )?totals?|sum):?", re.I)
+
+Record = tuple[int, list[str]]  # The line on which a row starts, and its cells.
+
+
+@dataclass(frozen=True)
+class _Header:
+    line: int
+    cells: list[str]
+    separator: str
+
+    @property
+    def width(self) -> int:
+        """The number of columns, up to the last that has a name."""
+        return max(i + 1 for i, cell in enumerate(self.cells) if cell.strip())
+
+    def places(self, name: str) -> list[int]:
+        """The columns with exactly this name or, failing that, with it in another case or spacing."""
+        exact = [i for i, cell in enumerate(self.cells) if cell.strip() == name]
+        return exact or [i for i, cell in enumerate(self.cells) if _folded(cell) == _folded(name)]
+
+
+def read_columns(
+    path: str | PathLike[str],
+    names: Sequence[str],
+    *,
+    numeric: bool,
+    separator: str | None = None,
+    decimal: str | None = None,
+    encoding: str | None = None,
+    header_line: int | None = None,
+) -> dict[str, np.ndarray | list[str]]:
+    """Read the named columns: float arrays if ``numeric``, and otherwise lists of text.
+
+    Parameters
+    ----------
+    separator
+        The character between cells. By default a comma, semicolon, tab or bar, as the header shows.
+    decimal
+        ``"."`` or ``","``. By default, whichever the numbers show.
+    encoding
+        By default UTF-8.
+    header_line
+        The line of the header, counted from 1.
+
+    Raises
+    ------
+    BothwaysError
+        If a value is missing, or the file could be read in two ways. The message gives the line.
+    """
+    with within(path):
+        _check_settings(names, separator, decimal, encoding, header_line)
+        try:
+            with open(path, encoding=encoding or "utf-8-sig", newline="") as stream:
+                skipped = header_line - 1 if header_line else 0
+                top = [line.removeprefix("\ufeff") for line in islice(stream, skipped, skipped + _SEARCHED)]
+                header = _find_header(top, names, separator, header_line, numeric)
+                lines = chain(top[header.line - skipped - 1 :], stream)
+                return _columns(lines, header, names, Numbers(decimal) if numeric else None, separator)
+        except OSError as error:
+            raise BothwaysError(f"cannot be read ({error.strerror or error})") from None
+        except UnicodeError:
+            raise BothwaysError(
+                f"is not {encoding or 'UTF-8'} text; save it as CSV in UTF-8, or set its encoding in [data], "
+                'such as encoding = "cp1252" or "utf-16"'
+            ) from None
+
+
+def _check_settings(
+    names: Sequence[str], separator: object, decimal: object, encoding: str | None, header_line: object
+) -> None:
+    if not names or not all(isinstance(name, str) and name.strip() for name in names):
+        raise BothwaysError(f"choose columns by the names in the header, not by {names!r}")
+    if separator is not None and not (isinstance(separator, str) and re.fullmatch(r'[^"\r\n]', separator)):
+        raise BothwaysError(f'separator must be one character, such as ";" or "\\t", not {separator!r}')
+    if decimal not in (None, *MARKS):
+        raise BothwaysError(f'decimal must be "." or ",", not {decimal!r}')
+    if header_line is not None and not (type(header_line) is int and 0 < header_line < 2**31):
+        raise BothwaysError(f"header_line must be a line number, counted from 1, not {header_line!r}")
+    try:
+        "".encode("utf-8" if encoding is None else encoding)
+    except (LookupError, TypeError, ValueError):
+        raise BothwaysError(f'unknown encoding {encoding!r}; try "utf-8", "cp1252" or "utf-16"') from None
+
+
+def _folded(text: str) -> str:
+    return " ".join(unicodedata.normalize("NFC", text).casefold().split())
+
+
+def _records(lines: Iterable[str], separator: str, first: int, *, strict: bool) -> Iterator[Record]:
+    """The rows that are not blank. A lone ``""`` is no blank row: pandas writes a missing value so."""
+    unpadded = (line.lstrip(" ") for line in lines)
+    reader = csv.reader(unpadded, delimiter=separator, skipinitialspace=True, strict=strict)
+    line = first
+    try:
+        for cells in reader:
+            if cells == [""] or any(map(str.strip, cells)):
+                yield line, cells
+            line = first + reader.line_num
+    except csv.Error as error:
+        raise fault(line, f"this row is not valid CSV ({error}); check its quotes") from None
+
+
+def _find_header(
+    top: list[str], names: Sequence[str], separator: str | None, header_line: int | None, numeric: bool
+) -> _Header:
+    readings = {
+        mark: [row for row in _records(top, mark, header_line or 1, strict=False) if row[1] != [""]]
+        for mark in separator or _SEPARATORS
+    }
+    candidates = [
+        _Header(line, cells, mark)
+        for mark, rows in readings.items()
+        for line, cells in rows
+        if header_line in (None, line)
+    ]
+    if not candidates:
+        raise BothwaysError(f"has nothing on header_line = {header_line}" if header_line else "is empty")
+
+    def rank(header: _Header) -> tuple[int, int, int]:
+        found = {_folded(cell) for cell in header.cells}
+        return sum(_folded(name) not in found for name in names), header.line, -header.width
+
+    header = min(candidates, key=rank)
+    for name in names:
+        if not header.places(name):
+            raise _no_column(name, header, candidates)
+    if separator is None:
+        _check_separator(header, readings)
+    if header_line is None:
+        _check_titles(header, readings[header.separator], header.places(names[0])[0], numeric)
+    return header
+
+
+def _no_column(name: str, best: _Header, candidates: list[_Header]) -> BothwaysError:
+    if "\0" in "".join(best.cells):
+        return BothwaysError('holds NUL bytes; set its encoding in [data], such as encoding = "utf-16-le"')
+    header = best if best.width > 1 else max(candidates, key=lambda other: (other.width, -other.line))
+    cause = unknown("column", name, [cell.strip()[:40] for cell in header.cells[: header.width]])
+    mend = "if this line is not the header, add one or set header_line in [data]; if it is split wrongly"
+    return fault(header.line, f"{cause} ({mend}, set separator)")
+
+
+def _check_separator(header: _Header, readings: dict[str, list[Record]]) -> None:
+    """``weight, kg;age`` above ``70,5;31`` is a regular table under two separators."""
+    for mark, rows in readings.items():
+        widths = [len(cells) for line, cells in rows if line >= header.line]
+        if mark not in (header.separator, ",") and len(widths) > 1 and min(widths) == max(widths) > 1:
+            choices = f"separator = {json.dumps(mark)} or {json.dumps(header.separator)}"
+            raise fault(header.line, f"the rows can be split in two ways; set {choices} in [data]")
+
+
+def _check_titles(header: _Header, rows: list[Record], place: int, numeric: bool) -> None:
+    """What is above the header is skipped, so it must not look like data."""
+    for line, cells in rows:
+        if line >= header.line or cells[0].startswith("#"):
+            continue
+        full = sum(bool(cell.strip()) for cell in cells) >= header.width
+        if full and (not numeric or re.fullmatch(r"[-+0-9.,eE ]+", cells[place])):
+            mend = f"if it is a title, set header_line = {header.line} in [data]"
+            raise fault(line, f"this row looks like data, but the header is on line {header.line}; {mend}")
+
+
+def _columns(
+    lines: Iterable[str], header: _Header, names: Sequence[str], numbers: Numbers | None, given: str | None
+) -> dict[str, np.ndarray | list[str]]:
+    places = _places(header, names)
+    # In a lone column of numbers, a comma separates nothing.
+    lone = numbers and len(header.cells) == 1 and not given
+    rows = _data(_records(lines, ";" if lone else header.separator, header.line, strict=True), header)
+    parts: dict[str, list] = {name: [] for name in places}
+    last: Record = (0, [""])
+    while batch := list(islice(rows, _BATCH)):
+        at, last = [line for line, _ in batch], batch[-1]
+        for name, place in places.items():
+            cells = [row[place].strip() for _, row in batch]
+            if not all(cells):
+                message = "this row has a missing value; fill it in or delete the row"
+                raise fault(at[cells.index("")], name, message)
+            parts[name].append(numbers.convert(name, cells, at) if numbers else cells)
+    if not numbers:
+        return {name: list(chain.from_iterable(part)) for name, part in parts.items()}
+    if _TOTAL.fullmatch(label := last[1][0].strip()):
+        raise fault(
+            last[0], f"the last row, {label!r}, looks like a total; delete it, or rename it if it is data"
+        )
+    numbers.confirm(header.separator)
+    return {name: np.concatenate([[], *parts.pop(name)]) for name in places}
+
+
+def _places(header: _Header, names: Sequence[str]) -> dict[str, int]:
+    taken: dict[int, str] = {}
+    for name in names:
+        place, *others = header.places(name)
+        if others:
+            raise fault(header.line, f"columns {place + 1} and {others[0] + 1} are both {name!r}; rename one")
+        if taken.setdefault(place, name) != name:
+            raise fault(header.line, f"{taken[place]!r} and {name!r} both match column {place + 1}")
+    return {name: place for place, name in taken.items()}
+
+
+def _data(records: Iterator[Record], header: _Header) -> Iterator[Record]:
+    """The rows under the header. One that does not line up with it could put a value in the wrong column."""
+    width = header.width
+    for line, cells in islice(records, 1, None):
+        if len(cells) != width:
+            _check_width(line, cells, header, width)
+        if cells == header.cells and width > 1:
+            raise fault(
+                line, f"repeats the header; delete it or, if a title is above, set header_line = {line}"
+            )
+        yield line, cells
+
+
+def _check_width(line: int, cells: list[str], header: _Header, width: int) -> None:
+    counts = f"the header on line {header.line} has {width} columns, but this row has {len(cells)}"
+    title = f"if line {header.line} is a title, set header_line in [data]"
+    if len(cells) < width:
+        raise fault(line, f"{counts}; fill in the missing values or delete the row ({title})")
+    # Notes may stand under a blank heading, but digits there are the tail of a number split at its comma.
+    notes, beyond = cells[width : len(header.cells)], cells[len(header.cells) :]
+    if any(map(str.strip, beyond)) or (header.separator == "," and any(map(str.isdigit, notes))):
+        mend = f"name every column, and quote any cell that holds {header.separator!r}"
+        commas = ', or save decimal commas with separator = ";"' if header.separator == "," else ""
+        raise fault(line, f"{counts}; {mend}{commas} ({title})")
