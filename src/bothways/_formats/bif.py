@@ -4,7 +4,11 @@ Reference: Cozman, "The Interchange Format for Bayesian Networks", version 0.15 
 """
 
 import re
-from collections.abc import Container
+from collections.abc import Container, Mapping, Sequence
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
 
 from bothways._formats.draft import Draft, Row, fault, within
 from bothways._formats.scanner import Scanner
@@ -39,43 +43,52 @@ _PROPERTY = re.compile(
     r'property\b((?:[^;"\n]++|"(?:[^"\\\n]++|\\.)*+"|"|\n\s*+(?![(}]|(?:type|table|default|property)\b))*+)',
     re.I,
 )
+# Most blocks have no quotes, comments or properties, and are taken whole. The other patterns read them too.
+_PLAIN_VARIABLE = re.compile(
+    r'variable ++([\w.-]++)\s*+\{\s*+type discrete *+\[ *+([0-9]{1,9}) *+\] *+\{([^{};"/]*+)\};\s*+\}'
+)
+_PLAIN_ROWS = re.compile(r'(?:\((?:[^{};()"/]++|/(?![/*]))*+\)[0-9., eE+-]*+;\s*+)++\}')
 _CLOSE = re.compile(r"\}")
 _STRING_OR_COMMENT = re.compile(rf"({_STRING})|{_COMMENT}")
 _ITEM = re.compile(r'"([^"]*)"|([^\s,"]+)')
 _BEFORE_BAR = re.compile(rf'(?:{_STRING}|[^|"]++)*+')
 
+Statements = tuple[list[tuple[str | None, list[str], int]], list[list[str]]]  # Rows, and whole tables.
+
+
+class Plain(NamedTuple):
+    """A block's rows, left as text until every variable is declared."""
+
+    text: str
+    line: int
+
 
 def read(text: str) -> Network:
     """The network in a BIF file."""
     scanner, draft = Scanner(text, _GAP), Draft()
-    blocks, evidence = [], {}
+    blocks: list[tuple[str, int, Plain | Statements]] = []
+    evidence = {}
     inside_network = False  # One writer puts every other block between its braces.
     while inside_network or not scanner.finished:
-        if match := scanner.take(_VARIABLE):
+        if match := scanner.take(_PLAIN_VARIABLE):
+            draft.declare(match[1], _states(match[1], match[2], match[3], scanner.line), scanner.line)
+        elif match := scanner.take(_VARIABLE):
             name = _unquoted(_uncommented(match[1]))
             if observed := _variable(scanner, draft, name):
                 evidence[name] = observed
         elif match := scanner.take(_PROBABILITY):
-            header = _uncommented(match[1])
-            blocks.append((header, scanner.line, *_statements(scanner, header)))
+            header, line = _uncommented(match[1]), scanner.line
+            plain = scanner.take(_PLAIN_ROWS)
+            body = Plain(plain[0], scanner.line) if plain else _statements(scanner, header)
+            blocks.append((header, line, body))
         elif not inside_network and scanner.take(_NETWORK):
             inside_network = True
         elif inside_network and scanner.take(_CLOSE):
             inside_network = False
         elif not scanner.take(_PROPERTY):
             raise scanner.expected("a network, variable or probability block")
-    for header, line, rows, tables in blocks:
-        name, parents = _family(header, draft.states, line)
-        if not tables:
-            labelled: list[Row] = [
-                (None if labels is None else _items(labels, len(parents)), words, at)
-                for labels, words, at in rows
-            ]
-            draft.labelled(name, parents, labelled, line)
-        elif rows or len(tables) > 1:
-            raise fault(line, name, "has a table and more numbers besides; keep either one table or the rows")
-        else:
-            draft.flat(name, parents, tables[0], line, child_first=True)
+    for header, line, body in blocks:
+        _table(draft, *_family(header, draft.states, line), body, line)
     network = draft.network()
     if not evidence:
         return network
@@ -88,10 +101,7 @@ def _variable(scanner: Scanner, draft: Draft, name: str) -> str:
     line, declared, observed = scanner.line, False, ""
     while not scanner.take(_CLOSE):
         if match := scanner.take(_TYPE):
-            states = _items(_uncommented(match[2]), int(match[1]))
-            if len(states) != int(match[1]):
-                raise fault(scanner.line, name, f"declares {match[1]} states, but lists {len(states)}")
-            draft.declare(name, states, line)
+            draft.declare(name, _states(name, match[1], _uncommented(match[2]), scanner.line), line)
             declared = True
         elif match := scanner.take(_PROPERTY):
             key, _, value = match[1].partition("=")
@@ -106,9 +116,51 @@ def _variable(scanner: Scanner, draft: Draft, name: str) -> str:
     return observed
 
 
-def _statements(
-    scanner: Scanner, header: str
-) -> tuple[list[tuple[str | None, list[str], int]], list[list[str]]]:
+def _states(name: str, count: str, listed: str, line: int) -> list[str]:
+    states = _items(listed, int(count))
+    if len(states) != int(count):
+        raise fault(line, name, f"declares {count} states, but lists {len(states)}")
+    return states
+
+
+def _table(draft: Draft, name: str, parents: list[str], body: Plain | Statements, line: int) -> None:
+    if isinstance(body, Plain):
+        if (table := _by_columns(body.text, draft.states, name, parents)) is not None:
+            draft.tables[name] = table.reshape(draft.family(name, parents, line))
+            return
+        body = _statements(Scanner(body.text, _GAP, body.line), name)
+    rows, tables = body
+    if not tables:
+        labelled: list[Row] = [
+            (None if labels is None else _items(labels, len(parents)), words, at)
+            for labels, words, at in rows
+        ]
+        draft.labelled(name, parents, labelled, line)
+    elif rows or len(tables) > 1:
+        raise fault(line, name, "has a table and more numbers besides; keep either one table or the rows")
+    else:
+        draft.flat(name, parents, tables[0], line, child_first=True)
+
+
+def _by_columns(
+    text: str, states: Mapping[str, Sequence[str]], name: str, parents: list[str]
+) -> np.ndarray | None:
+    """Plain rows, read with no loop over them. None if any is irregular: reading one at a time says why."""
+    words = text[:-1].replace(",", " ").replace("(", " ").replace(")", " ) ").replace(";", " ; ").split()
+    count, labels = text.count(";"), len(parents)
+    try:
+        step = labels + len(states[name]) + 2
+        columns = [words[start::step] for start in range(step)]
+        if columns[labels] != [")"] * count or columns[-1] != [";"] * count:
+            return None
+        rows = dict(zip(zip(*columns[:labels], strict=True), range(count), strict=True))
+        order = [rows[key] for key in product(*(states[parent] for parent in parents))]
+        return np.array(columns[labels + 1 : -1], float).T[order] if len(order) == count else None
+    except (KeyError, ValueError):
+        return None
+
+
+def _statements(scanner: Scanner, header: str) -> Statements:
     """The rows and the whole tables inside a probability block."""
     rows, tables = [], []
     while True:

@@ -76,9 +76,11 @@ class Numbers:
             return f"this row has a missing value, {word!r}; fill it in or delete the row"
         for mark, grammar in _GROUPED.items():
             if grammar.fullmatch(word):
-                now = f'with decimal = "{self._decimal}"' if self._decimal else "until its marks are known"
-                return f'{word!r} is not a number {now}; set decimal = "{mark}" in [data]'
-        return f"{word[:40]!r} is not a number; the column must hold plain numbers, without units or notes"
+                cause = (
+                    f'does not fit decimal = "{self._decimal}"' if self._decimal else "has a thousands mark"
+                )
+                return f'{word!r} {cause}; set decimal = "{mark}" in [data]'
+        return f"{word[:40]!r} is not a number; the column must hold plain numbers, without units, spaces or notes"
 
     @staticmethod
     def _ask(line: int, name: str, cause: str) -> BothwaysError:

@@ -106,9 +106,7 @@ def _model(text: str, folder: Path) -> Any:
     if type(version) is not int or version < 1:
         raise BothwaysError(f"format must be a whole number such as {toml_network.FORMAT}, not {version!r}")
     if version > toml_network.FORMAT:
-        raise BothwaysError(
-            f"format {version} is newer than this bothways, which reads format {toml_network.FORMAT}; upgrade it"
-        )
+        raise BothwaysError(f"format {version} is newer than format {toml_network.FORMAT}; upgrade bothways")
     kind = document.pop("kind", None)
     if kind == "network":
         return toml_network.read(document, text)

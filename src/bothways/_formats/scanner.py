@@ -12,8 +12,8 @@ class Scanner:
     Patterns should use possessive quantifiers (``*+``), so that a broken file fails in linear time.
     """
 
-    def __init__(self, text: str, gap: re.Pattern[str]) -> None:
-        self.line = 1  # Where the latest statement began.
+    def __init__(self, text: str, gap: re.Pattern[str], line: int = 1) -> None:
+        self.line = line  # Where the latest statement began.
         self._text, self._gap = text, gap
         self._start = self._next = 0
         self._step_to(0)

@@ -94,7 +94,7 @@ def read(text: str, order: str | None) -> Network:
         elif order is None and marked and not np.array_equal(standard, agrum, equal_nan=True):
             raise fault(
                 line,
-                name,
+                f"variable {name}",
                 "the order of this table is ambiguous: a '# name' after each scope suggests aGrUM, which "
                 'departs from the standard; choose with uai_order="agrum" or "standard" (--uai-order)',
             )

@@ -7,8 +7,8 @@ from bothways._problems.network import Network
 
 def read(root: Element) -> Network:
     """The network under a ``BIF`` element."""
-    version = root.attributes.get("version", "").strip().rstrip("0")
-    if version not in ("", "0.2", "0.3"):
+    version = root.attributes.get("version", "").strip()
+    if version not in ("", "0.2", "0.20", "0.3", "0.30"):
         raise fault(root.line, f"XMLBIF {version} cannot be read, only 0.2 and 0.3")
     body, draft = root.one("network"), Draft()
     for variable in body.all("variable"):
@@ -26,7 +26,7 @@ def read(root: Element) -> Network:
             draft.labelled(name, parents, [_row(entry, name) for entry in entries], block.line)
         else:
             table = block.one("table", name)
-            old = version == "0.2" if version else block.tag == "probability"
+            old = version.startswith("0.2") if version else block.tag == "probability"
             draft.flat(name, parents, table.text.split(), table.line, child_first=old)
     return draft.network()
 
