@@ -51,23 +51,32 @@ def _reduced(table: Labelled, kept: str, semiring: Semiring) -> Labelled:
 
 def _pair(first: Labelled, second: Labelled, kept: str, semiring: Semiring) -> Labelled:
     first, second = _reduced(first, kept + second[1], semiring), _reduced(second, kept + first[1], semiring)
-    if first[0].size < second[0].size:
+    # The larger table gives the columns, so that the innermost loops are long.
+    if first[0].size > second[0].size:
         first, second = second, first
     # Each group follows the larger table's own order, which keeps its copy closest to sequential.
-    batch = inner = rows = ""
-    for axis in first[1]:
-        if axis not in second[1]:
-            rows += axis
+    batch = inner = columns = ""
+    for axis in second[1]:
+        if axis not in first[1]:
+            columns += axis
         elif axis in kept:
             batch += axis
         else:
             inner += axis
-    columns = "".join([axis for axis in second[1] if axis not in first[1]])
-    left, right = arranged(first, batch + rows + inner), arranged(second, batch + inner + columns)
+    rows = "".join([axis for axis in first[1] if axis not in second[1]])
+    left = arranged(first, batch + rows + inner)
     outer = left.shape[: len(batch + rows)]
     stack, depth = prod(outer[: len(batch)]), prod(left.shape[len(outer) :])
-    result = semiring.matmul(left.reshape(stack, -1, depth), right.reshape(stack, depth, -1))
-    return result.reshape(outer + right.shape[len(batch + inner) :]), batch + rows + columns
+    if inner and inner[-1] == second[1][-1]:
+        right = arranged(second, batch + columns + inner)
+        shape = right.shape[len(batch) : -len(inner)]
+        right = right.reshape(stack, -1, depth).transpose(0, 2, 1)
+    else:
+        right = arranged(second, batch + inner + columns)
+        shape = right.shape[len(batch + inner) :]
+        right = right.reshape(stack, depth, -1)
+    result = semiring.matmul(left.reshape(stack, -1, depth), right)
+    return result.reshape(outer + shape), batch + rows + columns
 
 
 def _matmul(left: np.ndarray, right: np.ndarray) -> np.ndarray:
@@ -85,14 +94,14 @@ def _on_logarithms(total: Callable[..., np.ndarray], add: np.ufunc) -> Semiring:
     def matmul(left: np.ndarray, right: np.ndarray) -> np.ndarray:
         # A few inner indices at a time, so that the terms never take much more room than the result.
         width = max(1, _BLOCK // (left.shape[0] * left.shape[1] * right.shape[2]))
-        rows, columns = left.transpose(2, 0, 1)[:, :, None, :], right.transpose(1, 0, 2)[:, :, :, None]
+        rows, columns = left.transpose(2, 0, 1)[:, :, :, None], right.transpose(1, 0, 2)[:, :, None, :]
         result = None
         for start in range(0, len(rows), width):
             terms = np.add(rows[start : start + width], columns[start : start + width], order="C")
             part = terms[0] if len(terms) == 1 else total(terms, axis=0)
             result = part if result is None else add(result, part, out=result)
         assert result is not None
-        return result.transpose(0, 2, 1)
+        return result
 
     return Semiring(total, matmul)
 

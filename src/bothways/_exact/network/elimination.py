@@ -9,12 +9,13 @@ Reference: Darwiche, "A differential approach to inference in Bayesian networks"
 
 import math
 from collections.abc import Collection, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from bothways._exact.network import evidence, planning, scaling
-from bothways._exact.network.contraction import LOG_MAX, LOG_SUM, Labelled, arranged, contract
+from bothways._exact.network.contraction import LOG_MAX, Labelled, arranged, contract
 from bothways._exact.network.memory import too_large
 from bothways._exact.network.scaling import Scaled, sum_product
 from bothways._problems.network import Network
@@ -36,25 +37,21 @@ class Elimination:
         relevant = ancestral(self.network.parents, [*names, *self.network.evidence])
         if not relevant:
             return np.zeros(())
-        tree = _Tree(self, [name for name in self.network.states if name in relevant], names)
-        tables = tree.upward()
-        roots = sorted((tables[root] for root in tree.plan.roots), key=lambda table: table[0].size)
-        axes = tree.axes_of(names)
-        logs = contract([(scaling.logarithms(root), root[1]) for root in roots], axes, LOG_SUM)
-        joint = (arranged(logs, axes) + sum(root[3] for root in roots)) * math.log(2)
-        if joint.max() == -math.inf:
-            raise evidence.impossible(self.network)
-        return joint
+        return _Tree(self, [name for name in self.network.states if name in relevant], names).log_joint()
 
     @np.errstate(divide="ignore", under="ignore")
     def weights(self, groups: Sequence[Sequence[str]]) -> list[np.ndarray]:
         """A table proportional to the posterior of each group: some of a variable's parents, then itself."""
-        return _Tree(self, self.network.states).weights(groups)
+        return self._whole.weights(groups)
 
-    @np.errstate(divide="ignore")
+    @np.errstate(divide="ignore", under="ignore")
     def most_probable(self) -> dict[str, int]:
         """The state indices that maximise P(x, evidence)."""
-        return _Tree(self, self.network.states).most_probable()
+        return self._whole.most_probable()
+
+    @cached_property
+    def _whole(self) -> "_Tree":
+        return _Tree(self, self.network.states)
 
 
 class _Tree:
@@ -62,7 +59,7 @@ class _Tree:
 
     def __init__(self, query: Elimination, names: Collection[str], kept: Sequence[str] = ()) -> None:
         self.network = network = query.network
-        self.names = names
+        self.names, self.kept = names, kept
         free = [name for name in names if name not in query.fixed]
         self.numbers = {name: number for number, name in enumerate(free)}
         self.inputs, scopes = evidence.factors(network, names, query.fixed, self.numbers)
@@ -75,52 +72,86 @@ class _Tree:
             ) from None
         if self.plan.bytes > query.max_bytes:
             raise too_large("elimination", self.plan.bytes, query.max_bytes, advice=_ADVICE)
-        letter = self.plan.letters.__getitem__
-        self.axes = ["".join(map(letter, scope)) for scope in self.plan.scopes]
+        letters = self.plan.letters
+        self.axes = ["".join([letters[variable] for variable in scope]) for scope in self.plan.scopes]
 
     def axes_of(self, names: Sequence[str]) -> str:
         return "".join([self.plan.letters[self.numbers[name]] for name in names])
 
-    def upward(self) -> list[Scaled]:
-        """Every table of the plan."""
+    def upward(self) -> list[Any]:
+        """Every table of the plan, with None for one that is all ones.
+
+        A variable is summed out only together with its own table. So a step that has taken in as many
+        tables as it has summed out variables holds no evidence, and is a total probability.
+        """
         axes = self.axes
         depths = scaling.depths(self.inputs)
-        tables: list[Scaled] = list(zip(self.inputs, axes, depths, [0] * len(depths), strict=False))
-        for operands, _, small in self.plan.steps:
-            tables.append(sum_product([tables[table] for table in operands], axes[len(tables)], small))
+        tables: list[Any] = list(zip(self.inputs, axes, depths, [0] * len(depths), strict=False))
+        surplus = [1] * len(tables)
+        for operands, removed, small in self.plan.steps:
+            factors, count = [], -len(removed)
+            for table in operands:
+                if surplus[table]:
+                    factors.append(tables[table])
+                    count += surplus[table]
+            tables.append(sum_product(factors, axes[len(tables)], small) if count else None)
+            surplus.append(count)
         return tables
 
-    def weights(self, groups: Sequence[Sequence[str]]) -> list[np.ndarray]:
-        """Read each group at the step that consumes the table of its last variable."""
-        tables: list[Any] = self.upward()
-        if any(scaling.logarithms(tables[root]) == -math.inf for root in self.plan.roots):
+    def log_joint(self) -> np.ndarray:
+        tables, axes = self.upward(), self.axes_of(self.kept)
+        logs, power = np.zeros([len(self.network.states[name]) for name in self.kept]), 0
+        for root in filter(None, map(tables.__getitem__, self.plan.roots)):
+            missing = "".join([axis for axis in axes if axis not in root[1]])
+            values = scaling.logarithms(root)[(..., *[None] * len(missing))]
+            logs += arranged((values, root[1] + missing), axes)
+            power += root[3]
+        if logs.max() == -math.inf:
             raise evidence.impossible(self.network)
-        homes = {name: table for table, name in enumerate(self.names)}
-        asked: dict[int, list[int]] = {}
-        for place, group in enumerate(groups):
-            asked.setdefault(homes[group[-1]], []).append(place)
+        return (logs + power) * math.log(2)
+
+    def weights(self, groups: Sequence[Sequence[str]]) -> list[np.ndarray]:
+        """The pass down. A table times everything outside it is the posterior of the table's variables."""
+        tables, axes, first = self.upward(), self.axes, len(self.inputs)
+        if any(tables[root] and scaling.is_zero(tables[root]) for root in self.plan.roots):
+            raise evidence.impossible(self.network)
+        asked = self._readings(groups)
         answers: list[Any] = [None] * len(groups)
         outside: dict[int, list[Scaled]] = {}
-        first = len(self.inputs)
         for operands, _, small in reversed(self.plan.steps):
             tables.pop()
             above = outside.pop(len(tables), [])
             for table in operands:
                 if table < first and table not in asked:
                     continue
-                rest = above + [tables[other] for other in operands if other != table]
-                if table >= first or not small:
-                    rest = _onto(rest, self.axes[table], small)
+                rest = above.copy()
+                for other in operands:
+                    if other != table and tables[other]:
+                        rest.append(tables[other])
+                if rest and (table >= first or not small):
+                    rest = [sum_product(rest, axes[table], small)]
                 if table >= first:
                     outside[table] = rest
-                    continue
-                rest.append(tables[table])
-                for place in asked[table]:
-                    axes = self.axes_of(groups[place])
-                    answers[place] = scaling.proportional(sum_product(rest, axes, True), axes)
+                if table in asked:
+                    whole = [*rest, tables[table]] if tables[table] else rest
+                    for place, wanted in asked[table]:
+                        answers[place] = scaling.proportional(sum_product(whole, wanted, True), wanted)
             for table in operands:
                 tables[table] = None
         return answers
+
+    def _readings(self, groups: Sequence[Sequence[str]]) -> dict[int, list[tuple[int, str]]]:
+        """For each table, the places and the axes of the groups to read there."""
+        own = {name: table for table, name in enumerate(self.names)}
+        asked: dict[int, list[tuple[int, str]]] = {}
+        for place, group in enumerate(groups):
+            if len(group) == 1:
+                variable = self.numbers[group[0]]
+                table, axes = self.plan.cheapest.get(variable, own[group[0]]), self.plan.letters[variable]
+            else:
+                table, axes = own[group[-1]], self.axes_of(group)
+            asked.setdefault(table, []).append((place, axes))
+        return asked
 
     def most_probable(self) -> dict[str, int]:
         tables: list[Labelled] = [
@@ -139,14 +170,6 @@ class _Tree:
                 scores = arranged(contract(options, axes, LOG_MAX), axes)
                 best.update(zip(removed, np.unravel_index(scores.argmax(), scores.shape), strict=True))
         return {name: int(best[number]) for name, number in self.numbers.items()}
-
-
-def _onto(tables: list[Scaled], axes: str, small: bool) -> list[Scaled]:
-    """The product of the tables summed onto some axes, less those along which it is constant."""
-    if not tables:
-        return []
-    present = "".join([table[1] for table in tables])
-    return [sum_product(tables, "".join([axis for axis in axes if axis in present]), small)]
 
 
 def _at(table: Labelled, chosen: Mapping[str, int]) -> Labelled:

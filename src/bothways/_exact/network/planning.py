@@ -7,17 +7,23 @@ over the whole clique is never formed.
 Reference: Dechter, "Bucket elimination: a unifying framework for reasoning" (1999).
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import random
+from collections.abc import Iterator, Sequence
+from itertools import combinations
 from math import prod
 from string import ascii_letters
+from typing import NamedTuple
 
 from bothways._exact.network import ordering
 from bothways._exact.network.ordering import Elimination
 
 # Up to this many terms, and this many tables, one call to einsum beats several matrix products.
-SMALL = 512
-MOST_OPERANDS = 4
+SMALL = 1024
+MOST_OPERANDS = 3
+# Other orders are tried while the search stays a small part of the work. Ordering one variable takes
+# about as long as contracting a few thousand entries, and no search orders more variables than this in all.
+ENTRIES_PER_VARIABLE = 12_000
+_MOST_SEARCHED = 4_000
 
 # The tables to multiply, the variables to sum out, and whether the step is small.
 Step = tuple[list[int], list[int], bool]
@@ -27,34 +33,58 @@ class TooWide(Exception):
     """No order was found whose cliques have a letter for each variable. The argument is a table size."""
 
 
-@dataclass(frozen=True)
-class Plan:
+class Plan(NamedTuple):
     """Steps in the order to run them. Tables are numbered: the inputs, then the result of each step."""
 
     steps: list[Step]
     scopes: list[Sequence[int]]  # The variables of every table.
     letters: list[str]  # An einsum letter for each variable; those that meet in a step differ.
     roots: list[int]  # The tables that no step consumes. Their product is the answer.
+    cheapest: dict[int, int]  # For each variable, the smallest result that has it, if any does.
+    entries: int  # In all the tables together.
     bytes: int
 
 
 def plan(sizes: Sequence[int], inputs: Sequence[Sequence[int]], kept: Sequence[int] = ()) -> Plan:
     """Plan to multiply tables over the ``inputs`` scopes, and to sum out every variable but the ``kept``."""
     graph = ordering.interaction_graph(len(sizes), [*inputs, kept])
-    order = ordering.peel(graph, kept)
-    if len(graph) > len(kept):
-        for variable, around in ordering.least_fill(graph, sizes, kept):
+    start = ordering.peel(graph, kept)
+    if len(graph) == len(kept):
+        return _from_order(sizes, inputs, kept, start)
+    best, searched = None, 0
+    for weights in _weightings(sizes):
+        order = start.copy()
+        for variable, around in ordering.least_fill(graph, weights, kept):
             order.append((variable, around))
             if len(around) >= len(ascii_letters):
-                raise TooWide(prod(sizes[other] for other in around))
-    return _from_order(sizes, inputs, kept, order)
+                if best is None:
+                    raise TooWide(prod(sizes[other] for other in around))
+                break
+        else:
+            found = _from_order(sizes, inputs, kept, order)
+            best = found if best is None or found.bytes < best.bytes else best
+        assert best is not None
+        searched += len(sizes) + 20
+        if searched > min(best.entries / ENTRIES_PER_VARIABLE, _MOST_SEARCHED):
+            break
+    assert best is not None
+    return best
+
+
+def _weightings(sizes: Sequence[int]) -> Iterator[Sequence[int]]:
+    """Weights for the greedy rule: the numbers of states, then variations that are the same on every run."""
+    yield sizes
+    rng = random.Random(0)
+    while True:
+        for power in (2, 0, 1):
+            yield [int(size**power * rng.uniform(20, 30)) for size in sizes]
 
 
 def _from_order(
     sizes: Sequence[int], inputs: Sequence[Sequence[int]], kept: Sequence[int], order: list[Elimination]
 ) -> Plan:
     size = sizes.__getitem__
-    last = len(order)
+    first, last = len(inputs), len(order)
     positions = [last] * len(sizes)
     for place, (variable, _) in enumerate(order):
         positions[variable] = place
@@ -64,47 +94,57 @@ def _from_order(
         buckets[min(map(position, scope)) if scope else last].append(table)
 
     scopes = list(inputs)
+    entries = [prod(map(size, scope)) for scope in scopes]
     steps: list[Step] = []
     for (variable, around), bucket in zip(order, buckets, strict=False):
-        if len(bucket) == 1 and bucket[0] >= len(inputs):
+        count = prod(map(size, around))
+        if len(bucket) == 1 and bucket[0] >= first:
             # Nothing else mentions this variable, so the step that made the table can sum it out too.
             table = bucket[0]
-            steps[table - len(inputs)][1].append(variable)
-            scopes[table] = list(around)
+            steps[table - first][1].append(variable)
+            scopes[table], entries[table] = list(around), count
         else:
-            small = prod(map(size, around)) * sizes[variable] <= SMALL
+            small = count * sizes[variable] <= SMALL
             if len(bucket) > (MOST_OPERANDS if small else 2):
-                bucket = _thinned(bucket, small, sizes, scopes, steps)
+                bucket = _thinned(bucket, small, sizes, scopes, entries, steps)
             table = len(scopes)
             steps.append((bucket, [variable], small))
             scopes.append(list(around))
+            entries.append(count)
         buckets[min(map(position, around)) if around else last].append(table)
 
-    entries = [prod(map(size, scope)) for scope in scopes]
+    results = sorted(range(first, len(scopes)), key=entries.__getitem__, reverse=True)
+    cheapest = {variable: table for table in results for variable in scopes[table]}
     # Every table is held for the pass back; a step also needs room for rearranged copies and results.
-    needed = 8 * (sum(entries) + 5 * max([*entries, prod(map(size, kept))]))
-    return Plan(steps, scopes, _letters(len(sizes), kept, order), buckets[last], needed)
+    needed = 8 * (sum(entries) + 5 * max(*entries, prod(map(size, kept))))
+    return Plan(steps, scopes, _letters(len(sizes), kept, order), buckets[last], cheapest, sum(entries), needed)
 
 
 def _thinned(
-    bucket: list[int], small: bool, sizes: Sequence[int], scopes: list[Sequence[int]], steps: list[Step]
+    bucket: list[int],
+    small: bool,
+    sizes: Sequence[int],
+    scopes: list[Sequence[int]],
+    entries: list[int],
+    steps: list[Step],
 ) -> list[int]:
-    """Add steps that multiply a bucket's tables together, until one step can take the rest."""
+    """Add steps that multiply a bucket's smallest tables together, until one step can take the rest."""
 
-    def entries(*tables: int) -> int:
-        return prod(map(sizes.__getitem__, set().union(*[scopes[table] for table in tables])))
+    def joined(tables: Sequence[int]) -> tuple[int, Sequence[int], set[int]]:
+        scope = set().union(*[scopes[table] for table in tables])
+        return prod(map(sizes.__getitem__, scope)), tables, scope
 
-    bucket = sorted(bucket, key=entries, reverse=True)
+    bucket = sorted(bucket, key=entries.__getitem__, reverse=True)
     while len(bucket) > (MOST_OPERANDS if small else 2):
-        if small:
-            group = [bucket.pop() for _ in range(MOST_OPERANDS)]
-        else:
-            few = bucket[-6:]
-            group = min(([a, b] for i, a in enumerate(few) for b in few[:i]), key=lambda pair: entries(*pair))
-            bucket[-6:] = [table for table in few if table not in group]
-        bucket.append(len(scopes))
-        steps.append((group, [], small or entries(*group) <= SMALL))
-        scopes.append(list(set().union(*[scopes[table] for table in group])))
+        few = bucket[-MOST_OPERANDS:]
+        count, group, scope = joined(few)
+        if count > SMALL or (not small and len(few) == len(bucket)):
+            few = bucket[-5:]
+            count, group, scope = min(map(joined, combinations(few, 2)))
+        bucket[-len(few) :] = [*[table for table in few if table not in group], len(scopes)]
+        steps.append((list(group), [], count <= SMALL))
+        scopes.append(list(scope))
+        entries.append(count)
     return bucket
 
 

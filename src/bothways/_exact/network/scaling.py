@@ -33,24 +33,37 @@ def depths(tables: Sequence[np.ndarray]) -> list[float]:
 
 
 def sum_product(tables: Sequence[Scaled], kept: str, small: bool) -> Scaled:
-    """Multiply tables and sum out the axes not ``kept``, all of which the tables must have."""
-    values, axes, bounds, powers = zip(*tables, strict=True)
-    depth = sum(bounds)
+    """Multiply tables and sum out the axes not ``kept``. Those that remain come in any order."""
+    arrays, labels, depth, power = [], [], 0.0, 0
+    for table in tables:
+        arrays.append(table[0])
+        labels.append(table[1])
+        depth += table[2]
+        power += table[3]
     if depth > DEEPEST:
         tables = [_rescaled(table) for table in tables]
-        values, axes, bounds, powers = zip(*tables, strict=True)
-        depth = sum(bounds)
+        arrays = [table[0] for table in tables]
+        depth, power = sum(table[2] for table in tables), sum(table[3] for table in tables)
         if depth > DEEPEST:
             logs = [(logarithms(table), table[1]) for table in tables]
-            return *contract(logs, kept, LOG_SUM), math.inf, sum(powers)
-    if small:
-        return np.einsum(f"{','.join(axes)}->{kept}", *values), kept, depth, sum(powers)
-    return *contract(list(zip(values, axes, strict=True)), kept, SUM), depth, sum(powers)
+            return *contract(logs, kept, LOG_SUM), math.inf, power
+    if not small:
+        return *contract(list(zip(arrays, labels, strict=True)), kept, SUM), depth, power
+    given = ",".join(labels)
+    for axis in kept:
+        if axis not in given:
+            kept = kept.replace(axis, "")
+    return arrays[0] if given == kept else np.einsum(f"{given}->{kept}", *arrays), kept, depth, power
 
 
 def logarithms(table: Scaled) -> np.ndarray:
     """The base-2 logarithms of the values, without the table's power of two."""
     return table[0] if table[2] == math.inf else np.log2(table[0])
+
+
+def is_zero(table: Scaled) -> bool:
+    """Whether a table with no axes is zero."""
+    return float(table[0]) == (-math.inf if table[2] == math.inf else 0)
 
 
 def proportional(table: Scaled, axes: str) -> np.ndarray:

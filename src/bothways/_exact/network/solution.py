@@ -191,6 +191,10 @@ class NetworkExact:
         for edge, weights in zip(edges, self._engine.weights(edges) if edges else [], strict=True):
             joints[edge] = weights / weights.sum()
             joints[edge[::-1]] = joints[edge].T
+        for first, second in wanted:
+            if first in fixed or second in fixed:
+                rows = [list(self.posterior[name].values()) for name in (first, second)]
+                joints[first, second] = np.outer(*rows)
         return [joints[pair] if pair in joints else self._joint(pair) for pair in wanted]
 
     def _joint(self, names: Sequence[str]) -> np.ndarray:
