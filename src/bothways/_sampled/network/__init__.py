@@ -1,0 +1,1 @@
+"""Discrete networks as PyMC models, and a blocked Gibbs sampler for them."""

@@ -1,0 +1,82 @@
+"""Draws and densities of one network, as ``check`` and ``sample`` need them."""
+
+import math
+from collections.abc import Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from bothways._errors import unknown
+from bothways._problems.names import model_names
+from bothways._problems.network import Network
+from bothways._sampled.network.functional import has_free_zeros
+from bothways._sampled.network.gibbs import Gibbs
+from bothways._sampled.network.target import target_of
+from bothways._sampled.run import Run
+
+if TYPE_CHECKING:
+    import pymc as pm
+
+    from bothways._sampled.network.pymc_steps import PymcSteps
+
+SAMPLERS = ("auto", "gibbs", "pymc")
+
+
+class NetworkSampler:
+    """Samples a network by blocked Gibbs ("auto" or "gibbs"), or by PyMC's own steps ("pymc")."""
+
+    def __init__(self, network: Network, *, sampler: str = "auto") -> None:
+        if sampler not in SAMPLERS:
+            raise unknown("sampler", sampler, SAMPLERS)
+        self.network, self.sampler = network, sampler
+
+    @cached_property
+    def model(self) -> "pm.Model":
+        """The network's PyMC model. Asking for it imports PyMC."""
+        from bothways._sampled.network.model import build_network_model
+
+        return build_network_model(self.network)
+
+    def log_joint(self, points: Mapping[str, np.ndarray]) -> np.ndarray:
+        """The model's logp at (n,) state indices of all unobserved variables, under their model names.
+
+        With every variable observed there is one point, the evidence itself.
+        """
+        from bothways._sampled.network.density import model_log_joint
+
+        return model_log_joint(self.model, points)
+
+    def run(self, *, draws: int, chains: int, rng: np.random.Generator, deadline: float = math.inf) -> Run:
+        """Run fresh chains. If ``deadline``, a ``time.monotonic()`` value, passes, they are cut short.
+
+        Raises
+        ------
+        SamplingFailed
+            If no start is found, or time runs out before the first draw. When the evidence is proven
+            impossible, the error is also an ``ImpossibleEvidence``.
+        """
+        gibbs = self._gibbs
+        if self.sampler == "pymc" and gibbs.target.names:
+            starts = gibbs.starts.complete(chains, rng, deadline)
+            trouble = ""
+            if has_free_zeros(self.network) and not gibbs.single_moves_connect(rng, deadline):
+                trouble = 'zeros in the tables can trap PyMC\'s single-site steps; use sampler="gibbs"'
+            states = self._pymc_steps.sample(starts, draws, rng, deadline)
+            return Run(self._renamed(states), str(self._pymc_steps), trouble=trouble)
+        out, moves = gibbs.sample(draws, chains, rng, deadline)
+        states = dict(zip(gibbs.target.names, out, strict=True))
+        return Run(self._renamed(states), str(moves), independent=moves.plan.independent, trouble=moves.trouble)
+
+    @cached_property
+    def _gibbs(self) -> Gibbs:
+        return Gibbs(target_of(self.network))
+
+    @cached_property
+    def _pymc_steps(self) -> "PymcSteps":
+        from bothways._sampled.network.pymc_steps import PymcSteps
+
+        return PymcSteps(self.network, self.model)
+
+    def _renamed(self, states: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        return {key: states[name] for name, key in model_names(self.network.variables).items() if name in states}
