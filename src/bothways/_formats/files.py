@@ -10,7 +10,7 @@ from typing import Any
 
 from bothways._atomic import replacing
 from bothways._errors import BothwaysError, TooLarge, unknown
-from bothways._formats import bif, bif_writer, hugin, toml_network, uai, xdsl, xml_tree, xmlbif
+from bothways._formats import bif, bif_writer, families, hugin, toml_network, uai, xdsl, xml_tree, xmlbif
 from bothways._formats.draft import MAX_ENTRIES, fault, within
 from bothways._problems.network import Network
 
@@ -110,8 +110,6 @@ def _model(text: str, folder: Path) -> Any:
     kind = document.pop("kind", None)
     if kind == "network":
         return toml_network.read(document, text)
-    from bothways._formats import families
-
     kinds = ["network", *families.KINDS]
     if kind is None:
         raise BothwaysError(f'needs kind = "..." above its first section; choose from {", ".join(kinds)}')

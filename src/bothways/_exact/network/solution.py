@@ -21,6 +21,7 @@ from bothways._exact.network.enumeration import Enumeration
 from bothways._exact.network.memory import DEFAULT_MAX_BYTES, too_large
 from bothways._problems.frozen import FrozenDict, assign
 from bothways._problems.network import Names, Network
+from bothways._text import printable
 
 if TYPE_CHECKING:
     import xarray
@@ -163,10 +164,10 @@ class NetworkExact:
     def __str__(self) -> str:
         network = self.problem
         hidden = [name for name in network.states if name not in network.evidence]
-        shown = {name: _printable(name, 30) for name in hidden[:_MOST_ROWS]}
+        shown = {name: printable(name, 30) for name in hidden[:_MOST_ROWS]}
         width = max(map(len, shown.values()), default=0)
         title = f"Exact posterior given {network._evidence_text()}" if network.evidence else "Exact prior"
-        lines = [_printable(title, _WIDTH)]
+        lines = [printable(title, _WIDTH)]
         for name, label in shown.items():
             lines.append(f"  {label:{width}}  {_row_text(self.posterior[name], _WIDTH - width - 4)}")
         if len(hidden) > len(shown):
@@ -237,15 +238,9 @@ class NetworkExact:
         return names
 
 
-def _printable(text: str, width: int) -> str:
-    """The text with control characters escaped, cut to a width."""
-    text = "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
-    return text if len(text) <= width else text[: width - 3] + "..."
-
-
 def _row_text(row: Mapping[str, float], width: int) -> str:
     """All the states in order if they fit, and otherwise the most probable."""
-    cells = {state: f"{_printable(state, 24)} {probability:.6g}" for state, probability in row.items()}
+    cells = {state: f"{printable(state, 24)} {probability:.6g}" for state, probability in row.items()}
     text, count = "   ".join(cells.values()), min(len(cells), width // 8)
     likeliest = sorted(row, key=row.__getitem__, reverse=True)
     while len(text) > width:

@@ -1,0 +1,72 @@
+"""What Gaussian models share: the noise, known or with an inverse-gamma prior.
+
+Let Q be the least value over the location parameters of the squared residuals plus the prior's penalty,
+and n the number of rows less the number of flat parameters. Then σ² | data ~ InvGamma(a + n/2, b + Q/2).
+
+Reference: Gelman et al., Bayesian Data Analysis, 3rd edition (2013), sections 3.3 and 14.2.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import special, stats
+
+
+@dataclass(frozen=True)
+class Noise:
+    """The posterior of the noise variance: a known ``sd``, or else an inverse gamma."""
+
+    sd: float | None
+    shape: float = math.nan
+    scale: float = math.nan
+
+    @property
+    def typical_sd(self) -> float:
+        """The known sd, or the scale of the Student-t that averaging over the variance gives."""
+        return self.sd or math.sqrt(self.scale / self.shape)
+
+    def spread(self, centre: Any, relative_sd: Any) -> Any:
+        """N(centre, σ² relative_sd²), averaged over σ²."""
+        scale = self.typical_sd * relative_sd
+        return stats.norm(centre, scale) if self.sd else stats.t(2 * self.shape, centre, scale)
+
+    def variable(self, value: Any) -> dict[str, Any]:
+        """The variance's entry in an answer, if it has one."""
+        return {} if self.sd else {"variance": value}
+
+    def posterior(self) -> dict[str, Any]:
+        return {} if self.sd else {"variance": stats.invgamma(self.shape, scale=self.scale)}
+
+    def mode(self, locations: int) -> dict[str, float]:
+        """The variance at the joint mode with some location parameters."""
+        return self.variable(self.scale / (self.shape + 1 + locations / 2))
+
+    def sd_in(self, parameters: Any) -> Any:
+        return self.sd or np.sqrt(parameters["variance"])
+
+    def draw(self, rng: np.random.Generator, count: int) -> np.ndarray:
+        return np.full(count, self.sd**2) if self.sd else self.scale / rng.gamma(self.shape, size=count)
+
+    def log_density(self, point: Any, relative: np.ndarray) -> float:
+        """The joint log density of the variance, and of values that are N(0, σ²) given it."""
+        variance = self.sd**2 if self.sd else float(point["variance"])
+        if not variance > 0:
+            return -math.inf
+        total = -(relative.size * math.log(2 * math.pi * variance) + np.sum(relative**2) / variance) / 2
+        if not self.sd:
+            ratio = self.scale / variance
+            total += self.shape * math.log(ratio) - ratio - math.log(variance) - math.lgamma(self.shape)
+        return float(total)
+
+
+def updated_noise(problem: Any, rows: int, squares: float) -> tuple[Noise, float]:
+    """The noise after the data, and log ∫ (2πσ²)^(-rows/2) exp(-squares / 2σ²) p(σ²) dσ²."""
+    constant = -rows / 2 * math.log(2 * math.pi)
+    if sd := problem.noise_sd:
+        return Noise(sd), constant - rows * math.log(sd) - squares / sd**2 / 2
+    shape, scale = problem.variance_shape, problem.variance_scale
+    noise = Noise(None, shape + rows / 2, scale + squares / 2)
+    gammas = special.gammaln(noise.shape) - special.gammaln(shape)
+    return noise, constant + gammas + shape * math.log(scale) - noise.shape * math.log(noise.scale)

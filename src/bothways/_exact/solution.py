@@ -1,0 +1,121 @@
+"""What an exact answer holds."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from bothways._errors import BothwaysError
+from bothways._exact import marginals
+from bothways._text import aligned, element_names, printable, resolved
+
+Values = Mapping[str, Any]  # By variable name.
+
+_MOST_ROWS = 20
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Exact:
+    """An exact answer. A family of your own returns one from the function it registers with ``solve``.
+
+    Attributes
+    ----------
+    posterior
+        For each variable, a frozen scipy.stats distribution, or a dict from states to probabilities.
+    log_density
+        The joint log posterior density at one point, a dict by variable name. A lone variable's is
+        taken from ``posterior``.
+    log_evidence
+        The log marginal likelihood; None under a flat prior, which leaves it undefined.
+    map
+        The joint mode, in the variables as they are named.
+    """
+
+    posterior: Values
+    log_density: Callable[[Values], float] | None = None
+    log_evidence: float | None = None
+    map: Values = field(default_factory=dict)
+
+    def __repr__(self) -> str:
+        return f"<Exact posterior of {', '.join(self.posterior)}>"
+
+    def __str__(self) -> str:
+        rows = [["", "mean", "sd", "2.5%", "97.5%"]]
+        for name, columns in self._summary().items():
+            scale = columns["97.5%"] - columns["2.5%"]
+            rows.append([printable(name, 44), *(resolved(value, scale / 40) for value in columns.values())])
+        lines = ["Exact posterior", *aligned(rows[: _MOST_ROWS + 1])]
+        if len(rows) > _MOST_ROWS + 1:
+            lines.append(f"  ... and {len(rows) - _MOST_ROWS - 1:,} more")
+        evidence = "undefined" if self.log_evidence is None else f"{self.log_evidence:.8g}"
+        return "\n".join([*lines, f"log evidence {evidence}"])
+
+    def _names(self, variable: str, shape: tuple[int, ...]) -> list[str]:
+        """A name for each element of a variable."""
+        return element_names(variable, shape)
+
+    def _shown(self) -> Values:
+        return self.posterior
+
+    def _summary(self) -> dict[str, dict[str, float]]:
+        rows = {}
+        for variable, distribution in self._shown().items():
+            d = None if isinstance(distribution, Mapping) else marginals.elementwise(distribution)
+            if d is not None:
+                columns = {"mean": d.mean(), "sd": d.std(), "2.5%": d.ppf(0.025), "97.5%": d.ppf(0.975)}
+                for i, name in enumerate(self._names(variable, marginals.shape_of(d))):
+                    rows[name] = {key: float(np.ravel(column)[i]) for key, column in columns.items()}
+        return rows
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Conjugate(Exact):
+    """The exact answer for a prior and rows of data, beside the ML estimate."""
+
+    problem: Any
+    _mle: Values | str  # Or why there is none.
+
+    @property
+    def mle(self) -> Values:
+        """The maximum likelihood estimate. It is a ``BothwaysError`` if that is not unique."""
+        if isinstance(self._mle, str):
+            raise BothwaysError(f"there is no unique ML estimate: {self._mle}")
+        return self._mle
+
+    def predictive(self) -> Any:
+        """The distribution of a new observation, ∫ p(y | θ) p(θ | data) dθ."""
+        return self._predictive(self._new_inputs())
+
+    def _shown(self) -> Values:
+        return {**self.posterior, "y_new": self.predictive()} if self._predicts else self.posterior
+
+    @property
+    def _predicts(self) -> bool:
+        """Whether the problem says which new observations to predict."""
+        return True
+
+    def _draw(self, rng: np.random.Generator, count: int) -> dict[str, np.ndarray]:
+        """Independent draws of the joint posterior."""
+        return {name: d.rvs(count, random_state=rng) for name, d in self.posterior.items()}
+
+    def _new_inputs(self) -> Any:
+        """What a new observation's distribution depends on, such as its number of trials."""
+        return None
+
+    def _split(self, problem: Any) -> tuple[Any, np.ndarray]:
+        """The inputs and the outputs of some data."""
+        raise NotImplementedError
+
+    def _predictive(self, inputs: Any) -> Any:
+        raise NotImplementedError
+
+    def _observation(self, parameters: Values, inputs: Any) -> Any:
+        """p(y | θ), with the leading axes of the parameters first."""
+        raise NotImplementedError
+
+    def _log_score(self, problem: Any, parameters: Values | None) -> np.ndarray:
+        """The log density of each row of some data, at given parameters or under the full predictive."""
+        inputs, outputs = self._split(problem)
+        d = self._predictive(inputs) if parameters is None else self._observation(parameters, inputs)
+        return d.logpmf(outputs) if marginals.is_discrete(d) else d.logpdf(outputs)

@@ -1,0 +1,43 @@
+"""The exact answer to a problem of any family."""
+
+from functools import singledispatch
+from typing import Any
+
+from bothways._errors import BothwaysError
+from bothways._exact.counts import solve_binomial, solve_poisson
+from bothways._exact.gaussian import solve_gaussian
+from bothways._exact.learned import solve_learned
+from bothways._exact.network.solution import solve_network
+from bothways._exact.regression import solve_regression
+from bothways._problems.counts import BetaBinomial, GammaPoisson
+from bothways._problems.gaussian import GaussianMean
+from bothways._problems.learned import LearnedNetwork
+from bothways._problems.network import Network
+from bothways._problems.regression import LinearRegression
+
+
+@singledispatch
+def solve(problem: Any, **options: Any) -> Any:
+    """Answer a problem exactly. This imports neither PyMC, ArviZ nor matplotlib.
+
+    A network takes ``method`` ("auto", "enumeration" or "elimination") and ``max_bytes``. Add a family
+    of your own with ``@solve.register``.
+
+    Examples
+    --------
+    >>> exact = solve(GaussianMean([1.0, 3.0], noise_sd=1, prior_mean=0, prior_sd=1))
+    >>> round(exact.map["mu"], 4)
+    1.3333
+    """
+    raise BothwaysError(
+        f"cannot solve a {type(problem).__name__}; give a problem such as a GaussianMean, a Network or what "
+        "load() returns. To check a PyMC model, put it in a Claim with your own answer"
+    )
+
+
+solve.register(Network, solve_network)
+solve.register(GaussianMean, solve_gaussian)
+solve.register(LinearRegression, solve_regression)
+solve.register(BetaBinomial, solve_binomial)
+solve.register(GammaPoisson, solve_poisson)
+solve.register(LearnedNetwork, solve_learned)

@@ -1,0 +1,40 @@
+"""Users' names and numbers, as they are shown."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+
+def printable(text: str, width: int = 10**9) -> str:
+    """The text with control characters escaped, cut to a width."""
+    text = "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+    return text if len(text) <= width else text[: width - 3] + "..."
+
+
+def resolved(value: float, scale: float, *, least: int = 6) -> str:
+    """A number with enough digits to show a change of the size of ``scale``.
+
+    >>> resolved(1e9 + 0.00123, 1e-4), resolved(1 / 3, 0.01)
+    ('1000000000.00123', '0.333333')
+    """
+    ratio = abs(value / scale) if scale else 0
+    digits = math.floor(math.log10(ratio)) + 2 if 0 < ratio < math.inf else least
+    return f"{value:.{min(max(digits, least), 17)}g}"
+
+
+def element_names(name: str, shape: Sequence[int]) -> list[str]:
+    """A name for each element of an array, in the order of ``ravel``.
+
+    >>> element_names("mu", ()), element_names("w", (2,))
+    (['mu'], ['w[0]', 'w[1]'])
+    """
+    return [f"{name}[{', '.join(map(str, index))}]" if index else name for index in np.ndindex(*shape)]
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    """The lines of a table whose first column is text and whose others are numbers."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return [
+        "  ".join(["", row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip() for row in rows
+    ]
