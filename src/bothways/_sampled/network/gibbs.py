@@ -11,7 +11,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from bothways._sampled.network.blocks import Blocker
-from bothways._sampled.network.plan import Plan, stop_if_late
+from bothways._sampled.network.plan import Plan
+from bothways._sampled.run import stop_if_late
 from bothways._sampled.network.starts import Starts
 from bothways._sampled.network.target import NoPossibleState, Target
 

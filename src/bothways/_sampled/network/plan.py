@@ -12,10 +12,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bothways._errors import SamplingFailed
 from bothways._sampled.network import kernel
 from bothways._sampled.network.blocks import Block
 from bothways._sampled.network.target import Factor, Target
+from bothways._sampled.run import stop_if_late
 
 SMALL_TABLE = 4096
 WORK_BETWEEN_LOOKS_AT_THE_CLOCK = 1_000_000
@@ -25,12 +25,6 @@ class _Table(NamedTuple):
     start: int
     strides: dict[int, int]
     constant: bool = True
-
-
-def stop_if_late(deadline: float) -> None:
-    """Give up if the deadline, a ``time.monotonic()`` value, has passed."""
-    if time.monotonic() > deadline:
-        raise SamplingFailed("time ran out before the sampler had made any draws; allow more seconds")
 
 
 class Plan:

@@ -8,7 +8,7 @@ import pymc as pm
 from bothways._problems.names import model_names
 from bothways._problems.network import Network
 from bothways._sampled.network.functional import completed, functional_nodes
-from bothways._sampled.network.plan import stop_if_late
+from bothways._sampled.run import stop_if_late
 
 WARM_UP = 200
 

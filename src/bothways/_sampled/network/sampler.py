@@ -13,7 +13,7 @@ from bothways._problems.network import Network
 from bothways._sampled.network.functional import has_free_zeros
 from bothways._sampled.network.gibbs import Gibbs
 from bothways._sampled.network.target import target_of
-from bothways._sampled.run import Run
+from bothways._sampled.run import CHAINS, Run
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -30,24 +30,27 @@ class NetworkSampler:
         if sampler not in SAMPLERS:
             raise unknown("sampler", sampler, SAMPLERS)
         self.network, self.sampler = network, sampler
+        self.free = [name for name in network.variables if name not in network.evidence]
+        self.shapes: dict[str, tuple[int, ...]] = dict.fromkeys(self.free, ())
 
     @cached_property
     def model(self) -> "pm.Model":
         """The network's PyMC model. Asking for it imports PyMC."""
-        from bothways._sampled.network.model import build_network_model
+        from bothways._sampled.build import build_model
 
-        return build_network_model(self.network)
+        return build_model(self.network)
 
     def log_joint(self, points: Mapping[str, np.ndarray]) -> np.ndarray:
-        """The model's logp at (n,) state indices of all unobserved variables, under their model names.
+        """The model's logp at (n,) state indices of all unobserved variables.
 
         With every variable observed there is one point, the evidence itself.
         """
         from bothways._sampled.network.density import model_log_joint
 
-        return model_log_joint(self.model, points)
+        names = model_names(self.network.variables)
+        return model_log_joint(self.model, {names[name]: column for name, column in points.items()})
 
-    def run(self, *, draws: int, chains: int, rng: np.random.Generator, deadline: float = math.inf) -> Run:
+    def run(self, *, draws: int, chains: int | None, rng: np.random.Generator, deadline: float = math.inf) -> Run:
         """Run fresh chains. If ``deadline``, a ``time.monotonic()`` value, passes, they are cut short.
 
         Raises
@@ -56,17 +59,22 @@ class NetworkSampler:
             If no start is found, or time runs out before the first draw. When the evidence is proven
             impossible, the error is also an ``ImpossibleEvidence``.
         """
-        gibbs = self._gibbs
+        gibbs, chains = self._gibbs, chains or CHAINS
         if self.sampler == "pymc" and gibbs.target.names:
             starts = gibbs.starts.complete(chains, rng, deadline)
             trouble = ""
             if has_free_zeros(self.network) and not gibbs.single_moves_connect(rng, deadline):
                 trouble = 'zeros in the tables can trap PyMC\'s single-site steps; use sampler="gibbs"'
             states = self._pymc_steps.sample(starts, draws, rng, deadline)
-            return Run(self._renamed(states), str(self._pymc_steps), trouble=trouble)
+            return Run({name: states[name] for name in self.free}, str(self._pymc_steps), trouble=trouble)
         out, moves = gibbs.sample(draws, chains, rng, deadline)
         states = dict(zip(gibbs.target.names, out, strict=True))
-        return Run(self._renamed(states), str(moves), independent=moves.plan.independent, trouble=moves.trouble)
+        return Run({name: states[name] for name in self.free}, str(moves), independent=moves.plan.independent, seen_to_mix=True, trouble=moves.trouble)
+
+    def scattered(self, count: int, rng: np.random.Generator, *, near_peak: bool) -> dict[str, np.ndarray]:
+        """Possible states, found without a chain on the posterior."""
+        starts = self._gibbs.starts.complete(count, rng, math.inf) if self.free else []
+        return {name: np.array([start[name] for start in starts]) for name in self.free}
 
     @cached_property
     def _gibbs(self) -> Gibbs:
@@ -77,6 +85,3 @@ class NetworkSampler:
         from bothways._sampled.network.pymc_steps import PymcSteps
 
         return PymcSteps(self.network, self.model)
-
-    def _renamed(self, states: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-        return {key: states[name] for name, key in model_names(self.network.variables).items() if name in states}

@@ -1,0 +1,57 @@
+"""The PyMC model of a problem of any family."""
+
+from functools import singledispatch
+from typing import Any
+
+import pymc as pm
+
+from bothways._errors import BothwaysError
+from bothways._problems.claim import Claim
+from bothways._problems.counts import BetaBinomial, GammaPoisson
+from bothways._problems.gaussian import GaussianMean
+from bothways._problems.learned import LearnedNetwork
+from bothways._problems.network import Network
+from bothways._problems.regression import LinearRegression
+from bothways._sampled import counts, gaussian, learned, regression
+
+
+@singledispatch
+def build_model(problem: Any) -> pm.Model:
+    """An ordinary PyMC model of a problem, with the same variable names.
+
+    Add a family of your own with ``@build_model.register``.
+    """
+    raise BothwaysError(
+        f"cannot build a PyMC model of a {type(problem).__name__}; give a problem such as a GaussianMean, "
+        "a Network, a Claim or what load() returns"
+    )
+
+
+@singledispatch
+def new_observation(problem: Any, model: pm.Model) -> Any:
+    """The random variable ``y_new``, as a function of the model's variables; None if there is none."""
+    return None
+
+
+@build_model.register
+def _(problem: Claim) -> pm.Model:
+    return problem.model if problem._is_pymc else build_model(problem.model)
+
+
+@build_model.register
+def _(problem: Network) -> pm.Model:
+    # Only networks need numba loaded.
+    from bothways._sampled.network.model import build_network_model
+
+    return build_network_model(problem)
+
+
+build_model.register(GaussianMean, gaussian.build_gaussian)
+build_model.register(LinearRegression, regression.build_regression)
+build_model.register(BetaBinomial, counts.build_binomial)
+build_model.register(GammaPoisson, counts.build_poisson)
+build_model.register(LearnedNetwork, learned.build_learned)
+new_observation.register(GaussianMean, gaussian.new_gaussian)
+new_observation.register(LinearRegression, regression.new_outputs)
+new_observation.register(BetaBinomial, counts.new_successes)
+new_observation.register(GammaPoisson, counts.new_count)
