@@ -162,9 +162,12 @@ class NetworkExact:
         return f"<NetworkExact of {self.problem!r}>"
 
     def __str__(self) -> str:
+        return self._text(_MOST_ROWS)
+
+    def _text(self, most_rows: int | None) -> str:
         network = self.problem
         hidden = [name for name in network.states if name not in network.evidence]
-        shown = {name: printable(name, 30) for name in hidden[:_MOST_ROWS]}
+        shown = {name: printable(name, 30) for name in hidden[:most_rows]}
         width = max(map(len, shown.values()), default=0)
         title = f"Exact posterior given {network._evidence_text()}" if network.evidence else "Exact prior"
         lines = [printable(title, _WIDTH)]

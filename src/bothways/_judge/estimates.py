@@ -1,0 +1,91 @@
+"""What the draws say about each quantity: its mean, and through ArviZ how far that can be trusted."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bothways import _stack
+from bothways._judge.quantities import Draws, Quantities
+
+BLOCKS = 1000  # Over all chains.
+MOST_RAW = 300  # Quantities. Past this, the ESS is found from block means alone, which is far quicker.
+_TOGETHER = 2_000_000  # Values in one call to ArviZ.
+
+
+def estimate(quantities: Sequence[Quantities], draws: Draws) -> pd.DataFrame:
+    """A row per quantity, with what is exact and what is sampled."""
+    quantities = [q for q in quantities if q.names]
+    sizes = [len(q.names) for q in quantities]
+    raw = sum(sizes) <= MOST_RAW
+    table = pd.DataFrame({"variable": np.repeat([q.variable for q in quantities], sizes)})
+    for column in ("mean", "variance", "probability", "resolution", "rounding"):
+        parts = [np.broadcast_to(getattr(q, column), size) for q, size in zip(quantities, sizes, strict=True)]
+        table[column] = np.concatenate(parts) if parts else []
+    table.index = pd.Index([name for q in quantities for name in q.names], name="quantity")
+    measured = [_measure(chunk, raw=raw) for chunk in _chunks(q.values(draws) for q in quantities)]
+    for i, column in enumerate(("sampled", "spread", "ess", "r_hat", "support")):
+        table[column] = np.concatenate([[], *(part[i] for part in measured)])
+    return table.rename(columns={"mean": "exact"})
+
+
+def mixing(draws: Draws) -> pd.DataFrame:
+    """The ESS and R-hat of each variable's worst element, and whether any moved. They go by signs about the
+    median, which no heavy tail can distort."""
+    rows = {}
+    for name, array in draws.items():
+        values = array.reshape(*array.shape[:2], -1)
+        middle = np.median(values, axis=(0, 1)) if values.dtype.kind == "f" else values.mean(axis=(0, 1))
+        parts = [_measure(chunk, raw=False) for chunk in _chunks([values > middle])]
+        _, spread, ess, r_hat, support = (np.concatenate(column) for column in zip(*parts, strict=True))
+        rows[name] = np.min(ess[support >= 10], initial=np.inf), np.nanmax([1, *r_hat]), spread.any()
+    return pd.DataFrame.from_dict(rows, orient="index", columns=["ess", "r_hat", "moved"])
+
+
+def _chunks(arrays: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+    """(chain, draw, quantity) arrays, regrouped as (quantity, chain, draw) floats of a bounded size."""
+    held: list[np.ndarray] = []
+    for array in arrays:
+        for row in np.moveaxis(array, -1, 0):
+            held.append(row)
+            if len(held) * row.size >= _TOGETHER:
+                yield np.array(held, dtype=float)
+                held = []
+    if held:
+        yield np.array(held, dtype=float)
+
+
+def _measure(values: np.ndarray, *, raw: bool) -> tuple[np.ndarray, ...]:
+    """The mean, variance, ESS and R-hat of each row, and how many independent stretches carry its variance."""
+    count, chains, draws = values.shape
+    origin = values[:, 0, 0].copy()
+    values -= origin[:, None, None]
+    shift = values.mean(axis=(1, 2))
+    values -= shift[:, None, None]
+    spread = np.einsum("qcd,qcd->q", values, values) / (chains * draws)
+    ess, r_hat, support = np.full((3, count), np.nan)
+    if (moving := (spread > 0) & (spread < np.inf)).any() and draws >= 8:
+        # ArviZ takes values that differ by less than 1e-15 for constant.
+        z = values[moving] / np.sqrt(spread[moving])[:, None, None]
+        length = max(1, min(chains * draws // BLOCKS, draws // 8))
+        blocks = z[:, :, draws % length :].reshape(len(z), chains, -1, length).mean(axis=-1)
+        # Averaging in blocks first keeps a slow, faint drift from being cut off with the noise.
+        effective_blocks = _arviz("ess", blocks, "mean")
+        found = effective_blocks / blocks.var(axis=(1, 2))
+        if raw and length > 1:
+            found = np.fmin(found, _arviz("ess", z, "mean"))
+        ess[moving] = np.fmin(found, chains * draws)
+        halves = z if chains > 1 else z[:, :, draws % 2 :].reshape(len(z), 2, -1)
+        r_hat[moving] = np.nan_to_num(_arviz("rhat", halves, "split"), nan=np.inf, posinf=np.inf)
+        # Satterthwaite's degrees of freedom. For a rare event, they count the separate visits.
+        squares = blocks * blocks
+        carrying = squares.sum(axis=(1, 2)) ** 2 / (squares * squares).sum(axis=(1, 2))
+        support[moving] = np.nan_to_num(carrying * np.minimum(effective_blocks / blocks[0].size, 1), nan=1)
+    return origin + shift, spread, ess, r_hat, support
+
+
+def _arviz(function: str, values: np.ndarray, method: str) -> Any:
+    dataset = xr.Dataset({"values": (("quantity", "chain", "draw"), values)})
+    return getattr(_stack.arviz(), function)(dataset, method=method)["values"].to_numpy()
