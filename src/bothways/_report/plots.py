@@ -1,0 +1,102 @@
+"""A report as a matplotlib figure."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from bothways._report.graph import Drawing
+from bothways._report.panels import Panel
+from bothways._report.style import EXACT, MAP, ML, PALE, SAMPLED, label
+from bothways._report.text import worst_first
+
+MOST_BARS = 14
+_ROW = 3.2  # Inches.
+
+
+def figure(report: Any) -> Figure:
+    """Any graph across the top, and the other panels two to a row."""
+    graphs = [Drawing(panel["nodes"]) for panel in report._panels if panel["kind"] == "graph"]
+    panels = [panel for panel in report._panels if panel["kind"] != "graph"]
+    if len(report.table) and (len(panels) % 2 or not panels):
+        # Before the pairs of density and ECDF, which belong side by side.
+        panels.insert(sum(panel["kind"] in ("regression", "path") for panel in panels), {"kind": "table"})
+    heights = [graph.size[1] + 0.4 for graph in graphs] + [_ROW] * ((len(panels) + 1) // 2) or [1]
+    width = max([10, *(graph.size[0] + 0.2 for graph in graphs)])
+    result = Figure(figsize=(width, sum(heights) + 0.5), layout="constrained")
+    result.suptitle(label(f"{report.verdict.capitalize()}: {report.title}", 100))
+    rows = list(result.subfigures(len(heights), 1, height_ratios=heights, squeeze=False)[:, 0])
+    for graph in graphs:
+        graph.draw(rows.pop(0).subplots())
+    for row, start in zip(rows, range(0, len(panels), 2), strict=False):
+        pair = panels[start : start + 2]
+        for axes, panel in zip(row.subplots(1, len(pair), squeeze=False)[0], pair, strict=True):
+            numbers = {key: np.array(v, float) if isinstance(v, list) else v for key, v in panel.items()}
+            if panel["kind"] == "table":
+                _table(axes, report.table)
+            else:
+                _DRAW[panel["kind"]](axes, numbers)
+            axes.spines[["top", "right"]].set_visible(False)
+            axes.tick_params(labelsize=8)
+            axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, fontsize=8, frameon=False)
+    return result
+
+
+def _table(axes: Axes, table: pd.DataFrame) -> None:
+    """Probabilities as they are, and any other mixture of quantities in posterior sds."""
+    rows = worst_first(table)[:MOST_BARS]
+    places = -np.arange(len(rows))
+    if table.index.str.startswith("P(").all():
+        exact, sampled, reach, axis = rows.exact, rows.sampled, 2 * rows.mcse, "probability (worst first)"
+    else:
+        exact, sampled, axis = places * 0, rows.error, "sampled − exact, in posterior sds (worst first)"
+        reach = 2 * rows.mcse * (rows.error / (rows.sampled - rows.exact)).abs()
+    axes.errorbar(sampled, places, xerr=reach.fillna(0), fmt="o", ms=4, color=SAMPLED, label="sampled ± 2 MCSE")
+    axes.plot(exact, places, "|", ms=11, mew=1.5, color=EXACT, label="exact", zorder=3)
+    axes.set_yticks(places, [label(name, 44) for name in rows.index])
+    axes.set(xlabel=axis, ylabel="quantity")
+    axes.locator_params(axis="x", nbins=5)
+
+
+def _density(axes: Axes, panel: Panel) -> None:
+    axes.stairs(panel["sampled"], panel["x"][::5], fill=True, color=SAMPLED, alpha=0.6, label="draws")
+    axes.plot(panel["x"], panel["exact"], color=EXACT, label="exact")
+    # A density that is unbounded at one end would flatten all the rest.
+    top = max(panel["sampled"].max(), np.nanmax(panel["exact"][5:-5]))
+    axes.set(xlabel=label(panel["name"]), ylabel="density", ylim=(0, 1.1 * top if 0 < top < np.inf else None))
+    axes.locator_params(axis="x", nbins=5)
+
+
+def _ecdf(axes: Axes, panel: Panel) -> None:
+    axes.fill_between(panel["levels"], -panel["band"], panel["band"], color=PALE, label="±3 MCSE, from the ESS")
+    axes.axhline(0, color=EXACT, lw=1)
+    axes.plot(panel["levels"], panel["gap"], color=SAMPLED, label="draws")
+    axes.set(xlabel=f"exact CDF of {label(panel['name'])}", ylabel="ECDF − exact CDF")
+
+
+def _regression(axes: Axes, panel: Panel) -> None:
+    x, (at, y) = panel["x"], panel["data"]
+    axes.fill_between(x, *panel["exact"], color=EXACT, alpha=0.2, lw=0, label="exact 95% predictive")
+    axes.plot(x, panel["sampled"].T, color=SAMPLED, lw=1, label=["sampled 95% predictive", "_"])
+    if panel["ml"] is not None:
+        axes.plot(x, panel["ml"], "--", color=ML, label="ML")
+    axes.plot(x, panel["map"], color=MAP, label="MAP")
+    axes.plot(at, y, "o", ms=3, color="black", label="data")
+    middle = np.concatenate([y, *np.quantile(panel["exact"], [0.15, 0.85], axis=1)])
+    margin = 0.4 * np.ptp(middle)
+    axes.set(xlabel=panel["axis"], ylabel="y", ylim=(middle.min() - margin, middle.max() + margin))
+
+
+def _path(axes: Axes, panel: Panel) -> None:
+    n = panel["n"]
+    axes.fill_between(n, panel["lower"], panel["upper"], color=EXACT, alpha=0.2, lw=0, label="95% posterior")
+    axes.plot(n, panel["Bayes"], color=EXACT, label="posterior mean")
+    axes.plot(n, panel["ML"], "o--", ms=3, color=ML, label="ML")
+    axes.set(xlabel="observations seen", ylabel=label(panel["name"]))
+    if n[-1] > 100:
+        axes.set_xscale("log")
+
+
+_DRAW = {"density": _density, "ecdf": _ecdf, "regression": _regression, "path": _path}

@@ -1,0 +1,186 @@
+"""The result of a check."""
+
+import math
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+from importlib.metadata import PackageNotFoundError, version
+from os import PathLike
+from pathlib import Path
+from platform import python_version
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from bothways import _stack
+from bothways._atomic import replacing
+from bothways._errors import BothwaysError
+from bothways._judge.draws import Given
+from bothways._judge.verdict import COLUMNS, Verdict
+from bothways._problems.frozen import FrozenDict
+from bothways._problems.names import model_names
+from bothways._report import saved, text
+from bothways._text import element_names
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Report:
+    """A verdict, and the grounds for it.
+
+    Attributes
+    ----------
+    verdict
+        "agree", "disagree" or "inconclusive".
+    title, reason, advice
+        What was checked, why the verdict is what it is, and what to do about it.
+    table
+        A row per quantity. ``error`` is sampled minus exact, and ``bound`` the upper limit on its size, both
+        in posterior sds. ``p_value`` is the chance of so large an error if the exact answer is right.
+    bound
+        The largest bound in the table.
+    findings, untested
+        What else was found, and what could not be checked.
+    density
+        The figures of the density check; None if it was not made.
+    divergences
+        How many draws diverged; None if the sampler does not say.
+    settings, versions
+        What is needed to repeat the check.
+    error
+        In a batch, the error that stopped this check.
+    """
+
+    verdict: Verdict
+    title: str
+    reason: str
+    table: pd.DataFrame
+    bound: float = math.inf
+    findings: tuple[str, ...] = ()
+    advice: str = ""
+    untested: tuple[str, ...] = ()
+    density: Mapping[str, Any] | None = None
+    divergences: int | None = None
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    versions: Mapping[str, str] = field(default_factory=dict)
+    error: str | None = None
+    _given: Given = field(default_factory=lambda: Given({}))
+    _make_panels: Callable[[], list[Any]] = list
+
+    @cached_property
+    def summary(self) -> pd.DataFrame:
+        """ArviZ's summary of the draws. Those of a network are state indices."""
+        arrays = {name: v for name, v in self._given.posterior.items() if v.size}
+        if not arrays:
+            return pd.DataFrame()
+        # ArviZ is several times quicker on one long vector than on many variables.
+        joined = np.concatenate([v.reshape(*v.shape[:2], -1) for v in arrays.values()], axis=-1, dtype=float)
+        with _stack.quietly():
+            summary = _stack.arviz().summary(_stack.dataset({"all": joined}), round_to="none")
+        names = [element for name, v in arrays.items() for element in element_names(name, v.shape[2:])]
+        return pd.DataFrame(summary.to_numpy(float), index=names, columns=list(summary.columns))
+
+    @cached_property
+    def draws(self) -> Any:
+        """The draws that were judged, as ArviZ holds them; None in a loaded report."""
+        groups = {}
+        for group, arrays in (("posterior", self._given.posterior), ("posterior_predictive", self._given.predicted)):
+            if names := model_names(arrays):
+                groups[group] = _stack.dataset({names[name]: values for name, values in arrays.items()})
+        if self._given.diverging is not None:
+            groups["sample_stats"] = _stack.dataset({"diverging": self._given.diverging})
+        return _stack.container(groups) if groups else None
+
+    def require_agreement(self) -> None:
+        """Raise an ``AssertionError`` unless the verdict is "agree". Its ``report`` is this report."""
+        __tracebackhide__ = True  # pytest then shows the caller's line.
+        if self.verdict != Verdict.AGREE:
+            error = AssertionError(str(self))
+            error.report = self  # type: ignore[attr-defined]
+            raise error
+
+    def plot(self) -> "Figure":
+        """A matplotlib figure that suits the problem."""
+        from bothways._report.plots import figure
+
+        return figure(self)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the report as ``.json`` or ``.html``, or its draws as ``.nc``. A failure leaves any old file."""
+        ending = checked_ending(path)
+        if ending == ".nc" and self.draws is None:
+            raise BothwaysError(f"{path}: this report holds no draws to save")
+        with replacing(path) as scratch:
+            if ending == ".nc":
+                self.draws.to_netcdf(str(scratch), engine="h5netcdf")
+            else:
+                content = saved.dumps(self) if ending == ".json" else self._html(whole_page=True)
+                scratch.write_text(content, encoding="utf-8", errors="xmlcharrefreplace")
+
+    @classmethod
+    def load(cls, path: str | PathLike[str]) -> "Report":
+        """Read a report that was saved as JSON. It has everything but the draws."""
+        fields, summary, panels = saved.read(path)
+        report = cls(**fields, _make_panels=panels.copy)
+        vars(report)["summary"] = summary
+        return report
+
+    def __repr__(self) -> str:
+        return text.render(self)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Report) and saved.core(self) == saved.core(other)
+
+    def __hash__(self) -> int:
+        return hash((self.verdict, self.title, self.reason))
+
+    def __bool__(self) -> bool:
+        """True only for "agree", so that ``assert check(...)`` cannot pass on any other verdict."""
+        return self.verdict == Verdict.AGREE
+
+    def _repr_html_(self) -> str:
+        return self._html(whole_page=False)
+
+    def _html(self, *, whole_page: bool) -> str:
+        from bothways._report.page import render
+
+        return render(self, whole_page=whole_page)
+
+    @cached_property
+    def _panels(self) -> list[Any]:
+        with _stack.quietly():
+            return saved.plain(self._make_panels())
+
+
+def checked_ending(path: Any) -> str:
+    """The ending of a path that a report can be saved to."""
+    ending = Path(path).suffix.lower() if isinstance(path, str | PathLike) else ""
+    if ending not in (".json", ".html", ".htm", ".nc"):
+        raise BothwaysError(f"{path}: a report is saved as .json or .html, and its draws as .nc")
+    return ending
+
+
+def failure(title: str, error: Exception) -> Report:
+    """The report of a check that raised."""
+    message = str(error) if isinstance(error, BothwaysError) else f"{type(error).__name__}: {error}"
+    return Report(
+        verdict=Verdict.INCONCLUSIVE,
+        title=title,
+        reason=f"the check could not be run: {message}",
+        table=pd.DataFrame(columns=COLUMNS),
+        versions=library_versions(),
+        error=message,
+    )
+
+
+@cache
+def library_versions() -> Mapping[str, str]:
+    versions = {"python": python_version()}
+    for name in ("bothways", "pymc", "pytensor", "arviz", "numpy", "scipy", "numba"):
+        with suppress(PackageNotFoundError):
+            versions[name] = version(name)
+    return FrozenDict(versions)
