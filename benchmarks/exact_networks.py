@@ -57,7 +57,9 @@ def cases(names, folder):
         if name in names or not names:
             network = bw.load(path)
             if folder:
-                both = [case["evidence"] for case in json.loads((folder / f"{name}.json").read_text())["cases"]]
+                both = [
+                    case["evidence"] for case in json.loads((folder / f"{name}.json").read_text())["cases"]
+                ]
             else:
                 both = drawn_evidence(network)
             for kind, evidence in zip(["leaves", "quarter"], both, strict=True):
@@ -170,7 +172,9 @@ def speed(chosen, limit):
     for label, network, evidence in chosen:
         ours, *peers = race(network, evidence, limit)
         times.append((ours, *peers))
-        cells = [f"{t * 1e3:13.2f}{t / ours:8.1f}" if t < math.inf else f"{'unfinished':>13}{'':8}" for t in peers]
+        cells = [
+            f"{t * 1e3:13.2f}{t / ours:8.1f}" if t < math.inf else f"{'unfinished':>13}{'':8}" for t in peers
+        ]
         print(f"{label:20}{ours * 1e3:13.2f}{''.join(cells)}", flush=True)
     for title, column, floor in [("pyAgrum", 1, 0), ("pyAgrum over 100 ms", 1, 0.1), ("pgmpy", 2, 0)]:
         if ratios := [row[column] / row[0] for row in times if floor < row[column] < math.inf]:
@@ -206,7 +210,10 @@ def binary_network(graph):
 def limits(chosen):
     print(f"{'case':20}{'answers s':>12}{'MB':>8}{'edges s':>12}{'MB':>8}")
     for label, network, evidence in chosen:
-        print(f"{label:20}" + "".join(cost(work, network.given(evidence)) for work in (every_answer, edge_joints)))
+        print(
+            f"{label:20}"
+            + "".join(cost(work, network.given(evidence)) for work in (every_answer, edge_joints))
+        )
     for length in (5_000, 50_000):
         graph = nx.path_graph(length, nx.DiGraph)
         graph.add_edges_from((step, f"seen {step}") for step in range(length))
@@ -223,7 +230,9 @@ def limits(chosen):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help="the networks to run; all by default")
-    parser.add_argument("--cases", type=Path, help='a folder of NAME.json: {"cases": [{"evidence": ...}, ...]}')
+    parser.add_argument(
+        "--cases", type=Path, help='a folder of NAME.json: {"cases": [{"evidence": ...}, ...]}'
+    )
     parser.add_argument("--seconds", type=int, default=20, help="the time allowed for one answer")
     parser.add_argument("--limits", action="store_true")
     options = parser.parse_args()

@@ -127,7 +127,11 @@ def _solve(arguments: argparse.Namespace) -> int:
             results["shortcuts"] = bw.shortcuts(problem)
         if arguments.path:
             results["path"] = bw.estimate_path(problem)
-        print(json.dumps(solved.as_json(**results), allow_nan=False) if arguments.json else solved.as_text(**results))
+        print(
+            json.dumps(solved.as_json(**results), allow_nan=False)
+            if arguments.json
+            else solved.as_text(**results)
+        )
     return 0
 
 
@@ -181,7 +185,9 @@ def _many(arguments: argparse.Namespace, options: dict[str, Any]) -> int:
         elif not arguments.json and report.verdict != "agree":
             print(f"{printable(path)}\n{report}\n")
     if arguments.json:
-        verdict = next(v for v in ("disagree", "inconclusive", "agree") if any(r.verdict == v for r in reports))
+        verdict = next(
+            v for v in ("disagree", "inconclusive", "agree") if any(r.verdict == v for r in reports)
+        )
         listed = [{"file": path, **saved.whole(r)} for path, r in zip(arguments.files, reports, strict=True)]
         print(json.dumps({"verdict": verdict, "reports": listed}, allow_nan=False))
     else:

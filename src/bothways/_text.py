@@ -36,5 +36,6 @@ def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
     """The lines of a table whose first column is text and whose others are numbers."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return [
-        "  ".join(["", row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip() for row in rows
+        "  ".join(["", row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip()
+        for row in rows
     ]

@@ -22,7 +22,9 @@ class BinomialExact(Conjugate):
 
     def predictive(self, *, trials: int | None = None) -> Any:
         """The distribution of the successes in new trials, by default the problem's ``predict_trials``."""
-        return self._predictive(self._new_inputs() if trials is None else values.whole("trials", trials, least=1))
+        return self._predictive(
+            self._new_inputs() if trials is None else values.whole("trials", trials, least=1)
+        )
 
     def _new_inputs(self) -> int:
         return self.problem.predict_trials
@@ -42,7 +44,9 @@ class PoissonExact(Conjugate):
 
     def predictive(self, *, exposure: float | None = None) -> Any:
         """The distribution of the count in a new period, by default of the problem's ``predict_exposure``."""
-        return self._predictive(self._new_inputs() if exposure is None else values.scale("exposure", exposure))
+        return self._predictive(
+            self._new_inputs() if exposure is None else values.scale("exposure", exposure)
+        )
 
     def _new_inputs(self) -> float:
         return self.problem.predict_exposure

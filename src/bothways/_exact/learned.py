@@ -68,8 +68,9 @@ class LearnedExact(Conjugate):
 
     def _draw(self, rng: np.random.Generator, count: int) -> dict[str, np.ndarray]:
         return {
-            name: np.stack([rng.dirichlet(row, count) for row in table.reshape(-1, table.shape[-1])], axis=1)
-            .reshape(count, *table.shape)
+            name: np.stack(
+                [rng.dirichlet(row, count) for row in table.reshape(-1, table.shape[-1])], axis=1
+            ).reshape(count, *table.shape)
             for name, table in self.concentration.items()
         }
 
@@ -105,7 +106,8 @@ def solve_learned(problem: LearnedNetwork) -> LearnedExact:
 def _cells(problem: LearnedNetwork) -> dict[str, tuple[np.ndarray, ...]]:
     """For each table, the index of the entry that each case uses."""
     indices = {
-        name: np.fromiter(map(labels.index, problem.cases[name]), int) for name, labels in problem.states.items()
+        name: np.fromiter(map(labels.index, problem.cases[name]), int)
+        for name, labels in problem.states.items()
     }
     return {name: tuple(indices[m] for m in (*problem.parents[name], name)) for name in indices}
 

@@ -48,8 +48,14 @@ def read(kind: str, document: dict[str, Any], folder: Path) -> Any:
         if key in document:
             with within(f"[{key}]"):
                 if not isinstance(section := document[key], dict):
-                    raise BothwaysError(f"must be a section, with {' and '.join(_COLUMNS.get(kind, ['file']))}")
-                data = _cases(section, arguments["states"], folder) if structure else _data(section, kind, folder)
+                    raise BothwaysError(
+                        f"must be a section, with {' and '.join(_COLUMNS.get(kind, ['file']))}"
+                    )
+                data = (
+                    _cases(section, arguments["states"], folder)
+                    if structure
+                    else _data(section, kind, folder)
+                )
             arguments |= dict(zip(family._DATA, data, strict=True)) if key == "data" else {key: data}
     return family(**arguments)
 
@@ -60,7 +66,9 @@ def _check_keys(section: Mapping[str, Any], known: list[str]) -> None:
             raise unknown("key", key, known)
 
 
-def _from_csv(section: Mapping[str, Any], names: list[str], folder: Path, *, numeric: bool) -> Mapping[str, Any]:
+def _from_csv(
+    section: Mapping[str, Any], names: list[str], folder: Path, *, numeric: bool
+) -> Mapping[str, Any]:
     if not isinstance(section.get("file"), str):
         raise BothwaysError('columns are named, so give their CSV file, as file = "data.csv"')
     settings = {key: section[key] for key in _CSV_SETTINGS if key in section}
@@ -79,7 +87,9 @@ def _data(section: Mapping[str, Any], kind: str, folder: Path) -> tuple[Any, ...
         if any(isinstance(entry, str) for entry in listed):
             named[key] = listed
     if named or "file" in section:
-        columns = _from_csv(section, [name for listed in named.values() for name in listed], folder, numeric=True)
+        columns = _from_csv(
+            section, [name for listed in named.values() for name in listed], folder, numeric=True
+        )
         given |= {key: np.column_stack([columns[name] for name in listed]) for key, listed in named.items()}
     return tuple(given.values())
 
@@ -96,4 +106,6 @@ def _structure(variables: Any) -> dict[str, Any]:
 def _cases(section: Mapping[str, Any], states: Mapping[str, Any], folder: Path) -> tuple[Any]:
     """The columns are named after the variables: in a CSV file, or in a table ``cases`` of lists."""
     _check_keys(section, ["cases"] if "cases" in section else ["cases", "file", *_CSV_SETTINGS])
-    return (section["cases"] if "cases" in section else _from_csv(section, list(states), folder, numeric=False),)
+    return (
+        section["cases"] if "cases" in section else _from_csv(section, list(states), folder, numeric=False),
+    )

@@ -94,10 +94,14 @@ def answer_of(problem: Any, **options: Any) -> Answer:
     if isinstance(problem, Claim):
         return _claimed(problem)
     exact = solve(problem, **options)
-    title = repr(problem).strip("<>") if type(problem).__repr__ is not object.__repr__ else type(problem).__name__
+    title = (
+        repr(problem).strip("<>") if type(problem).__repr__ is not object.__repr__ else type(problem).__name__
+    )
     answer = Answer(title, problem, log_evidence=exact.log_evidence)
     if isinstance(exact, NetworkExact):
-        answer.marginals = {name: row for name, row in exact.posterior.items() if name not in problem.evidence}
+        answer.marginals = {
+            name: row for name, row in exact.posterior.items() if name not in problem.evidence
+        }
         answer.shapes = dict.fromkeys(answer.marginals, ())
         answer.quantities = list(networks.of_network(exact))
         answer.log_density = partial(networks.log_posterior, exact)
@@ -122,22 +126,34 @@ def _claimed(claim: Claim) -> Answer:
         shape = next(iter(moments.values())).shape
         if answer.shapes.setdefault(name, shape) != shape:
             raise BothwaysError(f"claim: the moments of {name} have shape {shape}, not {answer.shapes[name]}")
-        answer.quantities += distributions.of_moments(name, moments, element_names(name, shape), claim._rounding)
+        answer.quantities += distributions.of_moments(
+            name, moments, element_names(name, shape), claim._rounding
+        )
     answer.predictive, answer.log_evidence = claim.predictive, claim.log_evidence
     if claim.log_density:
-        answer.log_density = partial(_at_each, claim.log_density, labels=getattr(answer.network, "states", {}))
+        answer.log_density = partial(
+            _at_each, claim.log_density, labels=getattr(answer.network, "states", {})
+        )
     return answer
 
 
-def _at_each(function: Callable[..., Any], points: Draws, labels: Mapping[str, Any] | None = None) -> np.ndarray:
+def _at_each(
+    function: Callable[..., Any], points: Draws, labels: Mapping[str, Any] | None = None
+) -> np.ndarray:
     """A function of one point, at many. The states of a network go by label."""
-    columns = [np.array(labels[name], object)[column] if labels else column for name, column in points.items()]
+    columns = [
+        np.array(labels[name], object)[column] if labels else column for name, column in points.items()
+    ]
     logs = []
     for row in zip(*columns, strict=True):
         try:
             logs.append(np.asarray(function(dict(zip(points, row, strict=True))), dtype=float).item())
         except (ArithmeticError, ValueError, KeyError, TypeError, IndexError) as error:
-            if "math domain" in str(error) or "positive input" in str(error) or isinstance(error, ArithmeticError):
+            if (
+                "math domain" in str(error)
+                or "positive input" in str(error)
+                or isinstance(error, ArithmeticError)
+            ):
                 logs.append(math.nan)  # As NumPy would answer, outside the support.
                 continue
             raise BothwaysError(

@@ -112,7 +112,9 @@ def compare(model: LogDensity, claimed: LogDensity, points: Points, *, logp: np.
     surest = int(allowed.argmin())
     spread = float(np.ptp(gaps))
     if (gaps - allowed).max() > (gaps + allowed).min():
-        return Density(len(kept), f"the log densities differ by an amount that varies by {spread:.2g}", spread)
+        return Density(
+            len(kept), f"the log densities differ by an amount that varies by {spread:.2g}", spread
+        )
     return Density(len(kept), "", spread, float(gaps[surest]), float(allowed[surest]))
 
 
@@ -132,7 +134,9 @@ def some_of(draws: Draws, names: Sequence[str], count: int) -> Points:
     return {name: column[np.linspace(0, len(column) - 1, count).astype(int)] for name, column in flat.items()}
 
 
-def _rounding(model: LogDensity, claimed: LogDensity, points: Points, gaps: np.ndarray, logq: np.ndarray) -> Any:
+def _rounding(
+    model: LogDensity, claimed: LogDensity, points: Points, gaps: np.ndarray, logq: np.ndarray
+) -> Any:
     """What rounding can do to each gap: in evaluating the densities, and in the answer's own parameters."""
     rng = np.random.default_rng(0)
 
@@ -196,7 +200,9 @@ def _past_the_ends(given: Any, four: np.ndarray) -> np.ndarray:
         return four
     low, high = given.support()
     step = 1 if marginals.is_discrete(given) else (given.ppf(0.75) - given.ppf(0.25)) / 20
-    ends = np.reshape(np.broadcast_arrays(low - step, high + step, low - 5 * step, high + 5 * step, four[0])[:4], four.shape)
+    ends = np.reshape(
+        np.broadcast_arrays(low - step, high + step, low - 5 * step, high + 5 * step, four[0])[:4], four.shape
+    )
     return np.where(np.isfinite(ends), ends, four)
 
 

@@ -24,7 +24,9 @@ def from_draws(names: list[str], distribution: Any, draws: np.ndarray, *, sugges
     if d is None or marginals.is_discrete(d):
         return []
     d = marginals.element(d, slice(None))
-    sampled = np.quantile(draws.reshape(draws.shape[0] * draws.shape[1], -1)[:, : len(names)], _LEVELS, axis=0)
+    sampled = np.quantile(
+        draws.reshape(draws.shape[0] * draws.shape[1], -1)[:, : len(names)], _LEVELS, axis=0
+    )
     width = (sampled[2] - sampled[0]) / 2
     claimed = d.ppf(_LEVELS[:, None])
     misfit = np.nan_to_num(np.abs(claimed - sampled).max(axis=0) / width)
@@ -40,7 +42,11 @@ def from_draws(names: list[str], distribution: Any, draws: np.ndarray, *, sugges
 
 def from_densities(name: str, distribution: Any, points: Points, gaps: np.ndarray) -> list[str]:
     """The same for one scalar, from a parabola through model minus exact, which resolves far smaller errors."""
-    if not marginals.is_elementwise(distribution) or marginals.is_discrete(distribution) or points[name][0].size > 1:
+    if (
+        not marginals.is_elementwise(distribution)
+        or marginals.is_discrete(distribution)
+        or points[name][0].size > 1
+    ):
         return []
     low, middle, high = np.ravel(distribution.ppf([0.1587, 0.5, 0.8413]))
     width = (high - low) / 2
@@ -67,7 +73,9 @@ def slips(distribution: Any, fits: Callable[[Any], bool]) -> list[str]:
 def of_evidence(claimed: float, error: float) -> list[str]:
     """How a log evidence is wrong."""
     true, halves = claimed - error, error / (math.log(2 * math.pi) / 2)
-    found = [f"The log evidence is too {'high' if error > 0 else 'low'} by {abs(error):.7g}: it is {true:.10g}."]
+    found = [
+        f"The log evidence is too {'high' if error > 0 else 'low'} by {abs(error):.7g}: it is {true:.10g}."
+    ]
     if abs(claimed + true) < 1e-5:
         found.append("Its sign is reversed.")
     elif round(halves) and abs(halves - round(halves)) < 1e-5:
@@ -78,7 +86,9 @@ def of_evidence(claimed: float, error: float) -> list[str]:
 def _in_words(name: str, shift: float, sd: float, ratio: float, *, least: float, beside: str) -> list[str]:
     parts = []
     if abs(shift / sd) > least:
-        parts.append(f"shifted {'up' if shift > 0 else 'down'} by {abs(shift):.3g} ({abs(shift / sd):.2g} sd)")
+        parts.append(
+            f"shifted {'up' if shift > 0 else 'down'} by {abs(shift):.3g} ({abs(shift / sd):.2g} sd)"
+        )
     if abs(np.log(ratio)) > least:
         factor = max(ratio, 1 / ratio)
         digits = max(3, 2 - math.floor(math.log10(factor - 1))) if factor < math.inf else 3
@@ -94,7 +104,10 @@ def _mended(d: Any) -> Iterator[tuple[str, Any]]:
             yield words, d.dist(**{**given, "scale": undo(np.asarray(given["scale"], float))})
     if family in ("gamma", "invgamma") and "loc" in given and "scale" not in given:
         for value in (given["loc"], 1 / np.asarray(given["loc"], float)):
-            yield "the second argument was taken as loc; name it, as scale=1 / rate", d.dist(given["a"], scale=value)
+            yield (
+                "the second argument was taken as loc; name it, as scale=1 / rate",
+                d.dist(given["a"], scale=value),
+            )
     if family in ("gamma", "invgamma", "beta"):
         shapes = ["a", "b"] if family == "beta" else ["a"]
         for step, word in ((-1, "high"), (1, "low")):

@@ -36,11 +36,16 @@ def of_distribution(variable: str, distribution: Any, names: Sequence[str]) -> I
 def of_states(variable: str, chances: Mapping[str, tuple[int, float]], rounding: Any) -> Quantities:
     """The events that a scalar takes each of some values, given by name as (value, probability)."""
     values, probabilities = np.array(list(chances.values())).T
-    return events(variable, list(chances), lambda d: flat(d, variable) == values, probabilities, rounding=rounding)
+    return events(
+        variable, list(chances), lambda d: flat(d, variable) == values, probabilities, rounding=rounding
+    )
 
 
 def of_moments(
-    variable: str, moments: Mapping[str, np.ndarray], names: Sequence[str], rounding: Callable[[Any], np.ndarray]
+    variable: str,
+    moments: Mapping[str, np.ndarray],
+    names: Sequence[str],
+    rounding: Callable[[Any], np.ndarray],
 ) -> Iterator[Quantities]:
     """Moments with no distribution behind them, whose own spread must come from the draws."""
 
@@ -52,7 +57,9 @@ def of_moments(
         value, slack = value.ravel(), rounding(value.ravel())
         if moment == "sd":
             value, slack = value**2, slack * (2 * value + slack)
-        word, function = ("mean", partial(flat, variable=variable)) if moment == "mean" else ("variance", squares)
+        word, function = (
+            ("mean", partial(flat, variable=variable)) if moment == "mean" else ("variance", squares)
+        )
         yield Quantities(variable, [f"{word} of {n}" for n in names], function, value, np.nan, rounding=slack)
 
 
@@ -69,7 +76,13 @@ def _marginal(variable: str, d: Any, names: np.ndarray, values: Values) -> Itera
     light = np.isfinite(variance) & (kurtosis <= HEAVIEST_FOR_MEAN)
     labels = [f"mean of {name}" for name in names[light]]
     yield Quantities(
-        variable, labels, lambda draws: values(draws)[..., light], mean[light], variance[light], False, grain[light]
+        variable,
+        labels,
+        lambda draws: values(draws)[..., light],
+        mean[light],
+        variance[light],
+        False,
+        grain[light],
     )
     # Near -2 the distribution has two equally likely values, and every square is the same.
     even = light & (kurtosis <= HEAVIEST_FOR_VARIANCE) & (kurtosis > -1.9) & (variance < 1e150)
@@ -109,7 +122,9 @@ def _marginal(variable: str, d: Any, names: np.ndarray, values: Values) -> Itera
     yield from _outside(variable, low - 1e-9 * width - grain, high + 1e-9 * width + grain, names, values)
 
 
-def _counts(variable: str, d: Any, cuts: np.ndarray, names: np.ndarray, values: Values) -> Iterator[Quantities]:
+def _counts(
+    variable: str, d: Any, cuts: np.ndarray, names: np.ndarray, values: Values
+) -> Iterator[Quantities]:
     """Every state of a narrow distribution on the integers, and the tails of a wide one."""
     narrow = cuts[-1] - cuts[0] < MOST_STATES
     states = cuts[0] + np.arange(MOST_STATES)[:, None]
@@ -154,7 +169,10 @@ def _dependence(variable: str, d: Any, names: Sequence[str]) -> Iterator[Quantit
     first, second = np.triu_indices(len(sd), 1)
     chosen = np.sort(np.argsort(-np.abs(correlation[first, second]), kind="stable")[:MOST_PAIRS])
     first, second = first[chosen], second[chosen]
-    rho, pairs = correlation[first, second], [f"{names[i]}, {names[j]}" for i, j in zip(first, second, strict=True)]
+    rho, pairs = (
+        correlation[first, second],
+        [f"{names[i]}, {names[j]}" for i, j in zip(first, second, strict=True)],
+    )
 
     def products(draws: Draws) -> np.ndarray:
         z = standard(draws)
@@ -173,4 +191,6 @@ def _dependence(variable: str, d: Any, names: Sequence[str]) -> Iterator[Quantit
     axes = axes[:, resolvable] / np.sqrt(sizes[resolvable])
     edge = stats.norm.ppf(0.84) if normal else stats.t.ppf(0.84, d.df)
     labels = [f"P({variable} central on principal axis {i + 1})" for i in range(axes.shape[1])]
-    yield events("dependence", labels, lambda draws: np.abs(standard(draws) @ axes) < edge, [0.68] * len(labels))
+    yield events(
+        "dependence", labels, lambda draws: np.abs(standard(draws) @ axes) < edge, [0.68] * len(labels)
+    )

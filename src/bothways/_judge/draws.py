@@ -48,7 +48,9 @@ def read(source: Any, answer: Answer) -> Given:
         raise BothwaysError(f"the variables differ in their (chain, draw) sizes: {sorted(sizes)}")
 
     available = {**groups.get("posterior_predictive", {}), **groups.get("predictions", {}), **found}
-    predicted = {name: _numbers(name, available[name], answer) for name in answer.predictive if name in available}
+    predicted = {
+        name: _numbers(name, available[name], answer) for name in answer.predictive if name in available
+    }
     if any(sizes and values.shape[:2] not in sizes for values in predicted.values()):
         raise BothwaysError("the predictive draws must be one for each (chain, draw) of the posterior")
     diverging = groups.get("sample_stats", {}).get("diverging")

@@ -26,7 +26,9 @@ def count(draws: Draws) -> int:
     return math.prod(next(iter(draws.values())).shape[:2]) if draws else 0
 
 
-def fault(rows: pd.DataFrame, draws: Draws, *, rare: pd.Series, divergences: int, independent: bool) -> Fault | None:
+def fault(
+    rows: pd.DataFrame, draws: Draws, *, rare: pd.Series, divergences: int, independent: bool
+) -> Fault | None:
     """The first fault found, given each quantity's estimates."""
     if not draws:
         return None
@@ -39,7 +41,9 @@ def fault(rows: pd.DataFrame, draws: Draws, *, rare: pd.Series, divergences: int
     if (lost := ~np.isfinite(rows.sampled + rows.spread + rows.exact)).any():
         return Fault(f"{rows.index[lost][0]} is NaN or infinite", math.inf)
     if divergences > MOST_DIVERGENT * chains * length:
-        return Fault(f"{divergences:,} of {chains * length:,} draws diverged, so they may be biased", math.inf)
+        return Fault(
+            f"{divergences:,} of {chains * length:,} draws diverged, so they may be biased", math.inf
+        )
     if independent:
         return None
     return _stuck(rows, draws, rare) or _unmixed(rows, draws, rare)

@@ -33,7 +33,9 @@ def of_network(exact: NetworkExact) -> Iterator[Quantities]:
     for pair, joint in zip(sorted(pairs), exact._pair_joints(sorted(pairs)), strict=True):
         # The cells that independence would get most wrong are those that say most beyond the marginals.
         gaps = np.abs(joint - np.outer(joint.sum(axis=1), joint.sum(axis=0))).ravel()
-        flat = np.sort(np.argsort(-gaps, kind="stable")[: joint.size if small and joint.size <= 16 else CELLS])
+        flat = np.sort(
+            np.argsort(-gaps, kind="stable")[: joint.size if small and joint.size <= 16 else CELLS]
+        )
         cells = dict(zip(pair, np.unravel_index(flat, joint.shape), strict=True))
         names = [
             f"P({', '.join(f'{v}={network.states[v][states[i]]}' for v, states in cells.items())})"

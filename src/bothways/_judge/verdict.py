@@ -84,7 +84,9 @@ def judge(
     table, bound = rows[COLUMNS], float(np.max(rows.bound.to_numpy(), initial=0))
     if contradicted.any():
         worst = rows[contradicted].error.abs().idxmax()
-        reason = f"the draws contradict {contradicted.sum():,} of {len(rows):,} quantities, most of all {worst}"
+        reason = (
+            f"the draws contradict {contradicted.sum():,} of {len(rows):,} quantities, most of all {worst}"
+        )
         return Judgement(Verdict.DISAGREE, reason, table, bound)
     if confirmed.all():
         shown = math.ceil(bound * 1000) / 1000
@@ -124,7 +126,9 @@ def _test(rows: pd.DataFrame, rare: np.ndarray, alpha: float, *, independent: bo
     limit = np.where(chance, np.maximum(high - exact, exact - low), gap + reach * mcse)
     # What the exact answer calls certain, and the draws never leave, needs no ESS.
     limit[(variance == 0) & (spread == 0) & (excess == 0) & np.isnan(ess)] = 0
-    rows["bound"] = np.nan_to_num(np.where(limit <= rounding, 0, (limit - rounding) / scale), nan=np.inf, posinf=np.inf)
+    rows["bound"] = np.nan_to_num(
+        np.where(limit <= rounding, 0, (limit - rounding) / scale), nan=np.inf, posinf=np.inf
+    )
     rows["error"], rows["mcse"], rows["scale"] = np.where(gap > 0, (sampled - exact) / scale, 0), mcse, scale
 
 
@@ -137,7 +141,12 @@ def _shortfall(
         reason = f"double precision cannot resolve {rows.index[coarse][0]}; subtract an offset from the data"
         return reason, table, bound, math.inf
     if suspect.any():
-        return f"the chains were seen too seldom on one side of {rows.index[suspect][0]} to judge it", table, bound, 4
+        return (
+            f"the chains were seen too seldom on one side of {rows.index[suspect][0]} to judge it",
+            table,
+            bound,
+            4,
+        )
     if bound == math.inf:
         return f"too few draws left their usual state to bound {rows.bound.idxmax()}", table, bound, 4
     # Room for the confidence limit, and for the largest error that chance will give among so many.

@@ -50,12 +50,20 @@ def check_many(
     """
     if isinstance(problems, str | PathLike) or not isinstance(problems, Iterable):
         raise BothwaysError("check_many takes a list of problems; for one problem, use check")
-    jobs = [(problem, Path(problem).name if isinstance(problem, str | PathLike) else "") for problem in problems]
+    jobs = [
+        (problem, Path(problem).name if isinstance(problem, str | PathLike) else "") for problem in problems
+    ]
     return check_named(jobs, seed=seed, alpha=alpha, executor=executor, out=out, **options)
 
 
 def check_named(
-    jobs: list[tuple[Any, str]], *, seed: int | None, alpha: float, executor: Executor | None, out: Any, **options: Any
+    jobs: list[tuple[Any, str]],
+    *,
+    seed: int | None,
+    alpha: float,
+    executor: Executor | None,
+    out: Any,
+    **options: Any,
 ) -> list[Report]:
     """The same for (problem, name) pairs. A problem may also be a function that loads one."""
     share = values.fraction("alpha", alpha) / max(len(jobs), 1)
@@ -64,7 +72,9 @@ def check_named(
         try:
             Path(out).mkdir(parents=True, exist_ok=True)
         except OSError as error:
-            raise BothwaysError(f"{out}: cannot be made a folder for the reports ({error.strerror})") from None
+            raise BothwaysError(
+                f"{out}: cannot be made a folder for the reports ({error.strerror})"
+            ) from None
     tasks = [
         (problem, name, {**options, "seed": own, "alpha": share, "progressbar": False})
         for (problem, name), own in zip(jobs, seeds, strict=True)
@@ -80,7 +90,9 @@ def check_named(
     return [reports[place] for place in range(len(jobs))]
 
 
-def _finished(tasks: list[tuple[Any, str, dict[str, Any]]], executor: Executor | None) -> Iterator[tuple[int, Report]]:
+def _finished(
+    tasks: list[tuple[Any, str, dict[str, Any]]], executor: Executor | None
+) -> Iterator[tuple[int, Report]]:
     if executor is None:
         yield from enumerate(_run(*task) for task in tasks)
         return

@@ -48,7 +48,9 @@ def _points(answer: Answer, source: Any, draws: Draws, rng: np.random.Generator)
     return density.points_for(answer, known, rng)
 
 
-def _check_density(answer: Answer, joint: density.LogDensity, source: Any, points: Points, found: Findings) -> None:
+def _check_density(
+    answer: Answer, joint: density.LogDensity, source: Any, points: Points, found: Findings
+) -> None:
     logp = source.log_joint(points)
     result = density.compare(source.log_joint, joint, points, logp=logp)
     if result is None:
@@ -89,7 +91,9 @@ def _explained(answer: Answer, source: Any, points: Points, logp: np.ndarray) ->
         result = density.compare(source.log_joint, joint(other), points, logp=logp)
         return result is not None and not result.problem
 
-    return diagnosis.from_densities(name, given, points, logp - joint(given)(points)) + diagnosis.slips(given, fits)
+    return diagnosis.from_densities(name, given, points, logp - joint(given)(points)) + diagnosis.slips(
+        given, fits
+    )
 
 
 def _check_map(answer: Answer, source: Any, found: Findings) -> None:

@@ -122,7 +122,12 @@ class _Rounds:
             self._plan_prediction(name)
 
     def until_decided(
-        self, own: Callable[..., Any] | None, deadline: float, update: Update, draws: int | None, chains: int | None
+        self,
+        own: Callable[..., Any] | None,
+        deadline: float,
+        update: Update,
+        draws: int | None,
+        chains: int | None,
     ) -> Report:
         room = room_for(self.source, self.extra) // (chains or CHAINS)
         if draws is None:
@@ -165,7 +170,9 @@ class _Rounds:
                 pass
         return Findings(untested=["the density: no points were found at which to check it"])
 
-    def _draw(self, own: Callable[..., Any] | None, draws: int, chains: int | None, deadline: float) -> tuple[Run, Given]:
+    def _draw(
+        self, own: Callable[..., Any] | None, draws: int, chains: int | None, deadline: float
+    ) -> tuple[Run, Given]:
         if own:
             seed = int(self.rng.integers(2**31))
             given = read(own(self.source.model, draws=draws, chains=chains or CHAINS, seed=seed), self.answer)
@@ -206,4 +213,6 @@ class _Rounds:
 
 
 def _failed(reason: str) -> Judgement:
-    return Judgement(Verdict.INCONCLUSIVE, reason, judge([], {}, alpha=0.5, tolerance=1).table, growth=math.inf)
+    return Judgement(
+        Verdict.INCONCLUSIVE, reason, judge([], {}, alpha=0.5, tolerance=1).table, growth=math.inf
+    )

@@ -37,7 +37,9 @@ class Findings:
     vouched: Sequence[str] = ()
 
 
-def compare(problem: Any, draws: Any, *, alpha: float = 0.001, tolerance: float = 0.2, **options: Any) -> Report:
+def compare(
+    problem: Any, draws: Any, *, alpha: float = 0.001, tolerance: float = 0.2, **options: Any
+) -> Report:
     """Judge any sampler's draws against the exact answer. Nothing is sampled or compiled.
 
     Parameters
@@ -61,7 +63,9 @@ def compare(problem: Any, draws: Any, *, alpha: float = 0.001, tolerance: float 
         evidence = " and the log evidence" * (answer.log_evidence is not None)
         found = Findings(untested=[f"the density{' and MAP' * bool(answer.map)}{evidence}: use check"])
         found.untested += [
-            f"predictive draws: the draws have no {name}" for name in answer.predictive if name not in given.predicted
+            f"predictive draws: the draws have no {name}"
+            for name in answer.predictive
+            if name not in given.predicted
         ]
         return report_of(answer, given, judged(answer, given, **limits), found, limits)
 
@@ -79,7 +83,9 @@ def judged(answer: Answer, given: Given, **options: Any) -> Judgement:
     return judge(quantities, draws, divergences=given.divergences or 0, **options)
 
 
-def report_of(answer: Answer, given: Given, judgement: Judgement, found: Findings, settings: dict[str, Any]) -> Report:
+def report_of(
+    answer: Answer, given: Given, judgement: Judgement, found: Findings, settings: dict[str, Any]
+) -> Report:
     """Put the draws' verdict and the other findings together, and say who is wrong and what to do."""
     verdict, reason, notes, advice = judgement.verdict, judgement.reason, list(found.notes), ""
     wrong = set(judgement.table.variable[judgement.table.status == "contradicted"])
@@ -149,5 +155,7 @@ def _described(answer: Answer, given: Given, wrong: set[str], found: Findings) -
         if f"predicted {name}" in wrong:
             shape = marginals.shape_of(answer.predictive[name])
             names = element_names(f"predictive of {name}", shape)
-            notes += diagnosis.from_draws(names, answer.predictive[name], predicted, suggest=bool(answer.claim))
+            notes += diagnosis.from_draws(
+                names, answer.predictive[name], predicted, suggest=bool(answer.claim)
+            )
     return notes[:4]

@@ -72,7 +72,9 @@ class LearnedNetwork(DataProblem):
 
 
 def _checked_prior(prior: Any, shapes: Mapping[str, tuple[int, ...]]) -> Mapping[str, np.ndarray]:
-    given = prior if isinstance(prior, Mapping) else dict.fromkeys(shapes, values.scale("prior_counts", prior))
+    given = (
+        prior if isinstance(prior, Mapping) else dict.fromkeys(shapes, values.scale("prior_counts", prior))
+    )
     for name in given.keys() - shapes.keys():
         raise unknown("variable", name, shapes, where="prior_counts")
     tables = {}
@@ -81,7 +83,9 @@ def _checked_prior(prior: Any, shapes: Mapping[str, tuple[int, ...]]) -> Mapping
             raise BothwaysError(f"prior_counts has nothing for {name}; give a number or a table")
         table = values.scales(f"prior_counts of {name}", given[name])
         if table.shape not in ((), shape[-1:], shape):
-            raise BothwaysError(f"prior_counts of {name} has shape {table.shape}; its table has shape {shape}")
+            raise BothwaysError(
+                f"prior_counts of {name} has shape {table.shape}; its table has shape {shape}"
+            )
         tables[name] = np.broadcast_to(table, shape)
     return FrozenDict(tables)
 
@@ -99,7 +103,9 @@ def _checked_cases(cases: Any, states: Mapping[str, Sequence[str]]) -> Mapping[s
         if np.ndim(cases[name]) != 1:
             raise BothwaysError(f"cases: {name} must be one column of state labels")
         cells = list(cases[name])
-        columns[name] = read_only(np.array([cell if isinstance(cell, str) else _text(cell) for cell in cells], object))
+        columns[name] = read_only(
+            np.array([cell if isinstance(cell, str) else _text(cell) for cell in cells], object)
+        )
         for row, text in enumerate(columns[name]):
             if text not in labels:
                 place = f"cases: {name}: {values.row_text(cases[name], row)}"

@@ -82,7 +82,9 @@ def fraction(name: str, value: Any) -> float:
 def one_each(name: str, array: np.ndarray, count: int, what: str) -> np.ndarray:
     """The array if it has ``count`` entries, or its single entry repeated."""
     if array.ndim > 1 or array.size not in (1, count):
-        raise BothwaysError(f"{name} has shape {array.shape}; give one number, or one for each of {count} {what}")
+        raise BothwaysError(
+            f"{name} has shape {array.shape}; give one number, or one for each of {count} {what}"
+        )
     return np.broadcast_to(array.ravel(), count)
 
 
@@ -93,12 +95,21 @@ def row_text(values: Any, row: int) -> str:
 
 
 def _floats(name: str, values: Any) -> np.ndarray:
-    kinds = {getattr(kind, "kind", "") for kind in np.ravel(getattr(values, "dtypes", getattr(values, "dtype", [])))}
+    kinds = {
+        getattr(kind, "kind", "")
+        for kind in np.ravel(getattr(values, "dtypes", getattr(values, "dtype", [])))
+    }
     if kinds & set("cmM") or isinstance(values, set | frozenset):
-        raise BothwaysError(f"{name} must be real numbers in a list or array, not dates, complex numbers or a set")
+        raise BothwaysError(
+            f"{name} must be real numbers in a list or array, not dates, complex numbers or a set"
+        )
     try:
         if hasattr(values, "iloc"):
-            return np.array(values.astype(object).where(values.notna()) if "O" in kinds else values.astype(float), float)
-        return np.array(np.ma.filled(values.astype(float), np.nan) if np.ma.isMA(values) else values, dtype=float)
+            return np.array(
+                values.astype(object).where(values.notna()) if "O" in kinds else values.astype(float), float
+            )
+        return np.array(
+            np.ma.filled(values.astype(float), np.nan) if np.ma.isMA(values) else values, dtype=float
+        )
     except (TypeError, ValueError, OverflowError) as error:
         raise BothwaysError(f"{name} must be numbers, in rows of equal length ({error})") from None

@@ -44,8 +44,17 @@ class Drawing:
             start, end = self.centres[parent] - drop, self.centres[child] + drop
             # An edge that skips a layer bends, so as not to hide behind the boxes in line with it.
             bend = 0.25 * (start[1] - end[1] > 0.5 and abs(start[0] - end[0]) < self.width)
-            style = {"mutation_scale": 8, "color": "#777777", "lw": 0.7, "shrinkA": 0, "shrinkB": 0, "zorder": 1}
-            axes.add_artist(FancyArrowPatch(start, end, arrowstyle="-|>", connectionstyle=f"arc3,rad={bend}", **style))
+            style = {
+                "mutation_scale": 8,
+                "color": "#777777",
+                "lw": 0.7,
+                "shrinkA": 0,
+                "shrinkB": 0,
+                "zorder": 1,
+            }
+            axes.add_artist(
+                FancyArrowPatch(start, end, arrowstyle="-|>", connectionstyle=f"arc3,rad={bend}", **style)
+            )
         boxes = [box for name in self.nodes for box in self._node(axes, name)]
         axes.add_collection(PatchCollection(boxes, match_original=True, zorder=2))
         axes.set(xlim=(-self.size[0] / 2, self.size[0] / 2), ylim=(-self.size[1], 0), aspect="equal")
@@ -60,9 +69,11 @@ class Drawing:
                 depth[name] = min(depth[child] for child in self.graph.succ[name]) - 1
         layers = [[name for name in self.nodes if depth[name] == d] for d in sorted(set(depth.values()))]
         place = {name: (i + 0.5) / len(layer) for layer in layers for i, name in enumerate(layer)}
-        for near, order in [(self.graph.pred, layers), (self.graph.succ, layers[::-1])] * 3 + [(self.graph.pred, layers)]:
+        for near, order in [(self.graph.pred, layers), (self.graph.succ, layers[::-1])] * 3 + [
+            (self.graph.pred, layers)
+        ]:
             for layer in order:
-                layer.sort(key=lambda name: np.mean([place[other] for other in near[name] or [name]]))  # noqa: B023
+                layer.sort(key=lambda name: np.mean([place[other] for other in near[name] or [name]]))
                 place.update({name: (i + 0.5) / len(layer) for i, name in enumerate(layer)})
         folds = [math.ceil(len(layer) / longest) for layer in layers]
         return [layer[i::count] for layer, count in zip(layers, folds, strict=True) for i in range(count)]

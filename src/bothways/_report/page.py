@@ -54,13 +54,18 @@ def _details(report: Any, rows: list[list[str]]) -> list[str]:
     summary = [["variable", *report.summary.columns]]
     for name, row in report.summary.iterrows():
         summary.append([name, *("-" if math.isnan(v) else resolved(v, row["sd"] / 10, least=4) for v in row)])
-    settings = [["setting", "value"], *([key, str(v)] for key, v in {**report.settings, **report.versions}.items())]
+    settings = [
+        ["setting", "value"],
+        *([key, str(v)] for key, v in {**report.settings, **report.versions}.items()),
+    ]
     tables = {
         f"All {len(rows) - 1:,} quantities, worst first": rows,
         "ArviZ's summary of the draws": summary,
         "Settings and versions": settings,
     }
-    return [f"<details><summary>{title}</summary>{_table(t)}</details>" for title, t in tables.items() if t[1:]]
+    return [
+        f"<details><summary>{title}</summary>{_table(t)}</details>" for title, t in tables.items() if t[1:]
+    ]
 
 
 def _image(report: Any) -> str:

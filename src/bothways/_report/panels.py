@@ -31,7 +31,12 @@ def panels(answer: Answer, draws: Draws, table: pd.DataFrame) -> list[Panel]:
         found.append(_graph(problem, answer.marginals, problem.evidence))
     if isinstance(problem, LearnedNetwork):
         found.append(_graph(problem, solve(problem).predictive().posterior, problem.predict_given))
-    if isinstance(problem, LinearRegression) and problem._rows and usable and set(solve(problem).map) <= set(draws):
+    if (
+        isinstance(problem, LinearRegression)
+        and problem._rows
+        and usable
+        and set(solve(problem).map) <= set(draws)
+    ):
         found.append(_regression(problem, draws))
     if isinstance(problem, DataProblem) and problem._rows > 1:
         found.append(_path(problem))
@@ -62,7 +67,9 @@ def _marginals(answer: Answer, draws: Draws, table: pd.DataFrame) -> Iterator[Pa
         if d is not None and not marginals.is_discrete(d):
             values, d = draws[name].reshape(-1, len(labels)), marginals.element(d, slice(None))
             ranks = np.sort(d.cdf(values), axis=0)
-            gaps = np.array([np.searchsorted(column, levels, "right") / len(column) - levels for column in ranks.T])
+            gaps = np.array(
+                [np.searchsorted(column, levels, "right") / len(column) - levels for column in ranks.T]
+            )
             misfits += [(np.abs(gap).max(), name, i, gap, values, d) for i, gap in enumerate(gaps)]
     for _, name, i, gap, values, d in sorted(misfits, key=lambda misfit: -misfit[0])[:MOST_MARGINALS]:
         one, label = marginals.element(d, i), answer.labels[name][i]
@@ -81,14 +88,22 @@ def _regression(problem: LinearRegression, draws: Draws) -> Panel:
     """Against the input if there is only one, and otherwise against the MAP fit."""
     exact = solve(problem)
     shown = np.unique(np.linspace(0, problem._rows - 1, MOST_POINTS).astype(int))
-    inputs = problem.X[shown] if problem.predict_at is None else np.vstack([problem.X[shown], problem.predict_at])
+    inputs = (
+        problem.X[shown] if problem.predict_at is None else np.vstack([problem.X[shown], problem.predict_at])
+    )
     if len(varying := np.flatnonzero(np.ptp(inputs, axis=0))) == 1:
         low, high = inputs.min(axis=0), inputs.max(axis=0)
         grid = np.linspace(low - (high - low) / 20, high + (high - low) / 20, 160)
         axis, at, along = "x", problem.X[shown, varying[0]], grid[:, varying[0]]
     else:
-        grid = inputs[np.argsort(problem._features(inputs) @ exact.map["w"])][:: 1 + len(inputs) // MOST_POINTS]
-        axis, at, along = "MAP fit", problem.design[shown] @ exact.map["w"], problem._features(grid) @ exact.map["w"]
+        grid = inputs[np.argsort(problem._features(inputs) @ exact.map["w"])][
+            :: 1 + len(inputs) // MOST_POINTS
+        ]
+        axis, at, along = (
+            "MAP fit",
+            problem.design[shown] @ exact.map["w"],
+            problem._features(grid) @ exact.map["w"],
+        )
     design, predictive = problem._features(grid), exact.predictive(grid)
     some = {name: draws[name][:, :: 1 + draws["w"][..., 0].size // 8000] for name in exact.map}
     outputs = exact._observation(some, design).rvs(random_state=0)
@@ -108,4 +123,9 @@ def _path(problem: DataProblem) -> Panel:
     path = estimate_path(problem, steps=20)
     name = path.index.get_level_values("parameter")[0]
     first = path.xs(name, level="parameter")
-    return {"kind": "path", "name": name, "n": first.index.to_numpy(), **{c: first[c].to_numpy() for c in first}}
+    return {
+        "kind": "path",
+        "name": name,
+        "n": first.index.to_numpy(),
+        **{c: first[c].to_numpy() for c in first},
+    }

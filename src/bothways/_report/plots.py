@@ -53,7 +53,9 @@ def _table(axes: Axes, table: pd.DataFrame) -> None:
     else:
         exact, sampled, axis = places * 0, rows.error, "sampled − exact, in posterior sds (worst first)"
         reach = 2 * rows.mcse * (rows.error / (rows.sampled - rows.exact)).abs()
-    axes.errorbar(sampled, places, xerr=reach.fillna(0), fmt="o", ms=4, color=SAMPLED, label="sampled ± 2 MCSE")
+    axes.errorbar(
+        sampled, places, xerr=reach.fillna(0), fmt="o", ms=4, color=SAMPLED, label="sampled ± 2 MCSE"
+    )
     axes.plot(exact, places, "|", ms=11, mew=1.5, color=EXACT, label="exact", zorder=3)
     axes.set_yticks(places, [label(name, 44) for name in rows.index])
     axes.set(xlabel=axis, ylabel="quantity")
@@ -70,7 +72,9 @@ def _density(axes: Axes, panel: Panel) -> None:
 
 
 def _ecdf(axes: Axes, panel: Panel) -> None:
-    axes.fill_between(panel["levels"], -panel["band"], panel["band"], color=PALE, label="±3 MCSE, from the ESS")
+    axes.fill_between(
+        panel["levels"], -panel["band"], panel["band"], color=PALE, label="±3 MCSE, from the ESS"
+    )
     axes.axhline(0, color=EXACT, lw=1)
     axes.plot(panel["levels"], panel["gap"], color=SAMPLED, label="draws")
     axes.set(xlabel=f"exact CDF of {label(panel['name'])}", ylabel="ECDF − exact CDF")

@@ -88,7 +88,10 @@ class Report:
     def draws(self) -> Any:
         """The draws that were judged, as ArviZ holds them; None in a loaded report."""
         groups = {}
-        for group, arrays in (("posterior", self._given.posterior), ("posterior_predictive", self._given.predicted)):
+        for group, arrays in (
+            ("posterior", self._given.posterior),
+            ("posterior_predictive", self._given.predicted),
+        ):
             if names := model_names(arrays):
                 groups[group] = _stack.dataset({names[name]: values for name, values in arrays.items()})
         if self._given.diverging is not None:

@@ -24,7 +24,10 @@ _TEXT = ("variable", "status", "problem")
 def plain(value: Any) -> Any:
     """A value in JSON's own types."""
     if isinstance(value, pd.DataFrame):
-        return {"index": list(value.index), "columns": {name: plain(value[name].to_numpy()) for name in value}}
+        return {
+            "index": list(value.index),
+            "columns": {name: plain(value[name].to_numpy()) for name in value},
+        }
     if isinstance(value, np.ndarray | np.generic):
         return plain(value.tolist())
     if isinstance(value, Mapping):
@@ -59,7 +62,10 @@ def read(path: str | PathLike[str]) -> tuple[dict[str, Any], pd.DataFrame, list[
             fields |= {name: tuple(fields[name]) for name in ("findings", "untested")}
             fields |= {"verdict": Verdict(fields["verdict"]), "bound": float(fields["bound"])}
             fields["table"] = _frame(document["table"]).rename_axis("quantity")
-            for key, entries in (("max_seconds", fields["settings"]), *((k, fields["density"]) for k in fields["density"] or ())):
+            for key, entries in (
+                ("max_seconds", fields["settings"]),
+                *((k, fields["density"]) for k in fields["density"] or ()),
+            ):
                 if entries.get(key, 0) in (None, "inf", "-inf"):
                     entries[key] = float(entries[key] or "nan")
             return fields, _frame(document["summary"]), list(document["plots"])
@@ -73,5 +79,7 @@ def read(path: str | PathLike[str]) -> tuple[dict[str, Any], pd.DataFrame, list[
 
 
 def _frame(saved: Mapping[str, Any]) -> pd.DataFrame:
-    columns = {name: cells if name in _TEXT else np.array(cells, float) for name, cells in saved["columns"].items()}
+    columns = {
+        name: cells if name in _TEXT else np.array(cells, float) for name, cells in saved["columns"].items()
+    }
     return pd.DataFrame(columns, index=saved["index"])

@@ -53,4 +53,10 @@ def _point(point: Any) -> str:
 def _numbers(value: Any) -> str:
     if isinstance(value, list):
         return f"[{', '.join(map(_numbers, value))}]"
-    return "not unique" if value is None else f"{float(value):.15g}" if abs(float(value)) > 1e6 else f"{value:.7g}"
+    return (
+        "not unique"
+        if value is None
+        else f"{float(value):.15g}"
+        if abs(float(value)) > 1e6
+        else f"{value:.7g}"
+    )

@@ -46,7 +46,10 @@ def cells(table: pd.DataFrame) -> list[list[str]]:
             [
                 name,
                 *(resolved(value, row.mcse) for value in (row.exact, row.sampled)),
-                *("-" if math.isnan(v) else format(v, form if abs(v) < 1e7 else ".2g") for v, form in figures),
+                *(
+                    "-" if math.isnan(v) else format(v, form if abs(v) < 1e7 else ".2g")
+                    for v, form in figures
+                ),
                 {"contradicted": "<<", "undecided": "?"}.get(row.status, ""),
             ]
         )
@@ -84,4 +87,6 @@ def closing_table(names: Sequence[str], reports: Sequence[Any]) -> str:
 
 
 def _wrapped(sentence: str) -> list[str]:
-    return textwrap.wrap(printable(sentence, 4 * _WIDTH), _WIDTH, subsequent_indent="  ", break_on_hyphens=False)
+    return textwrap.wrap(
+        printable(sentence, 4 * _WIDTH), _WIDTH, subsequent_indent="  ", break_on_hyphens=False
+    )

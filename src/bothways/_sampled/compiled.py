@@ -128,8 +128,12 @@ class Compiled:
         total = pt.sum([term.sum() for term in terms])
         for v, value in natural.items():
             if transform := model.rvs_to_transforms[v]:
-                image = replace_rvs_by_values([transform.forward(value, *v.owner.inputs)], rvs_to_values=values)[0]
-                total = pt.switch(pt.isnan(image).any(), -np.inf, pt.switch(pt.isinf(image).any(), np.nan, total))
+                image = replace_rvs_by_values(
+                    [transform.forward(value, *v.owner.inputs)], rvs_to_values=values
+                )[0]
+                total = pt.switch(
+                    pt.isnan(image).any(), -np.inf, pt.switch(pt.isinf(image).any(), np.nan, total)
+                )
         total = graph_replace(_in_double_precision(total), self._copies, strict=False)
         return interpreted(list(natural.values()), [total])
 
@@ -163,5 +167,7 @@ def _in_double_precision(output: Any) -> Any:
         if narrow:
             inputs = [v if v.dtype == "bool" else pt.cast(v, "float64") for v in inputs]
         if inputs != node.inputs:
-            rebuilt.update(zip(node.outputs, node.clone_with_new_inputs(inputs, strict=False).outputs, strict=True))
+            rebuilt.update(
+                zip(node.outputs, node.clone_with_new_inputs(inputs, strict=False).outputs, strict=True)
+            )
     return rebuilt.get(output, output)

@@ -14,13 +14,17 @@ from bothways._sampled.gaussian import MOST_RAW_ROWS, data
 def build_binomial(problem: BetaBinomial) -> pm.Model:
     k, n = problem.successes, problem.trials
     with pm.Model(model=None) as model:
-        p = pm.Beta("p", alpha=data("prior_alpha", problem.prior_alpha), beta=data("prior_beta", problem.prior_beta))
+        p = pm.Beta(
+            "p", alpha=data("prior_alpha", problem.prior_alpha), beta=data("prior_beta", problem.prior_beta)
+        )
         if len(k) > MOST_RAW_ROWS:
             ways = data("log_ways", np.sum(gammaln(n + 1) - gammaln(k + 1) - gammaln(n - k + 1)))
             hits, misses = data("successes", k.sum()), data("failures", np.sum(n - k))
             pm.Potential("likelihood", ways + hits * pt.log(p) + misses * pt.log1p(-p))
         elif len(k):
-            pm.Binomial("y", n=pm.Data("trials", n.astype(int)), p=p, observed=pm.Data("y_observed", k.astype(int)))
+            pm.Binomial(
+                "y", n=pm.Data("trials", n.astype(int)), p=p, observed=pm.Data("y_observed", k.astype(int))
+            )
     return model
 
 

@@ -68,8 +68,12 @@ def _unchecked(function: Any) -> Rowwise:
     graph = function.maker.fgraph
     nodes = graph.toposort()
     cells = {v: [v.data if isinstance(v, Constant) else None] for v in graph.variables}
-    cells.update(zip(graph.inputs[1:], (shared.storage for shared in function.input_storage[1:]), strict=True))
-    steps = [(_action(node), [cells[v] for v in node.inputs], [cells[v] for v in node.outputs]) for node in nodes]
+    cells.update(
+        zip(graph.inputs[1:], (shared.storage for shared in function.input_storage[1:]), strict=True)
+    )
+    steps = [
+        (_action(node), [cells[v] for v in node.inputs], [cells[v] for v in node.outputs]) for node in nodes
+    ]
 
     def run(rows: np.ndarray) -> list[Any]:
         cells[graph.inputs[0]][0] = rows

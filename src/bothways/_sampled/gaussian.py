@@ -21,7 +21,10 @@ def noise(problem: Any) -> tuple[Any, Any]:
     """The noise sd, and the unit in which the prior's scale is given."""
     if problem.noise_sd:
         return data("noise_sd", problem.noise_sd), 1
-    shape, scale = data("variance_shape", problem.variance_shape), data("variance_scale", problem.variance_scale)
+    shape, scale = (
+        data("variance_shape", problem.variance_shape),
+        data("variance_scale", problem.variance_scale),
+    )
     sd = pt.sqrt(pm.InverseGamma("variance", alpha=shape, beta=scale))
     return sd, sd
 
@@ -32,7 +35,9 @@ def noise_sd_of(model: pm.Model) -> Any:
 
 def summed_likelihood(rows: int, squares: Any, sd: Any) -> None:
     """The normal likelihood of many rows, from the sum of their squared residuals."""
-    pm.Potential("likelihood", -data("rows", rows) * pt.log(sd * math.sqrt(2 * math.pi)) - squares / sd**2 / 2)
+    pm.Potential(
+        "likelihood", -data("rows", rows) * pt.log(sd * math.sqrt(2 * math.pi)) - squares / sd**2 / 2
+    )
 
 
 def build_gaussian(problem: GaussianMean) -> pm.Model:
@@ -41,7 +46,9 @@ def build_gaussian(problem: GaussianMean) -> pm.Model:
         if problem.prior_sd == math.inf:
             mu = pm.Flat("mu")
         else:
-            mu = pm.Normal("mu", data("prior_mean", problem.prior_mean), data("prior_sd", problem.prior_sd) * unit)
+            mu = pm.Normal(
+                "mu", data("prior_mean", problem.prior_mean), data("prior_sd", problem.prior_sd) * unit
+            )
         if (rows := len(problem.data)) > MOST_RAW_ROWS:
             centre = problem.data.mean()
             residuals = problem.data - centre

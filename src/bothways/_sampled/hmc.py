@@ -100,7 +100,9 @@ def tuned(frame: Whitened, rng: np.random.Generator, deadline: float) -> Hmc | N
     if accepted(Hmc(frame, 1), 0.99, 5):
         return Hmc(frame, 1)
     # Away from normality, the peak is not the middle, nor its curvature the width.
-    low, middle, high = np.quantile(Hmc(frame, 8).sample(50, CHAINS, rng, deadline)[0], [0.16, 0.5, 0.84], axis=(0, 1))
+    low, middle, high = np.quantile(
+        Hmc(frame, 8).sample(50, CHAINS, rng, deadline)[0], [0.16, 0.5, 0.84], axis=(0, 1)
+    )
     frame = frame.moved(middle, np.diag(np.maximum((high - low) / 2, 0.1)))
     kernels = (Hmc(frame, 2**power) for power in range(1, MOST_STEPS.bit_length()))
     return next((kernel for kernel in kernels if accepted(kernel, 0.9, 20)), None)

@@ -40,7 +40,9 @@ def build_learned(problem: LearnedNetwork) -> pm.Model:
         terms = []
         for name, prior in problem.prior_counts.items():
             family, seen = (*problem.parents[name], name), np.zeros(prior.shape)
-            for case, count in Counter(zip(*(problem.cases[member] for member in family), strict=True)).items():
+            for case, count in Counter(
+                zip(*(problem.cases[member] for member in family), strict=True)
+            ).items():
                 seen[tuple(problem.states[m].index(s) for m, s in zip(family, case, strict=True))] = count
             table = pm.Dirichlet(names[name], a=np.array(prior), default_transform=LogRatios(prior.shape[-1]))
             terms.append(pt.sum(seen * pt.log(table)))

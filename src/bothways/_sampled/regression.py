@@ -46,4 +46,6 @@ def _weights(problem: LinearRegression, unit: Any) -> Any:
 def new_outputs(problem: LinearRegression, model: pm.Model) -> Any:
     if problem.predict_at is None:
         return None
-    return pm.Normal.dist(pt.as_tensor(problem._features(problem.predict_at)) @ model["w"], noise_sd_of(model))
+    return pm.Normal.dist(
+        pt.as_tensor(problem._features(problem.predict_at)) @ model["w"], noise_sd_of(model)
+    )

@@ -33,7 +33,9 @@ class ModelSampler:
     "auto" is whitened HMC where the posterior is continuous with one peak, and otherwise ``pm.sample``.
     """
 
-    def __init__(self, model: pm.Model, *, sampler: str, keep: Sequence[str] | None, aliases: Mapping[str, str]) -> None:
+    def __init__(
+        self, model: pm.Model, *, sampler: str, keep: Sequence[str] | None, aliases: Mapping[str, str]
+    ) -> None:
         if sampler not in SAMPLERS:
             raise unknown("sampler", sampler, SAMPLERS)
         if sampler == "nutpie" and (model.discrete_value_vars or not find_spec("nutpie")):
@@ -58,7 +60,9 @@ class ModelSampler:
         """The shape of each variable that is sampled."""
         return {name: v.shape for name, v in self._natural(self._compiled.start, self._names).items()}
 
-    def run(self, *, draws: int, chains: int | None, rng: np.random.Generator, deadline: float = math.inf) -> Run:
+    def run(
+        self, *, draws: int, chains: int | None, rng: np.random.Generator, deadline: float = math.inf
+    ) -> Run:
         """Run fresh chains. ``SamplingFailed`` if there is no start, or ``deadline`` passes too soon.
 
         With ``chains=None`` the sampler makes about as much of an ESS as ``CHAINS`` NUTS chains would.
@@ -135,7 +139,9 @@ class ModelSampler:
     def _frame(self) -> whitening.Whitened | None:
         if not self.model.discrete_value_vars and len(self._compiled.start) <= MOST_WHITENED:
             with suppress(NotImplementedError, NullTypeGradError):  # The model has no gradient.
-                return whitening.at_peak(self._compiled.logp_and_gradient, self._compiled.start, self._deadline)
+                return whitening.at_peak(
+                    self._compiled.logp_and_gradient, self._compiled.start, self._deadline
+                )
         return None
 
     def _by_pymc(self, draws: int, chains: int, rng: np.random.Generator) -> Run:
@@ -165,7 +171,9 @@ class ModelSampler:
             raise KeyboardInterrupt  # pm.sample swallows it, and returns what it has.
         stats = {str(n): v.to_numpy() for n, v in result["sample_stats"].data_vars.items() if v.ndim == 2}
         nuts = "tree_depth" in stats and not self.model.discrete_value_vars
-        return Run(posterior, "nutpie" if library == "nutpie" else f"PyMC's {'NUTS' if nuts else 'steps'}", stats)
+        return Run(
+            posterior, "nutpie" if library == "nutpie" else f"PyMC's {'NUTS' if nuts else 'steps'}", stats
+        )
 
     def _starts(self, chains: int, rng: np.random.Generator) -> list[dict[str, np.ndarray]] | None:
         """Starts on each side of any gap that could trap a chain; None to leave them to PyMC."""

@@ -117,7 +117,9 @@ def _from_order(
     cheapest = {variable: table for table in results for variable in scopes[table]}
     # Every table is held for the pass back; a step also needs room for rearranged copies and results.
     needed = 8 * (sum(entries) + 5 * max(*entries, prod(map(size, kept))))
-    return Plan(steps, scopes, _letters(len(sizes), kept, order), buckets[last], cheapest, sum(entries), needed)
+    return Plan(
+        steps, scopes, _letters(len(sizes), kept, order), buckets[last], cheapest, sum(entries), needed
+    )
 
 
 def _thinned(

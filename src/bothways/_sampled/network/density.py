@@ -44,7 +44,8 @@ def _batched_logp(variable: Any) -> Callable[..., np.ndarray]:
     """PyMC's logp for the variable's distribution, as a function of values and parameters with a batch axis."""
     op = variable.owner.op
     value, *parameters = (
-        pt.tensor(dtype=v.dtype, shape=(None,) * (v.ndim + 1)) for v in (variable, *op.dist_params(variable.owner))
+        pt.tensor(dtype=v.dtype, shape=(None,) * (v.ndim + 1))
+        for v in (variable, *op.dist_params(variable.owner))
     )
     logp = pm.logp(op.make_node(None, None, *parameters).outputs[-1], value)
     return pytensor.function([value, *parameters], logp, mode=pytensor.compile.Mode("py", None))

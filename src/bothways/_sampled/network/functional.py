@@ -32,7 +32,9 @@ def has_free_zeros(network: Network) -> bool:
     )
 
 
-def completed(network: Network, functions: Mapping[str, np.ndarray], free: Mapping[str, Any]) -> dict[str, Any]:
+def completed(
+    network: Network, functions: Mapping[str, np.ndarray], free: Mapping[str, Any]
+) -> dict[str, Any]:
     """The states of all variables, from those of the free ones."""
     states = {**network._observed, **free}
     for name, function in functions.items():

@@ -12,9 +12,9 @@ import numpy as np
 
 from bothways._sampled.network.blocks import Blocker
 from bothways._sampled.network.plan import Plan
-from bothways._sampled.run import stop_if_late
 from bothways._sampled.network.starts import Starts
 from bothways._sampled.network.target import NoPossibleState, Target
+from bothways._sampled.run import stop_if_late
 
 BLOCK_SIZES = (1, 4, 8, 16, 64)  # Variables, in the order tried.
 SPRAWLING_WIDTHS = (16, 256, 4096)  # Entries per table, for networks that no single block can hold.
@@ -55,7 +55,9 @@ class Moves:
         if self.plan.independent:
             return "blocked Gibbs (one block held the whole network, so the draws are independent)"
         largest = max(map(len, self.plan.blocks))
-        kind = "single-site Gibbs (" if largest == 1 else f"blocked Gibbs (up to {largest} variables a block, "
+        kind = (
+            "single-site Gibbs (" if largest == 1 else f"blocked Gibbs (up to {largest} variables a block, "
+        )
         return f"{kind}{self.thin} sweep{'s' * (self.thin > 1)} a draw)"
 
 
@@ -74,7 +76,9 @@ class Gibbs:
         """Draws of fresh chains, shaped (variable, chain, draw), and the moves that made them."""
         while True:
             moves = self.tuned(rng, deadline)
-            out = moves.plan.run(self.warm_states(moves, chains, rng, deadline), draws, moves.thin, rng, deadline)
+            out = moves.plan.run(
+                self.warm_states(moves, chains, rng, deadline), draws, moves.thin, rng, deadline
+            )
             if not out.shape[2]:
                 stop_if_late(deadline)
             if moves.plan.independent or out.shape[2] < draws or chains * (draws // BATCH) < 32:

@@ -48,6 +48,8 @@ class PymcSteps:
                 points = [step.step(point)[0] for point in points]
             if draw >= 0:
                 kept.append(np.array([[point[key] for key in self._free.values()] for point in points]))
-        states = completed(self._network, self._functions, dict(zip(self._free, np.array(kept).T, strict=True)))
+        states = completed(
+            self._network, self._functions, dict(zip(self._free, np.array(kept).T, strict=True))
+        )
         kind = np.min_scalar_type(-max(map(len, self._network.states.values())))
         return {name: states[name].astype(kind) for name in (*self._free, *self._functions)}

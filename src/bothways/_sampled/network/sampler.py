@@ -50,7 +50,9 @@ class NetworkSampler:
         names = model_names(self.network.variables)
         return model_log_joint(self.model, {names[name]: column for name, column in points.items()})
 
-    def run(self, *, draws: int, chains: int | None, rng: np.random.Generator, deadline: float = math.inf) -> Run:
+    def run(
+        self, *, draws: int, chains: int | None, rng: np.random.Generator, deadline: float = math.inf
+    ) -> Run:
         """Run fresh chains. If ``deadline``, a ``time.monotonic()`` value, passes, they are cut short.
 
         Raises
@@ -69,7 +71,13 @@ class NetworkSampler:
             return Run({name: states[name] for name in self.free}, str(self._pymc_steps), trouble=trouble)
         out, moves = gibbs.sample(draws, chains, rng, deadline)
         states = dict(zip(gibbs.target.names, out, strict=True))
-        return Run({name: states[name] for name in self.free}, str(moves), independent=moves.plan.independent, seen_to_mix=True, trouble=moves.trouble)
+        return Run(
+            {name: states[name] for name in self.free},
+            str(moves),
+            independent=moves.plan.independent,
+            seen_to_mix=True,
+            trouble=moves.trouble,
+        )
 
     def scattered(self, count: int, rng: np.random.Generator, *, near_peak: bool) -> dict[str, np.ndarray]:
         """Possible states, found without a chain on the posterior."""

@@ -103,14 +103,18 @@ class BlockedGibbs(BlockedStep):
         out = self._moves.plan.run(self._state, 1, self._moves.thin, self.rng)
         drawn = dict(zip(self._gibbs.target.names, out.ravel().tolist(), strict=True))
         self._last = {name: drawn[name] for name in self._free}
-        return point | {key: np.array(drawn[name], point[key].dtype) for name, key in self._free.items()}, [{}]
+        return point | {key: np.array(drawn[name], point[key].dtype) for name, key in self._free.items()}, [
+            {}
+        ]
 
     def _state_at(self, free: dict[str, int]) -> np.ndarray:
         """The kernel's form of a point, or a fresh start if the point is impossible."""
         target = self._gibbs.target
         if all(0 <= state < len(self._network.states[name]) for name, state in free.items()):
             states = completed(self._network, self._functions, free)
-            found = [np.flatnonzero(d == states[n]) for n, d in zip(target.names, target.domains, strict=True)]
+            found = [
+                np.flatnonzero(d == states[n]) for n, d in zip(target.names, target.domains, strict=True)
+            ]
             state = np.concatenate(found).astype(np.uint32)[None]
             if state.size == len(found) and target.possible(state).all():
                 return state
