@@ -17,6 +17,9 @@ OLD_PYMC = version("pymc").startswith("5.")
 
 _LOCK = threading.RLock()
 
+# ArviZ 0.23 announces its successor on import, and PyMC 5 imports it.
+warnings.filterwarnings("ignore", r"\s*ArviZ is undergoing a major refactor", FutureWarning)
+
 
 @contextmanager
 def quietly() -> Iterator[None]:

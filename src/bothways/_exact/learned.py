@@ -122,6 +122,7 @@ def _log_beta(table: np.ndarray) -> float:
 
 
 def _log_density(alphas: Mapping[str, np.ndarray], point: Values) -> float:
-    if any((np.asarray(point[name]) < 0).any() for name in alphas):
+    tables = [np.asarray(point[name]) for name in alphas]
+    if any(table.min() < 0 or np.abs(table.sum(axis=-1) - 1).max() > 1e-9 for table in tables):
         return -np.inf
     return float(sum(special.xlogy(a - 1, point[name]).sum() - _log_beta(a) for name, a in alphas.items()))

@@ -83,7 +83,9 @@ def points_for(answer: Answer, others: Points, rng: np.random.Generator) -> Poin
         middle = core.mean(axis=0) if core.ndim > 1 else np.median(core)
         stretch = np.repeat([1, 3, 10], _EACH).reshape(-1, *[1] * (core.ndim - 1))
         far = middle + stretch * (core - middle) + _shifts(column, core.shape, rng) * (stretch > 1)
-        joined = np.concatenate([far, _past_the_ends(given, core[:4]), column])
+        # A built-in joint knows its own support, which the ends of its marginals may lie far outside.
+        ends = core[:4] if own and core.ndim > 1 else _past_the_ends(given, core[:4])
+        joined = np.concatenate([far, ends, column])
         points[name] = joined if column.dtype.kind == "f" else joined.round().astype(column.dtype)
     return points
 
@@ -207,5 +209,8 @@ def _past_the_ends(given: Any, four: np.ndarray) -> np.ndarray:
 
 
 def _place(points: Points, index: int) -> str:
-    shown = [f"{name} = {np.array2string(c[index], precision=6, threshold=4)}" for name, c in points.items()]
+    shown = [
+        f"{name} = {' '.join(np.array2string(column[index], precision=6, threshold=4).split())}"
+        for name, column in points.items()
+    ]
     return ", ".join(shown[:3]) + (", ..." if len(shown) > 3 else "")

@@ -96,7 +96,7 @@ def judge(
 
 
 def _test(rows: pd.DataFrame, rare: np.ndarray, alpha: float, *, independent: bool) -> None:
-    """Add each quantity's error, its upper limit, and the chance of so large an error if the answer is right."""
+    """Add each quantity's error, its upper limit, and the chance of such an error if the answer is right."""
     exact, sampled, spread, ess, variance, rounding, resolution = (
         rows[column].to_numpy(float)
         for column in ("exact", "sampled", "spread", "ess", "variance", "rounding", "resolution")
@@ -123,7 +123,8 @@ def _test(rows: pd.DataFrame, rare: np.ndarray, alpha: float, *, independent: bo
     # Clopper and Pearson's limits, which hold for counts of zero too.
     low = np.where(hits > 0, special.betaincinv(hits, ess - hits + 1, level), 0)
     high = np.where(hits < ess, 1 - special.betaincinv(ess - hits, hits + 1, level), 1)
-    limit = np.where(chance, np.maximum(high - exact, exact - low), gap + reach * mcse)
+    indicator = chance & (variance >= 0.999 * exact * (1 - exact))
+    limit = np.where(indicator, np.maximum(high - exact, exact - low), gap + reach * mcse)
     # What the exact answer calls certain, and the draws never leave, needs no ESS.
     limit[(variance == 0) & (spread == 0) & (excess == 0) & np.isnan(ess)] = 0
     rows["bound"] = np.nan_to_num(
