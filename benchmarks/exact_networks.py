@@ -13,8 +13,6 @@ import os
 
 os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
-import argparse
-import json
 import math
 import multiprocessing
 import resource
@@ -22,13 +20,12 @@ import signal
 import time
 import tracemalloc
 from functools import partial
-from importlib.util import find_spec
-from pathlib import Path
 from statistics import geometric_mean
 
 import networkx as nx
 import numpy as np
 import pyagrum
+from bnlearn_cases import cases, parser_for
 from pgmpy.factors.discrete import TabularCPD
 from pgmpy.inference import VariableElimination
 from pgmpy.models import DiscreteBayesianNetwork
@@ -37,33 +34,6 @@ import bothways as bw
 
 PEER_BYTES = 4 * 10**9
 ROUNDS = 3
-
-
-def drawn_evidence(network):
-    """The two cases, cut from one draw of the network so that both are possible."""
-    rng, draw = np.random.default_rng(0), {}
-    for name in nx.topological_sort(network.graph):
-        row = network.tables[name][tuple(draw[parent] for parent in network.parents[name])]
-        draw[name] = rng.choice(len(row), p=row)
-    names = rng.permutation(network.variables).tolist()
-    leaves = [name for name in names if not network.graph.succ[name]]
-    return [{n: network.states[n][draw[n]] for n in seen} for seen in (leaves[:10], names[: len(names) // 4])]
-
-
-def cases(names, folder):
-    shipped = Path(find_spec("pgmpy").origin).parent / "utils" / "example_models"
-    for path in sorted(shipped.glob("*.bif.gz")):
-        name = path.name.removesuffix(".bif.gz")
-        if name in names or not names:
-            network = bw.load(path)
-            if folder:
-                both = [
-                    case["evidence"] for case in json.loads((folder / f"{name}.json").read_text())["cases"]
-                ]
-            else:
-                both = drawn_evidence(network)
-            for kind, evidence in zip(["leaves", "quarter"], both, strict=True):
-                yield f"{name} {kind}", network, evidence
 
 
 def with_bothways(network, evidence, hidden):
@@ -169,7 +139,7 @@ def race(network, evidence, limit):
 def speed(chosen, limit):
     print(f"{'case':20}{'bothways ms':>13}{'pyAgrum ms':>13}{'ratio':>8}{'pgmpy ms':>13}{'ratio':>8}")
     times = []
-    for label, network, evidence in chosen:
+    for label, _, network, evidence in chosen:
         ours, *peers = race(network, evidence, limit)
         times.append((ours, *peers))
         cells = [
@@ -209,7 +179,7 @@ def binary_network(graph):
 
 def limits(chosen):
     print(f"{'case':20}{'answers s':>12}{'MB':>8}{'edges s':>12}{'MB':>8}")
-    for label, network, evidence in chosen:
+    for label, _, network, evidence in chosen:
         print(
             f"{label:20}"
             + "".join(cost(work, network.given(evidence)) for work in (every_answer, edge_joints))
@@ -228,11 +198,7 @@ def limits(chosen):
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", help="the networks to run; all by default")
-    parser.add_argument(
-        "--cases", type=Path, help='a folder of NAME.json: {"cases": [{"evidence": ...}, ...]}'
-    )
+    parser = parser_for(__doc__)
     parser.add_argument("--seconds", type=int, default=20, help="the time allowed for one answer")
     parser.add_argument("--limits", action="store_true")
     options = parser.parse_args()

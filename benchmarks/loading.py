@@ -9,10 +9,10 @@ import statistics
 import sys
 import tempfile
 import time
-from importlib.util import find_spec
 from pathlib import Path
 
 import pyagrum
+from bnlearn_cases import SHIPPED
 
 import bothways as bw
 
@@ -33,11 +33,10 @@ def race(path):
 
 
 def main(names):
-    shipped = Path(find_spec("pgmpy").origin).parent / "utils" / "example_models"
     ratios = []
     print(f"{'network':12}{'bothways ms':>14}{'pyAgrum ms':>14}{'ratio':>8}")
     with tempfile.TemporaryDirectory() as folder:
-        for packed in sorted(shipped.glob("*.bif.gz")):
+        for packed in sorted(SHIPPED.glob("*.bif.gz")):
             path = Path(folder, packed.stem)
             if names and path.stem not in names:
                 continue
