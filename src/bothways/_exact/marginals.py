@@ -55,5 +55,6 @@ def parameters(distribution: Any) -> dict[str, Any]:
 def element(distribution: Any, index: Any) -> Any:
     """Some of the elements of a univariate distribution, by their flat indices."""
     shape = shape_of(distribution)
-    chosen = {name: np.broadcast_to(v, shape).ravel()[index] for name, v in parameters(distribution).items()}
+    given = {"loc": 0, **parameters(distribution)}  # Even norm() must come back with the index's shape.
+    chosen = {name: np.broadcast_to(value, shape).ravel()[index] for name, value in given.items()}
     return distribution.dist(**chosen)

@@ -89,8 +89,13 @@ class Answer:
             self.quantities += distributions.of_distribution(name, given, self.labels[name])
 
 
-def answer_of(problem: Any, **options: Any) -> Answer:
-    """Solve a problem, with any options for ``solve``, or read a claim."""
+def answer_of(problem: Any, *, method: str | None = None, max_bytes: float | None = None) -> Answer:
+    """Solve a problem, or read a claim."""
+    options = {
+        key: value for key, value in (("method", method), ("max_bytes", max_bytes)) if value is not None
+    }
+    if options and not isinstance(problem, Network):
+        raise BothwaysError("method and max_bytes apply only to networks")
     if isinstance(problem, Claim):
         return _claimed(problem)
     exact = solve(problem, **options)
@@ -157,7 +162,8 @@ def _at_each(
                 logs.append(math.nan)  # As NumPy would answer, outside the support.
                 continue
             raise BothwaysError(
-                f"log_density failed ({error!r}); it takes a dict of {', '.join(points)} and returns one number"
+                f"log_density failed ({error!r}); "
+                f"it takes a dict of {', '.join(points)} and returns one number"
             ) from error
     return np.array(logs)
 
@@ -213,6 +219,5 @@ def of_predicted(name: str, distribution: Any, shape: tuple[int, ...]) -> list[Q
         )
     if claimed != shape:
         names = names[:3]
-        given = marginals.parameters(distribution)
-        distribution = distribution.dist(**{key: np.full(len(names), value) for key, value in given.items()})
+        distribution = marginals.element(distribution, [0] * len(names))
     return list(distributions.of_distribution(f"predicted {name}", distribution, names))

@@ -25,6 +25,7 @@ LogDensity = Callable[[Points], np.ndarray]
 DEEPEST = 600  # Nats below the peak. Further down, SciPy's densities underflow.
 LEAST_EVIDENCE_ERROR = 1e-6
 _EACH = 16  # Points of each kind.
+_STRETCHES = np.concatenate([np.repeat([1, 3], _EACH), np.geomspace(5, 200, _EACH)])
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,7 @@ def joint_of(answer: Answer, free: Sequence[str]) -> LogDensity | None:
 
 
 def points_for(answer: Answer, others: Points, rng: np.random.Generator) -> Points:
-    """Points of the answer and of the model, some stretched far out, and some just past the answer's support."""
+    """Points of the answer and of the model: some stretched far out, some just past the answer's support."""
     count = len(next(iter(others.values()))) if others else 0
     if not count:
         return others
@@ -81,7 +82,7 @@ def points_for(answer: Answer, others: Points, rng: np.random.Generator) -> Poin
         core = np.asarray(own[name] if own else _examples(given, column, rng), float)
         core = core.reshape(-1, *column.shape[1:])
         middle = core.mean(axis=0) if core.ndim > 1 else np.median(core)
-        stretch = np.repeat([1, 3, 10], _EACH).reshape(-1, *[1] * (core.ndim - 1))
+        stretch = _STRETCHES.reshape(-1, *[1] * (core.ndim - 1))
         far = middle + stretch * (core - middle) + _shifts(column, core.shape, rng) * (stretch > 1)
         # A built-in joint knows its own support, which the ends of its marginals may lie far outside.
         ends = core[:4] if own and core.ndim > 1 else _past_the_ends(given, core[:4])
@@ -131,9 +132,12 @@ def evidence_error(density: Density, answer: Answer) -> float:
 
 
 def some_of(draws: Draws, names: Sequence[str], count: int) -> Points:
-    """A few draws from all along the chains."""
+    """A few draws from all along the chains, and the most extreme of the first variables."""
     flat = {name: draws[name].reshape(-1, *draws[name].shape[2:]) for name in names}
-    return {name: column[np.linspace(0, len(column) - 1, count).astype(int)] for name, column in flat.items()}
+    firsts = [column.reshape(len(column), -1)[:, 0] for column in list(flat.values())[:4]]
+    places = [int(place) for first in firsts for place in (first.argmin(), first.argmax())]
+    places += np.linspace(0, len(firsts[0]) - 1, count - len(places)).astype(int).tolist() if firsts else []
+    return {name: column[places] for name, column in flat.items()}
 
 
 def _rounding(

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
+from scipy import special
 
 from bothways._exact import marginals
-from bothways._judge.density import Points
 
 _LEVELS = np.array([0.16, 0.5, 0.84])
 _SCALE_SLIPS: dict[str, Callable[[Any], Any]] = {
@@ -40,26 +40,21 @@ def from_draws(names: list[str], distribution: Any, draws: np.ndarray, *, sugges
     return found + slips(d, fits) if found and suggest else found
 
 
-def from_densities(name: str, distribution: Any, points: Points, gaps: np.ndarray) -> list[str]:
-    """The same for one scalar, from a parabola through model minus exact, which resolves far smaller errors."""
-    if (
-        not marginals.is_elementwise(distribution)
-        or marginals.is_discrete(distribution)
-        or points[name][0].size > 1
-    ):
+def from_density(name: str, distribution: Any, log_joint: Callable[[np.ndarray], np.ndarray]) -> list[str]:
+    """The same for a model's only scalar, whose quantiles are found by quadrature, far more finely."""
+    d = distribution
+    if not marginals.is_elementwise(d) or marginals.is_discrete(d) or math.prod(marginals.shape_of(d)) > 1:
         return []
-    low, middle, high = np.ravel(distribution.ppf([0.1587, 0.5, 0.8413]))
-    width = (high - low) / 2
-    z = (points[name].ravel() - middle) / width
-    if (kept := np.isfinite(gaps) & (np.abs(z) < 2.5)).sum() < 8:
+    d, edges = marginals.element(d, 0), special.ndtr(np.linspace(-6, 6, 241))
+    x = d.ppf((edges[1:] + edges[:-1]) / 2)
+    masses = special.softmax(np.nan_to_num(log_joint(x) - d.logpdf(x), nan=-np.inf) + np.log(np.diff(edges)))
+    if not (masses.max() < 0.2 and masses[0] + masses[-1] < 1e-3):  # The cells miss the model's mass.
         return []
-    parabola = np.polynomial.Polynomial.fit(z[kept], gaps[kept], 2).convert()
-    slope, bend = np.append(parabola.coef, [0, 0])[1:3]
-    if bend >= 0.5 or np.std(gaps[kept] - parabola(z[kept])) > 0.2 * np.std(gaps[kept]):
-        return []
-    ratio = math.sqrt(1 - 2 * bend)
-    shift, least = -slope / ratio**2 * width, max(abs(slope), abs(bend)) / 10 / max(ratio, 1) ** 2
-    return _in_words(name, shift, width / ratio, ratio, least=least, beside="model")
+    low, middle, high = d.ppf(np.interp(_LEVELS, np.append(0, masses.cumsum()), edges))
+    claimed = d.ppf(_LEVELS)
+    shift, sd, ratio = claimed[1] - middle, (high - low) / 2, (claimed[2] - claimed[0]) / (high - low)
+    least = min(0.05, max(abs(shift / sd), abs(math.log(ratio))) / 10)
+    return _in_words(name, shift, sd, ratio, least=least, beside="model")
 
 
 def slips(distribution: Any, fits: Callable[[Any], bool]) -> list[str]:
@@ -102,7 +97,7 @@ def _mended(d: Any) -> Iterator[tuple[str, Any]]:
     for words, undo in _SCALE_SLIPS.items():
         if "scale" in given and ("rate" in words) != (family in ("norm", "t")):
             yield words, d.dist(**{**given, "scale": undo(np.asarray(given["scale"], float))})
-    if family in ("gamma", "invgamma") and "loc" in given and "scale" not in given:
+    if family in ("gamma", "invgamma") and np.all(given.get("loc", 0)) and "scale" not in given:
         for value in (given["loc"], 1 / np.asarray(given["loc"], float)):
             yield (
                 "the second argument was taken as loc; name it, as scale=1 / rate",

@@ -142,7 +142,8 @@ def _counts(
         lambda draws: (values(draws)[:, :, None] <= cuts)[:, :, wide],
         d.cdf(cuts)[wide],
     )
-    yield from _outside(variable, *np.broadcast_arrays(*d.support(), cuts[0])[:2], names, values)
+    low, high = d.support()
+    yield from _outside(variable, low, high, names, values)
 
 
 def _outside(variable: str, low: Any, high: Any, names: np.ndarray, values: Values) -> Iterator[Quantities]:
@@ -171,7 +172,7 @@ def _dependence(variable: str, d: Any, names: Sequence[str]) -> Iterator[Quantit
     first, second = first[chosen], second[chosen]
     rho, pairs = (
         correlation[first, second],
-        [f"{names[i]}, {names[j]}" for i, j in zip(first, second, strict=True)],
+        [f"{names[i]}, {names[j]}" for i, j in zip(first.tolist(), second.tolist(), strict=True)],
     )
 
     def products(draws: Draws) -> np.ndarray:

@@ -90,6 +90,8 @@ def _numbers(name: str, given: Any, answer: Answer) -> np.ndarray:
             f"the draws of {name} have shape {values.shape}, but need the axes chain and draw first; "
             "for one chain, pass draws[None]"
         )
+    if not values.size:
+        raise BothwaysError(f"there are no draws of {name}; its shape is {values.shape}")
     if answer.network:
         return _indices(name, values, answer.network.states[name])
     if values.dtype.kind not in "biuf":
@@ -107,8 +109,8 @@ def _indices(name: str, values: np.ndarray, states: tuple[str, ...]) -> np.ndarr
         raise BothwaysError(f"the draws of {name} are True or False; give state labels or indices")
     if (wrong := (values < 0) | (values >= len(states)) | (values % 1 > 0)).any():
         raise BothwaysError(
-            f"the draws of {name} hold {values[wrong][0]}, but its states are numbered 0 to {len(states) - 1}; "
-            "give state labels as text"
+            f"the draws of {name} hold {values[wrong][0]}, but its states are numbered "
+            f"0 to {len(states) - 1}; give state labels as text"
         )
     return values
 

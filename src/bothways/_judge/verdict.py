@@ -84,13 +84,13 @@ def judge(
     table, bound = rows[COLUMNS], float(np.max(rows.bound.to_numpy(), initial=0))
     if contradicted.any():
         worst = rows[contradicted].error.abs().idxmax()
-        reason = (
-            f"the draws contradict {contradicted.sum():,} of {len(rows):,} quantities, most of all {worst}"
-        )
+        several = f"{contradicted.sum():,} of {len(rows):,} quantities, most of all "
+        reason = f"the draws contradict {several if contradicted.sum() > 1 else ''}{worst}"
         return Judgement(Verdict.DISAGREE, reason, table, bound)
     if confirmed.all():
         shown = math.ceil(bound * 1000) / 1000
-        reason = f"all {len(rows):,} quantities are within {shown:g} posterior sd (tolerance {tolerance:g})"
+        subject = f"{rows.index[0]} is" if len(rows) == 1 else f"all {len(rows):,} quantities are"
+        reason = f"{subject} within {shown:g} posterior sd (tolerance {tolerance:g})"
         return Judgement(Verdict.AGREE, reason if len(rows) else "the chains are healthy", table, bound)
     return Judgement(Verdict.INCONCLUSIVE, *_shortfall(rows, suspect, bound, tolerance, alpha))
 

@@ -1,5 +1,6 @@
 """Many checks at once, on any executor."""
 
+import inspect
 import re
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Executor, as_completed
@@ -66,6 +67,7 @@ def check_named(
     **options: Any,
 ) -> list[Report]:
     """The same for (problem, name) pairs. A problem may also be a function that loads one."""
+    inspect.signature(check).bind(None, **options)  # A misspelt option would otherwise fail every problem.
     share = values.fraction("alpha", alpha) / max(len(jobs), 1)
     seeds = np.random.default_rng(checked_seed(seed)).integers(2**31, size=len(jobs)).tolist()
     if out is not None:

@@ -91,9 +91,10 @@ def _explained(answer: Answer, source: Any, points: Points, logp: np.ndarray) ->
         result = density.compare(source.log_joint, joint(other), points, logp=logp)
         return result is not None and not result.problem
 
-    return diagnosis.from_densities(name, given, points, logp - joint(given)(points)) + diagnosis.slips(
-        given, fits
-    )
+    def log_joint(values: np.ndarray) -> np.ndarray:
+        return source.log_joint({name: values.reshape(-1, *points[name].shape[1:])})
+
+    return diagnosis.from_density(name, given, log_joint) + diagnosis.slips(given, fits)
 
 
 def _check_map(answer: Answer, source: Any, found: Findings) -> None:

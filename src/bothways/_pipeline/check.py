@@ -45,7 +45,8 @@ def check(
     draws: int | None = None,
     chains: int | None = None,
     progressbar: bool = True,
-    **options: Any,
+    method: str | None = None,
+    max_bytes: float | None = None,
 ) -> Report:
     """Answer a problem exactly and by MCMC, and say whether the answers agree.
 
@@ -68,8 +69,8 @@ def check(
         The size of the first round. Later ones grow as needed.
     progressbar
         Whether to show progress on a terminal.
-    options
-        Passed to ``solve``.
+    method, max_bytes
+        For a network, as in ``solve``.
     """
     settings = {"seed": checked_seed(seed), **checked_limits(alpha, tolerance)}
     settings["max_seconds"] = values.scale("max_seconds", max_seconds, flat=True)
@@ -78,19 +79,19 @@ def check(
     with _stack.quietly(), progress(None, shown=progressbar) as update:
         deadline = time.monotonic() + max_seconds
         update("solving", 0)
-        answer = answer_of(problem, **options)
+        answer = answer_of(problem, method=method, max_bytes=max_bytes)
         rounds = _Rounds(answer, _source(problem, answer, "auto" if callable(sampler) else sampler), settings)
         return rounds.until_decided(sampler if callable(sampler) else None, deadline, update, **sizes)
 
 
-def check_density(problem: Any, *, seed: int | None = None, **options: Any) -> Report:
+def check_density(problem: Any, *, seed: int | None = None) -> Report:
     """Check only the density, the log evidence and the MAP, which need no chain.
 
     The verdict is "inconclusive" if the answer does not give the joint density of the free variables.
     """
     settings = {"seed": checked_seed(seed)}
     with _stack.quietly():
-        answer = answer_of(problem, **options)
+        answer = answer_of(problem)
         found = examine(answer, _source(problem, answer, "auto"), {}, np.random.default_rng(settings["seed"]))
         found.untested.append("all else that the answer holds: use check")
         nothing = replace(judge([], {}, alpha=0.5, tolerance=1), reason="the densities match", bound=math.inf)
@@ -149,7 +150,7 @@ class _Rounds:
             last = self._judge(run, given, self.settings["alpha"] / 2**number)
             self.settings |= {"sampler": run.sampler, "rounds": number}
             seconds = time.monotonic() - start
-            if found is None:
+            if found is None or not (own or self.answer.network):  # Longer chains may reach new places.
                 update("checking the density", 0)
                 found = examine(self.answer, self.source, {} if own else given.posterior, self.density_rng)
             growth = 1.0 if last.verdict == Verdict.DISAGREE else min(last.growth, 10)

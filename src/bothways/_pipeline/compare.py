@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 from bothways import _stack
+from bothways._errors import BothwaysError
 from bothways._exact import marginals
 from bothways._judge import diagnosis
 from bothways._judge.answer import Answer, answer_of, of_predicted
@@ -38,7 +40,13 @@ class Findings:
 
 
 def compare(
-    problem: Any, draws: Any, *, alpha: float = 0.001, tolerance: float = 0.2, **options: Any
+    problem: Any,
+    draws: Any,
+    *,
+    alpha: float = 0.001,
+    tolerance: float = 0.2,
+    method: str | None = None,
+    max_bytes: float | None = None,
 ) -> Report:
     """Judge any sampler's draws against the exact answer. Nothing is sampled or compiled.
 
@@ -53,12 +61,12 @@ def compare(
         The highest acceptable chance of a wrong "disagree".
     tolerance
         For "agree", every error must be shown to be under this many posterior sds.
-    options
-        Passed to ``solve``.
+    method, max_bytes
+        For a network, as in ``solve``.
     """
     limits = checked_limits(alpha, tolerance)
     with _stack.quietly():
-        answer = answer_of(problem, **options)
+        answer = answer_of(problem, method=method, max_bytes=max_bytes)
         given = read(draws, answer)
         evidence = " and the log evidence" * (answer.log_evidence is not None)
         found = Findings(untested=[f"the density{' and MAP' * bool(answer.map)}{evidence}: use check"])
@@ -94,13 +102,13 @@ def report_of(
         verdict, reason = Verdict.DISAGREE, found.fault
         advice = "The formula or the model is at fault, and the sampler plays no part. Mend one of them."
     elif verdict == Verdict.DISAGREE:
-        advice = _blame(answer, wrong, found, checked="seed" in settings)
+        advice = _blame(answer, given, wrong, found, settings)
     elif verdict == Verdict.AGREE and judgement.table.empty and found.density is None:
         verdict, reason, advice = Verdict.INCONCLUSIVE, "nothing could be tested", "See what was not checked."
     elif verdict == Verdict.INCONCLUSIVE:
         advice = _remedy(answer, judgement, length, checked="seed" in settings)
-    if not any(note.startswith(("Beside", "The numbers fit")) for note in notes):
-        notes += _described(answer, given, wrong, found)
+    if not any(note.startswith("Beside") for note in notes):
+        notes = list(dict.fromkeys(notes + _described(answer, given, wrong, found)))
     # A claim's PyMC model stays out of the report, which must be able to travel between processes.
     shown = Answer(answer.title, answer.problem, marginals=answer.marginals, labels=answer.labels)
     return Report(
@@ -121,7 +129,7 @@ def report_of(
     )
 
 
-def _blame(answer: Answer, wrong: set[str], found: Findings, *, checked: bool) -> str:
+def _blame(answer: Answer, given: Given, wrong: set[str], found: Findings, settings: dict[str, Any]) -> str:
     of_posterior = {name for name in wrong if not name.startswith(("predictive", "predicted "))}
     if not of_posterior:
         return "The posterior is not contradicted, so the predictive formula is at fault."
@@ -129,9 +137,24 @@ def _blame(answer: Answer, wrong: set[str], found: Findings, *, checked: bool) -
         return "The densities match, so the formula is right and the sampler is at fault."
     if found.density:
         return "The joint density is right, so the fault is in what was derived from it, or in the sampler."
-    if checked:
+    match _by_our_own_answer(answer, given, settings):
+        case Verdict.AGREE:
+            return "The draws agree with what solve gives for this problem, so the claim is at fault."
+        case Verdict.DISAGREE:
+            return "The draws also contradict what solve gives for this problem, so the sampler is at fault."
+    if "seed" in settings:
         return "The claim or the sampler is at fault. Give the claim a log_density to tell which."
     return "The exact answer or the sampler is at fault. To tell which, run check_density."
+
+
+def _by_our_own_answer(answer: Answer, given: Given, settings: dict[str, Any]) -> Verdict | None:
+    """A claim about a problem has a third opinion, if the problem can be solved."""
+    if answer.claim and answer.problem is not None:
+        with suppress(BothwaysError):
+            own = answer_of(answer.problem)
+            draws = read({"posterior": given.posterior}, own)
+            return judged(own, draws, alpha=settings["alpha"], tolerance=settings["tolerance"]).verdict
+    return None
 
 
 def _remedy(answer: Answer, judgement: Judgement, length: int, *, checked: bool) -> str:
@@ -155,7 +178,6 @@ def _described(answer: Answer, given: Given, wrong: set[str], found: Findings) -
         if f"predicted {name}" in wrong:
             shape = marginals.shape_of(answer.predictive[name])
             names = element_names(f"predictive of {name}", shape)
-            notes += diagnosis.from_draws(
-                names, answer.predictive[name], predicted, suggest=bool(answer.claim)
-            )
+            pooled = predicted if shape else predicted.reshape(len(predicted), -1)
+            notes += diagnosis.from_draws(names, answer.predictive[name], pooled, suggest=bool(answer.claim))
     return notes[:4]

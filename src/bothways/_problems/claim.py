@@ -26,7 +26,7 @@ class Claim:
         A ``pm.Model``, which is never changed, or a problem.
     posterior
         For each variable, a frozen scipy.stats distribution of the variable's shape, or a dict from
-        states to probabilities.
+        states to probabilities. In a PyMC model, a list gives those of the states 0, 1, 2 and so on.
     log_density
         The joint log posterior density of the free variables on their natural scales. It takes a dict
         from name to value. It need be normalised only if ``log_evidence`` is given.
@@ -107,6 +107,9 @@ class Claim:
         return name
 
     def _marginal(self, name: str, given: Any) -> Any:
+        listed = self._is_pymc and isinstance(given, list | tuple | np.ndarray)
+        if listed:
+            given = dict(enumerate(given))
         if not isinstance(given, Mapping):
             if isinstance(self.model, Network):
                 raise BothwaysError(f"claim: give {name} as a dict from state to probability")
@@ -115,7 +118,7 @@ class Claim:
         if not table or not all(0 <= p <= 1 for p in table.values()):
             raise BothwaysError(f"claim: the probabilities of {name} must lie between 0 and 1; got {table}")
         total, leeway = math.fsum(table.values()), self._rounding(list(table.values())).sum() + 1e-3
-        complete = isinstance(self.model, Network) and len(table) == len(self.model.states[name])
+        complete = listed or (isinstance(self.model, Network) and len(table) == len(self.model.states[name]))
         if total > 1 + leeway or (complete and total < 1 - leeway):
             raise BothwaysError(f"claim: the probabilities of {name} sum to {total:.6g}, not 1")
         return FrozenDict(table)
@@ -151,6 +154,8 @@ def _checked_distribution(name: str, given: Any) -> Any:
         )
     if hasattr(given, "support") and np.isnan(given.support()).any():
         raise BothwaysError(f"claim: the distribution of {name} has invalid parameters, such as a scale ≤ 0")
+    if getattr(getattr(given, "dist", None), "name", "") == "vonmises":
+        raise BothwaysError(f"claim: SciPy's vonmises repeats for ever; give {name} as a vonmises_line")
     return given
 
 

@@ -44,7 +44,7 @@ class Drawing:
             start, end = self.centres[parent] - drop, self.centres[child] + drop
             # An edge that skips a layer bends, so as not to hide behind the boxes in line with it.
             bend = 0.25 * (start[1] - end[1] > 0.5 and abs(start[0] - end[0]) < self.width)
-            style = {
+            style: dict[str, Any] = {
                 "mutation_scale": 8,
                 "color": "#777777",
                 "lw": 0.7,
@@ -84,7 +84,7 @@ class Drawing:
         observed = node["observed"] is not None
         face, edge = ("#FBE7BD", SAMPLED) if observed else ("white", "#555555")
         shapes = [Rectangle((left, top - self.height), self.width, self.height, fc=face, ec=edge, lw=0.9)]
-        text = {"va": "center", "fontsize": 7, "in_layout": False}
+        text: dict[str, Any] = {"va": "center", "fontsize": 7, "in_layout": False}
         axes.text(x, top - 0.7 * _LINE, label(name, letters), ha="center", weight="bold", **text)
         if observed:
             axes.text(x, y - _LINE / 2, label(f"= {node['observed']}", letters), ha="center", **text)

@@ -41,13 +41,13 @@ def model_log_joint(model: pm.Model, points: Mapping[str, np.ndarray]) -> np.nda
 
 
 def _batched_logp(variable: Any) -> Callable[..., np.ndarray]:
-    """PyMC's logp for the variable's distribution, as a function of values and parameters with a batch axis."""
+    """PyMC's logp for the variable's distribution, of values and parameters that have a batch axis."""
     op = variable.owner.op
     value, *parameters = (
         pt.tensor(dtype=v.dtype, shape=(None,) * (v.ndim + 1))
         for v in (variable, *op.dist_params(variable.owner))
     )
-    logp = pm.logp(op.make_node(None, None, *parameters).outputs[-1], value)
+    logp = pm.logp(op.make_node(op.rng_param(variable.owner), None, *parameters).outputs[-1], value)
     return pytensor.function([value, *parameters], logp, mode=pytensor.compile.Mode("py", None))
 
 

@@ -34,11 +34,11 @@ class PymcSteps:
     def sample(
         self, starts: list[dict[str, int]], draws: int, rng: np.random.Generator, deadline: float
     ) -> dict[str, np.ndarray]:
-        """(chain, draw) states of the unobserved variables. Chains take turns, to end equally long if late."""
+        """(chain, draw) states of the unobserved variables. Chains take turns, so as to end together."""
         points = [{key: np.array(start[name]) for name, key in self._free.items()} for start in starts]
         for step in self._steps:
             step.rng = rng
-        kept = []
+        kept: list[np.ndarray] = []
         for draw in range(-WARM_UP, draws):
             if not kept:
                 stop_if_late(deadline)
