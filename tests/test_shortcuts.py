@@ -10,7 +10,7 @@ def test_ml_overfits_map_smooths_and_only_full_bayes_widens():
     found = bw.shortcuts(bw.load(MODELS / "curve_fitting.toml"))
     assert found.estimates.ML.abs().max() > 1e6 > 100 > found.estimates.MAP.abs().max()
     scores = found.log_predictive_density
-    assert scores.ML < min(scores.MAP, scores.Bayes) - 0.5
+    assert min(scores.MAP, scores.Bayes) - 0.5 > scores.ML
     widths = found.intervals.xs("upper", axis=1, level=1) - found.intervals.xs("lower", axis=1, level=1)
     np.testing.assert_allclose(widths[["ML", "MAP"]], 2 * 1.959964 * 0.3, rtol=1e-6)
     assert widths.Bayes.iloc[-1] > 3 * widths.Bayes.iloc[1]
@@ -19,7 +19,7 @@ def test_ml_overfits_map_smooths_and_only_full_bayes_widens():
 def test_held_out_scores_are_mean_log_densities():
     exact, new = bw.solve(MIDGE), [1.5, 2.0]
     scores = bw.shortcuts(MIDGE, held_out=new).log_predictive_density
-    assert scores.ML == pytest.approx(stats.norm.logpdf(new, MIDGE.data.mean(), 0.13).mean())
+    assert pytest.approx(stats.norm.logpdf(new, MIDGE.data.mean(), 0.13).mean()) == scores.ML
     assert scores.Bayes == pytest.approx(exact.predictive().logpdf(new).mean())
 
 

@@ -1,0 +1,91 @@
+"""Anyone's draws, in any container."""
+
+import numpy as np
+import pymc as pm
+import pytest
+import xarray as xr
+from examples import FRED, MIDGE, ar1, midge_draws
+
+import bothways as bw
+from bothways import _stack
+
+DRAWS = midge_draws(ar1(0, 0.3))
+QUIET = {"progressbar": False, "compute_convergence_checks": False, "random_seed": 1, "cores": 1, "chains": 4}
+
+
+def test_every_container_gives_the_same_report(tmp_path):
+    dataset = _stack.dataset(DRAWS)
+    container = _stack.container({"posterior": dataset})
+    container.to_netcdf(str(tmp_path / "draws.nc"))
+    dataset.to_netcdf(tmp_path / "flat.nc", engine="h5netcdf")
+    forms = [dataset, dataset.transpose(), container, xr.DataTree.from_dict({"posterior": dataset})]
+    forms += [tmp_path / "draws.nc", str(tmp_path / "flat.nc"), {"mu": DRAWS["mu"].tolist()}]
+    assert all(bw.compare(MIDGE, form) == bw.compare(MIDGE, DRAWS) for form in forms)
+
+
+def test_network_draws_may_be_indices_or_labels():
+    posterior = bw.sample(FRED, seed=1)["posterior"]
+    labels = {name: np.array(FRED.states[name])[posterior[name]] for name in posterior.data_vars}
+    assert bw.compare(FRED, labels) == bw.compare(FRED, posterior)
+    bw.compare(FRED, labels).require_agreement()
+
+
+@pytest.mark.parametrize("method", ["NUTS", "Metropolis", "Slice", "nutpie"])
+def test_real_samplers_agree_with_the_right_answer_and_not_with_a_wrong_one(method):
+    with bw.build_model(MIDGE):
+        if method == "nutpie":
+            pytest.importorskip("nutpie")
+            draws = pm.sample(nuts_sampler="nutpie", **QUIET)
+        else:
+            draws = pm.sample(3000 if method == "Metropolis" else 1000, step=getattr(pm, method)(), **QUIET)
+    report = bw.compare(MIDGE, draws)
+    report.require_agreement()
+    assert report.divergences == (0 if method in ("NUTS", "nutpie") else None)
+    assert bw.compare(bw.GaussianMean(MIDGE.data + 0.015, noise_sd=0.13), draws).verdict == "disagree"
+
+
+def test_one_chain_of_a_numpy_sampler():
+    rng, mu, chain = np.random.default_rng(0), 1.8, []
+
+    def log_joint(mu):
+        return -(((MIDGE.data - mu) / 0.13) ** 2).sum() / 2 - ((mu - 1.9) / 0.95) ** 2 / 2
+
+    for step in rng.normal(0, 0.1, 12_000):
+        mu += step * (-rng.exponential() < log_joint(mu + step) - log_joint(mu))
+        chain.append(mu)
+    bw.compare(MIDGE, {"mu": [chain]}).require_agreement()
+
+
+@pytest.mark.parametrize(("count", "verdict"), [(3, "agree"), (300, "inconclusive")])
+def test_divergences_are_reported_and_many_forbid_agreement(count, verdict):
+    diverging = np.arange(4000).reshape(4, 1000) < count
+    report = bw.compare(MIDGE, {"posterior": DRAWS, "sample_stats": {"diverging": diverging}})
+    assert (report.verdict, report.divergences) == (verdict, count)
+    assert f"{count} divergences" in str(report)
+
+
+def test_predictive_draws_are_tested_when_present_and_listed_when_absent():
+    noise = 0.13 * ar1(1, 0)
+    assert "predictive draws" in " ".join(bw.compare(MIDGE, DRAWS).untested)
+    bw.compare(MIDGE, {**DRAWS, "y_new": DRAWS["mu"] + noise}).require_agreement()
+    assert bw.compare(MIDGE, {**DRAWS, "y_new": DRAWS["mu"] + 1.2 * noise}).verdict == "disagree"
+
+
+@pytest.mark.parametrize(
+    ("problem", "draws", "words"),
+    [
+        (MIDGE, {"Mu": DRAWS["mu"]}, "lack a variable.*'mu'"),
+        (MIDGE, {"mu": DRAWS["mu"][0]}, r"draws\[None\]"),
+        (MIDGE, {"mu": np.zeros((4, 100, 2))}, "shape"),
+        (MIDGE, {"mu": [[1, 2], [3]]}, "differ in length"),
+        (MIDGE, DRAWS["mu"], "not a ndarray"),
+        (MIDGE, {"mu": np.zeros((4, 0))}, "no draws"),
+        (MIDGE, "absent.nc", "absent.nc"),
+        (FRED, {"Burglar": [[0, 2]], "Earthquake": [[0, 1]]}, "numbered 0 to 1"),
+        (FRED, {"Burglar": [["yes", "No"]], "Earthquake": [[0, 1]]}, "did you mean 'no'"),
+        (FRED, {"Burglar": [[True, False]], "Earthquake": [[0, 1]]}, "True or False"),
+    ],
+)
+def test_bad_draws_name_the_cause(problem, draws, words):
+    with pytest.raises(bw.BothwaysError, match=words):
+        bw.compare(problem, draws)

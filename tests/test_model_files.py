@@ -1,0 +1,81 @@
+"""Model files with data, and the CSV files that they name."""
+
+import re
+
+import pytest
+
+import bothways as bw
+
+FIT = 'kind = "linear_regression"\nnoise_sd = 1\n[data]\nfile = "d.csv"\nx = "dose"\ny = "gain"\n'
+
+
+def load(folder, csv, model=FIT):
+    (folder / "d.csv").write_bytes(csv if isinstance(csv, bytes) else csv.encode())
+    (folder / "m.toml").write_text(model)
+    return bw.load(folder / "m.toml")
+
+
+@pytest.mark.parametrize(
+    ("csv", "setting"),
+    [
+        ("dose,gain\n1.5,2\n3,-4.25\n", ""),
+        ("\ufeffdose,gain\r\n1.5,2\r\n3,-4.25", ""),
+        ("dose;gain\n1,5;2\n3;-4,25\n", ""),
+        ("gain\tnote\tdose\n2\t\t1.5\n-4.25\ta, b\t3\n", ""),
+        ('dose,gain\n"1,5",2\n3,"-4,25"\n', ""),
+        ("\n DOSE , Gain \n\n1.5, 2\n,\n3 ,-4.25\n\n", ""),
+        ("Trial of May,\n,\ndose,gain\n1.5,2\n3,-4.25\n", ""),
+        ("dose gain\n1.5 2\n3 -4.25\n", 'separator = " "'),
+        ("dose,gain\n1.5,2\n3,-4.25\n".encode("utf-16"), 'encoding = "utf-16"'),
+    ],
+)
+def test_a_csv_file_as_people_save_it(csv, setting, tmp_path):
+    fit = load(tmp_path, csv, FIT + setting)
+    assert (fit.X.tolist(), fit.y.tolist()) == ([[1.5], [3]], [2, -4.25])
+
+
+@pytest.mark.parametrize(
+    ("csv", "words"),
+    [
+        ("dose,gain\n1,2\n3,\n", "line 3: gain: .*missing value"),
+        ("dose,gain\n1,2\n\nNA,4\n", "line 4: dose: .*missing value"),
+        ("dose,gain\n1,5,2\n", "line 2: .*decimal commas"),
+        ("dose;gain\n1,500;2\n", "could be 1500 or 1.500; set decimal"),
+        ("dose;gain\n1,5;2.5\n", "another decimal mark"),
+        ("dose,gian\n1,2\n", "did you mean 'gian'"),
+        ("dose,gain,gain\n1,2,3\n", "both 'gain'"),
+        ("dose,gain\n1,2 kg\n", "line 2: gain: '2 kg' is not a number"),
+        ("7,8\ndose,gain\n1,2\n", "line 1: .*looks like data"),
+        ("é,dose,gain\n1,1,2\n".encode("cp1252"), "encoding"),
+        ("", "is empty"),
+    ],
+)
+def test_an_ambiguous_or_broken_csv_file_names_the_cause(csv, words, tmp_path):
+    with pytest.raises(bw.BothwaysError, match=rf"d\.csv: .*{words}"):
+        load(tmp_path, csv)
+
+
+def test_states_in_a_csv_file_stay_text(tmp_path):
+    model = 'kind = "learned_network"\n[variables.A]\nstates = ["None", "NA", "TRUE", "01"]\n[data]\nfile = "d.csv"'
+    assert load(tmp_path, "a\nNone\nNA\nTRUE\n01\n", model).cases["A"].tolist() == [
+        "None",
+        "NA",
+        "TRUE",
+        "01",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        ("noise_sd", "noise_std", "did you mean 'noise_sd'"),
+        ("linear_regression", "linear-regression", "did you mean 'linear_regression'"),
+        ("noise_sd = 1", "noise_sd = -1", "noise_sd must be positive"),
+        ("noise_sd = 1", "noise_sd 1", "line 2"),
+        ('y = "gain"', "", "needs y"),
+        ("d.csv", "absent.csv", "absent.csv: cannot be read"),
+    ],
+)
+def test_a_bad_model_file_names_the_cause(old, new, words, tmp_path):
+    with pytest.raises(bw.BothwaysError, match=rf"m\.toml: .*{re.escape(words)}"):
+        load(tmp_path, "dose,gain\n1,2\n", FIT.replace(old, new))

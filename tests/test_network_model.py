@@ -1,0 +1,97 @@
+"""Networks as PyMC models."""
+
+from itertools import product
+
+import numpy as np
+import pymc as pm
+import pytest
+from examples import ASIA, FRED, random_network
+
+import bothways as bw
+from bothways._sampled.network.density import model_log_joint
+
+QUIET = {"progressbar": False, "compute_convergence_checks": False, "random_seed": 1}
+
+
+def test_a_plain_pm_sample_is_not_trapped_on_asia():
+    draws = pm.sample(model=bw.build_model(ASIA), cores=1, chains=2, **QUIET)
+    assert (draws["posterior"]["lung"] == 0).mean() == pytest.approx(0.621, abs=0.1)
+
+
+def test_a_plain_pm_sample_starts_from_a_possible_state():
+    network = ASIA.given(either="yes")
+    model = bw.build_model(network)
+    model.check_start_vals(model.initial_point())
+    bw.compare(network, pm.sample(model=model, cores=1, chains=4, **QUIET)).require_agreement()
+
+
+def test_the_step_method_gives_the_same_draws_on_one_core_or_two():
+    with bw.build_model(ASIA):
+        one, two = (pm.sample(step=bw.BlockedGibbs(), tune=0, chains=4, cores=n, **QUIET) for n in (1, 2))
+    bw.compare(ASIA, two).require_agreement()
+    np.testing.assert_array_equal(one["posterior"]["lung"], two["posterior"]["lung"])
+
+
+def test_the_step_method_refuses_a_model_that_has_gained_a_term():
+    with bw.build_model(FRED) as model:
+        pm.Potential("extra", model["Burglar"] * 1.0)
+        with pytest.raises(bw.BothwaysError, match="added since"):
+            bw.BlockedGibbs()
+
+
+def test_pymcs_own_steps_can_be_chosen():
+    report = bw.check(FRED, sampler="pymc", seed=1, tolerance=0.2)
+    report.require_agreement()
+    assert "BinaryGibbsMetropolis" in report.settings["sampler"]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_batched_density_is_the_models_own_logp(seed):
+    network = random_network(seed, size=5)
+    model = bw.build_model(network)
+    names = [v.name for v in model.free_RVs]
+    logp = model.compile_logp(mode="FAST_COMPILE")
+    functions = model.compile_fn(
+        model.replace_rvs_by_values(model.deterministics),
+        inputs=model.value_vars,
+        on_unused_input="ignore",
+        mode="FAST_COMPILE",
+    )
+    rows = [
+        dict(zip(names, row, strict=True)) for row in product(*(range(len(network.states[n])) for n in names))
+    ]
+    full = [
+        row | dict(zip((v.name for v in model.deterministics), functions(row), strict=True)) for row in rows
+    ]
+    fast = model_log_joint(model, {name: np.array([row[name] for row in full]) for name in full[0]})
+    np.testing.assert_allclose(fast, [logp(row) for row in rows])
+    assert np.logaddexp.reduce(fast) == pytest.approx(bw.solve(network).log_evidence)
+
+
+def test_any_name_works():
+    names = ["chain", "draw", "a/b", "a_b", "x__", "::", "<b>"]
+    tables = {name: [[0.8, 0.2], [0.3, 0.7]] for name in names} | {"chain": [0.4, 0.6]}
+    network = bw.Network(dict.fromkeys(names, ("a", "b")), {name: ["chain"] for name in names[1:]}, tables)
+    assert len(bw.check(network, seed=1).summary) == len(names)
+    bw.check(network.given({"<b>": "a"}), seed=1).require_agreement()
+    bw.compare(network, bw.sample(network, seed=1)).require_agreement()
+    with bw.build_model(network):
+        bw.compare(network, pm.sample(step=bw.BlockedGibbs(), chains=4, cores=1, **QUIET)).require_agreement()
+
+
+def test_a_network_with_every_variable_observed():
+    network = FRED.given(Burglar="yes", Earthquake="no")
+    report = bw.check(network, seed=1)
+    report.require_agreement()
+    assert report.density["log_evidence"] == pytest.approx(bw.solve(network).log_evidence)
+    assert not bw.sample(network, seed=1)["posterior"].data_vars
+
+
+def test_a_model_with_a_wrong_table_is_caught_by_the_density(monkeypatch):
+    from bothways._sampled.network import model
+
+    wrong = bw.Network(FRED.states, FRED.parents, {**FRED.tables, "Burglar": [0.001001, 0.998999]})
+    build = model.build_network_model
+    monkeypatch.setattr(model, "build_network_model", lambda network: build(wrong.given(network.evidence)))
+    report = bw.check(FRED, seed=1)
+    assert (report.verdict, set(report.table.status)) == ("disagree", {"confirmed"})
