@@ -1,6 +1,6 @@
 """Score ``check`` on the mistakes in ``faults.py`` and on their correct twins, beside the usual practice.
 
-Run ``python benchmarks/fault_gallery.py [--seeds 5] [--show] [WORD ...]``. The usual rules see the same draws:
+Run ``python benchmarks/fault_gallery.py [--seeds 5] [--show] [WORD ...]``. The usual rules get the same run:
 ``allclose`` on the means within 5%, Kolmogorov-Smirnov at 5% on draws thinned to 1,000, and R-hat over 1.01.
 """
 

@@ -1,7 +1,7 @@
 """Realistic mistakes in a derivation, a model or a sampler.
 
-Each is a function of ``wrong``. It returns a claim, or a claim and a sampler: the mistake if ``wrong`` is true,
-and otherwise its correct twin.
+Each is a function of ``wrong``. It returns a claim, or a claim and a sampler: the mistake if ``wrong`` is
+true, and otherwise its correct twin.
 """
 
 import math

@@ -8,8 +8,8 @@ from examples import grid_network, random_network
 
 import bothways as bw
 
-BNLEARN = """alarm andes asia barley cancer child diabetes earthquake hailfinder hepar2 insurance link mildew munin
-munin1 munin2 munin3 munin4 pathfinder pigs sachs survey water win95pts"""
+BNLEARN = """alarm andes asia barley cancer child diabetes earthquake hailfinder hepar2 insurance link
+mildew munin munin1 munin2 munin3 munin4 pathfinder pigs sachs survey water win95pts"""
 
 
 def naive_bayes(seen):

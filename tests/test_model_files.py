@@ -56,7 +56,7 @@ def test_an_ambiguous_or_broken_csv_file_names_the_cause(csv, words, tmp_path):
 
 
 def test_states_in_a_csv_file_stay_text(tmp_path):
-    model = 'kind = "learned_network"\n[variables.A]\nstates = ["None", "NA", "TRUE", "01"]\n[data]\nfile = "d.csv"'
+    model = 'kind = "learned_network"\ndata.file = "d.csv"\nvariables.A.states = ["None", "NA", "TRUE", "01"]'
     assert load(tmp_path, "a\nNone\nNA\nTRUE\n01\n", model).cases["A"].tolist() == [
         "None",
         "NA",

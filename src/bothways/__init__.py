@@ -5,7 +5,33 @@ The names in ``__all__`` are the public interface. Each is imported on first use
 """
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from bothways._errors import BothwaysError as BothwaysError
+    from bothways._errors import ImpossibleEvidence as ImpossibleEvidence
+    from bothways._errors import TooLarge as TooLarge
+    from bothways._exact.shortcuts import estimate_path as estimate_path
+    from bothways._exact.shortcuts import shortcuts as shortcuts
+    from bothways._exact.solution import Exact as Exact
+    from bothways._exact.solve import solve as solve
+    from bothways._formats.files import load as load
+    from bothways._judge.verdict import Verdict as Verdict
+    from bothways._pipeline.batch import check_many as check_many
+    from bothways._pipeline.check import check as check
+    from bothways._pipeline.check import check_density as check_density
+    from bothways._pipeline.compare import compare as compare
+    from bothways._pipeline.sample import sample as sample
+    from bothways._problems.claim import Claim as Claim
+    from bothways._problems.counts import BetaBinomial as BetaBinomial
+    from bothways._problems.counts import GammaPoisson as GammaPoisson
+    from bothways._problems.gaussian import GaussianMean as GaussianMean
+    from bothways._problems.learned import LearnedNetwork as LearnedNetwork
+    from bothways._problems.network import Network as Network
+    from bothways._problems.regression import LinearRegression as LinearRegression
+    from bothways._report.report import Report as Report
+    from bothways._sampled.build import build_model as build_model
+    from bothways._sampled.network.step import BlockedGibbs as BlockedGibbs
 
 _HOMES = {
     "BothwaysError": "_errors",
@@ -40,3 +66,7 @@ def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'bothways' has no attribute {name!r}")
     return getattr(import_module(f"bothways.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -47,7 +47,8 @@ def arviz() -> Any:
 
 def dataset(arrays: Mapping[str, np.ndarray]) -> xr.Dataset:
     """Arrays shaped (chain, draw, ...), labelled as ArviZ labels them."""
-    variables, coords = {}, {}
+    variables = {}
+    coords: dict[str, range] = {}
     for name, array in arrays.items():
         dims = ["chain", "draw", *(f"{name}_dim_{axis}" for axis in range(array.ndim - 2))]
         variables[name] = dims, array

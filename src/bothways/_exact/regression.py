@@ -67,7 +67,7 @@ def solve_regression(problem: LinearRegression) -> RegressionExact:
             "the data do not determine the weights whose prior is flat, so there is no posterior; "
             "give a finite prior_sd, or drop the redundant columns"
         )
-    both = np.linalg.qr(np.vstack([data, np.column_stack([prior, prior @ problem.prior_mean])]), mode="r")
+    both = _r_of(np.vstack([data, np.column_stack([prior, prior @ problem.prior_mean])]))
     root = both[:width, :width]
     mean = linalg.solve_triangular(root, both[:width, -1])
     noise, log_integral = updated_noise(problem, count - int(flat.sum()), both[-1, -1] ** 2)
@@ -84,13 +84,17 @@ def solve_regression(problem: LinearRegression) -> RegressionExact:
     )
 
 
+def _r_of(matrix: np.ndarray) -> Any:
+    return np.linalg.qr(matrix, mode="r")
+
+
 def _triangle(design: np.ndarray, y: np.ndarray) -> np.ndarray:
     """The square R of [X y], from blocks of rows that fit in the cache."""
     width = design.shape[1] + 1
     triangle, step = np.zeros((0, width)), max(4096, 4 * width)
     for start in range(0, len(y), step):
         block = np.column_stack([design[start : start + step], y[start : start + step]])
-        triangle = np.linalg.qr(np.vstack([triangle, block]), mode="r")
+        triangle = _r_of(np.vstack([triangle, block]))
     return np.vstack([triangle, np.zeros((width - len(triangle), width))])
 
 
@@ -126,7 +130,7 @@ def _weights(mean: np.ndarray, root: np.ndarray, noise: Noise) -> Any:
     factor = linalg.solve_triangular(root, noise.typical_sd * np.eye(len(root)))
     if not noise.sd:
         return stats.multivariate_t(mean, factor @ factor.T, df=2 * noise.shape, allow_singular=True)
-    lower = np.linalg.qr(factor.T, mode="r").T
+    lower = _r_of(factor.T).T
     return stats.multivariate_normal(mean, stats.Covariance.from_cholesky(lower * np.sign(lower.diagonal())))
 
 

@@ -92,7 +92,7 @@ def estimate_path(problem: Any, *, steps: int = 30) -> pd.DataFrame:
 
     The result is indexed by ``n``, the rows seen, and ``parameter``. Its columns are ML, MAP, Bayes (the
     posterior mean), and the lower and upper ends of the 95% posterior interval. There are at most
-    ``steps`` values of ``n``, spaced geometrically. Those at which a flat prior has no posterior are left out.
+    ``steps`` values of ``n``, spaced geometrically. Any that leave a flat prior improper are left out.
     """
     rows, steps = _with_rows(problem)._rows, values.whole("steps", steps, least=2)
     sizes = range(rows) if rows < steps else np.geomspace(1, rows, steps).round().astype(int)[:-1].tolist()

@@ -80,7 +80,7 @@ class Numbers:
                     f'does not fit decimal = "{self._decimal}"' if self._decimal else "has a thousands mark"
                 )
                 return f'{word!r} {cause}; set decimal = "{mark}" in [data]'
-        return f"{word[:40]!r} is not a number; the column must hold plain numbers, without units, spaces or notes"
+        return f"{word[:40]!r} is not a number; write plain numbers, without units, spaces or notes"
 
     @staticmethod
     def _ask(line: int, name: str, cause: str) -> BothwaysError:

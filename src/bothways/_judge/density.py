@@ -60,7 +60,7 @@ def joint_of(answer: Answer, free: Sequence[str]) -> LogDensity | None:
         math.prod(answer.shapes[free[0]]) == 1 or not marginals.is_elementwise(given[free[0]])
     )
     if lone or (answer.claim and answer.claim.independent):
-        return lambda points: sum(_log_marginal(answer, name, points[name]) for name in free)
+        return lambda points: np.sum([_log_marginal(answer, name, points[name]) for name in free], axis=0)
     return None
 
 
@@ -92,7 +92,7 @@ def points_for(answer: Answer, others: Points, rng: np.random.Generator) -> Poin
 
 
 def compare(model: LogDensity, claimed: LogDensity, points: Points, *, logp: np.ndarray) -> Density | None:
-    """Compare two log densities, the model's being ``logp`` at the points; None if too few can be compared."""
+    """Compare two log densities, the model's being ``logp`` at the points; None if too few are finite."""
     logq = claimed(points)
     logq = np.where(np.isnan(logq), -np.inf, logq)
     usable = ~np.isnan(logp) & (logp < np.inf) & (logq < np.inf)

@@ -1,7 +1,7 @@
 """A discrepancy in a person's terms. A usual slip is named only when undoing it makes the numbers fit."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ _SCALE_SLIPS: dict[str, Callable[[Any], Any]] = {
 }
 
 
-def from_draws(names: list[str], distribution: Any, draws: np.ndarray, *, suggest: bool) -> list[str]:
+def from_draws(names: Sequence[str], distribution: Any, draws: np.ndarray, *, suggest: bool) -> list[str]:
     """How the worst element of a continuous distribution differs from its draws, going by quantiles."""
     d = marginals.elementwise(distribution)
     if d is None or marginals.is_discrete(d):

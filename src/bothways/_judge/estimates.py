@@ -58,7 +58,7 @@ def _chunks(arrays: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
 
 
 def _measure(values: np.ndarray, *, raw: bool) -> tuple[np.ndarray, ...]:
-    """The mean, variance, ESS and R-hat of each row, and how many independent stretches carry its variance."""
+    """The mean, variance, ESS and R-hat of each row, and how many separate stretches carry its variance."""
     count, chains, draws = values.shape
     origin = values[:, 0, 0].copy()
     values -= origin[:, None, None]

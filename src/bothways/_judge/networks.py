@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Mapping
 from functools import partial
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 import opt_einsum
@@ -73,7 +74,7 @@ def of_new_case(exact: LearnedExact, examples: Draws) -> Iterator[Quantities]:
 def log_posterior(exact: NetworkExact, points: Draws) -> np.ndarray:
     """log P(x | evidence) at (n,) state indices of the unobserved variables."""
     network = exact.problem
-    states = {**network._observed, **points}
+    states: dict[str, Any] = {**network._observed, **points}
     terms = (np.log(t[tuple(states[m] for m in (*network.parents[v], v))]) for v, t in network.tables.items())
     return np.atleast_1d(sum(terms) - exact.log_evidence)
 

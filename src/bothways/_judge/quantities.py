@@ -1,4 +1,4 @@
-"""The one form that every exact answer is reduced to: a function of a draw, with its exact mean and variance."""
+"""The form that every exact answer is reduced to: a function of a draw, with its exact mean and variance."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass

@@ -161,6 +161,7 @@ class _Rounds:
             if last.growth == math.inf or affordable < min(growth, 1.5) or number == MOST_ROUNDS:
                 break
             draws = math.ceil(draws * min(growth, affordable))
+        assert last
         return report_of(self.answer, given, last, found or self._without_draws(), self.settings)
 
     def _without_draws(self) -> Findings:

@@ -31,7 +31,8 @@ def sample(
     draws, chains
         The draws kept in each chain, and the number of chains.
     sampler
-        "auto", "pymc" for PyMC's own steps, "gibbs" for a network, or "hmc" or "nutpie" for a continuous model.
+        "auto", "pymc" for PyMC's own steps, "gibbs" for a network, or "hmc" or "nutpie" for a continuous
+        model.
     """
     draws, chains = values.whole("draws", draws, least=1), values.whole("chains", chains, least=1)
     rng = np.random.default_rng(checked_seed(seed))

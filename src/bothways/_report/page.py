@@ -12,7 +12,8 @@ from bothways._report import text
 from bothways._text import printable, resolved
 
 _STYLE = """
-.bothways { font: 15px/1.45 system-ui, sans-serif; max-width: 62em; color: #222; background: #fff; padding: 1em }
+.bothways { font: 15px/1.45 system-ui, sans-serif; max-width: 62em;
+            color: #222; background: #fff; padding: 1em }
 body > .bothways { margin: auto }
 .bothways h1 { font-size: 1.25em; padding: .6em .8em; border-left: .4em solid; overflow-wrap: anywhere }
 .bothways .agree { border-color: #0072B2; background: #E3F0F8 }

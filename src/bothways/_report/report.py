@@ -113,7 +113,7 @@ class Report:
         return figure(self)
 
     def save(self, path: str | PathLike[str]) -> None:
-        """Write the report as ``.json`` or ``.html``, or its draws as ``.nc``. A failure leaves any old file."""
+        """Write the report as ``.json`` or ``.html``, or its draws as ``.nc``. The write is atomic."""
         ending = checked_ending(path)
         if ending == ".nc" and self.draws is None:
             raise BothwaysError(f"{path}: this report holds no draws to save")

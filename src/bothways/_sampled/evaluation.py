@@ -1,7 +1,7 @@
 """Running PyTensor graphs without waiting for a compiler.
 
-Native code for a small model takes from five seconds to over a minute to build. NumPy evaluates the same graph
-at once, and at all the chains' positions for about the price of one.
+Native code for a small model takes from five seconds to over a minute to build. NumPy evaluates the same
+graph at once, and at all the chains' positions for about the price of one.
 """
 
 from collections.abc import Callable, Sequence

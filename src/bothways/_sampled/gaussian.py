@@ -1,4 +1,4 @@
-"""The Gaussian mean as a PyMC model. Its numbers are all ``Data``, so one compilation serves many problems."""
+"""The Gaussian mean as a PyMC model. Its numbers are ``Data``, so one compilation serves many problems."""
 
 import math
 from typing import Any

@@ -37,8 +37,9 @@ class Hmc:
     def sample(
         self, draws: int, chains: int, rng: np.random.Generator, deadline: float
     ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-        """Whitened draws of fresh chains, (chain, draw, dimension), and their statistics. Cut short if late."""
-        state, rows = self._scattered(chains, rng), []
+        """Whitened (chain, draw, dimension) draws of fresh chains, cut short if late, and statistics."""
+        state = self._scattered(chains, rng)
+        rows: list[tuple[np.ndarray, ...]] = []
         for draw in range(-_WARM_UP, draws):
             if not rows:
                 stop_if_late(deadline)

@@ -169,7 +169,7 @@ class ModelSampler:
         posterior = {self._own.get(name, name): result["posterior"][name].to_numpy() for name in self._names}
         if next(iter(posterior.values())).shape[:2] != (chains, draws):
             raise KeyboardInterrupt  # pm.sample swallows it, and returns what it has.
-        recorded = (_stack.groups_of(result) or {}).get("sample_stats", {})  # Some steps record nothing.
+        recorded: Any = (_stack.groups_of(result) or {}).get("sample_stats", {})  # Some steps record none.
         stats = {str(name): values.to_numpy() for name, values in recorded.items() if values.ndim == 2}
         nuts = "tree_depth" in stats and not self.model.discrete_value_vars
         return Run(

@@ -161,7 +161,8 @@ class _Tree:
             tables.append(contract([tables[table] for table in operands], self.axes[len(tables)], LOG_MAX))
         if any(tables[root][0] == -math.inf for root in self.plan.roots):
             raise evidence.impossible(self.network)
-        letters, best = self.plan.letters, {}
+        letters = self.plan.letters
+        best: dict[int, int] = {}
         for (operands, removed, _), scope in zip(self.plan.steps[::-1], self.plan.scopes[::-1], strict=False):
             if removed:
                 chosen = {letters[variable]: best[variable] for variable in scope}

@@ -21,7 +21,7 @@ def fixed_states(network: Network) -> dict[str, int]:
 def factors(
     network: Network, names: Iterable[str], fixed: Mapping[str, int], numbers: Mapping[str, int]
 ) -> tuple[list[np.ndarray], list[list[int]]]:
-    """The named variables' tables at the fixed states, and the numbers of the variables left on their axes."""
+    """The named variables' tables at the fixed states, and the numbers of the variables on their axes."""
     tables, scopes = [], []
     for name in names:
         family = (*network.parents[name], name)

@@ -197,8 +197,8 @@ class NetworkExact:
             joints[edge[::-1]] = joints[edge].T
         for first, second in wanted:
             if first in fixed or second in fixed:
-                rows = [list(self.posterior[name].values()) for name in (first, second)]
-                joints[first, second] = np.outer(*rows)
+                left, right = (list(self.posterior[name].values()) for name in (first, second))
+                joints[first, second] = np.outer(left, right)
         return [joints[pair] if pair in joints else self._joint(pair) for pair in wanted]
 
     def _joint(self, names: Sequence[str]) -> np.ndarray:

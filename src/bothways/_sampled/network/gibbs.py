@@ -135,7 +135,7 @@ class Gibbs:
 
     def _wide(self, rng: np.random.Generator, deadline: float) -> Moves:
         """The cheapest moves that mix at all, for a network that is too wide for one block."""
-        tried = []
+        tried: list[Moves] = []
         layouts = [self._blocker.local(size, SPRAWLING_WIDTHS[-1], rng) for size in (4, 16)]
         for layout in [*layouts, *SPRAWLING_WIDTHS]:
             stop_if_late(deadline)
