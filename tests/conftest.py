@@ -5,6 +5,7 @@ import pytest
 
 # Tests run side by side, and threaded BLAS would only make them compete.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ.setdefault("MPLBACKEND", "agg")
 
 
 @pytest.fixture(scope="session")

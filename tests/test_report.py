@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from examples import DATA, MIDGE, MODELS, midge_draws, random_network
+from matplotlib import pyplot
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
@@ -21,6 +22,12 @@ KINDS = {
     "fred": {"graph"},
     "learned_sprinkler": {"graph", "density", "ecdf", "path"},
 }
+
+
+@pytest.fixture(autouse=True)
+def close_figures():
+    yield
+    pyplot.close("all")
 
 
 @cache

@@ -9,6 +9,7 @@ from typing import Any
 
 from bothways import _stack
 from bothways._report import text
+from bothways._report.plots import figure
 from bothways._text import printable, resolved
 
 _STYLE = """
@@ -72,7 +73,7 @@ def _details(report: Any, rows: list[list[str]]) -> list[str]:
 def _image(report: Any) -> str:
     picture = io.BytesIO()
     with _stack.quietly():  # A name may have letters that the font lacks.
-        report.plot().savefig(picture, format="png", dpi=120)
+        figure(report).savefig(picture, format="png", dpi=120)
     encoded = base64.b64encode(picture.getvalue()).decode()
     return f'<img alt="Plots of the exact answer beside the draws" src="data:image/png;base64,{encoded}">'
 

@@ -122,7 +122,7 @@ def _regression(problem: LinearRegression, draws: Draws) -> Panel:
 def _path(problem: DataProblem) -> Panel:
     path = estimate_path(problem, steps=20)
     name = path.index.get_level_values("parameter")[0]
-    first = path.xs(name, level="parameter")
+    first = path.xs(name, level="parameter").loc[1:]  # A wide prior would flatten all the rest.
     return {
         "kind": "path",
         "name": name,

@@ -1,5 +1,6 @@
 """A report as a matplotlib figure."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ MOST_BARS = 14
 _ROW = 3.2  # Inches.
 
 
-def figure(report: Any) -> Figure:
+def figure(report: Any, new_figure: Callable[..., Figure] = Figure) -> Figure:
     """Any graph across the top, and the other panels two to a row."""
     graphs = [Drawing(panel["nodes"]) for panel in report._panels if panel["kind"] == "graph"]
     panels = [panel for panel in report._panels if panel["kind"] != "graph"]
@@ -25,8 +26,8 @@ def figure(report: Any) -> Figure:
         panels.insert(sum(panel["kind"] in ("regression", "path") for panel in panels), {"kind": "table"})
     heights = [graph.size[1] + 0.4 for graph in graphs] + [_ROW] * ((len(panels) + 1) // 2) or [1]
     width = max([10, *(graph.size[0] + 0.2 for graph in graphs)])
-    result = Figure(figsize=(width, sum(heights) + 0.5), layout="constrained")
-    result.suptitle(label(f"{report.verdict.capitalize()}: {report.title}", 100))
+    result = new_figure(figsize=(width, sum(heights) + 0.5), layout="constrained")
+    result.suptitle(f"{report.verdict.capitalize()} ({label(report.title, 90)})")
     rows = list(result.subfigures(len(heights), 1, height_ratios=heights, squeeze=False)[:, 0])
     for graph in graphs:
         graph.draw(rows.pop(0).subplots())
@@ -49,16 +50,16 @@ def _table(axes: Axes, table: pd.DataFrame) -> None:
     rows = worst_first(table)[:MOST_BARS]
     places = -np.arange(len(rows))
     if table.index.str.startswith("P(").all():
-        exact, sampled, reach, axis = rows.exact, rows.sampled, 2 * rows.mcse, "probability (worst first)"
+        exact, sampled, reach, axis = rows.exact, rows.sampled, 2 * rows.mcse, "probability"
     else:
-        exact, sampled, axis = places * 0, rows.error, "sampled − exact, in posterior sds (worst first)"
+        exact, sampled, axis = places * 0, rows.error, "error, in posterior sds"
         reach = 2 * rows.mcse * (rows.error / (rows.sampled - rows.exact)).abs()
     axes.errorbar(
         sampled, places, xerr=reach.fillna(0), fmt="o", ms=4, color=SAMPLED, label="sampled ± 2 MCSE"
     )
     axes.plot(exact, places, "|", ms=11, mew=1.5, color=EXACT, label="exact", zorder=3)
     axes.set_yticks(places, [label(name, 44) for name in rows.index])
-    axes.set(xlabel=axis, ylabel="quantity")
+    axes.set(xlabel=axis, ylabel="quantity, worst first")
     axes.locator_params(axis="x", nbins=5)
 
 

@@ -107,10 +107,12 @@ class Report:
             raise error
 
     def plot(self) -> "Figure":
-        """A matplotlib figure that suits the problem."""
+        """A matplotlib figure that suits the problem. It belongs to pyplot, so ``plt.show()`` shows it."""
+        from matplotlib import pyplot
+
         from bothways._report.plots import figure
 
-        return figure(self)
+        return figure(self, pyplot.figure)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the report as ``.json`` or ``.html``, or its draws as ``.nc``. The write is atomic."""
