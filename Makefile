@@ -26,3 +26,7 @@ $(VENV)/.installed: pyproject.toml
 $(VENV)/.installed-%: $(VENV)/.installed
 	$(BIN)/pip install --quiet --editable ".[$*]"
 	touch $@
+
+# The README's picture.
+docs/curve_fitting.png: $(VENV)/.installed examples/curve_fitting.py
+	cd docs && $(abspath $(BIN))/python ../examples/curve_fitting.py

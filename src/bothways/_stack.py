@@ -58,7 +58,12 @@ def dataset(arrays: Mapping[str, np.ndarray]) -> xr.Dataset:
 
 def container(groups: Mapping[str, xr.Dataset]) -> Any:
     """What ``pm.sample`` would return: an InferenceData or a DataTree."""
-    return arviz().InferenceData(**groups) if OLD_ARVIZ else xr.DataTree.from_dict(dict(groups))
+    if not OLD_ARVIZ:
+        return xr.DataTree.from_dict(dict(groups))
+    data = arviz().InferenceData()
+    for name, group in groups.items():
+        data[name] = group  # The constructor would drop a group that has no variables.
+    return data
 
 
 def groups_of(draws: Any) -> dict[str, xr.Dataset] | None:

@@ -12,6 +12,15 @@ def printable(text: str, width: int = 10**9) -> str:
     return text if len(text) <= width else text[: width - 3] + "..."
 
 
+def counted(number: int, noun: str) -> str:
+    """A number of things.
+
+    >>> counted(1, "edge"), counted(1200, "edge")
+    ('1 edge', '1,200 edges')
+    """
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
 def resolved(value: float, scale: float, *, least: int = 6) -> str:
     """A number with enough digits to show a change of the size of ``scale``.
 

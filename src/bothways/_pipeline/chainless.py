@@ -10,6 +10,7 @@ from bothways._judge.answer import Answer, answer_of
 from bothways._judge.density import Points
 from bothways._judge.quantities import Draws
 from bothways._pipeline.compare import Findings
+from bothways._text import counted
 
 _POINTS = 24  # From the model's side.
 
@@ -66,7 +67,7 @@ def _check_density(
         found.vouched = [name for name in source.free if not (answer.claim and name in answer.claim.moments)]
     # A network's exact density is normalised by its own log evidence, so the constant proves nothing.
     circular = answer.network and not answer.claim
-    note = f"The densities match to {result.spread:.1g} at {result.points} point{'s' * (result.points > 1)}"
+    note = f"The densities match to {result.spread:.1g} at {counted(result.points, 'point')}"
     if (error := density.evidence_error(result, answer)) and answer.log_evidence is not None:
         found.fault = "the densities match, but the log evidence does not"
         found.notes += diagnosis.of_evidence(answer.log_evidence, error)

@@ -68,8 +68,8 @@ def compare(
     with _stack.quietly():
         answer = answer_of(problem, method=method, max_bytes=max_bytes)
         given = read(draws, answer)
-        evidence = " and the log evidence" * (answer.log_evidence is not None)
-        found = Findings(untested=[f"the density{' and MAP' * bool(answer.map)}{evidence}: use check"])
+        others = ", the MAP" * bool(answer.map) + ", the log evidence" * (answer.log_evidence is not None)
+        found = Findings(untested=[f"the density{others}: use check"])
         found.untested += [
             f"predictive draws: the draws have no {name}"
             for name in answer.predictive

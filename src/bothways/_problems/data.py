@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Self
 from bothways._errors import BothwaysError
 from bothways._problems import values
 from bothways._problems.frozen import assign
+from bothways._text import counted
 
 
 class DataProblem:
@@ -39,7 +40,7 @@ class DataProblem:
             assign(self, held_out=tuple(getattr(other, name) for name in self._DATA))
 
     def __repr__(self) -> str:
-        return f"<{type(self).__name__}: {self._rows:,} observation{'s' * (self._rows != 1)}>"
+        return f"<{type(self).__name__}: {counted(self._rows, 'observation')}>"
 
 
 def noise_settings(noise_sd: Any, variance_shape: Any, variance_scale: Any) -> dict[str, float]:

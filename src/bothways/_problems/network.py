@@ -17,6 +17,7 @@ from numpy.typing import ArrayLike
 from bothways._errors import BothwaysError, listing, unknown
 from bothways._problems import structure
 from bothways._problems.frozen import FrozenDict, assign, read_only
+from bothways._text import counted
 
 # Wide enough for 0.333 three times, too narrow for a mistyped digit such as 0.99 for 0.999.
 ROW_TOLERANCE = 1.001e-3
@@ -47,7 +48,7 @@ class Network:
     ...     tables={"Rain": [0.2, 0.8], "Wet": [[0.9, 0.1], [0.1, 0.9]]},
     ... )
     >>> net.given(Wet="yes")
-    <Network: 2 variables, 1 edges, given Wet=yes>
+    <Network: 2 variables, 1 edge, given Wet=yes>
     """
 
     states: Mapping[str, tuple[str, ...]]
@@ -148,7 +149,7 @@ class Network:
     def __repr__(self) -> str:
         edges = sum(map(len, self.parents.values()))
         given = f", given {self._evidence_text()}" if self.evidence else ""
-        return f"<Network: {len(self.states)} variables, {edges} edges{given}>"
+        return f"<Network: {counted(len(self.states), 'variable')}, {counted(edges, 'edge')}{given}>"
 
     @cached_property
     def _observed(self) -> dict[str, int]:

@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from bothways._text import aligned, printable, resolved
+from bothways._text import aligned, counted, printable, resolved
 
 MOST_ROWS = 12
 _WIDTH = 100
@@ -63,7 +63,7 @@ def notes(report: Any) -> list[str]:
         by = f" by {settings['sampler']}" if "sampler" in settings else ""
         facts.append(f"{settings['chains']} x {settings['draws']:,} draws{by}")
     if report.divergences is not None:
-        facts.append(f"{report.divergences:,} divergence{'s' * (report.divergences != 1)}")
+        facts.append(counted(report.divergences, "divergence"))
     if report.verdict != "agree" and report.bound < math.inf and len(report.table):
         facts.append(f"errors under {report.bound:.2g} sd")
     if "seed" in settings:

@@ -15,6 +15,7 @@ import numpy as np
 
 from bothways._sampled.run import stop_if_late
 from bothways._sampled.whitening import Whitened
+from bothways._text import counted
 
 CHAINS = 24  # They advance together, for little more than the cost of one.
 MOST_STEPS = 64
@@ -32,7 +33,7 @@ class Hmc:
     steps: int
 
     def __str__(self) -> str:
-        return f"whitened HMC ({self.steps} step{'s' * (self.steps > 1)} a draw)"
+        return f"whitened HMC ({counted(self.steps, 'step')} a draw)"
 
     def sample(
         self, draws: int, chains: int, rng: np.random.Generator, deadline: float

@@ -15,6 +15,7 @@ from bothways._sampled.network.plan import Plan
 from bothways._sampled.network.starts import Starts
 from bothways._sampled.network.target import NoPossibleState, Target
 from bothways._sampled.run import stop_if_late
+from bothways._text import counted
 
 BLOCK_SIZES = (1, 4, 8, 16, 64)  # Variables, in the order tried.
 SPRAWLING_WIDTHS = (16, 256, 4096)  # Entries per table, for networks that no single block can hold.
@@ -58,7 +59,7 @@ class Moves:
         kind = (
             "single-site Gibbs (" if largest == 1 else f"blocked Gibbs (up to {largest} variables a block, "
         )
-        return f"{kind}{self.thin} sweep{'s' * (self.thin > 1)} a draw)"
+        return f"{kind}{counted(self.thin, 'sweep')} a draw)"
 
 
 class Gibbs:

@@ -1,0 +1,69 @@
+"""The manual's examples, run in order in a folder that holds a copy of ``models``.
+
+A ``python`` block is run, and a ``text`` block straight after it is its output. A ``pycon`` block is a doctest.
+In an ``sh`` block each ``bothways`` line must succeed. A block with a name after its language is a file.
+"""
+
+import doctest
+import re
+import runpy
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+
+import bothways as bw
+from bothways import _cli
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+BLOCK = re.compile(r"^```(\w+) ?(\S*)\n(.*?)^```\n(?:\n```text\n(.*?)^```\n)?", re.M | re.S)
+FLAGS = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
+
+
+@pytest.fixture(autouse=True)
+def scratch(tmp_path, monkeypatch):
+    shutil.copytree(ROOT / "models", tmp_path / "models")
+    monkeypatch.chdir(tmp_path)
+
+
+def without_rounding_noise(text):
+    return re.sub(r"densities match to \S+", "densities match", text)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_examples_run_and_print_what_is_shown(page, capsys):
+    names = {"__name__": __name__}
+    for language, file, code, shown in BLOCK.findall(page.read_text(encoding="utf-8")):
+        capsys.readouterr()
+        if file:
+            Path(file).write_text(code, encoding="utf-8")
+        elif language == "python":
+            exec(code, names)
+            assert without_rounding_noise(capsys.readouterr().out) == without_rounding_noise(shown)
+        elif language == "pycon":
+            test = doctest.DocTestParser().get_doctest(code, names, page.name, str(page), 0)
+            result = doctest.DocTestRunner(optionflags=FLAGS).run(test, clear_globs=False)
+            assert result.attempted and not result.failed, capsys.readouterr().out
+            names = test.globs
+        elif language == "sh":
+            for line in re.findall(r"^bothways (.*)", code, re.M):
+                assert _cli.main(shlex.split(line)) == 0, line
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\(([^)#]+)", page.read_text(encoding="utf-8"))
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_every_public_name_and_flag_is_in_the_reference():
+    reference = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
+    flags = set(re.findall(r'"(--[a-z-]+)"', Path(_cli.__file__).read_text(encoding="utf-8"))) - {"--version"}
+    assert [name for name in (*bw.__all__, *flags) if not re.search(rf"`{name}\b", reference)] == []
+
+
+@pytest.mark.parametrize("script", sorted(ROOT.glob("examples/*.py")), ids=lambda script: script.name)
+def test_the_research_scripts_reach_agreement(script):
+    assert runpy.run_path(str(script))["report"].verdict == "agree"
