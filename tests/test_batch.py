@@ -4,7 +4,7 @@ from functools import cache
 
 import faults
 import pytest
-from examples import ASIA, FRED, MIDGE, MODELS
+from specimens import ASIA, FRED, MIDGE, MODELS
 
 import bothways as bw
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pymc as pm
 import pytest
-from examples import FRED, MIDGE, MODELS, ar1, midge_draws
 from scipy import stats
+from specimens import FRED, MIDGE, MODELS, ar1, midge_draws
 
 import bothways as bw
 from bothways._exact.gaussian import GaussianExact

@@ -5,8 +5,8 @@ import faults
 import numpy as np
 import pymc as pm
 import pytest
-from examples import FRED, MIDGE
 from scipy import stats
+from specimens import FRED, MIDGE
 
 import bothways as bw
 

@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 import pytest
-from examples import DATA, MIDGE, MODELS, ar1, midge_draws
+from specimens import DATA, MIDGE, MODELS, ar1, midge_draws
 
 import bothways as bw
 from bothways import _stack

@@ -4,7 +4,7 @@ import numpy as np
 import pymc as pm
 import pytest
 import xarray as xr
-from examples import FRED, MIDGE, ar1, midge_draws
+from specimens import FRED, MIDGE, ar1, midge_draws
 
 import bothways as bw
 from bothways import _stack

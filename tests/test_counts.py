@@ -2,8 +2,8 @@ import math
 
 import numpy as np
 import pytest
-from examples import MODELS
 from scipy import integrate, stats
+from specimens import MODELS
 
 import bothways as bw
 

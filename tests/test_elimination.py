@@ -4,7 +4,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from examples import grid_network, random_network
+from specimens import grid_network, random_network
 
 import bothways as bw
 

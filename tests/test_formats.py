@@ -6,7 +6,7 @@ import re
 
 import numpy as np
 import pytest
-from examples import ASIA, DATA, random_network
+from specimens import ASIA, DATA, random_network
 
 import bothways as bw
 

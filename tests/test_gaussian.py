@@ -5,8 +5,8 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
-from examples import MIDGES, MODELS
 from scipy import integrate, stats
+from specimens import MIDGES, MODELS
 
 import bothways as bw
 

@@ -6,7 +6,7 @@ from itertools import product
 
 import numpy as np
 import pytest
-from examples import ASIA, grid_network, random_network
+from specimens import ASIA, grid_network, random_network
 
 import bothways as bw
 from bothways._sampled.network import kernel

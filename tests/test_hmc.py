@@ -5,8 +5,8 @@ import math
 import numpy as np
 import pymc as pm
 import pytest
-from examples import MIDGE, MODELS
 from scipy import stats
+from specimens import MIDGE, MODELS
 
 import bothways as bw
 from bothways._sampled import hmc

@@ -5,7 +5,7 @@ from itertools import combinations, pairwise, permutations
 import networkx as nx
 import numpy as np
 import pytest
-from examples import ASIA, FRED, MODELS, random_network
+from specimens import ASIA, FRED, MODELS, random_network
 
 import bothways as bw
 

@@ -5,7 +5,7 @@ from itertools import product
 import numpy as np
 import pymc as pm
 import pytest
-from examples import ASIA, FRED, random_network
+from specimens import ASIA, FRED, random_network
 
 import bothways as bw
 from bothways._sampled.network.density import model_log_joint

@@ -1,8 +1,8 @@
 import numpy as np
 import pandas as pd
 import pytest
-from examples import DATA, MIDGE, MODELS
 from scipy import stats
+from specimens import DATA, MIDGE, MODELS
 
 import bothways as bw
 

@@ -6,10 +6,10 @@ from html.parser import HTMLParser
 import numpy as np
 import pandas as pd
 import pytest
-from examples import DATA, MIDGE, MODELS, midge_draws, random_network
 from matplotlib import pyplot
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
+from specimens import DATA, MIDGE, MODELS, midge_draws, random_network
 
 import bothways as bw
 from bothways._report import saved

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
-from examples import FRED, MIDGE, MODELS
 from scipy import stats
+from specimens import FRED, MIDGE, MODELS
 
 import bothways as bw
 

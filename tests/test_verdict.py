@@ -4,8 +4,8 @@ import numpy as np
 import pymc as pm
 import pytest
 import verdict_rates
-from examples import ASIA, FRED, MIDGE, ar1, midge_draws
 from scipy import stats
+from specimens import ASIA, FRED, MIDGE, ar1, midge_draws
 
 import bothways as bw
 
