@@ -1,4 +1,4 @@
-"""Check a posterior derived by hand: exponential waiting times with a Gamma(2, rate 1) prior on their rate."""
+"""Check a posterior derived by hand: exponential waiting times, with a gamma prior on their rate."""
 
 import numpy as np
 import pymc as pm

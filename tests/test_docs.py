@@ -1,6 +1,6 @@
 """The manual's examples, run in order in a folder that holds a copy of ``models``.
 
-A ``python`` block is run, and a ``text`` block straight after it is its output. A ``pycon`` block is a doctest.
+A ``python`` block is run, and a ``text`` block after it is its output. A ``pycon`` block is a doctest.
 In an ``sh`` block each ``bothways`` line must succeed. A block with a name after its language is a file.
 """
 
