@@ -11,7 +11,7 @@ FIT = 'kind = "linear_regression"\nnoise_sd = 1\n[data]\nfile = "d.csv"\nx = "do
 
 def load(folder, csv, model=FIT):
     (folder / "d.csv").write_bytes(csv if isinstance(csv, bytes) else csv.encode())
-    (folder / "m.toml").write_text(model)
+    (folder / "m.toml").write_text(model, encoding="utf-8")
     return bw.load(folder / "m.toml")
 
 
@@ -48,6 +48,7 @@ def test_a_csv_file_as_people_save_it(csv, setting, tmp_path):
         ("7,8\ndose,gain\n1,2\n", "line 1: .*looks like data"),
         ("é,dose,gain\n1,1,2\n".encode("cp1252"), "encoding"),
         ("", "is empty"),
+        ("dose,gain\n\n", "line 1: the header has no rows"),
     ],
 )
 def test_an_ambiguous_or_broken_csv_file_names_the_cause(csv, words, tmp_path):
@@ -72,6 +73,7 @@ def test_states_in_a_csv_file_stay_text(tmp_path):
         ("linear_regression", "linear-regression", "did you mean 'linear_regression'"),
         ("noise_sd = 1", "noise_sd = -1", "noise_sd must be positive"),
         ("noise_sd = 1", "noise_sd 1", "line 2"),
+        ("noise_sd = 1", "noise_sd =\xa01", r"in 'noise_sd =\xa01'"),
         ('y = "gain"', "", "needs y"),
         ("d.csv", "absent.csv", "absent.csv: cannot be read"),
     ],

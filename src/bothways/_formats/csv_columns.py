@@ -202,6 +202,10 @@ def _columns(
                 message = "this row has a missing value; fill it in or delete the row"
                 raise fault(at[cells.index("")], name, message)
             parts[name].append(numbers.convert(name, cells, at) if numbers else cells)
+    if not last[0]:
+        raise fault(
+            header.line, "the header has no rows under it; add them or, for no data, give empty lists"
+        )
     if not numbers:
         return {name: list(chain.from_iterable(part)) for name, part in parts.items()}
     if _TOTAL.fullmatch(label := last[1][0].strip()):

@@ -2,6 +2,7 @@
 
 import gzip
 import os
+import re
 import tomllib
 import zlib
 from os import PathLike
@@ -101,7 +102,10 @@ def _model(text: str, folder: Path) -> Any:
     try:
         document = tomllib.loads(text)
     except (ValueError, RecursionError) as error:
-        raise BothwaysError(f"is not valid TOML: {error}") from None
+        # Quoted with its escapes, the line shows a no-break space that an editor would hide.
+        place = re.search(r"at line (\d+)", str(error))
+        line = text.split("\n")[int(place[1]) - 1][:60] if place else ""
+        raise BothwaysError(f"is not valid TOML: {error}{f' in {line!r}' if line else ''}") from None
     version = document.pop("format", toml_network.FORMAT)
     if type(version) is not int or version < 1:
         raise BothwaysError(f"format must be a whole number such as {toml_network.FORMAT}, not {version!r}")
