@@ -169,8 +169,9 @@ class _Tree:
                 axes = "".join([letters[variable] for variable in removed])
                 options = [_at(tables[table], chosen) for table in operands]
                 scores = arranged(contract(options, axes, LOG_MAX), axes)
-                best.update(zip(removed, np.unravel_index(scores.argmax(), scores.shape), strict=True))
-        return {name: int(best[number]) for name, number in self.numbers.items()}
+                place = np.unravel_index(scores.argmax(), scores.shape)
+                best.update(zip(removed, map(int, place), strict=True))
+        return {name: best[number] for name, number in self.numbers.items()}
 
 
 def _at(table: Labelled, chosen: Mapping[str, int]) -> Labelled:
