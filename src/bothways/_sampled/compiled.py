@@ -13,17 +13,15 @@ import numpy as np
 import pymc as pm
 import pytensor
 import pytensor.tensor as pt
-from pymc.logprob.basic import transformed_conditional_logp
 from pymc.logprob.utils import replace_rvs_by_values
 from pymc.pytensorf import rewrite_pregrad
 from pytensor.compile import SharedVariable
 from pytensor.graph.basic import equal_computations
 from pytensor.graph.replace import graph_replace
-from pytensor.graph.traversal import graph_inputs, toposort
-from pytensor.scalar import Cast
-from pytensor.tensor.elemwise import Elemwise
+from pytensor.graph.traversal import graph_inputs
 
 from bothways._sampled.evaluation import Rowwise, interpreted, interpreting, rowwise
+from bothways._sampled.precision import in_double_precision, unrounded_logps
 
 Points = Mapping[str, np.ndarray]  # By variable name, with the points along the first axis.
 
@@ -123,7 +121,7 @@ class Compiled:
         model = self._model
         natural = {v: v.type(name=v.name) for v in model.free_RVs}
         values = {**model.rvs_to_values, **natural}
-        terms = transformed_conditional_logp(model.basic_RVs, rvs_to_values=values, rvs_to_transforms={})
+        terms = unrounded_logps(model.basic_RVs, values)
         terms += replace_rvs_by_values(model.potentials, rvs_to_values=values)
         total = pt.sum([term.sum() for term in terms])
         for v, value in natural.items():
@@ -134,7 +132,7 @@ class Compiled:
                 total = pt.switch(
                     pt.isnan(image).any(), -np.inf, pt.switch(pt.isinf(image).any(), np.nan, total)
                 )
-        total = graph_replace(_in_double_precision(total), self._copies, strict=False)
+        total = graph_replace(in_double_precision(total), self._copies, strict=False)
         return interpreted(list(natural.values()), [total])
 
     def _at(self, vector: Any, outputs: Sequence[Any]) -> list[Any]:
@@ -153,21 +151,3 @@ class Compiled:
 
     def _rowwise(self, vector: Any, outputs: Sequence[Any]) -> Rowwise:
         return rowwise(vector, outputs, self.start, native=self._native)
-
-
-def _in_double_precision(output: Any) -> Any:
-    """PyTensor holds a constant such as 3.0 in single precision, and would round its logarithm there too."""
-    rebuilt: dict[Any, Any] = {}
-    for node in toposort([output]):
-        inputs = [rebuilt.get(v, v) for v in node.inputs]
-        narrow = isinstance(node.op, Elemwise) and node.outputs[0].dtype in ("float16", "float32")
-        if narrow and isinstance(node.op.scalar_op, Cast):
-            rebuilt[node.outputs[0]] = pt.cast(inputs[0], "float64")
-            continue
-        if narrow:
-            inputs = [v if v.dtype == "bool" else pt.cast(v, "float64") for v in inputs]
-        if inputs != node.inputs:
-            rebuilt.update(
-                zip(node.outputs, node.clone_with_new_inputs(inputs, strict=False).outputs, strict=True)
-            )
-    return rebuilt.get(output, output)
