@@ -17,6 +17,10 @@ CASES = {
         lambda: pm.Truncated("x", pm.Exponential.dist(3), upper=2),
         lambda k: stats.truncexpon(6 / k, scale=k / 3),
     ),
+    "censored": (
+        lambda: pm.Censored("y", pm.Exponential.dist(pm.Gamma("x", 2, 3)), upper=3, observed=[1, 3]),
+        lambda k: stats.gamma(3, scale=k / 7),
+    ),
     "custom": (
         lambda: pm.CustomDist("x", 3, dist=lambda b, size: pm.Normal.dist(size=size) / pt.sqrt(b)),
         lambda k: stats.norm(0, k * 3**-0.5),
@@ -49,5 +53,16 @@ def test_single_precision_constants_raise_no_alarm_and_hide_no_fault(name):
     build, distribution = CASES[name]
     with pm.Model() as model:
         build()
-    bw.check_density(bw.Claim(model, {"x": distribution(1)}, log_evidence=0), seed=1).require_agreement()
+    bw.check_density(bw.Claim(model, {"x": distribution(1)}), seed=1).require_agreement()
     assert bw.check_density(bw.Claim(model, {"x": distribution(1 + 1e-6)}), seed=1).verdict == "disagree"
+
+
+def test_constants_inside_a_custom_distribution_stay_as_they_are_and_survive_sampling():
+    with pm.Model() as model:
+        x = pm.CustomDist("x", dist=lambda size: pt.exp(pm.Normal.dist(1, tau=3, size=size)))
+    claim, before = bw.Claim(model, {"x": stats.lognorm(3**-0.5, scale=np.e)}), x.dprint(file="str")
+    bw.check_density(claim, seed=1).require_agreement()
+    assert x.dprint(file="str") == before
+    with pm.Model() as model:
+        pm.CustomDist("z", dist=lambda size: pm.Normal.dist(1, tau=3, size=size))
+    bw.check(bw.Claim(model, {"z": stats.norm(1, 3**-0.5)}), seed=1).require_agreement()

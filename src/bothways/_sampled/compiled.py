@@ -38,6 +38,10 @@ def compiled(model: pm.Model) -> "Compiled":
     for known in _recent:
         if known.adopt(fresh):
             return known
+    if any(getattr(v.owner.op, "inline_logprob", False) for v in model.basic_RVs):
+        _ = (
+            fresh._natural_logp
+        )  # Before sampling: PyMC 5's own logp rounds a CustomDist's constants for good.
     _recent.appendleft(fresh)
     return fresh
 

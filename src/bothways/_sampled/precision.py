@@ -10,13 +10,13 @@ from typing import Any
 
 import pytensor
 import pytensor.tensor as pt
-from pymc.distributions.distribution import inline_symbolic_random_variable
+from pymc.distributions.distribution import SymbolicRandomVariable, inline_symbolic_random_variable
 from pymc.logprob.basic import transformed_conditional_logp
 from pymc.logprob.rewriting import logprob_rewrites_basic_query, logprob_rewrites_db
 from pytensor.compile.builders import OpFromGraph
 from pytensor.graph.basic import Constant
 from pytensor.graph.op import HasInnerGraph
-from pytensor.graph.rewriting.basic import SequentialGraphRewriter, graph_rewriter, in2out
+from pytensor.graph.rewriting.basic import SequentialGraphRewriter, graph_rewriter, in2out, node_rewriter
 from pytensor.graph.traversal import graph_inputs, toposort
 from pytensor.scalar import Cast
 from pytensor.tensor.basic import MakeVector
@@ -29,7 +29,7 @@ from bothways._sampled.evaluation import interpreting
 def unrounded_logps(variables: Sequence[Any], values: Mapping[Any, Any]) -> list[Any]:
     """The logp of each random variable, with no transform, and with what is single precision left undone."""
     rewriter = SequentialGraphRewriter(
-        in2out(inline_symbolic_random_variable),
+        in2out(_unfold),
         _hide_constants,
         logprob_rewrites_db.query(logprob_rewrites_basic_query),
     )
@@ -77,6 +77,14 @@ def _is_narrow(variable: Any) -> bool:
 def _is_operand(node: Any, variable: Any) -> bool:
     """Whether an input is a number to compute with, and no condition, index or shape."""
     return _is_narrow(variable) or (isinstance(node.op, Elemwise) and variable.dtype != "bool")
+
+
+@node_rewriter([SymbolicRandomVariable])
+def _unfold(graph: Any, node: Any) -> list[Any] | None:
+    """A copy of the inside of a ``CustomDist``. PyMC 5 would take the user's own nodes, and rewrite them."""
+    if not node.op.inline_logprob:
+        return None
+    return inline_symbolic_random_variable.transform(graph, node.op.clone().make_node(*node.inputs))
 
 
 @graph_rewriter
