@@ -4,6 +4,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
+from pytensor.graph.traversal import ancestors
 from scipy import special, stats
 
 import bothways as bw
@@ -60,9 +61,12 @@ def test_single_precision_constants_raise_no_alarm_and_hide_no_fault(name):
 def test_constants_inside_a_custom_distribution_stay_as_they_are_and_survive_sampling():
     with pm.Model() as model:
         x = pm.CustomDist("x", dist=lambda size: pt.exp(pm.Normal.dist(1, tau=3, size=size)))
-    claim, before = bw.Claim(model, {"x": stats.lognorm(3**-0.5, scale=np.e)}), x.dprint(file="str")
+    claim, before = (
+        bw.Claim(model, {"x": stats.lognorm(3**-0.5, scale=np.e)}),
+        list(ancestors(x.owner.op.inner_outputs)),
+    )
     bw.check_density(claim, seed=1).require_agreement()
-    assert x.dprint(file="str") == before
+    assert list(ancestors(x.owner.op.inner_outputs)) == before
     with pm.Model() as model:
         pm.CustomDist("z", dist=lambda size: pm.Normal.dist(1, tau=3, size=size))
     bw.check(bw.Claim(model, {"z": stats.norm(1, 3**-0.5)}), seed=1).require_agreement()
