@@ -154,8 +154,8 @@ def _by_columns(
         if columns[labels] != [")"] * count or columns[-1] != [";"] * count:
             return None
         rows = dict(zip(zip(*columns[:labels], strict=True), range(count), strict=True))
-        order = [rows[key] for key in product(*(states[parent] for parent in parents))]
-        return np.array(columns[labels + 1 : -1], float).T[order] if len(order) == count else None
+        order = [rows[key] for key in product(*[states[parent] for parent in parents])]
+        return np.array(columns[labels + 1 : -1], float).T.take(order, 0) if len(order) == count else None
     except (KeyError, ValueError):
         return None
 
@@ -186,10 +186,8 @@ def _family(header: str, declared: Container[str], line: int) -> tuple[str, list
     """A variable and its parents. The bar is optional, and bare names may hold spaces."""
     before = _BEFORE_BAR.match(header)
     assert before
-    first, rest = (
-        [part.strip()] if part.strip() in declared else _items(part)
-        for part in (before[0], header[before.end() + 1 :])
-    )
+    parts = before[0].strip(), header[before.end() + 1 :].strip()
+    first, rest = [[part] if part in declared else _items(part) for part in parts]
     if not first or (rest and len(first) > 1):
         raise fault(line, f"probability ({header}) must name one variable, then its parents")
     return first[0], first[1:] + rest

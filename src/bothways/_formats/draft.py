@@ -79,7 +79,7 @@ class Draft:
                 raise fault(line, name, unknown("parent", parent, self.states))
         if len(parents) > MAX_PARENTS:
             raise fault(line, name, f"has {len(parents)} parents; the limit is {MAX_PARENTS}", kind=TooLarge)
-        shape = tuple(len(self.states[member]) for member in (*parents, name))
+        shape = tuple([len(self.states[member]) for member in (*parents, name)])
         self._entries += math.prod(shape)
         if self._entries > MAX_ENTRIES:
             message = f"its table has {math.prod(shape):,} entries; a file may hold {MAX_ENTRIES:,} in all"

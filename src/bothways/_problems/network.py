@@ -197,7 +197,7 @@ class Network:
         if values is None:
             raise structure.VariableError(name, "has no table; give one")
         family = (*self.parents[name], name)
-        shape = tuple(len(self.states[member]) for member in family)
+        shape = tuple([len(self.states[member]) for member in family])
         try:
             table = np.array(values, dtype=float, order="C")
         except (TypeError, ValueError, OverflowError):
@@ -214,12 +214,14 @@ class Network:
             fault = f"has {kind} {table[cell]:g}; a probability lies between 0 and 1"
             raise self._row_error(name, cell[:-1], fault.replace("nan", "NaN"))
         sums = table.sum(axis=-1, keepdims=True)
-        gaps = np.abs(sums - 1)
-        if gaps.max() > ROW_TOLERANCE:
+        gaps, last_bits = np.abs(sums - 1), 4e-16 * shape[-1]
+        if (widest := gaps.max()) > ROW_TOLERANCE:
             cell = tuple(np.argwhere(gaps > ROW_TOLERANCE)[0])
             raise self._row_error(name, cell[:-1], f"sums to {sums[cell]:.6g}, not 1")
         # Rows that are normal to the last bits are left alone, so that saving and loading changes nothing.
-        return read_only(np.divide(table, sums, out=table, where=gaps > 4e-16 * shape[-1]))
+        if widest > last_bits:
+            np.divide(table, sums, out=table, where=gaps > last_bits)
+        return read_only(table)
 
     def _row_error(self, name: str, row: Sequence[int], fault: str) -> BothwaysError:
         labels = ", ".join(f"{p}={self.states[p][i]}" for p, i in zip(self.parents[name], row, strict=True))
