@@ -7,10 +7,10 @@ import pytensor.tensor as pt
 import pytest
 
 from bothways._core.stack import quietly
-from bothways._exact.graph import nodes, structure
 from bothways._exact.graph.budget import Budget
+from bothways._exact.graph.expr import dependence, nodes
+from bothways._exact.graph.expr.tracing import Tracer
 from bothways._exact.graph.reading import read, total
-from bothways._exact.graph.tracing import Tracer
 from bothways._model.evaluation import interpreting
 
 MATRIX = np.array([[2.0, 0.3, 0.0], [0.3, 1.5, -0.4], [0.0, -0.4, 1.1]])
@@ -60,7 +60,7 @@ EXPRESSIONS = {
 @pytest.mark.parametrize("name", EXPRESSIONS)
 def test_values_and_dependence_match_pytensor(name):
     x, k = pt.tensor(shape=(2, 3)), pt.tensor(dtype="int64", shape=(4,))
-    inputs = [nodes.Node("input", (), (2, 3)), nodes.Node("input", (), (4,), whole=True)]
+    inputs = [nodes.Node("input", (), (2, 3)), nodes.Node("input", (), (4,), is_integer=True)]
     rng = np.random.default_rng(0)
     xs, ks = rng.normal(size=(3, 1, 2, 3)), rng.integers(2, size=(1, 4, 4))
     with quietly(), interpreting():
@@ -71,7 +71,7 @@ def test_values_and_dependence_match_pytensor(name):
         found = program(dict(zip(inputs, (xs, ks), strict=True)))[0]
         expected = np.array([[plain(a[0], b) for b in ks[0]] for a in xs])
         np.testing.assert_allclose(np.broadcast_to(found, expected.shape), expected, rtol=1e-6)
-        pattern = structure.dependence([node], inputs[:1])[0].toarray()
+        pattern = dependence.dependence([node], inputs[:1])[0].toarray()
         for element, step in enumerate(np.eye(6).reshape(6, 2, 3)):
             moved = program({inputs[0]: xs + step, inputs[1]: ks})[0]
             assert not (nodes.flat(moved != found).any(axis=(0, 1)) & ~pattern[:, element]).any()

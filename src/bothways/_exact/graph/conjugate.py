@@ -16,8 +16,8 @@ from scipy.special import gammaln
 
 from bothways._core.errors import listing
 from bothways._exact.gammas import log_rising
-from bothways._exact.graph import nodes, structure
-from bothways._exact.graph.nodes import Given, Node, Program
+from bothways._exact.graph.expr import dependence, nodes
+from bothways._exact.graph.expr.nodes import Node, Program, Values
 from bothways._exact.graph.reading import Term, Variable, total, touching
 from bothways._exact.graph.rule import Misfit, Setting
 
@@ -26,7 +26,7 @@ _TINY, _SMALL, _NEAR_ONE = 2.0**-200, 2.0**-100, 1 - 2.0**-40
 _TOLERANCE = 1e-10
 # The logarithms of the values at which the form is confirmed have these sds.
 _SPREADS = np.array([0.3, 1.0, 2.0, 4.0])
-_SMOOTH = {*structure.MOVES, "pick", "mul", "truediv", "reciprocal", "pow", "sqr", "sqrt", "abs", "sign"}
+_SMOOTH = {*nodes.MOVES, "pick", "mul", "truediv", "reciprocal", "pow", "sqr", "sqrt", "abs", "sign"}
 _SMOOTH |= {"neg", "log", "switch", "check"}
 _SHIFTING = {"add", "sub", "log1p", "sum", "matmul", "scatter", "cumsum"}
 
@@ -150,7 +150,7 @@ def is_plain(terms: Sequence[Term], value: Node) -> bool:
     for node in nodes.ancestors([term.node for term in terms if term.role == "density"], [value]):
         if node is value or not (inside := [shifted[arg] for arg in node.args if arg in shifted]):
             continue
-        if node.kind in structure.COMPARISONS:
+        if node.kind in nodes.COMPARISONS:
             limits = (-np.inf, np.inf) if any(inside) else (-np.inf, 0, 1, np.inf)
             if not any(arg.equals(*limits) for arg in node.args):
                 return False
@@ -211,16 +211,16 @@ class Conjugate:
         families = list(dict.fromkeys(member.family for member in members))
         kinds = np.repeat([families.index(member.family) for member in members], np.diff(self._starts))
         unit = np.repeat(np.arange(len(kinds)), [families[kind].size for kind in kinds])
-        elements = structure.dependence([data], [v.value for v in self.variables])[0]
+        elements = dependence.dependence([data], [v.value for v in self.variables])[0]
         pattern = elements @ sparse.csr_array((np.ones(len(unit), bool), (np.arange(len(unit)), unit)))
-        colour = structure.colours(pattern, kinds)
-        self._slots = structure.slots(pattern, colour)
+        colour = dependence.colours(pattern, kinds)
+        self._slots = dependence.slots(pattern, colour)
         self._families = [families[kinds[colour == c][0]] for c in range(self._slots.shape[1])]
         self._firsts = 1 + len(_SPREADS) + np.cumsum([0, *(len(f.probes[0]) for f in self._families)])
         self.work, self.width = self._firsts[-1] * self._program.work, self._firsts[-1] * self._program.width
         if 32 * self.width > setting.budget.bytes:
             raise Misfit(self)
-        self.steps = self._program.steps
+        self.steps = self._program.calls
         rng = np.random.default_rng(0)
         self._values = [self._laid_out(i, colour, rng) for i in range(len(members))]
 
@@ -242,7 +242,7 @@ class Conjugate:
             for v, x in zip(self.variables, values, strict=True)
         }
 
-    def _added(self, given: Given, points: int) -> list[np.ndarray]:
+    def _added(self, given: Values, points: int) -> list[np.ndarray]:
         """What the data add to each member's parameters."""
         data, *guards = self._program({**given, **self._given([x[None] for x in self._values])})
         data = np.broadcast_to(data, (points, self._firsts[-1], data.shape[2]))
@@ -278,7 +278,7 @@ class Conjugate:
         void = impossible.any(axis=1)[:, None, None]
         return [np.where(void, 1.0, x) for x in added]
 
-    def condition(self, given: Given, points: int) -> "Updated":
+    def condition(self, given: Values, points: int) -> "Updated":
         added, log, parameters, typical = self._added(given, points), np.zeros(points), [], []
         for member, extra, prior in zip(self.members, added, self._priors(given), strict=True):
             family, known = member.family, prior[:, 0] if member.prior else None
@@ -305,6 +305,6 @@ class Conjugate:
 @dataclass(eq=False)
 class Updated:
     log: np.ndarray
-    centre: Given
+    centre: Values
     laws: dict[Variable, tuple[Family, np.ndarray]]
     rounding: Any = 0.0

@@ -11,8 +11,8 @@ from functools import cached_property
 import numpy as np
 
 from bothways._core.errors import listing
-from bothways._exact.graph import nodes, structure
-from bothways._exact.graph.nodes import Given, Program, log_sum_exp
+from bothways._exact.graph.expr import dependence, nodes
+from bothways._exact.graph.expr.nodes import Program, Values, log_sum_exp
 from bothways._exact.graph.reading import Term, Variable, touching
 from bothways._exact.graph.rule import Setting
 from bothways._exact.network import planning
@@ -31,16 +31,16 @@ class _Table:
     ) -> None:
         self.variables = [v for v in variables if v.coordinate in term.node.inputs]
         self.states, self.program = states, Program([term.node])
-        pattern = structure.dependence([term.node], [v.coordinate for v in self.variables])[0]
+        pattern = dependence.dependence([term.node], [v.coordinate for v in self.variables])[0]
         self.owner = np.repeat(np.arange(len(self.variables)), [v.coordinate.size for v in self.variables])
         counts = np.array([len(states[v]) for v in self.variables])[self.owner]
-        self.colour = structure.colours(pattern, counts)
-        self.slots = structure.slots(pattern, self.colour)
+        self.colour = dependence.colours(pattern, counts)
+        self.slots = dependence.slots(pattern, self.colour)
         self.shape = tuple(int(counts[self.colour == c][0]) for c in range(self.slots.shape[1]))
         self.width = math.prod(self.shape) * self.program.width
 
     @cached_property
-    def _probes(self) -> Given:
+    def _probes(self) -> Values:
         count = math.prod(self.shape)
         grid = np.vstack([np.indices(self.shape).reshape(-1, count), np.zeros(count, int)])
         return {
@@ -50,7 +50,7 @@ class _Table:
             for i, v in enumerate(self.variables)
         }
 
-    def __call__(self, given: Given) -> np.ndarray:
+    def __call__(self, given: Values) -> np.ndarray:
         """Shaped (point, element, a state of each colour...)."""
         values = np.fmin(nodes.flat(self.program({**given, **self._probes})[0]), _UNDEFINED)
         values = np.broadcast_to(values, (len(values), math.prod(self.shape), values.shape[2]))
@@ -110,7 +110,7 @@ class Elimination:
             math.prod(self.sizes[i] for i in self.clique(step)) for step in range(len(self.plan.steps))
         )
         self.work = 8 * cliques + sum(table.program.work * math.prod(table.shape) for table in tables)
-        self.steps = 10 * len(self.plan.steps) + sum(table.program.steps for table in tables)
+        self.steps = 10 * len(self.plan.steps) + sum(table.program.calls for table in tables)
         self.width = max(cliques, *(table.width for table in tables))
 
     def _sort(self, table: _Table) -> None:
@@ -135,7 +135,7 @@ class Elimination:
         """The elements that a step keeps, and then those that it sums out."""
         return [*self.plan.scopes[self.first + step], *self.plan.steps[step][1]]
 
-    def condition(self, given: Given, points: int) -> "Summed":
+    def condition(self, given: Values, points: int) -> "Summed":
         own = {v: np.zeros((points, v.value.size, len(self.states[v]))) for v in self.variables}
         shared = []
         for table, singles, joints in zip(self._tables, self._singles, self._joints, strict=True):
@@ -212,7 +212,7 @@ class Summed:
         return found
 
     @property
-    def centre(self) -> Given:
+    def centre(self) -> Values:
         return {
             v.coordinate: self.block.states[v][p.argmax(axis=2)].reshape(len(p), 1, *v.value.shape)
             for v, p in self.marginals.items()

@@ -1,6 +1,6 @@
 """Functions of a few variables that rules have integrated out.
 
-Given the outer variables, those few have a known joint law, so they get a small lattice of their own:
+Values the outer variables, those few have a known joint law, so they get a small lattice of their own:
 standard normal coordinates for the continuous ones, and every joint state of the discrete ones.
 """
 
@@ -12,11 +12,11 @@ import numpy as np
 from scipy import special, stats
 
 from bothways._core.errors import Intractable
-from bothways._exact.graph import nodes, structure
 from bothways._exact.graph.conjugate import Conjugate
 from bothways._exact.graph.discrete import Elimination
+from bothways._exact.graph.expr import dependence, nodes
+from bothways._exact.graph.expr.nodes import Node, Program
 from bothways._exact.graph.gaussian import Gaussian
-from bothways._exact.graph.nodes import Node, Program
 from bothways._exact.graph.reduction import Reduced
 from bothways._exact.graph.rule import Fineness, Inner, Spread, State
 
@@ -47,8 +47,8 @@ class Expansion(Spread):
         self.starts = np.cumsum([0, *(source.size for source in self.sources)])
         self.owners = [None] * len(self.linear) + self.variables
         pattern = sum(
-            structure.dependence(outputs, self.sources)[1:],
-            structure.dependence(outputs[:1], self.sources)[0],
+            dependence.dependence(outputs, self.sources)[1:],
+            dependence.dependence(outputs[:1], self.sources)[0],
         )
         counts = [len(reduced.setting.states[v]) if v and v.discrete else 0 for v in self.owners]
         self.counts = np.repeat(counts, np.diff(self.starts)).astype(int)
@@ -106,7 +106,7 @@ class Expansion(Spread):
                     logs[:, :, rows] = weights[:, :, None]
             given = dict(state.given)
             for source, part in zip(self.sources, np.split(values, self.starts[1:-1], axis=2), strict=True):
-                given[source] = part.reshape(shape + source.shape).astype(int if source.whole else float)
+                given[source] = part.reshape(shape + source.shape).astype(int if source.is_integer else float)
             rows = [row for group in groups.values() for row in group]
             for result, output in zip(results, self.program(given), strict=True):
                 result[:, :, rows] = nodes.flat(output)[:, :, rows]

@@ -11,14 +11,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from bothways._core.errors import listing
-from bothways._exact.graph import algebra, nodes, precision
+from bothways._exact.graph import precision
+from bothways._exact.graph.expr import algebra, nodes
+from bothways._exact.graph.expr.degrees import Degrees
+from bothways._exact.graph.expr.nodes import Node, Program, Values, constant
 from bothways._exact.graph.jacobian import Jacobian, assigned
-from bothways._exact.graph.nodes import Given, Node, Program, constant
 from bothways._exact.graph.precision import DenseFactor, Factor
 from bothways._exact.graph.quadratics import products
 from bothways._exact.graph.reading import Variable, total, touching
 from bothways._exact.graph.rule import Misfit, Setting
-from bothways._exact.graph.structure import Degrees
 
 _EPSILON = 4 * np.finfo(float).eps
 # Past this relative error, a precision matrix is as good as singular.
@@ -67,7 +68,7 @@ class Gaussian:
         pairs = [(self.jacobian(left), self.jacobian(right)) for _, left, right in self._products if right]
         self.layout = precision.layout(self.order, pairs)
         self.work: float = 3 * self.density.work + self.layout.work + sum(side.work for side in self._sides)
-        self.steps = self.density.steps + self.order * isinstance(self.layout, precision.Banded)
+        self.steps = self.density.calls + self.order * isinstance(self.layout, precision.Banded)
         self.width: float = max(self.density.width, self.layout.size, *(side.width for side in self._sides))
 
     def jacobian(self, node: Node) -> Jacobian:
@@ -75,10 +76,10 @@ class Gaussian:
             self._jacobians[node] = Jacobian(node, self.inputs, self.budget, varying=self.degree.varies(node))
         return self._jacobians[node]
 
-    def at(self, given: Given, vectors: np.ndarray) -> dict[Node, np.ndarray]:
+    def at(self, given: Values, vectors: np.ndarray) -> dict[Node, np.ndarray]:
         return {**given, **assigned(self.inputs, vectors)}
 
-    def condition(self, given: Given, points: int) -> "Normal":
+    def condition(self, given: Values, points: int) -> "Normal":
         self.budget.hold(
             (6 + len(self._products)) * self.layout.size, f"a Gaussian block of {self.order:,} dimensions"
         )
@@ -176,7 +177,7 @@ class Gaussian:
 @dataclass(eq=False)
 class Normal:
     block: Gaussian
-    given: Given
+    given: Values
     log: np.ndarray
     peak: np.ndarray
     mean: np.ndarray
@@ -184,7 +185,7 @@ class Normal:
     rotated: np.ndarray  # Whether the factor came from QR.
 
     @property
-    def centre(self) -> Given:
+    def centre(self) -> Values:
         return assigned(self.block.inputs, self.mean[:, None])
 
     @property

@@ -6,9 +6,9 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from bothways._exact.graph import nodes, structure
 from bothways._exact.graph.budget import Budget
-from bothways._exact.graph.nodes import Given, Node, Program
+from bothways._exact.graph.expr import dependence, nodes
+from bothways._exact.graph.expr.nodes import Node, Program, Values
 
 # A step so long that the node's constant part is lost in rounding, which leaves the slope exact.
 _FAR = 2.0**400
@@ -33,13 +33,13 @@ class Jacobian:
         self.node, self.inputs, self.varying, self.budget = node, inputs, varying, budget
         self.order, self.program = sum(x.size for x in inputs), Program([node])
         self._fixed: np.ndarray | None = None
-        pattern = structure.dependence([node], inputs)[0] if self.order > 6 else None
+        pattern = dependence.dependence([node], inputs)[0] if self.order > 6 else None
         if pattern is None or np.diff(pattern.indptr).max(initial=0) > _DENSE * self.order:
             self.dense, self.colour, self.count = True, np.arange(self.order), self.order
         else:
-            self.dense, self.colour = False, structure.colours(pattern)
+            self.dense, self.colour = False, dependence.colours(pattern)
             self.count = int(self.colour.max()) + 1
-            slots, self.pattern = structure.slots(pattern, self.colour), pattern
+            slots, self.pattern = dependence.slots(pattern, self.colour), pattern
             # An entry that is not in use is zero, and is put beside one that is.
             self.used, self.columns = (
                 slots >= 0,
@@ -49,7 +49,7 @@ class Jacobian:
         self.width = node.size * (self.count if varying else 1)
         self.work = self.program.work * self.count + node.size * self.count**2 / 8 if varying else node.size
 
-    def entries(self, given: Given) -> np.ndarray:
+    def entries(self, given: Values) -> np.ndarray:
         if self._fixed is not None:
             return self._fixed
         if not self.varying:  # Any point will do at which the constant part is finite.
@@ -67,7 +67,7 @@ class Jacobian:
             self._fixed = entries = np.ascontiguousarray(entries)
         return entries
 
-    def _at(self, given: Given, vectors: np.ndarray) -> np.ndarray:
+    def _at(self, given: Values, vectors: np.ndarray) -> np.ndarray:
         return nodes.flat(self.program({**given, **assigned(self.inputs, vectors[None])})[0])
 
     def matrix(self, entries: np.ndarray, points: int, *, apart: bool = False) -> sparse.csr_array:

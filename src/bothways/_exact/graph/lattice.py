@@ -14,7 +14,7 @@ from typing import Self
 
 import numpy as np
 
-from bothways._exact.graph import nodes
+from bothways._exact.graph.expr import nodes
 from bothways._exact.graph.frames import Frame
 from bothways._exact.graph.rule import Fineness
 from bothways._exact.graph.space import Space

@@ -9,10 +9,10 @@ import numpy as np
 from scipy import spatial, stats
 
 from bothways._core.errors import Intractable, listing
-from bothways._exact.graph import nodes
 from bothways._exact.graph.budget import INSTEAD
 from bothways._exact.graph.climbing import NEGLIGIBLE, Mode, climb, distinct, scores
-from bothways._exact.graph.nodes import Program
+from bothways._exact.graph.expr import nodes
+from bothways._exact.graph.expr.nodes import Program
 from bothways._exact.graph.reading import total
 from bothways._exact.graph.space import Space
 

@@ -9,7 +9,7 @@ from scipy import special, stats
 from bothways._exact.graph.climbing import Mode
 from bothways._exact.graph.laws import Law
 from bothways._exact.graph.mixtures import Mixture
-from bothways._exact.graph.posterior import Posterior
+from bothways._exact.graph.outer import Posterior
 from bothways._exact.graph.queries import Components, Query
 from bothways._exact.graph.reading import Variable
 

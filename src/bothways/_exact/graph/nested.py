@@ -14,9 +14,10 @@ from scipy import sparse, special
 from scipy.sparse.csgraph import connected_components
 
 from bothways._core.errors import Intractable
-from bothways._exact.graph import conjugate, gaussian, nodes, structure
+from bothways._exact.graph import conjugate, gaussian
+from bothways._exact.graph.expr import dependence, nodes
+from bothways._exact.graph.expr.nodes import Node, Program, Values
 from bothways._exact.graph.gaussian import Gaussian, Normal
-from bothways._exact.graph.nodes import Given, Node, Program
 from bothways._exact.graph.reading import Variable, touching
 from bothways._exact.graph.rule import Fineness, Inner, Misfit, Setting, Spread, State
 
@@ -73,7 +74,7 @@ class Nested:
         ]
 
     def _pattern(self, outputs: Sequence[Node]) -> sparse.csr_array:
-        patterns = structure.dependence(outputs, [v.coordinate for v in self.variables])
+        patterns = dependence.dependence(outputs, [v.coordinate for v in self.variables])
         return sum(patterns[1:], patterns[0])
 
     def _summing(self, owners: np.ndarray) -> sparse.csr_array:
@@ -90,7 +91,7 @@ class Nested:
             raise Intractable(f"it depends on several elements of {self.variable.name}")
         return found
 
-    def _at(self, given: Given, values: np.ndarray) -> tuple[np.ndarray, Normal]:
+    def _at(self, given: Values, values: np.ndarray) -> tuple[np.ndarray, Normal]:
         """The log integral that each element governs, at values shaped (point, probe, element)."""
         points, count = values.shape[:2]
         given = {node: x.repeat(count, axis=0) if len(x) > 1 else x for node, x in given.items()}
@@ -103,7 +104,7 @@ class Nested:
         )
         return logs.reshape(points, count, -1), normal
 
-    def condition(self, given: Given, points: int) -> "Governed":
+    def condition(self, given: Values, points: int) -> "Governed":
         shape = (points, len(self.probes), self.size)
         if not self.sign:
             logs, normal = self._at(given, np.broadcast_to(self.probes[:, None], shape))
@@ -147,7 +148,7 @@ class Governed:
         return self.normal.rounding.reshape(len(self.log), -1).max(axis=1)
 
     @property
-    def centre(self) -> Given:
+    def centre(self) -> Values:
         values = {
             **self.normal.centre,
             self.block.variable.coordinate: self.normal.given[self.block.variable.coordinate],

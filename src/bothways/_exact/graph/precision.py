@@ -15,7 +15,7 @@ from scipy import sparse
 from scipy.linalg import lapack
 from scipy.sparse.csgraph import reverse_cuthill_mckee
 
-from bothways._exact.graph import algebra
+from bothways._exact.graph.expr import algebra
 from bothways._exact.graph.jacobian import Jacobian
 
 # Below this order a dense matrix is quick enough, and it can fall back on QR.

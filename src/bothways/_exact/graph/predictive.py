@@ -7,12 +7,12 @@ import numpy as np
 from pytensor.graph.traversal import ancestors
 
 from bothways._core.errors import BothwaysError, Intractable, unknown
-from bothways._exact.graph import nodes
-from bothways._exact.graph.nodes import Node
+from bothways._exact.graph.expr import nodes
+from bothways._exact.graph.expr.nodes import Node
+from bothways._exact.graph.expr.tracing import Tracer
 from bothways._exact.graph.queries import Components, Derived, Query, components, multiple, normal
 from bothways._exact.graph.reading import Joint, family_of, parameters_of, reading
 from bothways._exact.graph.reduction import Reduced
-from bothways._exact.graph.tracing import Tracer
 
 # From the arguments of PyMC's operation to SciPy's family and arguments.
 _FAMILIES: dict[str, tuple[str, Callable[..., Any]]] = {

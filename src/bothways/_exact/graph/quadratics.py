@@ -3,9 +3,9 @@
 import math
 from collections.abc import Iterator, Sequence
 
-from bothways._exact.graph import nodes
-from bothways._exact.graph.nodes import Node, constant, elementwise, reshape, take
-from bothways._exact.graph.structure import Degrees
+from bothways._exact.graph.expr import nodes
+from bothways._exact.graph.expr.degrees import Degrees
+from bothways._exact.graph.expr.nodes import Node, constant, elementwise, reshape, take
 
 # Σ weight × left × right, where the last two are linear in the block. Without a right, Σ weight × left.
 Product = tuple[Node, Node, Node | None]

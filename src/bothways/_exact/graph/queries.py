@@ -9,16 +9,17 @@ import numpy as np
 from scipy import stats
 
 from bothways._core.errors import Intractable
-from bothways._exact.graph import nodes, structure
+from bothways._exact.graph import corners
 from bothways._exact.graph.conjugate import Conjugate
 from bothways._exact.graph.discrete import Elimination
 from bothways._exact.graph.expansion import Expansion
+from bothways._exact.graph.expr import nodes
+from bothways._exact.graph.expr.nodes import Node, Program
 from bothways._exact.graph.gaussian import Gaussian
 from bothways._exact.graph.lattice import Grid
 from bothways._exact.graph.laws import Law, Table, pooled
 from bothways._exact.graph.mixtures import LatticeMixture, Mixture, component_moments
 from bothways._exact.graph.nested import Branches, Nested
-from bothways._exact.graph.nodes import Node, Program
 from bothways._exact.graph.reduction import Reduced
 from bothways._exact.graph.rule import SINGLE, Inner, Spread, State
 from bothways._exact.graph.slices import Lines, Sliced
@@ -83,14 +84,14 @@ class Components(Query):
         family: str,
         parameters: Callable[[State], Arrays] | Spread,
         *,
-        whole: bool = False,
+        is_integer: bool = False,
     ) -> None:
-        self.shape, self.method, self.family, self.parameters, self.whole = (
+        self.shape, self.method, self.family, self.parameters, self.is_integer = (
             shape,
             method,
             family,
             parameters,
-            whole,
+            is_integer,
         )
         self.numerical = isinstance(parameters, Spread) and parameters.dimension > 0
         self.convert: Callable[..., Arrays] = lambda *parameters: parameters
@@ -141,13 +142,13 @@ class Components(Query):
         if (undefined := np.any([np.isnan(x).any(axis=1) for x in parameters], axis=0)).any():
             logs[undefined], weights[undefined] = -np.inf, 0
         index = np.hstack([grid.index[outer], inner.index[pair]])
-        whole = (
-            self.whole
+        is_integer = (
+            self.is_integer
             if self.family == "point"
             else isinstance(getattr(stats, self.family), stats.rv_discrete)
         )
         law: Law
-        if whole or not index.shape[1]:
+        if is_integer or not index.shape[1]:
             point = self.family == "point"
             law = (
                 _table(self.shape, means, weights)
@@ -197,21 +198,29 @@ class Derived(Query):
 
 def components(outputs: Sequence[Node], family: str, reduced: Reduced) -> Components:
     """A family whose parameters are some nodes of one shape."""
-    shape, whole = outputs[0].shape, outputs[0].whole
+    shape, is_integer = outputs[0].shape, outputs[0].is_integer
     if any(reduced.blocks_of(output) for output in outputs):
         expansion = Expansion(outputs, reduced)
         return Components(
-            shape, "quadrature" if expansion.dimension else Elimination.method, family, expansion, whole=whole
+            shape,
+            "quadrature" if expansion.dimension else Elimination.method,
+            family,
+            expansion,
+            is_integer=is_integer,
         )
     program = Program(outputs)
     method = "quadrature" if _is_continuous(outputs, reduced) else Elimination.method
     return Components(
-        shape, method, family, lambda s: [nodes.rows(x, s.points) for x in program(s.given)], whole=whole
+        shape,
+        method,
+        family,
+        lambda s: [nodes.rows(x, s.points) for x in program(s.given)],
+        is_integer=is_integer,
     )
 
 
 def _is_continuous(outputs: Sequence[Node], reduced: Reduced) -> bool:
-    return any(not source.whole for output in outputs for source in output.inputs)
+    return any(not source.is_integer for output in outputs for source in output.inputs)
 
 
 def normal(node: Node, noise: Node | None, reduced: Reduced) -> Components | None:
@@ -298,8 +307,8 @@ def query(node: Node, reduced: Reduced) -> Query:
         if not (summed := additive(node, reduced)):
             raise
         return Probabilities(node.shape, *summed)
-    found.whole |= not continuous
-    found.rough = continuous and (node.whole or structure.may_have_corner(node))
+    found.is_integer |= not continuous
+    found.rough = continuous and (node.is_integer or corners.may_have_corner(node))
     return found
 
 

@@ -18,10 +18,10 @@ from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.rewriting.shape import ShapeFeature
 
 from bothways._core.errors import BothwaysError, Intractable
-from bothways._exact.graph import nodes
 from bothways._exact.graph.budget import Budget
-from bothways._exact.graph.nodes import Node, constant, elementwise
-from bothways._exact.graph.tracing import Tracer
+from bothways._exact.graph.expr import nodes
+from bothways._exact.graph.expr.nodes import Node, constant, elementwise
+from bothways._exact.graph.expr.tracing import Tracer
 from bothways._model.precision import unrounded_logps
 
 # What PyMC and PyTensor raise when they cannot derive or evaluate a graph.
@@ -43,7 +43,7 @@ class Variable:
 
     @property
     def discrete(self) -> bool:
-        return self.coordinate.whole
+        return self.coordinate.is_integer
 
 
 @dataclass(frozen=True, eq=False)
@@ -142,7 +142,7 @@ def _shape(rv: Any, tracer: Tracer) -> nodes.Shape:
 def _variable(model: Any, rv: Any, tracer: Tracer, terms: list[Term]) -> Variable:
     op, transform, shape = rv.owner.op, model.rvs_to_transforms.get(rv), _shape(rv, tracer)
     parameters = [tracer(p) for p in parameters_of(rv)] if isinstance(op, RandomVariable) else []
-    natural = Node("input", (), shape, whole=not rv.dtype.startswith("float"))
+    natural = Node("input", (), shape, is_integer=not rv.dtype.startswith("float"))
     variable = Variable(rv.name, family_of(rv), parameters, natural, natural)
     if isinstance(start := model.rvs_to_initial_values.get(rv), np.ndarray | float | int | list):
         variable.start = np.broadcast_to(start, shape)

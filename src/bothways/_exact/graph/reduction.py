@@ -14,8 +14,8 @@ import numpy as np
 from bothways._core.errors import Intractable, listing
 from bothways._exact.graph import conjugate, discrete, gaussian, nested
 from bothways._exact.graph.budget import INSTEAD
+from bothways._exact.graph.expr.nodes import Node, Program
 from bothways._exact.graph.jacobian import assigned
-from bothways._exact.graph.nodes import Node, Program
 from bothways._exact.graph.reading import Joint, Variable, total
 from bothways._exact.graph.rule import Block, Conditional, Setting, State
 from bothways._exact.graph.states import MOST_STATES
@@ -92,7 +92,7 @@ class Reduced:
             self.budget.tick()
             widest = max(width, self._rest.width, *(block.width for block in self.blocks))
             # A graph of many small steps is better run on more points at once.
-            steps = self._rest.steps + sum(block.steps for block in self.blocks)
+            steps = self._rest.calls + sum(block.steps for block in self.blocks)
             step = max(1, int(min(_CHUNK * (1 + min(steps, 4000) / 300), self.budget.bytes / 400) // widest))
             given = self.given(points[start : start + step], cases[start : start + step])
             count = len(points[start : start + step])

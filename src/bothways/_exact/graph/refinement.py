@@ -14,7 +14,7 @@ from bothways._exact.graph.budget import INSTEAD, OverBudget
 from bothways._exact.graph.cover import MOST_POINTS
 from bothways._exact.graph.lattice import Grid
 from bothways._exact.graph.laws import Law, Table
-from bothways._exact.graph.posterior import SHRINK, Posterior
+from bothways._exact.graph.outer import SHRINK, Posterior
 from bothways._exact.graph.queries import Found, Query
 
 # The error aimed for, by the number of dimensions, and the largest that is still an answer.

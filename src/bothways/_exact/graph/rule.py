@@ -8,7 +8,7 @@ import numpy as np
 
 from bothways._core.errors import Intractable, listing
 from bothways._exact.graph.budget import Budget
-from bothways._exact.graph.nodes import Given, Node
+from bothways._exact.graph.expr.nodes import Node, Values
 from bothways._exact.graph.reading import Term, Variable
 
 
@@ -24,7 +24,7 @@ class Conditional(Protocol):
         """A bound on the relative error of what is found at each point."""
 
     @property
-    def centre(self) -> Given:
+    def centre(self) -> Values:
         """Typical values of the block's variables."""
 
 
@@ -38,7 +38,7 @@ class Block(Protocol):
     width: float  # And how many are held at once.
     steps: int  # About how many calls to NumPy that takes.
 
-    def condition(self, given: Given, points: int) -> Conditional: ...
+    def condition(self, given: Values, points: int) -> Conditional: ...
 
     def fault(self) -> str:
         """What to tell the user if the integral can be found nowhere."""
@@ -67,12 +67,12 @@ class State:
     """Some points of the outer variables, and each block's posterior at them."""
 
     points: int
-    given: Given
+    given: Values
     log: np.ndarray
     parts: dict[Block, Any]
 
     @property
-    def centre(self) -> Given:
+    def centre(self) -> Values:
         return {**self.given, **{node: x for part in self.parts.values() for node, x in part.centre.items()}}
 
 

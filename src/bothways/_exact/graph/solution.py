@@ -14,11 +14,12 @@ from bothways._core.draws import Coords, Points
 from bothways._core.errors import BothwaysError, ImpossibleEvidence, Intractable, listing
 from bothways._core.progress import progress
 from bothways._core.text import for_stdout, printable
-from bothways._exact.graph import modes, naming, nodes, predictive, reading, states
+from bothways._exact.graph import modes, naming, predictive, reading, states
 from bothways._exact.graph.budget import Budget
+from bothways._exact.graph.expr import nodes
+from bothways._exact.graph.expr.nodes import Program
 from bothways._exact.graph.laws import Law
-from bothways._exact.graph.nodes import Program
-from bothways._exact.graph.posterior import Posterior
+from bothways._exact.graph.outer import Posterior
 from bothways._exact.graph.queries import Query, query
 from bothways._exact.graph.reading import Joint, Variable
 from bothways._exact.graph.reduction import Reduced, reduce
@@ -240,7 +241,7 @@ def _queries(outer: Posterior) -> tuple[dict[str, Query], dict[str, str]]:
             if isinstance(node, str):
                 raise Intractable(node)
             queries[name] = query(node, outer.reduced)
-            queries[name].poles = not node.whole and outer.poles(node)
+            queries[name].poles = not node.is_integer and outer.poles(node)
         except Intractable as error:
             outer.budget.tick()
             omitted[name] = str(error)

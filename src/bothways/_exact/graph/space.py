@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy import special
 
-from bothways._exact.graph import nodes
+from bothways._exact.graph.expr import nodes
 from bothways._exact.graph.reduction import Reduced
 
 # The farthest that a coordinate is followed: squares of values up to 1e100 still fit in a double.

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from bothways._core.errors import Intractable
-from bothways._exact.graph import nodes
 from bothways._exact.graph.budget import INSTEAD
-from bothways._exact.graph.nodes import Node, Program
+from bothways._exact.graph.expr import nodes
+from bothways._exact.graph.expr.nodes import Node, Program
 from bothways._exact.graph.reading import Joint, Variable, touching
 
 _COUNTS = (

@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from bothways._exact.graph import nodes, structure
 from bothways._exact.graph.discrete import Elimination
-from bothways._exact.graph.nodes import Node, Program
+from bothways._exact.graph.expr import dependence, nodes
+from bothways._exact.graph.expr.nodes import Node, Program
 from bothways._exact.graph.reduction import Reduced
 from bothways._exact.graph.rule import State
 
@@ -17,7 +17,7 @@ _MOST_PROBED = 2**24
 def _is_linear(node: Node) -> bool:
     varying = [arg for arg in node.args if arg.inputs]
     scaling = node.kind in ("mul", "matmul") or (node.kind == "truediv" and not node.args[1].inputs)
-    return node.kind in (*structure.MOVES, "add", "sub", "neg", "sum") or (scaling and len(varying) == 1)
+    return node.kind in (*nodes.MOVES, "add", "sub", "neg", "sum") or (scaling and len(varying) == 1)
 
 
 def additive(node: Node, reduced: Reduced) -> tuple[np.ndarray, Callable[[State], np.ndarray]] | None:
@@ -31,7 +31,7 @@ def additive(node: Node, reduced: Reduced) -> tuple[np.ndarray, Callable[[State]
         return None
     stops = {other for other in nodes.ancestors([node]) if not _is_linear(other)}
     parts = [other for other in nodes.ancestors([node], stops) if other in stops]
-    if any(np.diff(p.indptr).max(initial=0) > 1 for p in structure.dependence(parts, list(inputs))):
+    if any(np.diff(p.indptr).max(initial=0) > 1 for p in dependence.dependence(parts, list(inputs))):
         return None
     program = Program([node])
     base = {v.coordinate: np.full((1, 1, *v.value.shape), block.states[v][0]) for v in block.variables}
@@ -45,7 +45,7 @@ def additive(node: Node, reduced: Reduced) -> tuple[np.ndarray, Callable[[State]
         totals = program({**base, variable.coordinate: probes.reshape(size, -1, *variable.value.shape)})[0]
         steps |= {block.starts[variable] + i: row - start for i, row in enumerate(totals.reshape(size, -1))}
     moves = np.abs(np.concatenate(list(steps.values())))
-    unit = 1 if node.whole else moves[moves > 1e-12 * moves.max()].min(initial=np.inf)
+    unit = 1 if node.is_integer else moves[moves > 1e-12 * moves.max()].min(initial=np.inf)
     if not np.allclose(moves / unit, np.round(moves / unit), rtol=0, atol=1e-9):
         return None
     counts = {element: np.round(row / unit) for element, row in steps.items()}

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from bothways._core.errors import Intractable
-from bothways._exact.graph import nodes
-from bothways._exact.graph.nodes import Node, positions, take
+from bothways._exact.graph.expr import nodes
+from bothways._exact.graph.expr.nodes import Node, positions, take
 
 Perform = Callable[..., list[Any]]
 
@@ -99,5 +99,5 @@ def _picked(perform: Perform, source: Node, index: list[Any]) -> Node:
         return at.astype(int)
 
     return nodes.pick(
-        source, nodes.elementwise("position", *parts, kernel=kernel, whole=True), (base, offsets)
+        source, nodes.elementwise("position", *parts, kernel=kernel, is_integer=True), (base, offsets)
     )

@@ -7,13 +7,14 @@ from dataclasses import replace
 import numpy as np
 
 from bothways._core.errors import Intractable
-from bothways._exact.graph import modes, nodes, structure
+from bothways._exact.graph import corners, modes
 from bothways._exact.graph.cover import Cover
 from bothways._exact.graph.discrete import Elimination
+from bothways._exact.graph.expr import nodes
+from bothways._exact.graph.expr.nodes import Node, Program
 from bothways._exact.graph.gaussian import Normal
 from bothways._exact.graph.lattice import Grid
 from bothways._exact.graph.nested import Governed
-from bothways._exact.graph.nodes import Node, Program
 from bothways._exact.graph.queries import Found, Query
 from bothways._exact.graph.reduction import Reduced
 from bothways._exact.graph.rule import Fineness
@@ -84,7 +85,7 @@ class Posterior:
                     0, 1
                 )[:, :4]
             self.budget.tick()
-            if structure.has_corner(terms.outputs, given, outer):
+            if corners.has_corner(terms.outputs, given, outer):
                 return True
         return False
 
@@ -134,7 +135,7 @@ class Posterior:
         )
         given = reduced.given(points, np.full(len(points), grid.cases[grid.logs.argmax()]))
         rng = np.random.default_rng(0)
-        for divisor in structure.divisors(node):
+        for divisor in corners.divisors(node):
             count = 64 if reduced.blocks_of(divisor) else 1
             far = {
                 v.coordinate: reduced.setting.examples[v.coordinate][:1]

@@ -18,9 +18,9 @@ from pytensor.tensor.elemwise import CAReduce, Elemwise
 from pytensor.tensor.random.type import RandomType
 
 from bothways._core.errors import Intractable
-from bothways._exact.graph import algebra, indexing, nodes, scalars
 from bothways._exact.graph.budget import Budget
-from bothways._exact.graph.nodes import Node, constant, elementwise, reduction, reshape, take
+from bothways._exact.graph.expr import algebra, indexing, nodes, scalars
+from bothways._exact.graph.expr.nodes import Node, constant, elementwise, reduction, reshape, take
 
 _REDUCTIONS = {"add": "sum", "mul": "prod", "and": "all", "or": "any", "maximum": "max", "minimum": "min"}
 _UNCHANGED = (
@@ -193,7 +193,7 @@ def _arithmetic(name: str, op: Any, args: list[Node], plain: bool) -> list[Node]
         first = reshape(first, (first.size,)) if op.axis is None else first
         function, axis = np.cumsum if op.mode == "add" else np.cumprod, (op.axis or 0) % len(first.shape)
         kernel = partial(function, axis=axis + 2)
-        return [Node(function.__name__, [first], first.shape, kernel, whole=first.whole)]
+        return [Node(function.__name__, [first], first.shape, kernel, is_integer=first.is_integer)]
     if name in ("Dot", "BatchedDot"):
         left = reshape(first, (1, *first.shape)) if len(first.shape) == 1 else first
         if len(args[1].shape) == 1:
@@ -249,11 +249,17 @@ def _opaque(apply: Any, perform: Callable[..., list[Any]], args: list[Any]) -> l
         return nodes.widened(results).reshape(lead + shape)
 
     varying = [args[i] for i in places]
-    example = {v: np.ones((1, 1, *v.shape), int if v.whole else float) for a in varying for v in a.inputs}
+    example = {
+        v: np.ones((1, 1, *v.shape), int if v.is_integer else float) for a in varying for v in a.inputs
+    }
     results = map(np.asarray, once([x[0, 0] for x in nodes.Program(varying)(example)]))
     return [
         Node(
-            "opaque", varying, result.shape, partial(kernel, i, result.shape), whole=result.dtype.kind != "f"
+            "opaque",
+            varying,
+            result.shape,
+            partial(kernel, i, result.shape),
+            is_integer=result.dtype.kind != "f",
         )
         for i, result in enumerate(results)
     ]

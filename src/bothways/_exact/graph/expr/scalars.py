@@ -7,22 +7,22 @@ from typing import Any
 
 import numpy as np
 
-from bothways._exact.graph import nodes
-from bothways._exact.graph.nodes import Node, elementwise
+from bothways._exact.graph.expr import nodes
+from bothways._exact.graph.expr.nodes import Node, elementwise
 
 
 def translated(apply: Any, args: Sequence[Node]) -> Node:
     scalar, dtype = apply.op.scalar_op, np.dtype(apply.outputs[0].dtype)
-    kind, whole = type(scalar).__name__.lower().removeprefix("scalar"), dtype.kind in "biu"
+    kind, is_integer = type(scalar).__name__.lower().removeprefix("scalar"), dtype.kind in "biu"
     if dtype.kind == "c":
         raise ValueError("complex numbers are not supported")
     if kind == "second":
         return nodes.broadcast(args[1], np.broadcast_shapes(args[0].shape, args[1].shape))
     if kind == "cast":
         wide = nodes.widened(np.zeros((), dtype)).dtype
-        exact = not whole or (args[0].whole and dtype.kind != "b")
+        exact = not is_integer or (args[0].is_integer and dtype.kind != "b")
         return elementwise(
-            "identity" if exact else "round", *args, kernel=lambda x: x.astype(wide), whole=whole
+            "identity" if exact else "round", *args, kernel=lambda x: x.astype(wide), is_integer=is_integer
         )
     if kind == "pow" and args[1].equals(2) and args[1].size == 1:
         kind, args = "sqr", args[:1]
@@ -32,7 +32,11 @@ def translated(apply: Any, args: Sequence[Node]) -> Node:
         args = [args[0], args[1], args[1]]
     if kind == "switch" and args[1] is args[2]:
         chosen = nodes.broadcast(args[1], np.broadcast_shapes(args[0].shape, args[1].shape))
-        return chosen if chosen.whole == whole else elementwise("identity", chosen, kernel=lambda x: x * 1.0)
+        return (
+            chosen
+            if chosen.is_integer == is_integer
+            else elementwise("identity", chosen, kernel=lambda x: x * 1.0)
+        )
     if kind == "sub" and args[0].equals(1) and args[0].size == 1 and (inner := _uncomplemented(args[1])):
         return inner
     if kind == "log" and (stable := _log(args[0])):
@@ -40,15 +44,15 @@ def translated(apply: Any, args: Sequence[Node]) -> Node:
     if kind == "log1p" and (stable := _log1p(args[0])):
         return stable
     function = nodes.FUNCTIONS.get(kind) or _function(scalar)
-    if not (any(arg.whole for arg in args) and dtype.kind != "b"):
-        return elementwise(kind, *args, kernel=function, whole=whole)
-    number, skipped = np.int64 if whole else np.float64, kind == "switch"
+    if not (any(arg.is_integer for arg in args) and dtype.kind != "b"):
+        return elementwise(kind, *args, kernel=function, is_integer=is_integer)
+    number, skipped = np.int64 if is_integer else np.float64, kind == "switch"
 
     def kernel(*values: np.ndarray) -> np.ndarray:  # NumPy adds truth values as logic does.
         result = function(*values[:skipped], *(x.astype(number, copy=False) for x in values[skipped:]))
         return result.astype(number, copy=False)
 
-    return elementwise(kind, *args, kernel=kernel, whole=whole)
+    return elementwise(kind, *args, kernel=kernel, is_integer=is_integer)
 
 
 def _function(scalar: Any) -> nodes.Kernel:
@@ -85,7 +89,7 @@ def _uncomplemented(node: Node) -> Node | None:
     if node.kind in ("reshape", "take") and (inner := _uncomplemented(node.args[0])):
         return Node(node.kind, [inner], node.shape, node.kernel, detail=node.detail)
     fits = node.kind == "sub" and node.args[0].equals(1) and node.args[1].shape == node.shape
-    return node.args[1] if fits and not node.args[1].whole else None
+    return node.args[1] if fits and not node.args[1].is_integer else None
 
 
 def _log_complement(node: Node) -> Node | None:

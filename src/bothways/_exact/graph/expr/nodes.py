@@ -7,6 +7,7 @@ and whatever depends on no variable is computed as the graph is built.
 
 import math
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial, reduce
 from itertools import count
 from typing import Any
@@ -18,6 +19,10 @@ Shape = tuple[int, ...]
 Kernel = Callable[..., np.ndarray]
 _serials = count()
 
+# Kinds of node that only move elements about, and kinds that compare two numbers.
+MOVES = ("reshape", "take", "join", "identity")
+COMPARISONS = ("lt", "le", "gt", "ge")
+
 # NumPy reduces along an axis this short more slowly than a loop over its slices does.
 _SHORT = 8
 
@@ -25,7 +30,18 @@ _SHORT = 8
 class Node:
     """An operation. ``kind`` is what the analyses go by, and ``detail`` is its axes, index or matrix."""
 
-    __slots__ = ("args", "detail", "inputs", "kernel", "kind", "serial", "shape", "size", "value", "whole")
+    __slots__ = (
+        "args",
+        "detail",
+        "inputs",
+        "is_integer",
+        "kernel",
+        "kind",
+        "serial",
+        "shape",
+        "size",
+        "value",
+    )
 
     def __init__(
         self,
@@ -34,12 +50,12 @@ class Node:
         shape: Sequence[int],
         kernel: Any = None,
         *,
-        whole: bool = False,
+        is_integer: bool = False,
         detail: Any = None,
     ) -> None:
         self.kind, self.args, self.kernel, self.detail = kind, tuple(args), kernel, detail
         self.shape: Shape = tuple(map(int, shape))
-        self.size, self.whole, self.serial = math.prod(self.shape), whole, next(_serials)
+        self.size, self.is_integer, self.serial = math.prod(self.shape), is_integer, next(_serials)
         self.value: Any = None
         self.inputs: frozenset[Node] = frozenset([self] if kind == "input" else [])
         for arg in args:
@@ -53,7 +69,7 @@ class Node:
         return not self.inputs and bool(np.isin(self.value, numbers).all())
 
 
-Given = Mapping[Node, np.ndarray]
+Values = Mapping[Node, np.ndarray]
 
 
 def widened(value: Any) -> np.ndarray:
@@ -63,7 +79,7 @@ def widened(value: Any) -> np.ndarray:
 
 def constant(value: Any) -> Node:
     array = widened(value)
-    node = Node("constant", (), array.shape, whole=array.dtype.kind in "bi")
+    node = Node("constant", (), array.shape, is_integer=array.dtype.kind in "bi")
     node.value = array[None, None]
     return node
 
@@ -79,16 +95,53 @@ def ancestors(outputs: Iterable[Node], stops: Collection[Node] = ()) -> list[Nod
     return sorted(seen, key=lambda node: node.serial)
 
 
+def substitute(outputs: Sequence[Node], replacements: Mapping[Node, Node]) -> list[Node]:
+    """Return copies of the outputs in which some nodes are replaced by others of the same shape."""
+    copies = dict(replacements)
+    for node in ancestors(outputs, replacements):
+        if node not in copies and any(arg in copies for arg in node.args):
+            args = [copies.get(arg, arg) for arg in node.args]
+            copies[node] = Node(
+                node.kind, args, node.shape, node.kernel, is_integer=node.is_integer, detail=node.detail
+            )
+    return [copies.get(output, output) for output in outputs]
+
+
+@dataclass(frozen=True)
+class Blockwise:
+    """The detail of a node of kind "blockwise", whose kernel is a black box of known structure.
+
+    Attributes
+    ----------
+    pattern
+        Returns which elements of the arguments, joined end to end (columns), each element (row) depends on.
+    work, width, calls
+        For one point: the numbers computed, the numbers held at once, and the calls to NumPy.
+    form
+        If given, a rule that proves the node's form. See ``forms``.
+    """
+
+    pattern: Callable[[], sparse.csr_array]
+    work: float = 0
+    width: float = 0
+    calls: int = 0
+    form: Callable[..., Any] | None = None
+
+
 class Program:
     """Some nodes, as a function of the values given for others."""
 
     def __init__(self, outputs: Iterable[Node]) -> None:
         self.outputs = list(outputs)
         self._plans: dict[frozenset[Node], tuple[dict[Node, Any], list[tuple[Node, list[Node]]]]] = {}
-        sizes = [node.size for node in ancestors(self.outputs) if node.inputs]
-        self.work, self.width, self.steps = sum(sizes), max(sizes, default=1), len(sizes)
+        varying = [node for node in ancestors(self.outputs) if node.inputs]
+        boxes = [node.detail for node in varying if node.kind == "blockwise"]
+        # For one point: the numbers computed, the most that are held in one array, and the calls to NumPy.
+        self.work = sum(node.size for node in varying) + sum(box.work for box in boxes)
+        self.width = max([1, *(node.size for node in varying), *(box.width for box in boxes)])
+        self.calls = len(varying) + sum(box.calls for box in boxes)
 
-    def __call__(self, given: Given) -> list[np.ndarray]:
+    def __call__(self, given: Values) -> list[np.ndarray]:
         if (key := frozenset(given)) not in self._plans:
             self._plans[key] = self._plan(key)
         constants, steps = self._plans[key]
@@ -117,6 +170,27 @@ def rows(value: np.ndarray, points: int) -> np.ndarray:
     """A value that was not probed, with a row for each point."""
     value = flat(value)[:, 0]
     return np.broadcast_to(value, (points, value.shape[1]))
+
+
+def split_vectors(inputs: Sequence[Node], vectors: np.ndarray) -> dict[Node, np.ndarray]:
+    """Cut vectors, shaped (point, probe, element), into values for some inputs."""
+    values, start = {}, 0
+    for node in inputs:
+        values[node] = vectors[:, :, start : start + node.size].reshape(vectors.shape[:2] + node.shape)
+        start += node.size
+    return values
+
+
+def total(values: Sequence[np.ndarray]) -> np.ndarray:
+    """Return the sum of all the elements of some log densities, shaped (point, probe).
+
+    What is impossible is so whatever else is undefined there: -inf beats NaN.
+    """
+    result = sum((flat(value).sum(axis=2) for value in values), np.zeros((1, 1)))
+    if np.isnan(result).any():
+        for value in values:
+            result = np.where((flat(value) == -np.inf).any(axis=2), -np.inf, result)
+    return result
 
 
 def leading(values: Iterable[np.ndarray]) -> Shape:
@@ -149,12 +223,12 @@ FUNCTIONS: dict[str, Kernel] = {
 }
 
 
-def elementwise(kind: str, *args: Node, kernel: Kernel | None = None, whole: bool = False) -> Node:
+def elementwise(kind: str, *args: Node, kernel: Kernel | None = None, is_integer: bool = False) -> Node:
     shape = args[0].shape
     if any(arg.shape != shape for arg in args):
         shape = np.broadcast_shapes(*(arg.shape for arg in args))
         args = tuple(reshape(arg, (1,) * (len(shape) - len(arg.shape)) + arg.shape) for arg in args)
-    return Node(kind, args, shape, kernel or FUNCTIONS[kind], whole=whole, detail="elementwise")
+    return Node(kind, args, shape, kernel or FUNCTIONS[kind], is_integer=is_integer, detail="elementwise")
 
 
 def is_elementwise(node: Node) -> bool:
@@ -165,7 +239,9 @@ def reshape(node: Node, shape: Sequence[int]) -> Node:
     if (shape := tuple(shape)) == node.shape:
         return node
     node = node.args[0] if node.kind == "reshape" else node
-    return Node("reshape", [node], shape, lambda x: x.reshape(x.shape[:2] + shape), whole=node.whole)
+    return Node(
+        "reshape", [node], shape, lambda x: x.reshape(x.shape[:2] + shape), is_integer=node.is_integer
+    )
 
 
 def positions(node: Node) -> np.ndarray:
@@ -185,7 +261,14 @@ def take(node: Node, index: np.ndarray) -> Node:
         first, last = np.searchsorted(starts, [index.min(), index.max()], side="right") - 1
         if first == last:
             return take(node.args[first], np.asarray(index - starts[first]))
-    return Node("take", [node], index.shape, lambda x: flat(x).take(index, 2), whole=node.whole, detail=index)
+    return Node(
+        "take",
+        [node],
+        index.shape,
+        lambda x: flat(x).take(index, 2),
+        is_integer=node.is_integer,
+        detail=index,
+    )
 
 
 def broadcast(node: Node, shape: Shape) -> Node:
@@ -203,7 +286,9 @@ def join(nodes: Sequence[Node]) -> Node:
     starts = np.cumsum([0, *(node.size for node in nodes)])
     if len(nodes) == 1:
         return reshape(nodes[0], (nodes[0].size,))
-    return Node("join", nodes, (starts[-1],), kernel, whole=all(node.whole for node in nodes), detail=starts)
+    return Node(
+        "join", nodes, (starts[-1],), kernel, is_integer=all(node.is_integer for node in nodes), detail=starts
+    )
 
 
 def pick(node: Node, index: Node, reach: tuple[np.ndarray, np.ndarray]) -> Node:
@@ -213,9 +298,9 @@ def pick(node: Node, index: Node, reach: tuple[np.ndarray, np.ndarray]) -> Node:
     def kernel(x: np.ndarray, at: np.ndarray) -> np.ndarray:
         chosen = np.take_along_axis(flat(x), np.maximum(flat(at), 0), axis=2)
         chosen = chosen.reshape(chosen.shape[:2] + index.shape)
-        return chosen if node.whole or at.min(initial=0) >= 0 else np.where(at < 0, np.nan, chosen)
+        return chosen if node.is_integer or at.min(initial=0) >= 0 else np.where(at < 0, np.nan, chosen)
 
-    return Node("pick", [node, index], index.shape, kernel, whole=node.whole, detail=reach)
+    return Node("pick", [node, index], index.shape, kernel, is_integer=node.is_integer, detail=reach)
 
 
 def scatter(node: Node, index: np.ndarray, shape: Shape) -> Node:
@@ -266,8 +351,8 @@ def reduction(kind: str, node: Node, axes: Iterable[int] | None = None, *, keep:
     gone = tuple(range(ndim)) if axes is None else tuple(sorted(axis % ndim for axis in axes))
     shape = [length for axis, length in enumerate(node.shape) if axis not in gone]
     function, shifted = _REDUCTIONS[kind], tuple(axis + 2 for axis in gone)
-    whole = kind in ("all", "any") or (node.whole and kind != "logsumexp")
-    result = Node(kind, [node], shape, lambda x: function(x, shifted), whole=whole, detail=gone)
+    is_integer = kind in ("all", "any") or (node.is_integer and kind != "logsumexp")
+    result = Node(kind, [node], shape, lambda x: function(x, shifted), is_integer=is_integer, detail=gone)
     return reshape(result, kept_shape(node.shape, gone)) if keep else result
 
 
@@ -286,4 +371,4 @@ def matmul(left: Node, right: Node) -> Node:
         return a @ b
 
     shape = (*np.broadcast_shapes(left.shape[:-2], right.shape[:-2]), left.shape[-2], right.shape[-1])
-    return Node("matmul", [left, right], shape, kernel, whole=left.whole and right.whole)
+    return Node("matmul", [left, right], shape, kernel, is_integer=left.is_integer and right.is_integer)
