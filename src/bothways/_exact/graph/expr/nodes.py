@@ -37,6 +37,7 @@ class Node:
         "is_integer",
         "kernel",
         "kind",
+        "rebuild",
         "serial",
         "shape",
         "size",
@@ -52,7 +53,9 @@ class Node:
         *,
         is_integer: bool = False,
         detail: Any = None,
+        rebuild: Callable[..., "Node"] | None = None,
     ) -> None:
+        self.rebuild = rebuild
         self.kind, self.args, self.kernel, self.detail = kind, tuple(args), kernel, detail
         self.shape: Shape = tuple(map(int, shape))
         self.size, self.is_integer, self.serial = math.prod(self.shape), is_integer, next(_serials)
@@ -96,15 +99,29 @@ def ancestors(outputs: Iterable[Node], stops: Collection[Node] = ()) -> list[Nod
 
 
 def substitute(outputs: Sequence[Node], replacements: Mapping[Node, Node]) -> list[Node]:
-    """Return copies of the outputs in which some nodes are replaced by others of the same shape."""
+    """Return copies of the outputs in which some nodes are replaced by others of the same shape.
+
+    The copies are simplified as a new graph would be: a switch on a constant vanishes, for example.
+    """
     copies = dict(replacements)
     for node in ancestors(outputs, replacements):
         if node not in copies and any(arg in copies for arg in node.args):
             args = [copies.get(arg, arg) for arg in node.args]
-            copies[node] = Node(
-                node.kind, args, node.shape, node.kernel, is_integer=node.is_integer, detail=node.detail
-            )
+            copies[node] = with_args(node, args)
     return [copies.get(output, output) for output in outputs]
+
+
+def with_args(node: Node, args: Sequence[Node]) -> Node:
+    """Return the same operation on other arguments, of the same shapes."""
+    if node.rebuild is not None:
+        return node.rebuild(*args)
+    if node.kind == "reshape":
+        return reshape(args[0], node.shape)
+    if node.kind == "take":
+        return take(args[0], node.detail)
+    if node.kind == "join":
+        return join(args)
+    return Node(node.kind, args, node.shape, node.kernel, is_integer=node.is_integer, detail=node.detail)
 
 
 @dataclass(frozen=True)
@@ -223,12 +240,19 @@ FUNCTIONS: dict[str, Kernel] = {
 }
 
 
-def elementwise(kind: str, *args: Node, kernel: Kernel | None = None, is_integer: bool = False) -> Node:
+def elementwise(
+    kind: str,
+    *args: Node,
+    kernel: Kernel | None = None,
+    is_integer: bool = False,
+    rebuild: Callable[..., Node] | None = None,
+) -> Node:
     shape = args[0].shape
     if any(arg.shape != shape for arg in args):
         shape = np.broadcast_shapes(*(arg.shape for arg in args))
         args = tuple(reshape(arg, (1,) * (len(shape) - len(arg.shape)) + arg.shape) for arg in args)
-    return Node(kind, args, shape, kernel or FUNCTIONS[kind], is_integer=is_integer, detail="elementwise")
+    kernel = kernel or FUNCTIONS[kind]
+    return Node(kind, args, shape, kernel, is_integer=is_integer, detail="elementwise", rebuild=rebuild)
 
 
 def is_elementwise(node: Node) -> bool:

@@ -16,6 +16,11 @@ def translated(apply: Any, args: Sequence[Node]) -> Node:
     kind, is_integer = type(scalar).__name__.lower().removeprefix("scalar"), dtype.kind in "biu"
     if dtype.kind == "c":
         raise ValueError("complex numbers are not supported")
+    shape = np.broadcast_shapes(*(arg.shape for arg in args))
+
+    def rebuild(*new_args: Node) -> Node:
+        return translated(apply, new_args)
+
     if kind == "second":
         return nodes.broadcast(args[1], np.broadcast_shapes(args[0].shape, args[1].shape))
     if kind == "cast":
@@ -25,13 +30,18 @@ def translated(apply: Any, args: Sequence[Node]) -> Node:
             "identity" if exact else "round", *args, kernel=lambda x: x.astype(wide), is_integer=is_integer
         )
     if kind == "pow" and args[1].equals(2) and args[1].size == 1:
-        kind, args = "sqr", args[:1]
+        return elementwise(
+            "sqr",
+            args[0],
+            kernel=lambda x: np.square(x * 1 if is_integer else x * 1.0),
+            is_integer=is_integer,
+        )
     if kind == "switch" and args[0].equals(0):
         args = [args[0], args[2], args[2]]
     if kind == "switch" and args[0].equals(1):
         args = [args[0], args[1], args[1]]
     if kind == "switch" and args[1] is args[2]:
-        chosen = nodes.broadcast(args[1], np.broadcast_shapes(args[0].shape, args[1].shape))
+        chosen = nodes.broadcast(args[1], shape)
         return (
             chosen
             if chosen.is_integer == is_integer
@@ -45,14 +55,14 @@ def translated(apply: Any, args: Sequence[Node]) -> Node:
         return stable
     function = nodes.FUNCTIONS.get(kind) or _function(scalar)
     if not (any(arg.is_integer for arg in args) and dtype.kind != "b"):
-        return elementwise(kind, *args, kernel=function, is_integer=is_integer)
+        return elementwise(kind, *args, kernel=function, is_integer=is_integer, rebuild=rebuild)
     number, skipped = np.int64 if is_integer else np.float64, kind == "switch"
 
     def kernel(*values: np.ndarray) -> np.ndarray:  # NumPy adds truth values as logic does.
         result = function(*values[:skipped], *(x.astype(number, copy=False) for x in values[skipped:]))
         return result.astype(number, copy=False)
 
-    return elementwise(kind, *args, kernel=kernel, is_integer=is_integer)
+    return elementwise(kind, *args, kernel=kernel, is_integer=is_integer, rebuild=rebuild)
 
 
 def _function(scalar: Any) -> nodes.Kernel:

@@ -50,8 +50,32 @@ _MOVES = (
 class Tracer:
     """Translates graphs, given nodes for some of their variables and values for the shared ones."""
 
-    def __init__(self, known: Mapping[Any, Any], shared: Mapping[Any, Any], budget: Budget) -> None:
+    def __init__(
+        self,
+        known: Mapping[Any, Any],
+        shared: Mapping[Any, Any],
+        budget: Budget,
+        inputs: Mapping[Any, Node] | None = None,
+    ) -> None:
         self.known, self.shared, self.budget = dict(known), shared, budget
+        self.inputs = dict(inputs or {})
+        self.pinned: set[Any] = set()
+        self._data = {node: variable for variable, node in self.inputs.items()}
+
+    def is_fixed(self, arg: Any) -> bool:
+        """Return whether a traced value depends on nothing but data."""
+        return not isinstance(arg, Node) or all(node in self._data for node in arg.inputs)
+
+    def pin(self, arg: Any) -> Any:
+        """Return a traced value as a constant if it depends on data alone, and record those data."""
+        if not isinstance(arg, Node) or not arg.inputs or not self.is_fixed(arg):
+            return arg
+        self.pinned.update(self._data[node] for node in arg.inputs)
+        values = {node: constant(self._value(self._data[node])) for node in arg.inputs}
+        return nodes.substitute([arg], values)[0]
+
+    def _value(self, variable: Any) -> Any:
+        return self.shared[variable] if variable in self.shared else variable.get_value()
 
     def __call__(self, output: Any) -> Any:
         """A node, or a plain object for a constant that is no array."""
@@ -80,11 +104,12 @@ class Tracer:
         if isinstance(variable, Constant):
             return _wrapped(variable.data)
         if isinstance(variable, SharedVariable):
-            return _wrapped(self.shared[variable] if variable in self.shared else variable.get_value())
+            return self.inputs[variable] if variable in self.inputs else _wrapped(self._value(variable))
         raise Intractable(f"it depends on {variable}, which is not in the model")
 
     def _inner(self, op: Any, args: Sequence[Any]) -> list[Any]:
-        inner = Tracer(dict(zip(op.inner_inputs, args, strict=True)), self.shared, self.budget)
+        inner = Tracer(dict(zip(op.inner_inputs, args, strict=True)), self.shared, self.budget, self.inputs)
+        inner.pinned = self.pinned
         return [inner(output) for output in op.inner_outputs]
 
     def _apply(self, apply: Any, args: list[Any]) -> Sequence[Any]:
@@ -95,11 +120,15 @@ class Tracer:
         if name in ("Shape", "Shape_i") and plain and isinstance(args[0], Node):
             return [constant(np.array(args[0].shape, int)[getattr(op, "i", ...)])]
         if name == "AllocEmpty":
-            return [constant(np.zeros([arg.value.item() for arg in args], op.dtype))]
+            return [constant(np.zeros([self.pin(arg).value.item() for arg in args], op.dtype))]
         if isinstance(op, Elemwise) and len(apply.outputs) == 1:
             return [scalars.translated(apply, args)]
         if isinstance(op, CheckAndRaise):
-            return [_checked(op, args)]
+            if type(op).__name__ == "CheckParameterValue":
+                return [_checked(args[0], args[1:], -np.inf)]
+            fixed = [arg for arg in args[1:] if self.is_fixed(arg)]
+            varying = [arg for arg in args[1:] if not self.is_fixed(arg)]
+            return [_checked(_checked(args[0], fixed, np.nan, op.msg), varying, np.nan)]
         if isinstance(op, CAReduce):
             scalar = type(op.scalar_op).__name__.lower().removeprefix("scalar")
             if scalar in _REDUCTIONS:
@@ -115,17 +144,25 @@ class Tracer:
             return [_wrapped(result) for result in perform(*map(indexing.plain, args))]
         found = None
         if name in _MOVES and plain:
-            found = indexing.moved(perform, args, indexed="Subtensor" in name)
+            found = indexing.moved(perform, [args[0], *map(self.pin, args[1:])], indexed="Subtensor" in name)
         elif name in ("Join", "MakeVector") and plain:
-            found = indexing.joined(perform, args, first=len(args) - _count_joined(apply))
+            first = len(args) - _count_joined(apply)
+            found = indexing.joined(perform, [*map(self.pin, args[:first]), *args[first:]], first=first)
         elif "IncSubtensor" in name and plain:
-            found = indexing.updated(perform, args, adding=not op.set_instead_of_inc)
+            found = indexing.updated(
+                perform, [*args[:2], *map(self.pin, args[2:])], adding=not op.set_instead_of_inc
+            )
         elif all(isinstance(arg, Node) for arg in args):
             found = _arithmetic(name, op, args, plain)
-        return found or _opaque(apply, perform, args)
+        if found:
+            return found
+        args = [self.pin(arg) for arg in args]
+        if all(map(self.is_fixed, args)):
+            return [_wrapped(result) for result in perform(*map(indexing.plain, args))]
+        return _opaque(apply, perform, args)
 
     def _unrolled(self, op: Any, args: list[Any]) -> list[Node]:
-        info, steps = op.info, int(indexing.plain(args[0]))
+        info, steps = op.info, int(indexing.plain(self.pin(args[0])))
         taps = [*info.mit_sot_in_slices, *info.sit_sot_in_slices]
         sequences, buffers = args[1 : 1 + info.n_seqs], args[1 + info.n_seqs :][: len(taps)]
         fixed = args[len(args) - info.n_non_seqs :]
@@ -164,15 +201,21 @@ def _performer(apply: Any) -> Callable[..., list[Any]]:
     return perform
 
 
-def _checked(op: Any, args: list[Node]) -> Node:
-    """A log density is -inf where its parameters are invalid. Any other failed assertion gives NaN."""
-    if not (conditions := [arg for arg in args[1:] if not arg.equals(True)]):
-        return args[0]
-    if type(op).__name__ != "CheckParameterValue" and not all(arg.inputs for arg in conditions):
-        raise ValueError(op.msg)
-    failed = constant(-np.inf if type(op).__name__ == "CheckParameterValue" else np.nan)
+def _checked(value: Node, conditions: Sequence[Node], failed: float, message: str | None = None) -> Node:
+    """Return a value that becomes ``failed`` unless all conditions hold. With a message, that is an error."""
+    conditions = [condition for condition in conditions if condition.inputs or not condition.value.all()]
+    if not conditions:
+        return value
+    if message is not None and not all(condition.inputs for condition in conditions):
+        raise ValueError(message)
+
+    def rebuild(holds: Node, new_value: Node, _: Node) -> Node:
+        for wrapper in ("reshape", "all"):
+            holds = holds.args[0] if holds.kind == wrapper else holds
+        return _checked(new_value, holds.args if holds.kind == "join" else [holds], failed, message)
+
     holds = reduction("all", nodes.join(conditions))
-    return elementwise("check", holds, args[0], failed, kernel=np.where)
+    return elementwise("check", holds, value, constant(failed), kernel=np.where, rebuild=rebuild)
 
 
 def _normalised(name: str, node: Node, axis: Any) -> Node:

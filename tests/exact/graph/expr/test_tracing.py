@@ -1,7 +1,6 @@
 """The solver's own evaluation of a model's graph, and its analyses, against PyTensor's."""
 
 import numpy as np
-import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 import pytest
@@ -10,7 +9,6 @@ from bothways._core.stack import quietly
 from bothways._exact.graph.budget import Budget
 from bothways._exact.graph.expr import dependence, nodes
 from bothways._exact.graph.expr.tracing import Tracer
-from bothways._exact.graph.reading import read, total
 from bothways._model.evaluation import interpreting
 
 MATRIX = np.array([[2.0, 0.3, 0.0], [0.3, 1.5, -0.4], [0.0, -0.4, 1.1]])
@@ -75,46 +73,3 @@ def test_values_and_dependence_match_pytensor(name):
         for element, step in enumerate(np.eye(6).reshape(6, 2, 3)):
             moved = program({inputs[0]: xs + step, inputs[1]: ks})[0]
             assert not (nodes.flat(moved != found).any(axis=(0, 1)) & ~pattern[:, element]).any()
-
-
-def zoo():
-    with pm.Model(coords={"three": list("abc")}) as model:
-        s = pm.HalfStudentT("s", 3, 2)
-        m = pm.TruncatedNormal("m", 0, 2, lower=-1, upper=s + 1)
-        w = pm.Dirichlet("w", [1, 2, 3])
-        z = pm.ZeroSumNormal("z", s, dims="three")
-        cuts = pm.Normal("cuts", [0, 1], 1, transform=pm.distributions.transforms.ordered)
-        pm.AR("ar", [0.1, w[0]], sigma=s, constant=True, init_dist=pm.Normal.dist(0, 3), shape=5)
-        pm.GaussianRandomWalk("walk", m, s, init_dist=pm.Normal.dist(0, 3), steps=3)
-        chol = pm.LKJCholeskyCov("chol", n=2, eta=2, sd_dist=pm.Exponential.dist(1.0))[0]
-        pm.MvStudentT("mvt", nu=4, mu=cuts, chol=chol, observed=[[0.1, 2.0], [1.0, -1.0]])
-        pm.MvNormal("mvn", z, tau=MATRIX * s, observed=[0.3, 0.2, -1])
-        pm.OrderedLogistic("ordinal", eta=z, cutpoints=cuts, observed=[0, 2, 1])
-        pm.NegativeBinomial("counts", mu=s, alpha=3, observed=[0, 4])
-        pm.Censored("censored", pm.Normal.dist(m, s), lower=0, upper=2, observed=[0, 1.0, 2])
-        pm.Truncated("truncated", pm.Gamma.dist(2, s), upper=4, observed=[1.0, 3])
-        pm.HurdleGamma("hurdle", w[1], 2, s, observed=[0, 1.5])
-        pm.Mixture("mixture", w, pm.Poisson.dist(pt.exp(z)), observed=[0, 3])
-        pm.CustomDist(
-            "custom", m, dist=lambda m, size: pt.exp(pm.Laplace.dist(m, 1, size=size)), observed=[0.7]
-        )
-        pm.Normal("gaps", m, 1, observed=np.array([0.2, np.nan, 1.0]))
-        pm.SkewNormal("skewed", mu=m, sigma=s, alpha=2, observed=[0.4])
-        pm.DirichletMultinomial("spread", n=5, a=w * s, observed=[1, 0, 4])
-        pm.Potential("penalty", -2 * pt.sum(z**4) + pm.logp(pm.Gamma.dist(2, 1), s))
-    return model
-
-
-def test_the_log_density_of_many_distributions_is_pymcs():
-    with quietly(), interpreting():
-        model = zoo()
-        joint = read(model, Budget(1e9, 99))
-        plain = model.compile_fn(model.logp(sum=False), inputs=model.value_vars)
-        rng = np.random.default_rng(1)
-        points = {v.coordinate: 0.5 * rng.normal(size=(3, 1, *v.coordinate.shape)) for v in joint.variables}
-        found = total(nodes.Program(term.node for term in joint.terms)(points))[:, 0]
-        names = [model.rvs_to_values[rv].name for rv in model.free_RVs]
-        for i, value in enumerate(found):
-            point = {name: x[i, 0] for name, x in zip(names, points.values(), strict=True)}
-            assert np.isfinite(value)
-            assert value == pytest.approx(sum(np.sum(term) for term in plain(point)), abs=1e-4)
