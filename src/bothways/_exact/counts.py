@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 from scipy import special, stats
 
+from bothways._exact.draws import DataGroups
 from bothways._exact.gammas import Numbers, deviance, factorial_remainder, log_rising, remainder
 from bothways._exact.solution import Conjugate, Values
 from bothways._problems import values
@@ -50,6 +51,12 @@ class BinomialExact(Conjugate):
             self._new_inputs() if trials is None else values.whole("trials", trials, least=1)
         )
 
+    def _data_groups(self) -> DataGroups:
+        return {
+            "observed_data": {"y": self.problem.successes.astype(int)},
+            "constant_data": {"trials": self.problem.trials.astype(int)},
+        }
+
     def _new_inputs(self) -> int:
         return self.problem.predict_trials
 
@@ -72,6 +79,12 @@ class PoissonExact(Conjugate):
         return self._predictive(
             self._new_inputs() if exposure is None else values.scale("exposure", exposure)
         )
+
+    def _data_groups(self) -> DataGroups:
+        return {
+            "observed_data": {"y": self.problem.counts.astype(int)},
+            "constant_data": {"exposure": self.problem.exposure},
+        }
 
     def _new_inputs(self) -> float:
         return self.problem.predict_exposure

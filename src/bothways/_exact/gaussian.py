@@ -18,6 +18,7 @@ from scipy import stats
 from bothways._core.draws import Arrays
 from bothways._core.errors import BothwaysError
 from bothways._core.marginals import Frozen
+from bothways._exact.draws import DataGroups
 from bothways._exact.noise import Noise, updated_noise
 from bothways._exact.solution import Conjugate, Values
 from bothways._problems.gaussian import GaussianMean
@@ -34,6 +35,9 @@ class GaussianExact(Conjugate):
         variance = self._noise.draw(rng, count)
         mu = rng.normal(self.map["mu"], np.sqrt(variance / self._weight))
         return {"mu": mu, **self._noise.variable(variance)}
+
+    def _data_groups(self) -> DataGroups:
+        return {"observed_data": {"y": self.problem.data}}
 
     def _factors(self, draws: Arrays) -> dict[str, tuple[np.ndarray, Frozen]]:
         return self._noise.factors("mu", self.map["mu"], self._weight**-0.5, draws)

@@ -17,6 +17,7 @@ from scipy import linalg, stats
 from bothways._core.draws import Arrays
 from bothways._core.errors import BothwaysError
 from bothways._core.marginals import Frozen
+from bothways._exact.draws import DataGroups
 from bothways._exact.noise import Noise, updated_noise
 from bothways._exact.solution import Conjugate, Values
 from bothways._problems.regression import LinearRegression
@@ -44,6 +45,9 @@ class RegressionExact(Conjugate):
         variance = self._noise.draw(rng, count)
         steps = linalg.solve_triangular(self._root, rng.normal(size=(len(self._root), count)))
         return {"w": self.map["w"] + (steps * np.sqrt(variance)).T, **self._noise.variable(variance)}
+
+    def _data_groups(self) -> DataGroups:
+        return {"observed_data": {"y": self.problem.y}, "constant_data": {"X": self.problem.design}}
 
     def _new_inputs(self) -> np.ndarray:
         return self.problem._features(self.problem.predict_at)

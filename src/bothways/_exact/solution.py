@@ -11,6 +11,7 @@ from bothways._core.errors import BothwaysError, listing
 from bothways._core.laws import law_of
 from bothways._core.marginals import Frozen
 from bothways._core.text import aligned, for_stdout, printable, resolved
+from bothways._exact.draws import DataGroups, draw_lone_variable, sample_container
 
 Values = Mapping[str, Any]  # By variable name.
 
@@ -30,6 +31,8 @@ class Exact:
         taken from ``posterior``.
     log_evidence
         The log marginal likelihood; None under a flat prior, which leaves it undefined.
+    log_evidence_error
+        A bound on the numerical error of ``log_evidence``, in nats.
     map
         The joint mode, in the variables as they are named.
     error
@@ -41,10 +44,37 @@ class Exact:
     posterior: Values
     log_density: Callable[[Values], float] | None = None
     log_evidence: float | None = None
+    log_evidence_error: float = 0.0
     map: Values = field(default_factory=dict)
     error: float = 0.0
     untested: tuple[str, ...] = ()
     _coords: Coords = field(default_factory=Coords)
+
+    def sample(self, draws: int = 1000, chains: int = 4, seed: int | None = None) -> Any:
+        """Return independent draws of the joint posterior, in the container that ``pm.sample`` returns.
+
+        Parameters
+        ----------
+        draws, chains
+            The draws in each chain, and the number of chains.
+        seed
+            The same seed gives the same draws.
+
+        Raises
+        ------
+        TooLarge
+            If the draws would not fit in memory.
+        BothwaysError
+            If the answer, from a family of your own, gives several marginals and so no joint distribution.
+        """
+        return sample_container(
+            self._draw,
+            draws=draws,
+            chains=chains,
+            seed=seed,
+            coords=self._coords,
+            data_groups=self._data_groups(),
+        )
 
     def __repr__(self) -> str:
         return for_stdout(f"<Exact posterior of {listing(self.posterior)}>")
@@ -59,6 +89,15 @@ class Exact:
             lines.append(f"  ... and {len(rows) - _MOST_ROWS - 1:,} more")
         evidence = "undefined" if self.log_evidence is None else f"{self.log_evidence:.8g}"
         return for_stdout("\n".join([*lines, f"log evidence {evidence}"]))
+
+    def _draw(self, rng: np.random.Generator, count: int) -> dict[str, np.ndarray]:
+        """Return independent draws of the joint posterior, by name, each shaped (count, ...)."""
+        drawn = draw_lone_variable(self.posterior, rng, count)
+        return dict.fromkeys(self.posterior, drawn)
+
+    def _data_groups(self) -> DataGroups:
+        """Return the data that go with the draws, in groups such as "observed_data" and "constant_data"."""
+        return {}
 
     def _names(self, variable: str, shape: tuple[int, ...]) -> list[str]:
         """A name for each element of a variable."""
@@ -109,7 +148,7 @@ class Conjugate(Exact):
         return True
 
     def _draw(self, rng: np.random.Generator, count: int) -> dict[str, np.ndarray]:
-        """Independent draws of the joint posterior."""
+        """A family whose variables depend on one another overrides this."""
         return {name: d.rvs(count, random_state=rng) for name, d in self.posterior.items()}
 
     def _factors(self, draws: Arrays) -> Mapping[str, tuple[np.ndarray, Frozen]]:

@@ -15,10 +15,13 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
+from bothways._core.draws import Coords
 from bothways._core.errors import BothwaysError, ImpossibleEvidence, listing, unknown
 from bothways._core.hooks import hook
 from bothways._core.text import for_stdout
+from bothways._exact.draws import sample_container
 from bothways._exact.network import evidence, independence, text
+from bothways._exact.network.draws import draw_states
 from bothways._exact.network.elimination import Elimination
 from bothways._exact.network.enumeration import Enumeration
 from bothways._exact.network.memory import too_large
@@ -104,6 +107,11 @@ class NetworkExact:
         """log P(evidence). Likelihoods count at the scale in which they were given."""
         return self._log_total + evidence.log_scale(self.problem)
 
+    @property
+    def log_evidence_error(self) -> float:
+        """A bound on the numerical error of ``log_evidence``, in nats. The sum is finite and complete."""
+        return 0.0
+
     @cached_property
     def map(self) -> Mapping[str, str]:
         """The most probable joint assignment of the unobserved variables; one of them, if there are ties."""
@@ -177,6 +185,27 @@ class NetworkExact:
             table, dims=names, coords={name: list(self.problem.states[name]) for name in names}
         )
 
+    def sample(self, draws: int = 1000, chains: int = 4, seed: int | None = None) -> Any:
+        """Return independent draws of the joint posterior, in the container that ``pm.sample`` returns.
+
+        Each variable that is not observed is given by the index of its state.
+
+        Parameters
+        ----------
+        draws, chains
+            The draws in each chain, and the number of chains.
+        seed
+            The same seed gives the same draws.
+
+        Raises
+        ------
+        TooLarge
+            If the draws would not fit in memory.
+        """
+        return sample_container(
+            self._draw, draws=draws, chains=chains, seed=seed, coords=Coords(), data_groups={}
+        )
+
     def independent(self, first: Names, second: Names, *, given: Names = ()) -> bool:
         """Whether two sets are independent in the posterior, for every state of the variables ``given``.
 
@@ -215,6 +244,17 @@ class NetworkExact:
     def __str__(self) -> str:
         hidden = {name: row for name, row in self.posterior.items() if name not in self.problem.evidence}
         return for_stdout(text.table(self.problem, hidden, self.log_evidence, most_rows=_MOST_ROWS))
+
+    def _draw(self, rng: np.random.Generator, count: int) -> dict[str, np.ndarray]:
+        """Return the state indices of the unobserved variables, each shaped (count,)."""
+        states, observed = self.problem.states, self.problem.evidence
+        drawn = draw_states(self.problem, count, rng, self._max_bytes)
+        # Signed integers, so that a difference of two draws does not wrap round.
+        return {
+            name: drawn[name].astype(np.min_scalar_type(-len(states[name])))
+            for name in states
+            if name not in observed
+        }
 
     def _entries(self, states: Mapping[str, Any]) -> Iterator[Any]:
         """The factors of P(x, evidence), at the state indices of every variable."""
