@@ -97,10 +97,11 @@ def _refuse_if_large(draw: Draw, draws: int, chains: int) -> None:
     bytes_per_draw = _INDEX_BYTES + sum(array.nbytes for array in example.values())
     needed = bytes_per_draw * draws * chains
     if needed > MAX_DRAW_BYTES:
+        room = int(MAX_DRAW_BYTES // bytes_per_draw)
         raise TooLarge(
-            f"{chains:,} chains of {draws:,} draws would need {size_text(needed)} of memory, and the limit is "
-            f"{size_text(MAX_DRAW_BYTES)}; ask for at most {int(MAX_DRAW_BYTES // bytes_per_draw):,} draws in "
-            "all, and call again with another seed for more"
+            f"{chains:,} chains of {draws:,} draws would need {size_text(needed)} of memory, and the limit "
+            f"is {size_text(MAX_DRAW_BYTES)}; ask for at most {room:,} draws in all, and call again with "
+            "another seed for more"
         )
 
 

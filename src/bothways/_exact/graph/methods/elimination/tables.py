@@ -1,0 +1,180 @@
+"""Factors as tables of log values over the states of discrete elements.
+
+Elements that never meet in one element of a factor share a *colour*, and run through their states together.
+So a Markov chain of any length, with K states, takes K² evaluations of its factor.
+
+An entry that is undefined (NaN or +inf) is stored as +inf. A sum of entries is then NaN only if one of them
+is -inf, and ``impossible_first`` makes it -inf: what is ruled out is so, whatever else is undefined there.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from math import prod
+
+import numpy as np
+from scipy import sparse
+
+from bothways._exact.graph.expr import dependence, nodes
+from bothways._exact.graph.expr.nodes import Program, Values
+from bothways._exact.graph.model.factor_graph import States, Variable
+
+
+def impossible_first(total: np.ndarray) -> np.ndarray:
+    """Return a sum of table entries, with -inf where an impossible entry met an undefined one."""
+    return np.fmax(total, -np.inf)
+
+
+class Elements:
+    """The elements of some discrete variables, numbered end to end.
+
+    Attributes
+    ----------
+    values
+        The states of each variable.
+    starts
+        The number of each variable's first element.
+    owners, sizes
+        For each element, the position of its variable, and its number of states.
+    """
+
+    def __init__(self, variables: Sequence[Variable], states: Mapping[Variable, States]) -> None:
+        self.variables = tuple(variables)
+        self.values = {variable: np.asarray(states[variable].values, np.int64) for variable in variables}
+        lengths = [variable.value.size for variable in variables]
+        self.starts = dict(zip(variables, np.cumsum([0, *lengths]).tolist(), strict=False))
+        self.owners = np.repeat(np.arange(len(variables)), lengths)
+        self.sizes = np.array([len(states[variable]) for variable in variables])[self.owners]
+
+    def span(self, variable: Variable) -> slice:
+        """Return the numbers of a variable's elements."""
+        return slice(self.starts[variable], self.starts[variable] + variable.value.size)
+
+    def locate(self, element: int) -> tuple[Variable, int]:
+        """Return an element's variable, and its flat position there."""
+        variable = self.variables[self.owners[element]]
+        return variable, element - self.starts[variable]
+
+
+@dataclass(frozen=True, eq=False)
+class _UnaryRows:
+    """The rows of a table that each depend on just one element, of one variable and one colour.
+
+    ``rows`` is sorted by that element. Each of the flat ``positions`` has a run of rows, from its ``start``.
+    """
+
+    variable: Variable
+    colour: int
+    rows: np.ndarray
+    positions: np.ndarray
+    starts: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class _JointRows:
+    """The rows of a table that all depend on the same elements, which have these colours."""
+
+    scope: tuple[int, ...]
+    colours: tuple[int, ...]
+    rows: list[int]
+
+
+class FactorTable:
+    """A factor at every joint state of the colours. Each element of the factor is a *row*.
+
+    Parameters
+    ----------
+    program
+        Computes the factor.
+    pattern
+        The elements (columns) on which each row depends, leaving out those that have only one state.
+    """
+
+    def __init__(self, program: Program, pattern: sparse.csr_array, elements: Elements) -> None:
+        self.program, self.elements, self._pattern = program, elements, pattern
+        self._colours = dependence.colours(pattern, elements.sizes)
+        coloured = self._colours >= 0
+        shape = np.ones(self._colours.max(initial=-1) + 1, int)
+        shape[self._colours[coloured]] = elements.sizes[coloured]
+        self.shape: nodes.Shape = tuple(shape.tolist())
+        self.probe_count = prod(self.shape)  # Python's integers do not overflow.
+        self.width = self.probe_count * program.width
+
+    @property
+    def joint_scopes(self) -> list[tuple[int, ...]]:
+        """The elements along the axes of each table that ``add_to`` returns."""
+        return [joint.scope for joint in self._joint_rows]
+
+    def add_to(self, unary: Mapping[Variable, np.ndarray], values: Values) -> list[np.ndarray]:
+        """Evaluate the factor, and add the rows that depend on one element to ``unary``.
+
+        The arrays of ``unary`` are shaped (point, element, state). The other rows are returned, as a table
+        for each of the ``joint_scopes``, shaped (point or 1, state, ...).
+        """
+        table = self._evaluate(values)
+        for part in self._unary_rows:
+            entries = self._along(table, [part.colour])
+            if len(part.rows) < table.shape[1] or (np.diff(part.rows) < 0).any():
+                entries = entries[:, part.rows]
+            if len(part.rows) > len(part.positions):
+                entries = np.add.reduceat(entries, part.starts, axis=1)
+            target = unary[part.variable]
+            if len(part.positions) == target.shape[1]:
+                target += entries
+            else:
+                target[:, part.positions] += entries
+        return [self._along(table, joint.colours)[:, joint.rows].sum(axis=1) for joint in self._joint_rows]
+
+    def _evaluate(self, values: Values) -> np.ndarray:
+        """Return the entries, shaped (point or 1, row, a state of each colour...)."""
+        entries = np.fmin(nodes.flat(self.program({**values, **self._probes})[0]), np.inf, dtype=float)
+        points, _, rows = entries.shape
+        entries = np.broadcast_to(entries, (points, self.probe_count, rows))
+        return entries.mT.reshape(points, rows, *self.shape)
+
+    def _along(self, table: np.ndarray, colours: Sequence[int]) -> np.ndarray:
+        """Return a view of a table with the axes of only some colours, which are in rising order."""
+        return table[:, :, *(slice(None) if c in colours else 0 for c in range(len(self.shape)))]
+
+    @cached_property
+    def _probes(self) -> Values:
+        """The values at which to evaluate the factor, shaped (1, joint state of the colours, ...)."""
+        digits = np.indices(self.shape).reshape(len(self.shape), self.probe_count)
+        # An element that no row depends on has the colour -1. This last row keeps it at its first state.
+        digits = np.vstack([digits, np.zeros(self.probe_count, int)])
+        probes = {}
+        for variable in self.elements.variables:
+            if variable.coordinate in self.program.outputs[0].inputs:
+                indices = digits[self._colours[self.elements.span(variable)]].T
+                states = self.elements.values[variable][indices]
+                probes[variable.coordinate] = states.reshape(1, self.probe_count, *variable.value.shape)
+        return probes
+
+    @cached_property
+    def _unary_rows(self) -> list[_UnaryRows]:
+        rows = np.flatnonzero(np.diff(self._pattern.indptr) == 1)
+        columns = self._pattern.indices[self._pattern.indptr[rows]]
+        order = np.argsort(columns, kind="stable")
+        rows, columns = rows[order], columns[order]
+        kinds = self.elements.owners[columns] * len(self.shape) + self._colours[columns]
+        parts = []
+        for kind in np.unique(kinds).tolist():
+            owner, colour = divmod(kind, len(self.shape))
+            variable, is_member = self.elements.variables[owner], kinds == kind
+            positions = columns[is_member] - self.elements.starts[variable]
+            positions, starts = np.unique(positions, return_index=True)
+            parts.append(_UnaryRows(variable, colour, rows[is_member], positions, starts))
+        return parts
+
+    @cached_property
+    def _joint_rows(self) -> list[_JointRows]:
+        """The rows that depend on several elements or on none."""
+        limits, columns = self._pattern.indptr.tolist(), self._pattern.indices.tolist()
+        colour_of = self._colours.tolist().__getitem__
+        rows_by_scope: dict[tuple[int, ...], list[int]] = {}
+        for row in np.flatnonzero(np.diff(self._pattern.indptr) != 1).tolist():
+            scope = tuple(sorted(columns[limits[row] : limits[row + 1]], key=colour_of))
+            rows_by_scope.setdefault(scope, []).append(row)
+        return [
+            _JointRows(scope, tuple(map(colour_of, scope)), rows) for scope, rows in rows_by_scope.items()
+        ]
