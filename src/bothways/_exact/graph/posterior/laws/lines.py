@@ -1,0 +1,75 @@
+"""A grid's points as lines along each axis, and the choice of the axis to slice along."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from bothways._exact.graph.grids import PANEL_NODES, PANEL_SIZE
+
+# An axis along which the function turns, with more than this share of the mass, has its merit scaled down.
+MIN_TURNING_SHARE = 1e-9
+TURNING_PENALTY = 0.8
+
+
+@dataclass(frozen=True, eq=False)
+class Axis:
+    """The points of a grid, line after line.
+
+    Attributes
+    ----------
+    order
+        The points' positions in the grid's arrays.
+    is_joined
+        Whether each point in that order and the next are neighbours, on one line and in one panel.
+    node
+        Each point's place in its panel, in that order. It is None if the axis is evenly spaced.
+    """
+
+    order: np.ndarray
+    is_joined: np.ndarray
+    node: np.ndarray | None
+
+    def steps(self, values: np.ndarray) -> np.ndarray:
+        """Return the change in a function from each point to the next, or NaN if they are not joined."""
+        steps = np.diff(values[self.order])
+        return np.where(self.is_joined & np.isfinite(steps), steps, np.nan)
+
+    def merit(self, weights: np.ndarray, values: np.ndarray) -> float:
+        """Return a score for how much, and how steadily, a function changes along the lines."""
+        steps, weights = self.steps(values), weights[self.order]
+        weights = np.sqrt(weights[:-1] * weights[1:])
+        signs = np.sign(steps)
+        has_turns = weights[1:] @ (signs[:-1] * signs[1:] < 0) > MIN_TURNING_SHARE * weights.sum()
+        return float(np.nansum(np.sqrt(np.abs(steps)) * weights)) * (TURNING_PENALTY if has_turns else 1)
+
+    def unevenness(self, weights: np.ndarray, values: np.ndarray) -> float:
+        """Return a score for how far a function is from linear along the lines."""
+        slopes = self.steps(values)
+        if self.node is not None:
+            slopes = slopes / np.diff(PANEL_NODES[self.node])
+        bends = np.abs(np.diff(slopes)) / (np.abs(slopes[:-1]) + np.abs(slopes[1:]))
+        return float(np.nansum(bends * np.sqrt(weights[self.order][1:-1])))
+
+
+class Lines:
+    """The lines of a grid. ``index`` is shaped (point, axis), and points of two sheets share no line."""
+
+    def __init__(self, index: np.ndarray, sheet: np.ndarray, is_panel: Sequence[bool]) -> None:
+        self.axes = []
+        for axis, has_panels in zip(range(index.shape[1]), is_panel, strict=True):
+            others = np.column_stack([np.delete(index, axis, axis=1), sheet])
+            order = np.lexsort([index[:, axis], *others.T])
+            places = index[order, axis]
+            is_joined = (np.diff(places) == 1) & (np.diff(others[order], axis=0) == 0).all(axis=1)
+            node = None
+            if has_panels:
+                node = (places % PANEL_SIZE).astype(np.int8)
+                is_joined &= node[1:] > 0
+            self.axes.append(Axis(order.astype(np.int32), is_joined, node))
+
+    def steepest(self, weights: np.ndarray, values: np.ndarray) -> Axis:
+        """Return the axis along which a function changes most, and most steadily."""
+        if len(self.axes) == 1:
+            return self.axes[0]
+        return max(self.axes, key=lambda axis: axis.merit(weights, values))

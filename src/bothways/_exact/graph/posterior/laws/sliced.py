@@ -1,0 +1,182 @@
+"""Laws whose cdfs are found by slicing a grid: that of a function, and that of a mixture of narrow laws."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.polynomial import hermite_e
+from scipy.special import ndtr
+
+from bothways._exact.graph.posterior.laws.edges import Edge, fit_edge
+from bothways._exact.graph.posterior.laws.inversion import Evaluate
+from bothways._exact.graph.posterior.laws.law import MAX_LEVEL, Law, column, is_only_rounding, pooled
+from bothways._exact.graph.posterior.laws.lines import Lines
+from bothways._exact.graph.posterior.laws.mixture import Mixture, component_moments, component_quantiles
+from bothways._exact.graph.posterior.laws.pieces import Link
+from bothways._exact.graph.posterior.laws.slicing import Slices, interpolate
+
+TERMS_PER_LINE = 50  # Finding a crossing costs about as much as this many terms of a mixture.
+EDGE_START = 0.7  # The search for an edge's power law starts with this much mass between it and the edge.
+# The most mass that pruning can have left out at an edge, on a lone axis and on a grid of several.
+MAX_PRUNED_ON_LINE, MAX_PRUNED_ON_GRID = 1e-7, 1e-3
+
+# Components are narrow if their variance is under this share of that between them, and if neighbours are
+# also more than so many of their sds apart.
+NARROW_SHARE = 0.3
+MAX_EVEN_STEP, MAX_PANEL_STEP = 1.2, 0.8
+MIN_QUANTILES = 7  # A narrow component is represented by this many quantiles, and one more for each level.
+
+
+class GridLaw(Law):
+    """A law that may slice a grid. Slices are large, so only the latest element's are kept."""
+
+    _lines: Lines
+    _latest: tuple[int, Slices | None] | None = None
+    _latest_edges: tuple[int, list[Edge]] | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_latest": None, "_latest_edges": None}
+
+    @abstractmethod
+    def _function(self, element: int) -> tuple[np.ndarray, np.ndarray] | None:
+        """Return the log weights and the values to slice, shaped (copy, point), or None if there are none."""
+
+    def is_rough(self, element: int) -> bool:
+        slices = None if self.is_constant[element] else self._slices(element)
+        return slices is not None and slices.is_rough
+
+    def _slices(self, element: int) -> Slices | None:
+        latest = self._latest
+        if latest is None or latest[0] != element:
+            slices = None
+            with np.errstate(all="ignore"):
+                if function := self._function(element):
+                    support = Link(self._low[element], self._high[element])
+                    slices = Slices(interpolate(self._lines, *function, support), len(self._lines.axes))
+            latest = self._latest = element, slices
+        return latest[1]
+
+    def _mend_edges(self, element: int, x: np.ndarray, density: np.ndarray) -> np.ndarray:
+        if np.isinf([self._low[element], self._high[element]]).all() or not (slices := self._slices(element)):
+            return density
+        latest = self._latest_edges
+        if latest is None or latest[0] != element:
+            latest = self._latest_edges = element, self._fit_edges(element, slices.evaluate)
+        for edge in latest[1]:
+            density = edge.mend(x, density)
+        return density
+
+    def _fit_edges(self, element: int, evaluate: Evaluate) -> list[Edge]:
+        low, high = self._low[element], self._high[element]
+        upper_start, lower_start = self.rough_quantiles(element, np.array([1 - EDGE_START, EDGE_START]))
+        # Each edge keeps to its own half of a bounded support.
+        middle = low / 2 + high / 2
+        max_pruned = MAX_PRUNED_ON_LINE if len(self._lines.axes) == 1 else MAX_PRUNED_ON_GRID
+        edges = []
+        for limit, start in ((low, min(lower_start, middle)), (high, max(upper_start, middle))):
+            if np.isfinite(limit) and low < start < high:
+                edges.append(fit_edge(evaluate, limit, start, max_pruned))
+        return [edge for edge in edges if edge]
+
+
+class Sliced(GridLaw):
+    """The law of a function of a grid's points.
+
+    The values are shaped (point, element), and the log weights (point, element or 1).
+    """
+
+    def __init__(
+        self, shape: tuple[int, ...], lines: Lines, log_weights: np.ndarray, values: np.ndarray
+    ) -> None:
+        self._lines, self._log_weights = lines, _normalised(log_weights)
+        self._values = np.broadcast_to(np.asarray(values, float), (len(log_weights), math.prod(shape)))
+        weights = np.exp(self._log_weights)
+        means, variances = pooled(weights, self._values, np.zeros((1, 1)))
+        super().__init__(shape, means, variances, is_only_rounding(weights, self._values, means))
+        self.terms = TERMS_PER_LINE * int(len(log_weights) ** (1 - 1 / len(lines.axes)))
+
+    def rough_quantiles(self, element: int, levels: np.ndarray) -> np.ndarray:
+        if self.is_constant[element]:
+            return np.full(len(levels), self.means[element])
+        values, weights = self._values[:, element], np.exp(column(self._log_weights, element))
+        order = np.argsort(values)
+        order = order[(weights[order] > 0) & np.isfinite(values[order])]
+        if not len(order):
+            return np.zeros(len(levels))
+        return np.interp(levels, np.cumsum(weights[order]) - weights[order] / 2, values[order])
+
+    def _function(self, element: int) -> tuple[np.ndarray, np.ndarray]:
+        return column(self._log_weights, element)[None], self._values[None, :, element]
+
+    def _evaluate(self, element: int, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        slices = self._slices(element)
+        assert slices is not None
+        return slices.evaluate(x)
+
+    def _standard_fourth_moments(self) -> np.ndarray:
+        scores = (self._values - self.means) / np.sqrt(self.variances)
+        terms = (np.exp(self._log_weights / 4) * scores) ** 4
+        return np.where(self._log_weights > -np.inf, terms, 0).sum(axis=0)
+
+
+class LatticeMixture(GridLaw, Mixture):
+    """A mixture whose components lie on a grid.
+
+    Components that are narrow beside its spacing would make the cdf a staircase. Each of a few of their
+    quantiles is then sliced as a function of the grid, and those laws are mixed by a Gauss-Hermite rule.
+    """
+
+    def __init__(
+        self,
+        shape: tuple[int, ...],
+        family: str,
+        parameters: Sequence[np.ndarray],
+        log_weights: np.ndarray,
+        lines: Lines,
+        level: int,
+    ) -> None:
+        self._lines, self._log_weights = lines, _normalised(log_weights)
+        self._quantile_count = MIN_QUANTILES + level
+        weights = np.exp(self._log_weights)
+        # A weight that underflows must still pass on its component's lack of a moment.
+        weights[(weights == 0) & (self._log_weights > -np.inf)] = np.finfo(float).smallest_subnormal * 2
+        super().__init__(shape, family, parameters, weights)
+
+    def _function(self, element: int) -> tuple[np.ndarray, np.ndarray] | None:
+        log_weights = column(self._log_weights, element)
+        parameters = [column(p, element) for p in self._parameters]
+        if self.discrete or not self._is_narrow(np.exp(log_weights), parameters):
+            return None
+        scores, shares = hermite_e.hermegauss(self._quantile_count)
+        if self._family == "norm":
+            values = parameters[0] + parameters[1] * scores[:, None]
+        else:
+            values = component_quantiles(
+                self._family, parameters, np.minimum(ndtr(scores), MAX_LEVEL)[:, None]
+            )
+        return log_weights + np.log(shares / shares.sum())[:, None], values
+
+    def _is_narrow(self, weights: np.ndarray, parameters: list[np.ndarray]) -> bool:
+        means, variances = component_moments(self._family, parameters)
+        is_held = weights > 0
+        between = pooled(weights[:, None], means[:, None], np.zeros((1, 1)))[1][0]
+        if not weights[is_held] @ variances[is_held] < NARROW_SHARE * between:
+            return False
+        axis = self._lines.steepest(weights, means)
+        step_weights = weights[axis.order][1:] * axis.is_joined
+        squared_steps = np.nansum(step_weights * axis.steps(means) ** 2)
+        max_step = MAX_EVEN_STEP if axis.node is None else MAX_PANEL_STEP
+        return bool(squared_steps >= max_step**2 * np.nansum(step_weights * variances[axis.order][1:]))
+
+    def _evaluate(self, element: int, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        slices = self._slices(element)
+        return slices.evaluate(x) if slices else Mixture._evaluate(self, element, x)
+
+
+def _normalised(log_weights: np.ndarray) -> np.ndarray:
+    """Return log weights, shaped (point, element or 1), whose weights sum to 1. NaN counts as no weight."""
+    log_weights = np.where(np.isnan(log_weights), -np.inf, log_weights)
+    log_weights -= log_weights.max(axis=0)
+    return log_weights - np.log(np.exp(log_weights).sum(axis=0))
