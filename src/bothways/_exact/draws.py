@@ -73,14 +73,14 @@ def _draw_from_table(name: str, table: Table, rng: np.random.Generator, count: i
         raise BothwaysError(
             f"the probabilities of {name} add up to {total:.10g}; to sample, they must add to 1"
         )
-    return _as_integers(rng.choice(table.values, size=count, p=probabilities / total))
+    return rng.choice(_as_integers(table.values), size=count, p=probabilities / total)
 
 
-def _as_integers(drawn: np.ndarray) -> np.ndarray:
-    """Return draws of a discrete law as integers, if that is what they are."""
+def _as_integers(states: np.ndarray) -> np.ndarray:
+    """Return values of a discrete law as integers, if that is what they are."""
     with np.errstate(invalid="ignore"):
-        integers = drawn.astype(np.int64)
-    return integers if np.array_equal(integers, drawn) else drawn
+        integers = states.astype(np.int64)
+    return integers if np.array_equal(integers, states) else states
 
 
 def _no_joint(marginals: str) -> BothwaysError:

@@ -39,6 +39,7 @@ _ENGINES: dict[str, type[Elimination | Enumeration]] = {
     "elimination": Elimination,
 }
 _MOST_ROWS = 20
+_DRAW_BATCH = 2**20  # Cases drawn at once. Their working arrays take about 100 bytes each.
 _BYTES_PER_RANKED = 400  # For each variable of each assignment: its entries, and an alternative that waits.
 
 
@@ -248,13 +249,17 @@ class NetworkExact:
     def _draw(self, rng: np.random.Generator, count: int) -> dict[str, np.ndarray]:
         """Return the state indices of the unobserved variables, each shaped (count,)."""
         states, observed = self.problem.states, self.problem.evidence
-        drawn = draw_states(self.problem, count, rng, self._max_bytes)
         # Signed integers, so that a difference of two draws does not wrap round.
-        return {
-            name: drawn[name].astype(np.min_scalar_type(-len(states[name])))
-            for name in states
+        drawn = {
+            name: np.empty(count, np.min_scalar_type(-len(labels)))
+            for name, labels in states.items()
             if name not in observed
         }
+        for start in range(0, count, _DRAW_BATCH):
+            batch = draw_states(self.problem, min(_DRAW_BATCH, count - start), rng, self._max_bytes)
+            for name, indices in drawn.items():
+                indices[start : start + _DRAW_BATCH] = batch[name]
+        return drawn
 
     def _entries(self, states: Mapping[str, Any]) -> Iterator[Any]:
         """The factors of P(x, evidence), at the state indices of every variable."""
