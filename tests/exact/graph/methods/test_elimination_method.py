@@ -4,7 +4,10 @@ import itertools
 from dataclasses import replace
 
 import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
 import pytest
+from graphs import factor_graph
 from scipy import special, stats
 
 from bothways._exact.graph.budget import Budget, OverBudget
@@ -205,10 +208,11 @@ def test_an_undefined_state_spoils_the_sum_unless_it_is_impossible(undefined, is
     np.testing.assert_allclose(step.condition(FIXED, 1).log_normaliser, np.log(4) if is_defined else np.nan)
 
 
-def test_a_long_chain_matches_its_closed_form():
-    z, strength = variable("z", (400,)), 0.7
-    step = match(graph_of({z: [0, 1, 2]}, [chain_of(z, strength)]), BUDGET)
-    expected = np.log(3) + 399 * np.log(np.exp(strength) + 2)
+@pytest.mark.parametrize(("length", "size"), [(400, 3), (3, 300)])
+def test_a_chain_matches_its_closed_form(length, size):
+    z, strength = variable("z", (length,)), 0.7
+    step = match(graph_of({z: range(size)}, [chain_of(z, strength)]), BUDGET)
+    expected = np.log(size) + (length - 1) * np.log(np.exp(strength) + size - 1)
     np.testing.assert_allclose(step.condition(FIXED, 1).log_normaliser, expected)
 
 
@@ -248,6 +252,15 @@ def test_elements_with_one_state_link_nothing():
     assert step.condition(FIXED, 1).log_normaliser == 200
 
 
+def test_a_variable_with_no_elements_adds_nothing():
+    z = variable("z", (0,))
+    conditional = match(graph_of({z: [0, 1]}, [times(z.value, 2.0)]), BUDGET).condition(FIXED, 1)
+    drawn = conditional.sample(np.random.default_rng(0), 5)
+    assert conditional.log_normaliser == 0
+    assert drawn[z.value].shape == (1, 5, 0)
+    assert (conditional.log_density(drawn) == 0).all()
+
+
 def test_a_wide_grid_is_declined():
     z = variable("z", (30, 30))
     at = nodes.positions(z.value)
@@ -272,3 +285,21 @@ def test_a_sum_stacks_on_the_factor_that_another_left(seed):
     total = nodes.total(Program([factor.node for factor in rest.factors])(values))
     expected = special.logsumexp(brute_force(graph, values, every_state(states)), axis=1)
     np.testing.assert_allclose(np.broadcast_to(total.ravel(), 3), expected, atol=1e-12)
+
+
+def test_a_hidden_chain_written_in_pymc_sums_as_its_own_density_does():
+    moves, readings = np.array([[0.9, 0.1, 0.0], [0.2, 0.5, 0.3], [0.1, 0.1, 0.8]]), [0.3, 1.2, 2.4, 1.9]
+    with pm.Model() as model:
+        first = pm.Categorical("first", [0.5, 0.3, 0.2])
+        z = pm.Categorical("z", np.full(3, 1 / 3), shape=3)
+        path = pt.concatenate([first[None], z])
+        pm.Potential("moves", pt.log(pt.constant(moves)[path[:-1], path[1:]]))
+        pm.Normal("y", path, 0.7, observed=readings)
+    graph, budget = factor_graph(model)
+    graph = replace(graph, states=dict.fromkeys(graph.variables, States(np.arange(3), np.zeros(3, bool))))
+    logp = model.compile_logp(mode="FAST_COMPILE")
+    with np.errstate(divide="ignore"):
+        logs = [logp({"first": a, "z": np.array(b)}) for a, *b in itertools.product(range(3), repeat=4)]
+    step = match(graph, budget)
+    assert step.is_root
+    np.testing.assert_allclose(step.condition(FIXED, 1).log_normaliser, special.logsumexp(logs))

@@ -137,8 +137,8 @@ class SummedConditional(Conditional):
             self._budget.tick()
             variable, position = self._elements.locate(element)
             product = bucket.align(self._unary[variable][:, position], [element])
-            for table in bucket.tables:
-                product = product + bucket.align(joint_tables[table], self._tree.scopes[table])
+            for number in bucket.tables:
+                product = product + bucket.align(joint_tables[number], self._tree.scopes[number])
             for child in bucket.children:
                 product = product + bucket.align(messages.pop(child), self._tree.buckets[child].neighbours)
             product = self._products[element] = impossible_first(product)

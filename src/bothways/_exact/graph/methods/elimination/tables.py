@@ -15,7 +15,7 @@ from math import prod
 import numpy as np
 from scipy import sparse
 
-from bothways._exact.graph.expr import dependence, nodes
+from bothways._exact.graph.expr import nodes
 from bothways._exact.graph.expr.nodes import Program, Values
 from bothways._exact.graph.model.factor_graph import States, Variable
 
@@ -92,7 +92,7 @@ class FactorTable:
 
     def __init__(self, program: Program, pattern: sparse.csr_array, elements: Elements) -> None:
         self.program, self.elements, self._pattern = program, elements, pattern
-        self._colours = dependence.colours(pattern, elements.sizes)
+        self._colours = _fewest_colours(pattern, elements.sizes)
         coloured = self._colours >= 0
         shape = np.ones(self._colours.max(initial=-1) + 1, int)
         shape[self._colours[coloured]] = elements.sizes[coloured]
@@ -178,3 +178,30 @@ class FactorTable:
         return [
             _JointRows(scope, tuple(map(colour_of, scope)), rows) for scope, rows in rows_by_scope.items()
         ]
+
+
+def _fewest_colours(pattern: sparse.csr_array, sizes: np.ndarray) -> np.ndarray:
+    """Colour the elements (columns) greedily. One that no row depends on gets -1.
+
+    Two elements share a colour only if no row has both, and they have as many states. Each further colour
+    multiplies the size of the table, so none is added where an earlier one will do.
+    """
+    colours = np.full(len(sizes), -1)
+    used = np.unique(pattern.indices)
+    if np.diff(pattern.indptr).max(initial=0) <= 1:
+        colours[used] = np.unique(sizes[used], return_inverse=True)[1]
+        return colours
+    by_column = pattern.tocsc()
+    colour_sizes: list[int] = []
+    colour_rows: list[set[int]] = []
+    for element, size in zip(used.tolist(), sizes[used].tolist(), strict=True):
+        rows = by_column.indices[by_column.indptr[element] : by_column.indptr[element + 1]].tolist()
+        free = (
+            c for c, taken in enumerate(colour_rows) if colour_sizes[c] == size and taken.isdisjoint(rows)
+        )
+        colour = colours[element] = next(free, len(colour_rows))
+        if colour == len(colour_rows):
+            colour_sizes.append(size)
+            colour_rows.append(set())
+        colour_rows[colour].update(rows)
+    return colours

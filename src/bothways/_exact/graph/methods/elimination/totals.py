@@ -106,7 +106,7 @@ def _probe(node: Node, elements: Elements) -> tuple[np.ndarray, dict[int, np.nda
     first = {v.coordinate: np.full((1, 1, *v.value.shape), states[0]) for v, states in involved.items()}
     base = program(first)[0].ravel().astype(float)
 
-    moves = {}
+    moves: dict[int, np.ndarray] = {}
     for variable, states in involved.items():
         size = variable.value.size
         step = max(1, _BATCH_NUMBERS // (program.width * len(states)))
