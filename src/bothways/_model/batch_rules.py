@@ -96,7 +96,7 @@ def _log1mexp(x: np.ndarray) -> np.ndarray:
 _KERNELS: dict[type, Callable[..., Any]] = {
     ps.Cast: np.asarray,
     ps.Identity: np.asarray,
-    ps.Second: lambda like, value: np.broadcast_arrays(like, value)[1],
+    ps.Second: lambda like, value: np.broadcast_to(value, np.broadcast_shapes(like.shape, value.shape)),
     ps.Clip: lambda x, low, high: np.where(x < low, low, np.where(x > high, high, x)),
     ps.Pow: _power,
     ps.Reciprocal: lambda x: 1.0 / x,

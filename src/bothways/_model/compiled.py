@@ -59,7 +59,8 @@ class Compiled:
 
     def __init__(self, model: pm.Model, *, built_in: bool = False) -> None:
         self.model, self._built_in = model, built_in
-        self.free, self._observed = list(model.free_RVs), list(model.observed_RVs)
+        # PyMC 5 lists an observed variable again after it has drawn from the posterior predictive.
+        self.free, self._observed = list(model.free_RVs), list(dict.fromkeys(model.observed_RVs))
         self._potentials, self._values = list(model.potentials), dict(model.rvs_to_values)
         named = [*self.free, *self._observed, *self._potentials, *model.deterministics]
         graph = [*named, *(self._values[v] for v in self._observed)]

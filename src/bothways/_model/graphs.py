@@ -20,7 +20,7 @@ from pymc.logprob.transforms import CircularTransform
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Variable
 from pytensor.graph.rewriting.utils import rewrite_graph
-from pytensor.graph.traversal import graph_inputs, toposort
+from pytensor.graph.traversal import ancestors, graph_inputs, toposort
 from pytensor.tensor.random.type import RandomType
 
 from bothways._core.draws import Coords
@@ -130,15 +130,11 @@ class ModelGraphs:
 
     def support_point(self, name: str) -> Any:
         """Return the graph of the point at which PyMC starts a free variable by default."""
-        rv = self.distributions[name]
-        return support_point(rv)
+        return support_point(self.distributions[name])
 
     def observed_parents(self, name: str) -> list[str]:
         """Return the observed variables that a variable's distribution depends on directly."""
-        variables = list(self._variables.values())
-        sources = set(graph_inputs(self._variables[name].owner.inputs, blockers=variables))
-        steps = toposort(self._variables[name].owner.inputs, blockers=variables)
-        sources.update(self._variables[name].owner.inputs, *(step.inputs for step in steps))
+        sources = set(ancestors(self._variables[name].owner.inputs, blockers=self._variables.values()))
         return sorted(rv.name for rv in self._observations if rv in sources)
 
     def shared_with(self, data: Mapping[str, Any]) -> dict[Any, Any]:

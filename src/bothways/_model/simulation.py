@@ -65,7 +65,7 @@ class Simulator:
     def __init__(self, model: pm.Model) -> None:
         _refuse_by_form(model)
         self.free = [v.name for v in model.free_RVs]
-        self.observed = [v.name for v in model.observed_RVs]
+        self.observed = [v.name for v in dict.fromkeys(model.observed_RVs)]
         self.continuous = [v.name for v in model.free_RVs if v.dtype.startswith("float")]
         labels = {dim: values for dim, values in model.coords.items() if values is not None}
         self.coords = Coords(dict(model.named_vars_to_dims), labels)

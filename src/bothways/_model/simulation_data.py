@@ -17,7 +17,7 @@ class Swappable:
             if name != "_cache":
                 vars(model)[name] = dict(value) if isinstance(value, dict) else value
         self._values = {}
-        for v in original.observed_RVs:
+        for v in dict.fromkeys(original.observed_RVs):
             value = np.array(data[v.name], v.dtype)
             own = self._values[v.name] = pytensor.shared(value, f"{v.name}_data", shape=value.shape)
             old = model.rvs_to_values[v]

@@ -32,7 +32,7 @@ def batched(inputs: Sequence[Any], outputs: Sequence[Any], example: Columns) -> 
 
 
 def ancestors_first(variables: Sequence[Any]) -> list[Any]:
-    return sorted(variables, key=lambda v: len(set(variables).intersection(ancestors([v]))))
+    return sorted(dict.fromkeys(variables), key=lambda v: len(set(variables).intersection(ancestors([v]))))
 
 
 def data_of(graphs: Sequence[Any]) -> list[Any]:

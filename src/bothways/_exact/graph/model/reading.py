@@ -12,8 +12,9 @@ from bothways._exact.graph.budget import Budget, OverBudget
 from bothways._exact.graph.expr import nodes
 from bothways._exact.graph.expr.nodes import Node, Values
 from bothways._exact.graph.expr.tracing import Tracer
-from bothways._exact.graph.model import support
-from bothways._exact.graph.model.factor_graph import Factor, FactorGraph, Prior, Role, Variable
+from bothways._exact.graph.model import observations, support
+from bothways._exact.graph.model.atoms import refuse_point_masses
+from bothways._exact.graph.model.factor_graph import Factor, FactorGraph, Prior, Role, Support, Variable
 from bothways._exact.graph.model.factors import split
 from bothways._exact.graph.model.families import family_of, parameters_of
 from bothways._model.density import ModelDensity
@@ -64,7 +65,30 @@ class Reading:
             factors=tuple(part for factor in bound.factors for part in split(factor, values)),
             starts=_starts(bound, density),
         )
+        refuse_point_masses(graph, self.graphs, density.shared)
         return graph
+
+    @property
+    def observed(self) -> tuple[str, ...]:
+        """The names of the observed variables."""
+        return tuple(self.graphs.observed)
+
+    def family(self, name: str) -> str:
+        """Return an observed variable's family, which is empty unless it is one of PyMC's plain ones."""
+        return family_of(observations.distribution_of(self.graphs, name))
+
+    def obstacle(self, name: str) -> str:
+        """Return why an observed variable cannot be predicted, or nothing if its form allows that."""
+        return observations.obstacle(self.graphs, name)
+
+    def observation(self, name: str, graph: FactorGraph, data: Mapping[str, Any] | None = None) -> Prior:
+        """Return the distribution of each element of a new observation, given a bound graph's variables.
+
+        ``data`` holds values of any length for some ``pm.Data``, and may be a DataFrame. The rest keep the
+        model's own values, whatever the graph was bound to.
+        """
+        columns = {} if data is None else dict(data.items())
+        return observations.observation(self.graphs, name, graph, columns, self.budget)
 
     def _check_fits(self, shared: Mapping[Any, Any]) -> None:
         for name, variable in self.graphs.data.items():
@@ -82,7 +106,7 @@ class Reading:
                     "pm.set_data and solve again"
                 )
 
-    def _support(self, variable: Variable) -> Any:
+    def _support(self, variable: Variable) -> Support:
         if not variable.is_discrete:
             free = self.graphs.free[variable.name]
             return support.continuous_support(free, variable.coordinate, variable.value)
