@@ -92,7 +92,7 @@ def _compare(old: Law, new: Law, element: int, sd: float) -> tuple[float, float,
 
 
 def _probed(law: Law, moves: np.ndarray, is_needed: np.ndarray) -> np.ndarray:
-    """Return the elements whose cdfs are compared: all, or the likeliest to be worst and a spread of others."""
+    """Return the elements whose cdfs to compare: all, or the likely worst and a spread of others."""
     count = max(MIN_PROBED, int(MAX_PROBED_TERMS / law.terms / len(LEVELS)))
     if len(moves) <= count:
         return np.arange(len(moves))

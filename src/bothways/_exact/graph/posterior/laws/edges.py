@@ -15,7 +15,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.polynomial import polynomial
 
-from bothways._exact.graph.posterior.laws.inversion import Evaluate
+from bothways._exact.graph.posterior.laws.slicing import Slices
 
 RUNG_STEP = 0.3  # In nats of the distance, or of the tail's mass if that falls more slowly.
 RUNGS = 130  # They reach as deep as any grid.
@@ -56,7 +56,7 @@ class Edge:
         return np.where((distances == 0) & self.has_atom, np.inf, mended)
 
 
-def fit_edge(evaluate: Evaluate, limit: float, start: float, max_missing_mass: float) -> Edge | None:
+def fit_edge(slices: Slices, limit: float, start: float, max_missing_mass: float) -> Edge | None:
     """Return the power law at a limit of the support, or None if the density does not run up to it as one.
 
     ``start`` is a value in the bulk of the law. If the grid stops where the power law would still have more
@@ -64,28 +64,28 @@ def fit_edge(evaluate: Evaluate, limit: float, start: float, max_missing_mass: f
     """
     is_lower = start > limit
     closest = MIN_SPACINGS * max(np.spacing(abs(limit)), np.finfo(float).tiny)
-    distances, densities = _ladder(evaluate, limit, start, closest)
+    distances, densities = _ladder(slices, limit, start, max(closest, slices.slack_at(limit)))
     edge = _steadiest(limit, distances, densities)
     if edge is None:
         return None
     unreached = distances[np.flatnonzero(densities > 0)[-1] + 1 :]
     if len(unreached) and not edge.mass(unreached[0]) <= max_missing_mass:
         return None
-    cdf = evaluate(np.array([limit if is_lower else np.nextafter(limit, -np.inf)]))[0][0]
+    cdf = slices.evaluate(np.array([limit if is_lower else np.nextafter(limit, -np.inf)]))[0][0]
     has_atom = (cdf if is_lower else 1 - cdf) > MIN_ATOM + edge.mass(closest)
-    has_atom = has_atom and evaluate(np.array([limit]))[1][0] == np.inf
+    has_atom = has_atom and slices.evaluate(np.array([limit]))[1][0] == np.inf
     return Edge(limit, edge.reach, edge.power, edge.series, bool(has_atom))
 
 
-def _ladder(evaluate: Evaluate, limit: float, start: float, closest: float) -> tuple[np.ndarray, np.ndarray]:
+def _ladder(slices: Slices, limit: float, start: float, closest: float) -> tuple[np.ndarray, np.ndarray]:
     """Return falling distances from a limit, and the density at each."""
     distance = abs(start - limit)
-    cdf, density = (x[0] for x in evaluate(np.array([start])))
+    cdf, density = (x[0] for x in slices.evaluate(np.array([start])))
     exponent = distance * density / (cdf if start > limit else 1 - cdf)  # Of the tail's mass.
     step = RUNG_STEP / exponent if 0 < exponent < 1 else RUNG_STEP
     distances = np.exp(np.log(distance) - step * np.arange(RUNGS))
     x = limit + np.sign(start - limit) * distances[distances > closest]
-    return np.abs(x - limit), evaluate(x)[1]
+    return np.abs(x - limit), slices.evaluate(x)[1]
 
 
 def _steadiest(limit: float, distances: np.ndarray, densities: np.ndarray) -> Edge | None:

@@ -113,11 +113,14 @@ class CdfTable:
     def refined(cls, evaluate: Evaluate, knots: Knots, error: float) -> Self:
         """Return a table for a law with some error. Intervals are halved until each fits in its middle."""
         tolerance = max(error * TABLE_SHARE, MIN_TOLERANCE)
+        density_tolerance = max(error, MIN_DENSITY_TOLERANCE)
         is_doubtful = np.ones(len(knots.x) - 1, bool)
         is_smooth = ~is_doubtful
         while is_doubtful.any() and len(knots.x) < MAX_KNOTS:
             middles = midpoints(knots.x[:-1], knots.x[1:])
             is_halved = is_doubtful & (knots.x[:-1] < middles) & (middles < knots.x[1:])
+            # A fit near one end of an interval says little about the rest of it.
+            is_central = (middles == knots.x[:-1] / 2 + knots.x[1:] / 2)[is_halved]
             middles, widths = middles[is_halved], np.diff(knots.x)[is_halved]
             cdf, density = evaluate(middles)
             cubic, slope = cls(knots, is_smooth).evaluate(middles)
@@ -125,8 +128,8 @@ class CdfTable:
             misfit = np.abs(cubic - cdf) + np.abs(slope - density) * widths / 8
             allowed = tolerance * np.maximum(np.minimum(cdf, 1 - cdf), RELATIVE_DOWN_TO)
             is_doubtful = is_halved.copy()
-            is_doubtful[is_halved] = ~(misfit <= allowed)
-            is_smooth[is_halved] = misfit < max(error, MIN_DENSITY_TOLERANCE) * density * widths / 8
+            is_doubtful[is_halved] = ~(is_central & (misfit <= allowed))
+            is_smooth[is_halved] = is_central & (misfit < density_tolerance * density * widths / 8)
             knots = knots.merged(Knots(middles, cdf, density))
             is_smooth = is_smooth.repeat(1 + is_halved)
             is_doubtful = is_doubtful.repeat(1 + is_halved)

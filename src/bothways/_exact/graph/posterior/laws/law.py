@@ -263,9 +263,9 @@ def pooled(weights: np.ndarray, means: np.ndarray, variances: np.ndarray) -> tup
 
 def is_only_rounding(weights: np.ndarray, values: np.ndarray, means: np.ndarray) -> np.ndarray:
     """Return whether each column of values differs from its mean by no more than rounding."""
-    with np.errstate(invalid="ignore", over="ignore"):
-        gaps = np.where(weights > 0, np.abs(values - means), 0)
-        return np.isfinite(means) & (gaps.max(axis=0) <= ROUNDING_SPREAD * np.abs(means))
+    with np.errstate(all="ignore"):
+        shares = np.where((weights > 0) & (values != means), (values - means) / means, 0)
+        return np.isfinite(means) & ((weights * shares**2).sum(axis=0) <= ROUNDING_SPREAD**2)
 
 
 def column(array: np.ndarray, element: int) -> np.ndarray:

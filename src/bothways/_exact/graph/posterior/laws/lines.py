@@ -43,6 +43,12 @@ class Axis:
         has_turns = weights[1:] @ (signs[:-1] * signs[1:] < 0) > MIN_TURNING_SHARE * weights.sum()
         return float(np.nansum(np.sqrt(np.abs(steps)) * weights)) * (TURNING_PENALTY if has_turns else 1)
 
+    def sharp_turn_weight(self, weights: np.ndarray, values: np.ndarray, min_bend: float) -> float:
+        """Return the weight of the points where a function turns, with at least some second difference."""
+        steps = self.steps(values)
+        is_sharp = (np.sign(steps[:-1]) != np.sign(steps[1:])) & (np.abs(np.diff(steps)) > min_bend)
+        return float(weights[self.order][1:-1] @ is_sharp)
+
     def unevenness(self, weights: np.ndarray, values: np.ndarray) -> float:
         """Return a score for how far a function is from linear along the lines."""
         slopes = self.steps(values)

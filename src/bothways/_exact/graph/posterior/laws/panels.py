@@ -6,6 +6,7 @@ panel's ends. Ends that agree within that slack are made equal, or else the dens
 between them.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -54,15 +55,15 @@ def interpolate_panels(
     link, linked, error = _best_links(panel_values, links)
     curves = _polynomials(linked)
     linked_ends = horner(curves, ENDS)
-    end_values = _apply(links, link, "inverse", linked_ends)
+    end_values = _apply(links, link, Link.inverse, linked_ends)
     linked_slack = np.clip(error, MIN_SLACK, MAX_SLACK) * np.ptp(linked, axis=0)
     linked_slack += ROUNDING * np.abs(linked).max(axis=0)
-    slack = linked_slack / _apply(links, link, "slope", end_values) + ROUNDING * np.abs(end_values)
+    slack = linked_slack / _apply(links, link, Link.slope, end_values) + ROUNDING * np.abs(end_values)
     slack[:, np.ptp(linked, axis=0) == 0] = 0
 
     end_values, is_continued = _join_ends(end_values, slack)
     end_values = _snap_to_limits(end_values, slack, support)
-    shifts = np.nan_to_num(_apply(links, link, "forward", end_values) - linked_ends, posinf=0, neginf=0)
+    shifts = np.nan_to_num(_apply(links, link, Link.forward, end_values) - linked_ends, posinf=0, neginf=0)
     curves[0] += (shifts[1] + shifts[0]) / 2
     curves[1] += (shifts[1] - shifts[0]) / 2
 
@@ -74,7 +75,7 @@ def interpolate_panels(
     panels = Pieces(curves, _polynomials(log_densities), ceiling, link, ends, end_values, slack)
 
     turning, turns = _turns(curves)
-    turn_values = _apply(links, link[turning], "inverse", horner(curves[:, turning], turns))
+    turn_values = _apply(links, link[turning], Link.inverse, horner(curves[:, turning], turns))
     turn_values = _snap_to_limits(turn_values, slack[:, turning].min(axis=0), support)
     pieces, panel = panels.cut(turning, turns, turn_values)
     log_masses = heaviest + np.log(np.exp(panel_log_weights - heaviest).sum(axis=0))
@@ -128,13 +129,15 @@ def _best_links(values: np.ndarray, links: list[Link]) -> tuple[np.ndarray, np.n
     return best, linked, error
 
 
-def _apply(links: list[Link], link: np.ndarray, method: str, x: np.ndarray) -> np.ndarray:
+def _apply(
+    links: list[Link], link: np.ndarray, method: Callable[..., np.ndarray], x: np.ndarray
+) -> np.ndarray:
     """Apply a method of each panel's link to an array whose last axis runs over the panels."""
-    return np.choose(link, [getattr(each, method)(x) for each in links])
+    return np.choose(link, [method(each, x) for each in links])
 
 
 def _join_ends(end_values: np.ndarray, slack: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the ends with neighbours that agree set to the surer one, and which panels the next continues."""
+    """Set neighbouring ends that agree to the surer one. Return all ends, and which pairs agreed."""
     stops, starts = end_values[1, :-1], end_values[0, 1:]
     is_continued = np.abs(stops - starts) <= slack[1, :-1] + slack[0, 1:]
     shared = np.where(slack[1, :-1] <= slack[0, 1:], stops, starts)

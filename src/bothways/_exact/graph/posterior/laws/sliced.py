@@ -10,7 +10,6 @@ from numpy.polynomial import hermite_e
 from scipy.special import ndtr
 
 from bothways._exact.graph.posterior.laws.edges import Edge, fit_edge
-from bothways._exact.graph.posterior.laws.inversion import Evaluate
 from bothways._exact.graph.posterior.laws.law import MAX_LEVEL, Law, column, is_only_rounding, pooled
 from bothways._exact.graph.posterior.laws.lines import Lines
 from bothways._exact.graph.posterior.laws.mixture import Mixture, component_moments, component_quantiles
@@ -63,12 +62,12 @@ class GridLaw(Law):
             return density
         latest = self._latest_edges
         if latest is None or latest[0] != element:
-            latest = self._latest_edges = element, self._fit_edges(element, slices.evaluate)
+            latest = self._latest_edges = element, self._fit_edges(element, slices)
         for edge in latest[1]:
             density = edge.mend(x, density)
         return density
 
-    def _fit_edges(self, element: int, evaluate: Evaluate) -> list[Edge]:
+    def _fit_edges(self, element: int, slices: Slices) -> list[Edge]:
         low, high = self._low[element], self._high[element]
         upper_start, lower_start = self.rough_quantiles(element, np.array([1 - EDGE_START, EDGE_START]))
         # Each edge keeps to its own half of a bounded support.
@@ -77,7 +76,7 @@ class GridLaw(Law):
         edges = []
         for limit, start in ((low, min(lower_start, middle)), (high, max(upper_start, middle))):
             if np.isfinite(limit) and low < start < high:
-                edges.append(fit_edge(evaluate, limit, start, max_pruned))
+                edges.append(fit_edge(slices, limit, start, max_pruned))
         return [edge for edge in edges if edge]
 
 

@@ -26,9 +26,12 @@ from bothways._exact.graph.posterior.laws.pieces import (
 
 MAX_CROSSINGS_AT_ONCE = 2**16
 MIN_ATOM = 1e-12  # A flat piece with less mass is put down to rounding.
-MIN_SLOPE = 1e-6  # As a share of a piece's rise. It bounds the density where the function turns.
+MIN_SLOPE = 1e-6  # A slope under this share of a piece's largest term is zero, and the density infinite.
 MIN_LINK_RATIO = 2.0  # A link is tried on a lattice if the distance to its limit varies by this factor.
 MAX_UNLINKED_MASS = 1e-4  # Points that have been rounded to a link's limit may hold this much.
+# A function that touches a link's limit, as a square touches 0, turns sharply under the link. A link is not
+# used if turns that bend by this many nats hold this much mass.
+SHARP_BEND, MAX_SHARP_MASS = 1.0, 1e-6
 ROUGH_MASS = 1e-7  # Where lines graze a level set, the sum over them is not smooth. That matters from here.
 
 
@@ -40,12 +43,14 @@ def interpolate(lines: Lines, log_weights: np.ndarray, values: np.ndarray, suppo
     """
     middle = len(values) // 2
     weights = np.exp(log_weights[middle] - log_weights[middle].max())
-    links = _lattice_links(weights / weights.sum(), values[middle], support)
+    weights /= weights.sum()
+    links = _lattice_links(weights, values[middle], support)
     options = []
     for link in links:
         linked = link.forward(values[middle])
         axis = lines.steepest(weights, linked)
-        options.append((axis.unevenness(weights, linked) if len(links) > 1 else 0.0, axis, link))
+        if link == IDENTITY or axis.sharp_turn_weight(weights, linked, SHARP_BEND) < MAX_SHARP_MASS:
+            options.append((axis.unevenness(weights, linked) if len(links) > 1 else 0.0, axis, link))
     _, axis, link = min(options, key=lambda option: option[0])
 
     is_joined = _repeated(axis, len(values))
@@ -115,6 +120,11 @@ class Slices:
         masses = self._mass_below[np.searchsorted(self._tops, x, "right")] + partial_masses
         return masses / self._total, np.where(np.isin(x, self._atoms), np.inf, density / self._total)
 
+    def slack_at(self, value: float) -> float:
+        """Return how far off the heaviest piece that ends at a value may be there, or 0 if none does."""
+        side, piece = np.nonzero(self._pieces.end_values == value)
+        return float(self._pieces.slack[side, piece][self._masses[piece].argmax()]) if len(piece) else 0.0
+
     def _cross(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the mass below each value, and the density at it, in the pieces that cross it."""
         order = np.argsort(x)
@@ -138,9 +148,11 @@ class Slices:
         masses = np.where(is_rising, from_start, self._masses[piece] - from_start)
 
         slopes = derivatives(curves)
-        slope = np.maximum(np.abs(horner(slopes, s)), MIN_SLOPE * np.abs(slopes).max(axis=0))
+        slope, min_slope = np.abs(horner(slopes, s)), MIN_SLOPE * np.abs(slopes).max(axis=0)
         link_slope = np.array([each.slope(x) for each in self._links])[link, value]
-        density = np.nan_to_num(pieces.density(piece, s) / slope * link_slope, posinf=0)
+        density = pieces.density(piece, s) / np.maximum(slope, min_slope) * link_slope
+        density[~np.isfinite(density)] = 0  # The value has been rounded to the limit of a link.
+        density[(slope < min_slope) & (self._masses[piece] > MIN_ATOM)] = np.inf
         return np.bincount(value, masses, len(x)), np.bincount(value, density, len(x)).astype(float)
 
     def _moved_inside(self, x: np.ndarray) -> np.ndarray:
@@ -153,7 +165,7 @@ class Slices:
 
     @cached_property
     def _borders(self) -> list[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-        """Where runs of overlapping pieces begin, and where they end: the values, slacks and values inside."""
+        """The lower borders of the mass, and the upper: their values, slacks, and values just inside."""
         pieces = self._pieces
         if not pieces.slack.any() or not len(sloping := np.flatnonzero(self._lows < self._highs)):
             return []
