@@ -1,14 +1,16 @@
 """The step that integrates out a Gaussian block."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 
 from bothways._core.errors import listing
 from bothways._exact.graph.budget import Budget
 from bothways._exact.graph.expr import nodes
+from bothways._exact.graph.expr.forms import Rule
 from bothways._exact.graph.expr.nodes import Node, Program, Values
 from bothways._exact.graph.groups import Groups
 from bothways._exact.graph.methods.gaussian.conditional import Normal
+from bothways._exact.graph.methods.gaussian.homogeneity import Homogeneity
 from bothways._exact.graph.methods.gaussian.proof import Proof, gaussian_variables
 from bothways._exact.graph.methods.gaussian.quadratic import linear_part, products
 from bothways._exact.graph.methods.gaussian.system import System
@@ -52,6 +54,13 @@ class GaussianStep(Step):
         return Program(factor.node for factor in self.used)
 
     @cached_property
+    def _homogeneity(self) -> Homogeneity:
+        return Homogeneity(self._system, [factor.node for factor in self.used], self.scope)
+
+    def left_form(self) -> Rule:
+        return self._homogeneity.left_form
+
+    @cached_property
     def groups(self) -> Groups:
         return Groups.finest(self.graph, self.variables)
 
@@ -78,7 +87,9 @@ class GaussianStep(Step):
         if node not in self._laws and self._proof.is_linear(node):
             (mean,) = nodes.substitute([node], self._means)
             part = linear_part(node, self._proof.degree)
-            sd = self.derive(lambda normal, values: normal.sd(part, values), part)
+            arguments = list(dict.fromkeys([*self.scope, *self.frontier([part])]))
+            form = partial(self._homogeneity.sd_form, part, arguments)
+            sd = self.derive(lambda normal, values: normal.sd(part, values), part, form=form)
             self._laws[node] = NamedLaw("norm", (mean, sd))
         return self._laws.get(node)
 
@@ -87,7 +98,8 @@ class GaussianStep(Step):
         """A node for the conditional mean of each coordinate."""
 
         def mean(source: Node) -> Node:
-            return self.derive(lambda normal, _: normal.typical[source], source)
+            form = partial(self._homogeneity.mean_form, source)
+            return self.derive(lambda normal, _: normal.typical[source], source, form=form)
 
         return {source: mean(source) for source in self._inputs}
 
