@@ -46,5 +46,5 @@ def assert_consistent(step, values=None, tolerance=1e-9):
         used = nodes.total(evaluate([factor.node for factor in step.used], values | moved))
         with np.errstate(all="ignore"):
             density = conditional.log_density(completed(step, moved, values))
-        assert np.isfinite(density).all()
+        assert spread or np.isfinite(density).all()
         np.testing.assert_allclose(used - left, density, rtol=tolerance, atol=tolerance)

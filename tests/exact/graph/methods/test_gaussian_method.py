@@ -8,11 +8,12 @@ import pytensor.tensor as pt
 import pytest
 from closed_form_checks import assert_consistent, condition, evaluate, outer_values
 from graphs import factor_graph
-from scipy import stats
+from scipy import special, stats
 
 from bothways._exact.graph.expr import nodes
 from bothways._exact.graph.grids import RESOLUTION
-from bothways._exact.graph.methods import gaussian
+from bothways._exact.graph.methods import elimination, gaussian
+from bothways._exact.graph.model.factor_graph import States
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -136,6 +137,21 @@ def test_each_effect_leaves_its_own_element():
     (left,) = evaluate([step.left.node], values)
     groups = step.groups.of_coordinate
     np.testing.assert_allclose(left[..., groups], stats.norm.logpdf(Y, 0, np.sqrt(1 + 9 * is_on)))
+
+
+def test_forty_indicators_are_summed_after_their_effects():
+    y = 3 * np.sin(np.arange(40))
+
+    def build():
+        is_on = pm.Bernoulli("is_on", 0.3, shape=40)
+        pm.Normal("y", is_on * pm.Normal("effect", 0, 3, shape=40), 1, observed=y)
+
+    first = matched(build)
+    graph = first.graph.after(first.variables, first.left)
+    states = {graph.variables[0]: States(np.arange(2), np.zeros(2, bool))}
+    second = elimination.match(replace(graph, states=states), first.budget)
+    logs = np.log([[0.7], [0.3]]) + stats.norm.logpdf(y, 0, np.sqrt([[1], [10]]))
+    assert evaluate([second.left.node], {})[0].sum() == pytest.approx(special.logsumexp(logs, axis=0).sum())
 
 
 @pytest.mark.parametrize("tau", [1e-3, 1e-6, 1e-9])

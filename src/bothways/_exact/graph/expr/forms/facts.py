@@ -12,8 +12,8 @@ from bothways._exact.graph.expr.nodes import Node
 # The highest power of a positive number that is followed. It stays finite, with room for a coefficient, while
 # the number is within 2^±256. A share is taken no nearer than 2^-50 to its limits, so it counts for less.
 MAX_REACH, SHARE_REACH = 3.0, 0.2
-# Exponents are rounded to so many decimals, so that a power of a root is the number itself.
-EXPONENT_DECIMALS = 14
+# An exponent this near to a multiple of a half is taken to be it, so that a power of a root is the number.
+EXPONENT_ROUNDING = 16 * np.finfo(float).eps
 
 
 class Domain(Enum):
@@ -83,6 +83,12 @@ CONSTANT = Form(frozenset(), frozenset(), is_power=True)
 ONE = replace(CONSTANT)  # A constant that is known to be 1, although it mentions the sources.
 
 
+def rounded(exponents: np.ndarray | float) -> np.ndarray:
+    """Return exponents without the error that rounding has left in those that are multiples of a half."""
+    halves = np.round(2 * exponents) / 2
+    return np.where(np.abs(exponents - halves) <= EXPONENT_ROUNDING * np.abs(halves), halves, exponents)
+
+
 def union(parts: Iterable[Statistics | None]) -> Statistics | None:
     """Return all of some statistics, or None if any part is unknown."""
     result: Statistics = frozenset()
@@ -118,7 +124,7 @@ def raised(form: Form, exponent: float) -> Form:
     if result is UNKNOWN or not form.is_power or form.terms is None:
         return result
     terms = frozenset(
-        Statistic(source, round(power * exponent, EXPONENT_DECIMALS))
+        Statistic(source, float(rounded(power * exponent)))
         for source, power in form.terms
         if not isinstance(power, Log)
     )

@@ -106,10 +106,11 @@ def _origins(node: Node, rows: np.ndarray) -> list[tuple[Node, np.ndarray]]:
             return [(node.args[i], rows[owners[:, 0] == i] - node.detail[i]) for i in np.unique(owners)]
     if node.kind == "switch" and _is_level(node.args[0], _in_argument(node, node.args[0], rows)):
         return [(arg, _in_argument(node, arg, rows)) for arg in node.args[1:]]
-    if node.kind == "pick" and all(_is_level(p, _in_argument(node, p, rows)) for p in node.args[1].args):
-        base, offsets = node.detail
-        if node.args[1].kind == "position":  # Each is its base, plus an offset that the arguments set.
-            return [(node.args[0], np.vstack([np.unique(base.ravel()[rows], axis=0) + i for i in offsets]))]
+    if node.kind == "pick" and node.args[1].kind == "position":
+        base, offsets = node.detail  # Each position is its base, plus an offset that the indices set.
+        if all(_is_level(index, _in_argument(node, index, rows)) for index in node.args[1].args):
+            firsts = np.unique(base.ravel()[rows], axis=0)
+            return [(node.args[0], np.vstack([firsts + offset for offset in offsets]))]
     return []
 
 

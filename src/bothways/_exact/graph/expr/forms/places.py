@@ -1,8 +1,8 @@
 """Which power of which element each element of a node is a multiple of.
 
-*Places* are shaped (2, 1, ...), like a value at two points, so that a node that moves elements moves them too.
-The first holds positions in the sources, joined end to end, and the second holds exponents. Every function
-here gives None if it is given None, or if an element would not be a multiple of one power.
+*Places* are shaped (2, 1, ...), like a value at two points, so that a node that moves elements moves them
+too. The first holds positions in the sources, joined end to end, and the second holds exponents. Every
+function here gives None if it is given None, or if an element would not be a multiple of one power.
 """
 
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import sparse
 
-from bothways._exact.graph.expr.forms.facts import EXPONENT_DECIMALS, Form
+from bothways._exact.graph.expr.forms.facts import Form, rounded
 from bothways._exact.graph.expr.nodes import Node, Shape
 
 # In place of a position: a constant, and zero, which is a multiple of anything.
@@ -21,7 +21,7 @@ Places = np.ndarray | None
 
 def build(elements: np.ndarray, exponents: np.ndarray | float) -> np.ndarray:
     """Return places from positions and exponents, each shaped as a node is."""
-    exponents = np.where(elements < 0, 0.0, np.round(exponents, EXPONENT_DECIMALS))
+    exponents = rounded(np.where(elements < 0, 0.0, exponents))
     elements = np.where((exponents == 0) & (elements != ZERO), NO_ELEMENT, elements)
     return np.stack([elements, exponents])[:, None]
 

@@ -157,6 +157,8 @@ class Prover:
                 return UNKNOWN
             return replace(facts.either(forms[:1]), places=places.common(forms[0].places, node.shape))
         condition, *branches = node.args
+        if node.kind == "switch" and condition.kind == "and" and any(a.equals(0) for a in condition.args):
+            return self._move(node, branches[1:], lambda x: x)
         if not forms[0].is_constant:
             return UNKNOWN
         if node.kind == "check":  # Where it fails, it is not finite, and nothing else matters.

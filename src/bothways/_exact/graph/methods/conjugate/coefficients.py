@@ -87,7 +87,8 @@ class Coefficients:
         base = rows[:, 0, used].T[..., None]
         probed = np.moveaxis(rows[:, self._firsts[colour] : self._firsts[colour + 1], used], 2, 0)
         # A row that is impossible is so at every value, and adds nothing.
-        base, probed = (np.where(base == -np.inf, 0.0, x) for x in (base, probed))
+        is_impossible = (base == -np.inf) & (probed == -np.inf).all(axis=2, keepdims=True)
+        base, probed = (np.where(is_impossible, 0.0, x) for x in (base, probed))
         coefficients = _times(probed - base, reader)
         errors = ROUNDING * _times(np.abs(probed) + np.abs(base), np.abs(reader))
         # Counts, half counts and zeros come out exact.

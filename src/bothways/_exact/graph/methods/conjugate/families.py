@@ -57,7 +57,7 @@ class Family(ABC):
 
     @abstractmethod
     def log_ratio(self, prior: np.ndarray, added: np.ndarray) -> np.ndarray:
-        """Return how much that grows when the parameters do, with no loss of digits if the prior's are huge."""
+        """Return how much that grows when the parameters do, accurately even if the prior's are huge."""
 
     @abstractmethod
     def log_density(self, parameters: np.ndarray, x: np.ndarray) -> np.ndarray:
@@ -202,7 +202,7 @@ class Shares(Family):
 
 
 def _log_gamma_density(shape: np.ndarray, y: np.ndarray, log_y: np.ndarray) -> np.ndarray:
-    """Return the density of log y, for a standard gamma y, in a form that keeps its digits for a huge shape."""
+    """Return the density of log y, for a standard gamma y, accurately even for a huge shape."""
     far_below = shape * (np.log(shape) - log_y) - shape + y  # There y itself may have underflowed.
     return -np.where(y < shape / 2, far_below, deviance(shape, y)) - remainder(shape)
 

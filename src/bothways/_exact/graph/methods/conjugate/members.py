@@ -63,12 +63,15 @@ def likelihoods(graph: FactorGraph, members: Sequence[Member]) -> list[Factor]:
 
 def prover_for(graph: FactorGraph, members: Sequence[Member]) -> Prover:
     """Return a prover of forms in the members' values."""
-    binary = {
-        variable.value
-        for variable, states in graph.states.items()
-        if np.isin(states.values, (0, 1)).all() and not states.is_rim.any()
-    }
+    binary = {variable.value for variable in graph.variables if _is_binary(graph, variable)}
     return Prover({member.variable.value: member.family.domain for member in members}, binary)
+
+
+def _is_binary(graph: FactorGraph, variable: Variable) -> bool:
+    if (states := graph.states.get(variable)) is not None and not states.is_rim.any():
+        return bool(states.values[0] >= 0 and states.values[-1] <= 1)
+    support = variable.support
+    return variable.is_discrete and bool((support.low >= 0).all() and (support.high <= 1).all())
 
 
 def _is_conjugate(graph: FactorGraph, members: Sequence[Member], budget: Budget) -> bool:

@@ -107,7 +107,7 @@ class ConjugateStep(Step):
         return sparse.csr_array((np.ones(len(labels)), places), shape=(len(labels), self.groups.count))
 
     def law(self, node: Node) -> NamedLaw | None:
-        """Return the law of a share, of a positive multiple of a gamma or its reciprocal, or of a constant."""
+        """Return the law of a share, a constant, or a positive multiple of a gamma or of its reciprocal."""
         form = self._prover(node)
         if form.is_constant:
             return NamedLaw("point", (self._without_members(node),))

@@ -26,7 +26,7 @@ from bothways._exact.graph.methods.gaussian.jacobian import Jacobian
 
 # Below this order a dense matrix is quick enough, and it can fall back on QR.
 MIN_BANDED_ORDER = 160
-# A border is tried wherever the log of the number of neighbours jumps by this much, at so many places at most.
+# A border is tried wherever the log of the number of neighbours jumps by this much, up to so many times.
 MARKED_JUMP, MAX_BORDERS = 0.2, 12
 
 

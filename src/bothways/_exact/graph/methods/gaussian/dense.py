@@ -1,7 +1,7 @@
 """Dense precision matrices, a stack at a time, and their Cholesky factors.
 
-Each matrix is scaled to a unit diagonal, so that its pivots show how many digits rounding has cost. With S the
-diagonal matrix of the scales, S P S = L Lᵀ. Every array has a row for each point.
+Each matrix is scaled to a unit diagonal, so that its pivots show how many digits rounding has cost. With S
+the diagonal matrix of the scales, S P S = L Lᵀ. Every array has a row for each point.
 """
 
 from dataclasses import dataclass

@@ -1,9 +1,9 @@
 """Proofs of how a Gaussian block's answer depends on a scale x, such as a variance that is also unknown.
 
-Write the coordinates as u = xᵐ v. Suppose that, in each independent group, all that depends on v is xᵖ times a
-quadratic that is free of x. Then the mode of v is free of x too, and its spread is proportional to x^(-p/2).
-So the mean of u goes as xᵐ and its deviations as x^(m - p/2). The log integral is the factors at a fixed v, plus
-a multiple of log x.
+Write the coordinates as u = xᵐ v. Suppose that, in each independent group, all that depends on v is xᵖ
+times a quadratic that is free of x. Then the mode of v is free of x too, and its spread is proportional to
+x^(-p/2). So the mean of u goes as xᵐ and its deviations as x^(m - p/2). The log integral is the factors at
+a fixed v, plus a multiple of log x.
 """
 
 from collections.abc import Sequence
@@ -21,8 +21,8 @@ from bothways._exact.graph.expr.forms import UNKNOWN, Form, Prover, facts, place
 from bothways._exact.graph.expr.nodes import Node
 from bothways._exact.graph.methods.gaussian.system import System
 
-# The values of m for a centred variable, and for one that is multiplied by an sd. The scale is then a variance
-# or a precision.
+# The values of m for a centred variable, and for one that is multiplied by an sd. The scale is then a
+# variance or a precision.
 EXPONENTS = (0.0, -0.5, 0.5)
 # So many choices of an exponent for each variable are tried, which is all of them for three variables.
 MAX_CHOICES = 27
@@ -38,7 +38,7 @@ class Scaling:
 
 
 class Homogeneity:
-    """The rules for a Gaussian step's nodes. Each is given the forms of the conditional and then the scope."""
+    """The rules for a step's nodes. Each is given the forms of the conditional, and then of the scope."""
 
     def __init__(self, system: System, factors: Sequence[Node], scope: Sequence[Node]) -> None:
         self._system, self._factors, self._scope = system, factors, scope

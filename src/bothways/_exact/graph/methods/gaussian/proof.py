@@ -24,7 +24,7 @@ class Proof:
         self._level: set[Node] = set()
 
     def is_polynomial(self, node: Node, most: int) -> bool:
-        """Return whether a node has at most some degree, with no check inside that the coordinates can fail."""
+        """Return whether a node has at most some degree, and no check that the coordinates can fail."""
         if self.degree(node) > most:
             return False
         checks = (inner for inner in nodes.ancestors([node]) if inner.kind == "check")
@@ -73,7 +73,7 @@ class Proof:
 
 
 def is_gaussian(graph: FactorGraph, variables: Sequence[Variable], budget: Budget) -> bool:
-    """Return whether the log density is quadratic in some variables together, over the whole of their space."""
+    """Return whether the log density is quadratic in some variables together, everywhere."""
     budget.tick()
     proof = Proof([variable.coordinate for variable in variables], budget)
     if any(proof.degree(variable.value) != 1 for variable in variables):
