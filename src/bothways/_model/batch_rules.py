@@ -33,6 +33,8 @@ class Rows:
 Results = list[Any] | None
 Rule = Callable[[Any, Sequence[Any]], Results]
 
+SHORT_AXIS = 4  # NumPy reduces along one this short more slowly than a loop over its slices does.
+
 _WIDE = {"f": np.float64, "i": np.int64, "u": np.int64, "b": np.bool_, "c": np.complex128}
 
 
@@ -153,7 +155,10 @@ def _reduced(step: Any, args: Sequence[Any]) -> Results:
     if not spec:
         return None
     array = _bare(args[0]).astype(_WIDE[np.dtype(step.outputs[0].dtype).kind], copy=False)
-    return _like(_named_function(spec[0]).reduce(array, axis=_axes(step.op.axis, args[0])), args)
+    function, axes = _named_function(spec[0]), _axes(step.op.axis, args[0])
+    if len(axes) == 1 and 1 < array.shape[axes[0]] <= SHORT_AXIS:
+        return _like(reduce(function, np.moveaxis(array, axes[0], 0)), args)
+    return _like(function.reduce(array, axis=axes), args)
 
 
 def _softmax(step: Any, args: Sequence[Any]) -> Results:
@@ -228,10 +233,8 @@ def _product(step: Any, args: Sequence[Any]) -> Results:
     is_row, is_column = (len(shape_of(arg)) == 1 for arg in args)
     left = _bare(args[0])[..., None, :] if is_row else _bare(args[0])
     right = _bare(args[1])[..., None] if is_column else _bare(args[1])
-    if left.ndim == 2 and right.shape[-1] == 1:  # One large product is much quicker than many small ones.
-        result = (right[..., 0] @ left.T)[..., None]
-    else:
-        result = left @ right
+    is_one_product = left.ndim == 2 and right.shape[-1] == 1  # That is much quicker than many small ones.
+    result = (right[..., 0] @ left.T)[..., None] if is_one_product else left @ right
     return [Rows(result.squeeze((-2,) * is_row + (-1,) * is_column))]
 
 

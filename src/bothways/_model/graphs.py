@@ -5,6 +5,7 @@ variables whose values are copied. So the model is neither changed nor kept, and
 have no effect.
 """
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -14,11 +15,12 @@ from typing import Any
 import numpy as np
 import pytensor
 import pytensor.tensor as pt
+from pymc.backends.arviz import find_constants
 from pymc.distributions.distribution import support_point
 from pymc.distributions.transforms import Interval
 from pymc.logprob.transforms import CircularTransform
 from pytensor.compile.sharedvalue import SharedVariable
-from pytensor.graph.basic import Variable
+from pytensor.graph.basic import Constant, Variable, clone_get_equiv
 from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import ancestors, graph_inputs, toposort
 from pytensor.tensor.random.type import RandomType
@@ -106,6 +108,7 @@ class ModelGraphs:
         self._observations = {rv: model.rvs_to_values[rv] for rv in observed}
         named = [*self._variables.values(), *self._deterministics.values(), *model.potentials]
         self.deterministic_names = tuple(self._deterministics)
+        self._constant_names = set(find_constants(model))
         self.coords = Coords.of_model(model)
         self.dtypes = {v.name: np.dtype(v.dtype) for v in named}
 
@@ -159,8 +162,7 @@ class ModelGraphs:
         for name, graph in self.observed.items():
             with suppress(*FAILURES):  # PyMC too leaves out what it cannot evaluate.
                 observed[name] = Batched([graph], [], shared)({}, 1)[0][0].astype(graph.dtype)
-        sources = set(graph_inputs(list(self.observed.values())))
-        constant = {name: shared[v].copy() for name, v in self.data.items() if v not in sources}
+        constant = {name: shared[v].copy() for name, v in self.data.items() if name in self._constant_names}
         return {"observed_data": observed, "constant_data": constant}
 
     def _copy_data(self, leaf: Any) -> None:
@@ -190,14 +192,13 @@ class ModelGraphs:
 
         variables = list(self._variables.values())
         with naming_failures("the model's log density"):
-            # Fresh values, since two variables may observe the same data, and PyMC needs them distinct.
-            stand_ins = {rv: rv.type() for rv in variables if rv not in values}
-            for rv in stand_ins:
-                if list(self._observations.values()).count(self._observations[rv]) == 1:
-                    stand_ins[rv] = self._observations[rv]
-                else:
-                    self._copies[stand_ins[rv]] = self._copies[rv]
-            logps = unrounded_logps(variables, values | stand_ins) if variables else []
+            uses = Counter(self._observations.values())
+            for rv, observation in self._observations.items():
+                values[rv] = observation
+                if uses[observation] > 1:  # PyMC needs each variable to have a value of its own.
+                    values[rv] = rv.type()
+                    self._copies[values[rv]] = self._copies[rv]
+            logps = unrounded_logps(variables, values) if variables else []
             self.logps = dict(zip(self._variables, self._plain(logps), strict=True))
             self.potentials = {v.name: self._plain([v])[0] for v in model.potentials}
 
@@ -234,25 +235,32 @@ class ModelGraphs:
 
     def _detached(self, outputs: Sequence[Any]) -> list[Any]:
         """Return some graphs with each of the model's random variables replaced by its value."""
-        copies = self._copies
-        for step in toposort(outputs, blockers=copies):
-            inputs = [copies.get(v, v) for v in step.inputs]
-            is_same = all(new is old for new, old in zip(inputs, step.inputs, strict=True))
-            copy = step if is_same else step.clone_with_new_inputs(inputs, strict=False)
-            for old, new in zip(step.outputs, copy.outputs, strict=True):
-                copies.setdefault(old, new)
-        return [copies.get(v, v) for v in outputs]
+        return _replaced(outputs, self._copies)
 
     def _lowered(self, outputs: Sequence[Any]) -> list[Any]:
         """Return some graphs with the labelled operations of ``pymc.dims`` written as plain ones."""
         if not self._has_dims:
             return list(outputs)
         plain = [v.values if _is_labelled(v) else v for v in outputs]
-        copies: dict[Any, Any] = {}
-        for step in toposort(plain):
-            copy = step.clone_with_new_inputs([copies.get(v, v) for v in step.inputs])
-            copies.update(zip(step.outputs, copy.outputs, strict=True))
-        return list(rewrite_graph([copies.get(v, v) for v in plain], include=["lower_xtensor"]))
+        copies = clone_get_equiv([], plain, copy_orphans=False)  # Rewriting works in place.
+        lowered = rewrite_graph([copies[v] for v in plain], include=["lower_xtensor"])
+        constants = {
+            step.outputs[0]: pt.constant(step.inputs[0].data)
+            for step in toposort(lowered)
+            if step.inputs and isinstance(step.inputs[0], Constant) and _is_labelled(step.inputs[0])
+        }
+        return _replaced(lowered, constants)
+
+
+def _replaced(outputs: Sequence[Any], copies: dict[Any, Any]) -> list[Any]:
+    """Return graphs in which some variables are replaced. ``copies`` gains each step that is visited."""
+    for step in toposort(outputs, blockers=copies):
+        inputs = [copies.get(v, v) for v in step.inputs]
+        is_same = all(new is old for new, old in zip(inputs, step.inputs, strict=True))
+        copy = step if is_same else step.clone_with_new_inputs(inputs, strict=False)
+        for old, new in zip(step.outputs, copy.outputs, strict=True):
+            copies.setdefault(old, new)
+    return [copies.get(v, v) for v in outputs]
 
 
 def _is_labelled(variable: Any) -> bool:

@@ -172,4 +172,6 @@ def _hide_constants(graph: Any) -> None:
                 if _is_operand(node, v) and all(isinstance(source, Constant) for source in graph_inputs([v])):
                     with interpreting():
                         hidden = pytensor.shared(v.eval(), shape=v.type.shape)
+                    if hasattr(v.type, "dims"):  # It is of ``pymc.dims``.
+                        hidden = v.type.filter_variable(hidden)
                     graph.change_node_input(node, place, hidden, import_missing=True)

@@ -102,13 +102,15 @@ def _jumps_at_equality(variable: Variable, graph: FactorGraph) -> bool:
     densities = [f.node for f in graph.factors if f.owner == variable.name and f.role is Role.DENSITY]
     densities = [node for node in densities if variable.coordinate in node.inputs]
     parents = {node: rows[:PARENT_POINTS] for node, rows in graph.starts.items()}
-    for test in nodes.ancestors(densities, stops=[v.value for v in graph.variables]):
+    steps = nodes.ancestors(densities, stops=[v.value for v in graph.variables])
+    for test in steps:
         if test.kind not in ("eq", "neq") or variable.coordinate not in test.inputs:
             continue
-        never_equal = nodes.constant(np.full(test.shape, test.kind == "neq"))
-        without = nodes.substitute(densities, {test: never_equal})
+        # A switch to -inf empties one component of a mixture, and the rest may then seem to jump.
+        readers = [step for step in steps if test in step.args]
+        switches = [readers] if all(reader.kind == "switch" for reader in readers) else []
         for place in _places(test, variable.value, parents):
-            if _jumps(densities, without, variable.value, place, parents):
+            if all(_jumps(group, test, variable.value, place, parents) for group in (densities, *switches)):
                 return True
     return False
 
@@ -133,15 +135,16 @@ def _places(test: Node, value: Node, parents: Values) -> list[np.ndarray]:
     return [places[:, [column]] for column in chosen]
 
 
-def _jumps(
-    densities: Sequence[Node], without: Sequence[Node], value: Node, place: np.ndarray, parents: Values
-) -> bool:
+def _jumps(outputs: Sequence[Node], test: Node, value: Node, place: np.ndarray, parents: Values) -> bool:
+    """Return whether a test gives some element a finite value at a place, which is not its limit there."""
+    never_equal = nodes.constant(np.full(test.shape, test.kind == "neq"))
+    without = nodes.substitute(outputs, {test: never_equal})
     steps = np.concatenate([STEPS, -STEPS]) * np.where(place == 0, 1, np.abs(place))
     results = zip(
-        _evaluate(densities, value, place, parents),
+        _evaluate(outputs, value, place, parents),
         _evaluate(without, value, place, parents),
-        _evaluate(densities, value, place + steps, parents),
-        _evaluate(densities, value, place + 2 * steps, parents),
+        _evaluate(outputs, value, place + steps, parents),
+        _evaluate(outputs, value, place + 2 * steps, parents),
         strict=True,
     )
     for at_place, untested, near, far in results:

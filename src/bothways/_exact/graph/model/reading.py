@@ -61,7 +61,9 @@ class Reading:
         values = {variable.value for variable in bound.variables}
         graph = replace(
             bound,
-            variables=tuple(replace(v, support=self._support(v)) for v in bound.variables),
+            variables=tuple(
+                replace(v, support=self._support(v, bound, density.shared)) for v in bound.variables
+            ),
             factors=tuple(part for factor in bound.factors for part in split(factor, values)),
             starts=_starts(bound, density),
         )
@@ -106,13 +108,21 @@ class Reading:
                     "pm.set_data and solve again"
                 )
 
-    def _support(self, variable: Variable) -> Support:
+    def _support(self, variable: Variable, graph: FactorGraph, shared: Mapping[Any, Any]) -> Support:
         if not variable.is_discrete:
             free = self.graphs.free[variable.name]
             return support.continuous_support(free, variable.coordinate, variable.value)
-        op = self.graphs.distributions[variable.name].owner.op
-        parameters = variable.prior.parameters if variable.prior else ()
-        return support.discrete_support(op, parameters, variable.value.shape)
+        distribution = self.graphs.distributions[variable.name]
+        if variable.prior is not None:
+            parameters = variable.prior.parameters
+        elif isinstance(distribution.owner.op, support.BOUNDED_FAMILIES):  # It is of a subclass.
+            tracer = Tracer(
+                {self.graphs.free[v.name].value: v.value for v in graph.variables}, shared, self.budget
+            )
+            parameters = tuple(map(tracer, parameters_of(distribution)))
+        else:
+            parameters = ()
+        return support.discrete_support(distribution.owner.op, parameters, variable.value.shape)
 
 
 def read(graphs: ModelGraphs, density: ModelDensity, budget: Budget) -> Reading:

@@ -35,6 +35,8 @@ _FIXED_LIMITS = {
     type(transforms.logodds): (0.0, 1.0),
     type(transforms.simplex): (0.0, 1.0),
 }
+# The discrete families whose limits depend on their parameters.
+BOUNDED_FAMILIES = (pm.Categorical, pm.DiscreteUniform, pm.Binomial, pm.BetaBinomial)
 _COUNTS = (pm.Poisson, pm.NegativeBinomial, pm.Geometric, pm.HyperGeometric, pm.DiscreteWeibull)
 
 
@@ -66,14 +68,11 @@ def continuous_support(variable: FreeVariable, coordinate: Node, value: Node) ->
 
 
 def discrete_support(op: Any, parameters: Sequence[Node], shape: Shape) -> Support:
-    """Return the limits that a discrete family declares. ``parameters`` are empty for any but a plain one."""
+    """Return the limits that a discrete family declares. Only ``BOUNDED_FAMILIES`` need their parameters."""
 
     def fixed(position: int, otherwise: float) -> Any:
-        is_fixed = bool(parameters) and not parameters[position].inputs
-        return parameters[position].value[0, 0] if is_fixed else otherwise
+        return otherwise if parameters[position].inputs else parameters[position].value[0, 0]
 
-    if not parameters:
-        return unknown_support(shape)
     if isinstance(op, pm.Bernoulli):
         return _between(0, 1, shape)
     if isinstance(op, pm.Categorical):
