@@ -34,7 +34,9 @@ def report_case(seed, description, accuracy, seconds, outcome, is_verbose):
         print(f"{seed} accuracy {accuracy:.0e}, {seconds:.2f} s: {description}", flush=True)
     elif is_verbose or outcome.kind != "right" or outcome.left_out:
         left_out = f", left out {', '.join(outcome.left_out)}" if outcome.left_out else ""
-        print(f"{seed} {outcome.kind}{left_out}, error {outcome.error:.0e}, {outcome.seconds:.1f} s: {description}")
+        print(
+            f"{seed} {outcome.kind}{left_out}, error {outcome.error:.0e}, {outcome.seconds:.1f} s: {description}"
+        )
         for reason in outcome.reasons[: None if is_verbose else 3]:
             print(f"    {reason}")
         sys.stdout.flush()
@@ -50,7 +52,9 @@ def summarise(outcomes):
     counts = Counter(outcome.kind for outcome in outcomes.values())
     print(f"{len(outcomes)} models: {counts['right']} right")
     for kind in ("wrong", "refused"):
-        print(f"{counts[kind]} {kind}:", *sorted(s for s, outcome in outcomes.items() if outcome.kind == kind))
+        print(
+            f"{counts[kind]} {kind}:", *sorted(s for s, outcome in outcomes.items() if outcome.kind == kind)
+        )
     left_out = sorted(seed for seed, outcome in outcomes.items() if outcome.left_out)
     print(f"{len(left_out)} with a Deterministic left out:", *left_out)
     if errors := [outcome.error for outcome in outcomes.values() if np.isfinite(outcome.error)]:

@@ -59,7 +59,9 @@ def lone_count(rng):
     elif kind == "Normal":
         pm.Normal("y", k * unit, 2 * unit, observed=unit * rng.normal(truth, 2, 2))
     elif kind == "StudentT":
-        pm.StudentT("y", nu=3, mu=k * unit, sigma=unit, observed=unit * rng.normal(truth, 1, rng.integers(1, 15)))
+        pm.StudentT(
+            "y", nu=3, mu=k * unit, sigma=unit, observed=unit * rng.normal(truth, 1, rng.integers(1, 15))
+        )
     elif kind == "Poisson":
         pm.Poisson("y", 0.3 * k + 0.5, observed=rng.poisson(0.3 * truth + 0.5, 3))
     elif kind == "gap":

@@ -37,7 +37,9 @@ def add_potential(rng, parameter):
     half = room * rng.uniform(0.1, 0.9)
     if kind == "gap":
         inside = is_inside(rng, parameter, centre - half, centre + half)
-        term = pt.switch(inside, -np.inf, 0.0) if rng.random() < 0.7 else pt.log(1.0 - inside.astype("float64"))
+        term = (
+            pt.switch(inside, -np.inf, 0.0) if rng.random() < 0.7 else pt.log(1.0 - inside.astype("float64"))
+        )
     elif kind == "step":
         above, height = is_above(rng, parameter, centre), rng.uniform(-4, 4)
         term = pt.switch(above, height, 0.0) if rng.random() < 0.5 else height * above
@@ -57,7 +59,17 @@ def add_potential(rng, parameter):
 
 def add_deterministic(rng, parameter, name):
     """Add a function of the parameter, and return it as something to judge."""
-    kinds = ["affine", "square", "sigmoid", "above", "wide interval", "narrow interval", "hinge", "abs", "jump"]
+    kinds = [
+        "affine",
+        "square",
+        "sigmoid",
+        "above",
+        "wide interval",
+        "narrow interval",
+        "hinge",
+        "abs",
+        "jump",
+    ]
     if parameter.low >= 0 and not parameter.offset:
         kinds += ["root", "log"]
     if np.isfinite(parameter.high - parameter.low):

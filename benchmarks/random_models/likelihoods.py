@@ -40,7 +40,9 @@ def _real_links(rng, parameter):
         Link("square", lambda z: square(z - c), (t - c) ** 2, (c, 2 * c - t)),
         Link("jump", lambda z: z + jump * (z > c), t + jump * (t > c), (c,)),
         Link("tanh", lambda z: pt.tanh(z - c), np.tanh(t - c), is_saturating=True),
-        Link("clip", lambda z: pt.clip(z, c - 1, c + 1), np.clip(t, c - 1, c + 1), (c - 1, c + 1), False, True),
+        Link(
+            "clip", lambda z: pt.clip(z, c - 1, c + 1), np.clip(t, c - 1, c + 1), (c - 1, c + 1), False, True
+        ),
     ]
     if parameter.low >= 0:
         links += [Link("log", pt.log, np.log(t))] * 2
@@ -73,7 +75,9 @@ def _probability_links(rng, parameter):
             Link("misclassified", lambda z: 0.9 * z + 0.05 * (1 - z), 0.05 + 0.85 * t),
             Link("either of two", lambda z: 1 - (1 - z) ** 2, 1 - (1 - t) ** 2),
         ]
-    logistic = pick(rng, [pm.math.invlogit, lambda d: 1 / (1 + pt.exp(-d)), lambda d: (1 + pt.tanh(d / 2)) / 2])
+    logistic = pick(
+        rng, [pm.math.invlogit, lambda d: 1 / (1 + pt.exp(-d)), lambda d: (1 + pt.tanh(d / 2)) / 2]
+    )
     p = special.expit(t - c)
     links = [Link("logit", lambda z: logistic(z - c), p)] * 2 + [
         Link("probit", lambda z: pm.math.invprobit(z - c), special.ndtr(t - c)),
@@ -131,7 +135,9 @@ def _magnitude(rng, name, x, truth, size, label):
         "Laplace scale": lambda: pm.Laplace(name, 0, scale, observed=noise * spread),
         "Cauchy scale": lambda: pm.Cauchy(name, 0, scale, observed=noise * spread),
         "Weibull scale": lambda: pm.Weibull(name, 1.5, scale, observed=waits ** (2 / 3) * spread),
-        "Pareto shape": lambda: pm.Pareto(name, x, unit, observed=unit * np.exp(np.minimum(waits / truth, 30))),
+        "Pareto shape": lambda: pm.Pareto(
+            name, x, unit, observed=unit * np.exp(np.minimum(waits / truth, 30))
+        ),
     }
     builders[label]()
     return size if label.endswith(("sd", "scale")) or label == "NegativeBinomial" else np.inf
@@ -157,7 +163,14 @@ def _chance(rng, name, p, truth, size, label):
 LOCATIONS = ["Normal"] * 3 + ["Laplace"] * 2
 LOCATIONS += ["StudentT", "Cauchy", "Logistic", "Gumbel", "LogNormal", "Censored", "outliers", "squares"]
 MAGNITUDES = ["Poisson"] * 3 + ["NegativeBinomial", "ZeroInflatedPoisson", "Exponential rate", "Gamma rate"]
-MAGNITUDES += ["Gamma shape", "Normal sd", "Normal precision", "Laplace scale", "Cauchy scale", "Weibull scale"]
+MAGNITUDES += [
+    "Gamma shape",
+    "Normal sd",
+    "Normal precision",
+    "Laplace scale",
+    "Cauchy scale",
+    "Weibull scale",
+]
 MAGNITUDES += ["Pareto shape"]
 CHANCES = ["Binomial"] * 3 + ["Bernoulli", "Geometric", "log odds by hand"]
 

@@ -23,7 +23,9 @@ def _finish(rng, label, first, second, joint=None):
     elif rng.random() < 0.6:
         functions.append(add_deterministic(rng, pick(rng, [first, second]), "f"))
     quantities = (first.quantity(), second.quantity(), *functions)
-    return Sketch(f"{label}: {first.describe()}; {second.describe()}", (first.axis(), second.axis()), quantities)
+    return Sketch(
+        f"{label}: {first.describe()}; {second.describe()}", (first.axis(), second.axis()), quantities
+    )
 
 
 def location_and_scale(rng):
@@ -46,7 +48,9 @@ def location_and_scale(rng):
 
 def regression(rng):
     """An intercept and a slope, in different units."""
-    a, b = (random_prior(rng, name, ["Normal", "Normal", "Laplace", "Logistic"], is_plain=True) for name in "ab")
+    a, b = (
+        random_prior(rng, name, ["Normal", "Normal", "Laplace", "Logistic"], is_plain=True) for name in "ab"
+    )
     size, family = int(rng.integers(2, 5)), pick(rng, ["Normal", "Poisson", "Binomial", "StudentT"])
     x = rng.uniform(-1, 1.2, size)
     truth, line = a.truth + b.truth * x, a.standard(rng) + b.variable * pm.Data("x", x / b.unit)

@@ -91,7 +91,9 @@ def random_prior(rng, name, families=FAMILIES, *, unit=None, is_plain=False):
     low, high = family.support
     truth = _typical_value(rng, low, high)
     words = [f"{label}[{shapes[0]:.2g}]"]
-    bounding = None if is_plain else pick(rng, [None] * 6 + ["Truncated", "Interval", "Potential", "no transform"])
+    bounding = (
+        None if is_plain else pick(rng, [None] * 6 + ["Truncated", "Interval", "Potential", "no transform"])
+    )
     if bounding == "Truncated" and not family.can_truncate:
         bounding = None
     if bounding in ("Truncated", "Interval", "Potential"):
@@ -131,7 +133,11 @@ def mixture_prior(rng, name):
             ("distant", log_uniform(rng, 1e-3, 0.5), rng.uniform(4, 25), log_uniform(rng, 0.3, 2)),
         ],
     )
-    weights, means, sds = np.array([1 - weight, weight]), offset + unit * np.array([0, centre]), [unit, unit * sd]
+    weights, means, sds = (
+        np.array([1 - weight, weight]),
+        offset + unit * np.array([0, centre]),
+        [unit, unit * sd],
+    )
     if rng.random() < 0.5:
         x = pm.NormalMixture(name, weights, means, sigma=np.array(sds))
     else:

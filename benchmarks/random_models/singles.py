@@ -76,8 +76,13 @@ def conjugate(rng):
 
 def edge_from_data(rng):
     """The parameter bounds the support of the data, so the data bound the parameter."""
-    kind, size = pick(rng, ["Uniform top", "Uniform centre", "Pareto minimum", "onset"]), int(rng.integers(1, 7))
-    parameter = random_prior(rng, "x", SMOOTH_REAL if kind in ("Uniform centre", "onset") else SCALES, is_plain=True)
+    kind, size = (
+        pick(rng, ["Uniform top", "Uniform centre", "Pareto minimum", "onset"]),
+        int(rng.integers(1, 7)),
+    )
+    parameter = random_prior(
+        rng, "x", SMOOTH_REAL if kind in ("Uniform centre", "onset") else SCALES, is_plain=True
+    )
     x, unit, truth, shares = parameter.variable, parameter.unit, parameter.truth, rng.random(size)
     if kind == "Uniform top":
         pm.Uniform("y", 0, x, observed=unit * truth * shares)
