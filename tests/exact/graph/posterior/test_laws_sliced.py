@@ -215,6 +215,22 @@ def test_the_density_at_the_end_of_a_pruned_lattice(dimension, step, depth, tole
     assert law.pdf(np.append(x, np.linspace(0.1, 3, 2000)))[:3] == pytest.approx(law.pdf(x), rel=tolerance)
 
 
+def test_the_edge_of_a_panel_axis_is_read_where_no_line_is_missing():
+    cuts = np.append(np.arange(-36, -3, 6.0), [-3, -2, -1, 0, 0.5, 1, 1.5, 2, 2.5])
+    law = sliced([panels(cuts), even(-7, 7, 0.7)], in_log(stats.halfnorm), first(np.exp), low=0, depth=25)
+    assert law.pdf([0, 1e-9]) == pytest.approx(stats.halfnorm.pdf([0, 1e-9]), rel=1e-4)
+
+
+@pytest.mark.parametrize("sd", [0.01, 0.1])
+def test_narrow_components_smooth_a_jump(sd):
+    """A half-normal variable plus normal noise is skew normal."""
+    lines, log_weights, (u,) = grid([panels(np.linspace(0, 8, 9))], normal)
+    law = LatticeMixture((), "norm", [u[:, None], np.full((len(u), 1), sd)], log_weights, lines, 2)
+    x = sd * np.linspace(-3, 9, 50)
+    assert law.cdf(x) == pytest.approx(stats.skewnorm(1 / sd, 0, np.hypot(1, sd)).cdf(x), abs=2e-4 * sd)
+    assert law.is_rough(0)
+
+
 def test_a_constant_is_a_point_mass():
     def law_at(step):
         lines, log_weights, (u,) = grid([even(-9, 9, step)], normal)
@@ -252,6 +268,7 @@ def test_narrow_components_make_no_staircase(axis, sd):
     lines, log_weights, (u,) = grid([axis], normal)
     law = LatticeMixture((), "norm", [u[:, None], np.full((len(u), 1), sd)], log_weights, lines, 0)
     assert_matches(law, stats.norm(0, np.hypot(1, sd)), 1e-6, 1e-4)
+    assert not law.is_rough(0)
 
 
 def test_a_law_pickles_without_its_slices():

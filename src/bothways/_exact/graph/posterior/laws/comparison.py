@@ -57,7 +57,7 @@ def changes(old: Law, new: Law, has_sd: np.ndarray) -> Changes:
         for element in _probed(new, moves.sum(axis=0) / sds, lacks_unit):
             if not is_fixed[element]:
                 cdf_gaps[element], scale[element], leverage[element] = _compare(
-                    old, new, element, sds[element]
+                    old, new, element, float(sds[element])
                 )
                 is_rough = is_rough or new.is_rough(element)
 

@@ -25,6 +25,8 @@ MIN_SPACINGS = 1e3  # Nearer the end than this many floating-point numbers, dist
 MIN_DOUBT = 1e-7  # Fitted powers that agree this well are equally good, and the deepest is taken.
 MAX_DOUBT = 0.25  # If no powers agree this well, the density follows no power law that the grid can show.
 ZERO_POWER_DOUBTS, ZERO_POWER = 3.0, 1e-4  # A power within so many doubts of zero, plus this, is zero.
+# The most mass that pruning can have left out at an edge, on one line and on a grid of several dimensions.
+MAX_PRUNED_ON_LINE, MAX_PRUNED_ON_GRID = 1e-7, 1e-3
 MIN_ATOM = 1e-9  # More mass than this at the very end, beyond the power law's, is an atom.
 
 
@@ -56,20 +58,27 @@ class Edge:
         return np.where((distances == 0) & self.has_atom, np.inf, mended)
 
 
-def fit_edge(slices: Slices, limit: float, start: float, max_missing_mass: float) -> Edge | None:
+def fit_edge(slices: Slices, limit: float, start: float, *, is_one_line: bool) -> Edge | None:
     """Return the power law at a limit of the support, or None if the density does not run up to it as one.
 
-    ``start`` is a value in the bulk of the law. If the grid stops where the power law would still have more
-    than ``max_missing_mass`` to come, the law has been cut off there and not pruned.
+    ``start`` is a value in the bulk of the law. If the grid stops where the power law would still have much
+    mass to come, the law has been cut off there and not pruned.
     """
     is_lower = start > limit
     closest = MIN_SPACINGS * max(np.spacing(abs(limit)), np.finfo(float).tiny)
     distances, densities = _ladder(slices, limit, start, max(closest, slices.slack_at(limit)))
-    edge = _steadiest(limit, distances, densities)
-    if edge is None:
+    reached = np.flatnonzero(densities > 0)
+    if len(reached) < WINDOW + 2 * SHIFT:
         return None
-    unreached = distances[np.flatnonzero(densities > 0)[-1] + 1 :]
-    if len(unreached) and not edge.mass(unreached[0]) <= max_missing_mass:
+    unreached = distances[reached[-1] + 1 :]
+    # Lines drop out one by one as the deepest mass nears, and those that are left can look steady.
+    masses = distances * densities
+    lost_shares = (
+        masses[reached[-1]] / masses if len(unreached) and not is_one_line else np.zeros(len(masses))
+    )
+    edge = _steadiest(limit, distances, densities, lost_shares)
+    max_pruned = MAX_PRUNED_ON_LINE if is_one_line else MAX_PRUNED_ON_GRID
+    if edge is None or (len(unreached) and not edge.mass(unreached[0]) <= max_pruned):
         return None
     cdf = slices.evaluate(np.array([limit if is_lower else np.nextafter(limit, -np.inf)]))[0][0]
     has_atom = (cdf if is_lower else 1 - cdf) > MIN_ATOM + edge.mass(closest)
@@ -88,23 +97,27 @@ def _ladder(slices: Slices, limit: float, start: float, closest: float) -> tuple
     return np.abs(x - limit), slices.evaluate(x)[1]
 
 
-def _steadiest(limit: float, distances: np.ndarray, densities: np.ndarray) -> Edge | None:
-    """Return the fit in the deepest window that agrees with its neighbours about as well as any does."""
-    if len(distances) < WINDOW + 2 * SHIFT:
-        return None
+def _steadiest(
+    limit: float, distances: np.ndarray, densities: np.ndarray, lost_shares: np.ndarray
+) -> Edge | None:
+    """Return the fit in the deepest window that agrees with its neighbours about as well as any does.
+
+    ``lost_shares`` is about how much of the density at each distance pruning has taken.
+    """
+    lost_shares = np.nan_to_num(lost_shares[WINDOW - 1 :], nan=np.inf)
     windows = sliding_window_view(distances, WINDOW)
     log_densities = sliding_window_view(np.log(densities), WINDOW)
     shares = windows / windows[:, :1]
     design = np.stack([np.ones_like(shares), shares, shares**2, np.log(shares)], axis=-1)
     fits = _least_squares(design, log_densities)
     doubts = _doubts(fits[:, -1])
-    window = _deepest_steady(doubts)
+    window = _deepest_steady(doubts + lost_shares)
     power = fits[window, -1]
     if not (doubts[window] < MAX_DOUBT and power > -1):
         return None
     if abs(power) <= ZERO_POWER_DOUBTS * doubts[window] + ZERO_POWER:
         power, fits = 0.0, _least_squares(design[..., :-1], log_densities)
-        window = _deepest_steady(_doubts(fits[:, 0]))
+        window = _deepest_steady(_doubts(fits[:, 0]) + lost_shares)
     # The grid's own density is kept down to the middle of the window.
     middle = shares[window, WINDOW // 2]
     series = fits[window, :3] * middle ** np.arange(3)

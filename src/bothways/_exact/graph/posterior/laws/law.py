@@ -135,7 +135,8 @@ class Law(ABC):
         """Return the excess kurtosis."""
         with np.errstate(all="ignore"):
             excess = self._standard_fourth_moments() - 3
-        return np.where(self._has_kurtosis & ~self.is_constant, excess, np.nan)[self._index]
+        exists = self._has_kurtosis & np.isfinite(self.variances) & ~self.is_constant
+        return np.where(exists, excess, np.nan)[self._index]
 
     def support(self) -> tuple[np.ndarray, np.ndarray]:
         return self._low[self._index], self._high[self._index]

@@ -87,7 +87,7 @@ def interpolate_panels(
         values[is_lone],
         np.exp(log_weights[is_lone]),
         turning_mass=masses[np.unique(turning)].sum(),
-        has_moving_breaks=_has_moving_breaks(panels, heaviest, is_continued),
+        break_count=_count_breaks(panels, heaviest, is_continued),
         unresolved_mass=masses[error > UNRESOLVED].sum(),
     )
 
@@ -172,10 +172,10 @@ def _scaled(pieces: Pieces, panel: np.ndarray, log_masses: np.ndarray) -> Pieces
     return replace(pieces, log_densities=log_densities, ceiling=pieces.ceiling + shift)
 
 
-def _has_moving_breaks(panels: Pieces, log_offsets: np.ndarray, is_continued: np.ndarray) -> bool:
-    """Return whether the function's density on a line jumps at more values than a few fixed cuts explain."""
+def _count_breaks(panels: Pieces, log_offsets: np.ndarray, is_continued: np.ndarray) -> int:
+    """Return the number of distinct values at which the function's density on some line jumps."""
     if not len(log_offsets):
-        return False
+        return 0
     log_heights = np.log(panels.density(slice(None), ENDS)) + log_offsets
     slopes = horner(derivatives(panels.curves), ENDS)
     # The two sides of an end are compared in the function's own units only if they share a link.
@@ -187,4 +187,4 @@ def _has_moving_breaks(panels: Pieces, log_offsets: np.ndarray, is_continued: np
     is_break &= log_heights > log_heights.max() + np.log(MIN_BREAK_DENSITY)
     order = np.argsort(panels.end_values[is_break])
     values, slack = panels.end_values[is_break][order], panels.slack[is_break][order]
-    return bool((np.diff(values) > slack[:-1] + slack[1:]).sum() >= PANEL_SIZE)
+    return min(len(values), 1) + int((np.diff(values) > slack[:-1] + slack[1:]).sum())

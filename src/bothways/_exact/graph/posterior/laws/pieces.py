@@ -151,8 +151,8 @@ class Interpolant:
         The nodes and the weights that integrate the density over a piece.
     turning_mass
         Of the stretches in which the function turns.
-    has_moving_breaks
-        Whether lines end or jump where they have mass, and at values that vary from line to line.
+    break_count
+        The number of distinct values at which the function's density on some line jumps.
     unresolved_mass
         Of the stretches in which the function is far from any polynomial.
     """
@@ -163,5 +163,5 @@ class Interpolant:
     lone_values: np.ndarray
     lone_masses: np.ndarray
     turning_mass: float
-    has_moving_breaks: bool = False
+    break_count: int = 0
     unresolved_mass: float = 0.0

@@ -18,14 +18,15 @@ from bothways._exact.graph.posterior.laws.slicing import Slices, interpolate
 
 TERMS_PER_LINE = 50  # Finding a crossing costs about as much as this many terms of a mixture.
 EDGE_START = 0.7  # The search for an edge's power law starts with this much mass between it and the edge.
-# The most mass that pruning can have left out at an edge, on a lone axis and on a grid of several.
-MAX_PRUNED_ON_LINE, MAX_PRUNED_ON_GRID = 1e-7, 1e-3
 
 # Components are narrow if their variance is under this share of that between them, and if neighbours are
 # also more than so many of their sds apart.
 NARROW_SHARE = 0.3
 MAX_EVEN_STEP, MAX_PANEL_STEP = 1.2, 0.8
 MIN_QUANTILES = 7  # A narrow component is represented by this many quantiles, and one more for each level.
+# Across a jump in density, Gauss-Hermite is poor. Normal scores are then spaced evenly, this far apart at
+# first and out to this size, if the grid is one line and can afford so many copies.
+SCORE_STEP, MAX_SCORE = 0.2, 6.5
 
 
 class GridLaw(Law):
@@ -39,8 +40,14 @@ class GridLaw(Law):
         return {**vars(self), "_latest": None, "_latest_edges": None}
 
     @abstractmethod
-    def _function(self, element: int) -> tuple[np.ndarray, np.ndarray] | None:
-        """Return the log weights and the values to slice, shaped (copy, point), or None if there are none."""
+    def _slice(self, element: int) -> Slices | None:
+        """Return an element's slices, or None if its cdf is found in another way."""
+
+    def _slice_function(self, element: int, log_weights: np.ndarray, values: np.ndarray) -> Slices:
+        """Slice a function, from arrays shaped (copy, point). Several copies are one more dimension."""
+        support = Link(self._low[element], self._high[element])
+        dimension = len(self._lines.axes) + (len(values) > 1)
+        return Slices(interpolate(self._lines, log_weights, values, support), dimension)
 
     def is_rough(self, element: int) -> bool:
         slices = None if self.is_constant[element] else self._slices(element)
@@ -49,12 +56,8 @@ class GridLaw(Law):
     def _slices(self, element: int) -> Slices | None:
         latest = self._latest
         if latest is None or latest[0] != element:
-            slices = None
             with np.errstate(all="ignore"):
-                if function := self._function(element):
-                    support = Link(self._low[element], self._high[element])
-                    slices = Slices(interpolate(self._lines, *function, support), len(self._lines.axes))
-            latest = self._latest = element, slices
+                latest = self._latest = element, self._slice(element)
         return latest[1]
 
     def _mend_edges(self, element: int, x: np.ndarray, density: np.ndarray) -> np.ndarray:
@@ -72,11 +75,10 @@ class GridLaw(Law):
         upper_start, lower_start = self.rough_quantiles(element, np.array([1 - EDGE_START, EDGE_START]))
         # Each edge keeps to its own half of a bounded support.
         middle = low / 2 + high / 2
-        max_pruned = MAX_PRUNED_ON_LINE if len(self._lines.axes) == 1 else MAX_PRUNED_ON_GRID
         edges = []
         for limit, start in ((low, min(lower_start, middle)), (high, max(upper_start, middle))):
             if np.isfinite(limit) and low < start < high:
-                edges.append(fit_edge(slices, limit, start, max_pruned))
+                edges.append(fit_edge(slices, limit, start, is_one_line=len(self._lines.axes) == 1))
         return [edge for edge in edges if edge]
 
 
@@ -106,8 +108,9 @@ class Sliced(GridLaw):
             return np.zeros(len(levels))
         return np.interp(levels, np.cumsum(weights[order]) - weights[order] / 2, values[order])
 
-    def _function(self, element: int) -> tuple[np.ndarray, np.ndarray]:
-        return column(self._log_weights, element)[None], self._values[None, :, element]
+    def _slice(self, element: int) -> Slices:
+        log_weights = column(self._log_weights, element)
+        return self._slice_function(element, log_weights[None], self._values[None, :, element])
 
     def _evaluate(self, element: int, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         slices = self._slices(element)
@@ -137,25 +140,31 @@ class LatticeMixture(GridLaw, Mixture):
         level: int,
     ) -> None:
         self._lines, self._log_weights = lines, _normalised(log_weights)
-        self._quantile_count = MIN_QUANTILES + level
+        self._level = level
         weights = np.exp(self._log_weights)
         # A weight that underflows must still pass on its component's lack of a moment.
         weights[(weights == 0) & (self._log_weights > -np.inf)] = np.finfo(float).smallest_subnormal * 2
         super().__init__(shape, family, parameters, weights)
 
-    def _function(self, element: int) -> tuple[np.ndarray, np.ndarray] | None:
+    def _slice(self, element: int) -> Slices | None:
         log_weights = column(self._log_weights, element)
         parameters = [column(p, element) for p in self._parameters]
         if self.discrete or not self._is_narrow(np.exp(log_weights), parameters):
             return None
-        scores, shares = hermite_e.hermegauss(self._quantile_count)
-        if self._family == "norm":
-            values = parameters[0] + parameters[1] * scores[:, None]
-        else:
-            values = component_quantiles(
-                self._family, parameters, np.minimum(ndtr(scores), MAX_LEVEL)[:, None]
-            )
-        return log_weights + np.log(shares / shares.sum())[:, None], values
+
+        def slice_quantiles(scores: np.ndarray, shares: np.ndarray) -> Slices:
+            if self._family == "norm":
+                values = parameters[0] + parameters[1] * scores[:, None]
+            else:
+                levels = np.minimum(ndtr(scores), MAX_LEVEL)
+                values = component_quantiles(self._family, parameters, levels[:, None])
+            return self._slice_function(element, log_weights + np.log(shares / shares.sum())[:, None], values)
+
+        slices = slice_quantiles(*hermite_e.hermegauss(MIN_QUANTILES + self._level))
+        if slices.is_smooth or len(self._lines.axes) > 1:
+            return slices
+        scores = np.arange(-MAX_SCORE, MAX_SCORE, SCORE_STEP / (1 + self._level))
+        return slice_quantiles(scores, np.exp(-(scores**2) / 2))
 
     def _is_narrow(self, weights: np.ndarray, parameters: list[np.ndarray]) -> bool:
         means, variances = component_moments(self._family, parameters)

@@ -32,6 +32,7 @@ MAX_UNLINKED_MASS = 1e-4  # Points that have been rounded to a link's limit may 
 # A function that touches a link's limit, as a square touches 0, turns sharply under the link. A link is not
 # used if turns that bend by this many nats hold this much mass.
 SHARP_BEND, MAX_SHARP_MASS = 1.0, 1e-6
+MAX_FIXED_BREAKS = 8  # More jumps than this move from line to line, and put kinks in the sum over lines.
 ROUGH_MASS = 1e-7  # Where lines graze a level set, the sum over them is not smooth. That matters from here.
 
 
@@ -93,7 +94,15 @@ def _lattice_links(weights: np.ndarray, values: np.ndarray, support: Link) -> li
 
 
 class Slices:
-    """The law of an interpolated function. A piece covers the values from its lower end up to its higher."""
+    """The law of an interpolated function. A piece covers the values from its lower end up to its higher.
+
+    Attributes
+    ----------
+    is_smooth
+        Whether the function's density on each line has neither a jump nor a pole.
+    is_rough
+        Whether the cdf converges slowly as the grid is refined.
+    """
 
     def __init__(self, interpolant: Interpolant, dimension: int) -> None:
         self._pieces = pieces = interpolant.pieces
@@ -108,7 +117,9 @@ class Slices:
         self._total = self._mass_below[-1]
         self._atoms = np.unique(self._lows[(self._lows == self._highs) & (self._masses > MIN_ATOM)])
 
-        is_grazed = interpolant.turning_mass > ROUGH_MASS or interpolant.has_moving_breaks
+        has_turns = interpolant.turning_mass > ROUGH_MASS
+        self.is_smooth = not (has_turns or interpolant.break_count)
+        is_grazed = has_turns or interpolant.break_count > MAX_FIXED_BREAKS
         self.is_rough = bool((dimension > 1 and is_grazed) or interpolant.unresolved_mass > ROUGH_MASS)
 
     def evaluate(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
