@@ -13,9 +13,9 @@ from pathlib import Path
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 sys.path[0] = str(Path(__file__).parents[1])  # Python puts the package's own folder there.
 
-import numpy as np
+import numpy as np  # noqa: E402
 
-from random_models import judge, random_model
+from random_models import judge, random_model  # noqa: E402
 
 MAX_REFUSED = 0.03
 
@@ -35,7 +35,8 @@ def report_case(seed, description, accuracy, seconds, outcome, is_verbose):
     elif is_verbose or outcome.kind != "right" or outcome.left_out:
         left_out = f", left out {', '.join(outcome.left_out)}" if outcome.left_out else ""
         print(
-            f"{seed} {outcome.kind}{left_out}, error {outcome.error:.0e}, {outcome.seconds:.1f} s: {description}"
+            f"{seed} {outcome.kind}{left_out}, error {outcome.error:.0e}, "
+            f"{outcome.seconds:.1f} s: {description}"
         )
         for reason in outcome.reasons[: None if is_verbose else 3]:
             print(f"    {reason}")

@@ -11,8 +11,8 @@ import pytensor
 import pytensor.scalar as ps
 import pytensor.tensor as pt
 from pymc.logprob.utils import CheckParameterValue
-from pytensor.graph.basic import Apply, Constant
-from pytensor.graph.replace import vectorize_node
+from pytensor.graph.basic import Constant
+from pytensor.graph.replace import vectorize_graph
 from pytensor.graph.traversal import toposort
 from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor.elemwise import Elemwise
@@ -41,7 +41,8 @@ class BatchedModel:
             terms = [pm.logp(rv, rv, warn_rvs=False) for rv in model.free_RVs]
             terms += [pm.logp(rv, model.rvs_to_values[rv], warn_rvs=False) for rv in model.observed_RVs]
             terms += model.potentials
-            outputs = _vectorise([*terms, *model.deterministics], replacements)
+            outputs = _without_checks([*terms, *model.deterministics], model.free_RVs)
+            outputs = vectorize_graph(outputs, replacements)
         self._terms = outputs[: len(terms)]
         self._term_ranks = [term.ndim for term in terms]
         names = [variable.name for variable in model.deterministics]
@@ -77,29 +78,24 @@ def _value_of(variable, values):
     return variable.data if isinstance(variable, Constant) else variable.get_value()
 
 
-def _vectorise(outputs, replacements):
-    """Return the outputs with a leading axis of points.
+def _without_checks(outputs, variables):
+    """Return copies of the outputs in which a failed check of a parameter gives -inf, as in PyMC's samplers.
 
-    PyTensor's own `vectorize_graph` would fail the whole batch if one point failed a check of a parameter.
-    Here that point alone gets -inf, as in PyMC's samplers.
+    Left in, a check would fail the whole batch for the sake of one point.
     """
-    batched = dict(replacements)
-    for node in toposort(outputs, blockers=list(replacements)):
-        inputs = [batched.get(variable, variable) for variable in node.inputs]
-        if not any(variable in batched for variable in node.inputs):
-            continue
+    copies = {}
+    for node in toposort(outputs, blockers=variables):
+        inputs = [copies.get(variable, variable) for variable in node.inputs]
         if isinstance(node.op, CheckParameterValue):
             value, *conditions = inputs
             for condition in conditions:
-                value = pt.switch(pt.shape_padright(condition, node.inputs[0].ndim), value, -np.inf)
-            results = [value]
+                value = pt.switch(condition, value, -np.inf)
+            copies[node.outputs[0]] = value
         elif isinstance(node.op, CheckAndRaise | pt.basic.ScalarFromTensor):
-            results = inputs[:1]
-        else:
-            results = vectorize_node(node, *inputs)
-        results = results.outputs if isinstance(results, Apply) else results
-        batched.update(zip(node.outputs, results, strict=True))
-    return [batched.get(output, output) for output in outputs]
+            copies[node.outputs[0]] = inputs[0]
+        elif any(variable in copies for variable in node.inputs):
+            copies.update(zip(node.outputs, node.op.make_node(*inputs).outputs, strict=True))
+    return [copies.get(output, output) for output in outputs]
 
 
 def _perform(node, inputs):

@@ -89,7 +89,7 @@ def _probability_links(rng, parameter):
 
 
 def _location(rng, name, mu, truth, size, label):
-    """Observe mu with noise, in units of the data's own. Return the noise's sd, kinks and the tail's decay."""
+    """Observe mu with noise, in random units. Return the noise's sd, kinks and the tail's decay."""
     unit, sd = random_unit(rng), log_uniform(rng, 0.03, 3)
     z = truth + sd * rng.normal(size=size)
     if label in ("Cauchy", "StudentT", "outliers") and size > 1:

@@ -1,4 +1,4 @@
-"""Recipes for two dependent continuous parameters. Each builds in the current model, and returns its sketch."""
+"""Recipes for two dependent continuous parameters. Each builds a model and returns its sketch."""
 
 import numpy as np
 import pymc as pm
@@ -109,7 +109,7 @@ def slanted(rng):
     pm.Normal("w", b.variable, unit, observed=unit * rng.normal(b.truth, 1))
     kind, c = pick(rng, ["order", "gap", "kink", "event"]), rng.uniform(0.1, 0.6)
     difference = (b.variable - a.variable) / unit
-    quantities = [a.quantity(), Quantity("b", ("a", "b"))]
+    quantities = [a.quantity()]
     if kind == "event":
         pm.Potential("tie", -(difference**2) / 4)
         pm.Deterministic("f", difference > c)
@@ -119,8 +119,11 @@ def slanted(rng):
     else:
         is_allowed = b.variable > a.variable if kind == "order" else abs(difference) > c
         pm.Potential("tie", pt.switch(is_allowed, 0.0, -np.inf))
-    distance = Axis("b", *REAL, unit, (0.0, -c * unit, c * unit), added_to="a")
-    return Sketch(f"slanted {kind}: {a.describe()}; {b.describe()}", (a.axis(), distance), tuple(quantities))
+    breaks = (0.0, -c * unit, c * unit)
+    from_b = Sketch("", (b.axis(), Axis("a", *REAL, unit, breaks, added_to="b")), (b.quantity(),))
+    axes = (a.axis(), Axis("b", *REAL, unit, breaks, added_to="a"))
+    description = f"slanted {kind}: {a.describe()}; {b.describe()}"
+    return Sketch(description, axes, tuple(quantities), second_view=from_b)
 
 
 RECIPES = [location_and_scale] * 3 + [regression] * 3 + [hierarchy] * 3 + [product] * 2 + [slanted]

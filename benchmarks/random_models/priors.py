@@ -32,7 +32,6 @@ def _located(distribution, *shapes, **facts):
     return Family(distribution, REAL, lambda m, u, a, b: (m, u, *shapes), can_shift=True, **facts)
 
 
-# fmt: off
 FAMILIES = {
     "Normal": _located(pm.Normal, can_truncate=True),
     "Logistic": _located(pm.Logistic, can_truncate=True),
@@ -40,36 +39,59 @@ FAMILIES = {
     "Moyal": _located(pm.Moyal),
     "Laplace": _located(pm.Laplace, breaks=(0,), can_truncate=True),
     "Cauchy": _located(pm.Cauchy, tail_index=lambda a: 1, can_truncate=True),
-    "StudentT": Family(pm.StudentT, REAL, lambda m, u, a, b: dict(nu=a + 0.5, mu=m, sigma=u),
-                       lambda a: a + 0.5, can_shift=True),
-    "SkewNormal": Family(pm.SkewNormal, REAL, lambda m, u, a, b: dict(alpha=min(a, 2), mu=m, sigma=u),
-                         can_shift=True),
-    "AsymmetricLaplace": Family(pm.AsymmetricLaplace, REAL, lambda m, u, a, b: dict(kappa=a**0.3, mu=m, b=1 / u),
-                                breaks=(0,), can_shift=True),
+    "StudentT": Family(
+        pm.StudentT,
+        REAL,
+        lambda m, u, a, b: {"nu": a + 0.5, "mu": m, "sigma": u},
+        lambda a: a + 0.5,
+        can_shift=True,
+    ),
+    "SkewNormal": Family(
+        pm.SkewNormal, REAL, lambda m, u, a, b: {"alpha": min(a, 2), "mu": m, "sigma": u}, can_shift=True
+    ),
+    "AsymmetricLaplace": Family(
+        pm.AsymmetricLaplace,
+        REAL,
+        lambda m, u, a, b: {"kappa": a**0.3, "mu": m, "b": 1 / u},
+        breaks=(0,),
+        can_shift=True,
+    ),
     "HalfNormal": Family(pm.HalfNormal, POSITIVE, lambda m, u, a, b: (u,), can_truncate=True),
     "HalfCauchy": Family(pm.HalfCauchy, POSITIVE, lambda m, u, a, b: (u,), lambda a: 1, can_truncate=True),
     "HalfStudentT": Family(pm.HalfStudentT, POSITIVE, lambda m, u, a, b: (a + 0.5, u), lambda a: a + 0.5),
     "Exponential": Family(pm.Exponential, POSITIVE, lambda m, u, a, b: (1 / u,), can_truncate=True),
     "Gamma": Family(pm.Gamma, POSITIVE, lambda m, u, a, b: (a, a / u), can_truncate=True),
-    "Gamma by moments": Family(pm.Gamma, POSITIVE, lambda m, u, a, b: dict(mu=u, sigma=u / a**0.5)),
+    "Gamma by moments": Family(pm.Gamma, POSITIVE, lambda m, u, a, b: {"mu": u, "sigma": u / a**0.5}),
     "InverseGamma": Family(pm.InverseGamma, POSITIVE, lambda m, u, a, b: (a + 0.5, a * u), lambda a: a + 0.5),
-    "LogNormal": Family(pm.LogNormal, POSITIVE, lambda m, u, a, b: (np.log(u), 0.7 / a**0.5), can_truncate=True),
+    "LogNormal": Family(
+        pm.LogNormal, POSITIVE, lambda m, u, a, b: (np.log(u), 0.7 / a**0.5), can_truncate=True
+    ),
     "Weibull": Family(pm.Weibull, POSITIVE, lambda m, u, a, b: (a**0.5, u), can_truncate=True),
-    "Wald": Family(pm.Wald, POSITIVE, lambda m, u, a, b: dict(mu=u, lam=a * u)),
+    "Wald": Family(pm.Wald, POSITIVE, lambda m, u, a, b: {"mu": u, "lam": a * u}),
     "Pareto": Family(pm.Pareto, (1.0, np.inf), lambda m, u, a, b: (a + 0.5, u), lambda a: a + 0.5),
     "ChiSquared": Family(pm.ChiSquared, POSITIVE, lambda m, u, a, b: (a + 0.5,), can_scale=False),
     "Beta": Family(pm.Beta, UNIT, lambda m, u, a, b: (a, b), can_scale=False),
     "Kumaraswamy": Family(pm.Kumaraswamy, UNIT, lambda m, u, a, b: (a, b + 0.3), can_scale=False),
     "LogitNormal": Family(pm.LogitNormal, UNIT, lambda m, u, a, b: (np.log(a / b), 1.0), can_scale=False),
     "Uniform": Family(pm.Uniform, UNIT, lambda m, u, a, b: (m, m + u), can_shift=True),
-    "wide Uniform": Family(pm.Uniform, (-4.0, 6.0), lambda m, u, a, b: (m - 4 * u, m + 6 * u), can_shift=True),
-    "Triangular": Family(pm.Triangular, UNIT, lambda m, u, a, b: dict(lower=m, c=m + 0.3 * u, upper=m + u),
-                         breaks=(0.3,), can_shift=True),
+    "wide Uniform": Family(
+        pm.Uniform, (-4.0, 6.0), lambda m, u, a, b: (m - 4 * u, m + 6 * u), can_shift=True
+    ),
+    "Triangular": Family(
+        pm.Triangular,
+        UNIT,
+        lambda m, u, a, b: {"lower": m, "c": m + 0.3 * u, "upper": m + u},
+        breaks=(0.3,),
+        can_shift=True,
+    ),
     "VonMises": Family(pm.VonMises, (-np.pi, np.pi), lambda m, u, a, b: (np.log(b), a), can_scale=False),
-    "TruncatedNormal": Family(pm.TruncatedNormal, (-0.5, 3.0), lambda m, u, a, b: dict(
-        mu=m, sigma=u, lower=m - 0.5 * u, upper=m + 3 * u), can_shift=True),
+    "TruncatedNormal": Family(
+        pm.TruncatedNormal,
+        (-0.5, 3.0),
+        lambda m, u, a, b: {"mu": m, "sigma": u, "lower": m - 0.5 * u, "upper": m + 3 * u},
+        can_shift=True,
+    ),
 }
-# fmt: on
 SMOOTH_REAL = ["Normal", "Logistic", "Gumbel"]
 SCALES = ["HalfNormal", "HalfCauchy", "HalfStudentT", "Exponential", "Gamma", "InverseGamma", "LogNormal"]
 

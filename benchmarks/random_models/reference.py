@@ -119,6 +119,9 @@ def brute_force(model, sketch):
     evidences = [special.logsumexp(x) for x in logs]
     masses = [np.exp(x - evidence) for x, evidence in zip(logs, evidences, strict=True)]
     marginals, accuracies = {}, {}
+    if sketch.second_view:
+        second = brute_force(model, sketch.second_view)
+        marginals, accuracies = dict(second.marginals), dict(second.accuracies)
     for quantity in sketch.quantities:
         coarse, fine = (
             _marginal(batched, rules, quantity, masses[i], effort.orders[i], effort.cells[i]) for i in (0, 1)
@@ -152,7 +155,7 @@ def _marginal(batched, rules, quantity, masses, order, cell_count):
     if quantity.is_discrete:
         cells = Cells(values, values, weights)
     else:
-        cell_count //= 4 ** (len(rules) - 1)  # Summing over rows averages out the cells' error.
+        cell_count //= 2 ** (len(rules) - 1)  # Summing over rows averages out the cells' error.
         cells = _cut_into_cells(batched, rules, quantity, masses, order, cell_count)
     quantiles = cells.quantiles(LEVELS)
     mean = quantiles[3] + weights @ (values - quantiles[3])

@@ -38,7 +38,7 @@ PLANE = Effort((7, 8), (64, 96), 3e-5, np.ones(1), 8.0 ** np.arange(-6, 0), 4.0 
 
 @cache
 def gauss_legendre(order):
-    """Return nodes and weights on (-1, 1), and the matrix from masses at the nodes to Legendre coefficients."""
+    """Return nodes and weights on (-1, 1), and the matrix from nodes' masses to Legendre coefficients."""
     nodes, weights = legendre.leggauss(order)
     return nodes, weights, legendre.legvander(nodes, order - 1) * (np.arange(order) + 0.5)
 

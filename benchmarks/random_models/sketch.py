@@ -57,12 +57,16 @@ class Quantity:
 
 @dataclass(frozen=True)
 class Sketch:
-    """A recipe's account of the model that it built."""
+    """A recipe's account of the model that it built.
+
+    `second_view` is another grid over the same model, for quantities that the first would blur.
+    """
 
     description: str
     axes: tuple
     quantities: tuple
     has_evidence: bool = True
+    second_view: "Sketch | None" = None
 
 
 @dataclass

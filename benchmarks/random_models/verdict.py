@@ -73,7 +73,7 @@ def _law_misses(law, marginal, allowed):
     yield from _probability_misses(law, marginal, allowed)
     if marginal.is_nearly_constant:
         return
-    has_sd = np.isfinite(moments[1]) and np.isfinite(marginal.sd)
+    has_sd = np.isfinite(marginal.sd) and (np.isfinite(moments[1]) or marginal.quantity.tail.has_moment(2))
     unit = marginal.sd if has_sd else marginal.width
     for label, stated, right in zip(["mean", "sd"], moments, [marginal.mean, marginal.sd], strict=True):
         if np.isfinite(stated) and abs(stated - right) > allowed * unit:
@@ -101,4 +101,5 @@ def _quantile_misses(law, marginal, units, allowed):
             continue
         below = cells.cdf(np.nextafter(stated, -np.inf))
         if not (is_loose[i] and below - allowed <= level <= cells.cdf(stated) + allowed):
-            yield f"ppf({level}) is {stated:.9g}, not {right:.9g}: off by {abs(stated - right) / units[i]:.1e} sd"
+            miss = abs(stated - right) / units[i]
+            yield f"ppf({level}) is {stated:.9g}, not {right:.9g}: off by {miss:.1e} sd"

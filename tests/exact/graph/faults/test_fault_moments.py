@@ -20,7 +20,7 @@ def test_a_risk_ratio_over_an_empty_cell_has_no_mean():
 
 
 def test_the_mean_rate_of_the_pumps_has_no_mean():
-    """Near 0, beta's density goes as beta ** (10 alpha - 0.9), so 1 / beta has no mean for alpha up to 0.09."""
+    """Near 0, beta's density goes as beta ** (10 alpha - 0.9), so 1 / beta has no mean if alpha < 0.09."""
     hours = np.array([94.3, 15.7, 62.9, 126, 5.24, 31.4, 1.05, 1.05, 2.1, 10.5])
     with pm.Model() as model:
         alpha, beta = pm.Exponential("alpha", 1), pm.Gamma("beta", 0.1, 1)

@@ -40,7 +40,7 @@ def test_an_ordered_pair_of_normals_is_their_minimum_and_maximum():
 
 
 def test_an_ordered_dirichlet_is_cut_where_its_first_two_shares_meet():
-    """Of Dirichlet(6, 4, 3), the sum w0 + w1 is Beta(10, 3), and w0's share of it is an independent Beta(6, 4)."""
+    """Under Dirichlet(6, 4, 3), w0 + w1 is Beta(10, 3), and w0's share of it an independent Beta(6, 4)."""
     with pm.Model() as model:
         w = pm.Dirichlet("w", np.ones(3), transform=transforms.ordered, initval=[0.2, 0.3, 0.5])
         pm.Multinomial("y", 10, w, observed=[5, 3, 2])
