@@ -10,6 +10,7 @@ SMALL = 24
 
 
 def cholesky(matrices: np.ndarray) -> np.ndarray:
+    """Return the lower factor of each matrix, shaped (..., n, n). Only the lower triangle is read."""
     if matrices.shape[-1] <= SMALL:
         with suppress(np.linalg.LinAlgError):
             return np.linalg.cholesky(matrices)
@@ -21,6 +22,10 @@ def cholesky(matrices: np.ndarray) -> np.ndarray:
 
 
 def solve_triangular(matrices: np.ndarray, right: np.ndarray, *, lower: bool = True) -> np.ndarray:
+    """Solve triangular systems, shaped (..., n, n), for right sides shaped (..., n, k).
+
+    The two have as many axes as each other, and their leading ones broadcast. Only one triangle is read.
+    """
     if not lower:
         return solve_triangular(matrices[..., ::-1, ::-1], right[..., ::-1, :])[..., ::-1, :]
     lead, order = np.broadcast_shapes(matrices.shape[:-2], right.shape[:-2]), matrices.shape[-1]
@@ -40,7 +45,15 @@ def solve_triangular(matrices: np.ndarray, right: np.ndarray, *, lower: bool = T
     return result
 
 
+def symmetric_eigenvalues(matrices: np.ndarray, *, lower: bool = True) -> np.ndarray:
+    """Return the rising eigenvalues of each matrix, shaped (..., n). Only one triangle is read."""
+    triangles = np.tril(matrices if lower else matrices.mT)
+    is_finite = np.isfinite(triangles).all(axis=(-2, -1))[..., None]
+    return np.where(is_finite, np.linalg.eigvalsh(np.where(is_finite[..., None], triangles, 0.0)), np.nan)
+
+
 def inverse(matrices: np.ndarray) -> np.ndarray:
+    """Return the inverse of each matrix, shaped (..., n, n)."""
     with suppress(np.linalg.LinAlgError):
         return np.linalg.inv(matrices)
     if matrices.ndim == 2:
@@ -49,7 +62,7 @@ def inverse(matrices: np.ndarray) -> np.ndarray:
 
 
 def inverse_from_cholesky(factors: np.ndarray) -> np.ndarray:
-    """(L Lᵀ)⁻¹ for each L along the first axis."""
+    """Return (L Lᵀ)⁻¹ for lower factors L, shaped (point, n, n)."""
     if (order := factors.shape[-1]) <= SMALL:
         root = solve_triangular(factors, np.eye(order)[None])
         return root.mT @ root
@@ -62,7 +75,7 @@ def inverse_from_cholesky(factors: np.ndarray) -> np.ndarray:
 
 
 def solve_from_cholesky(factors: np.ndarray, right: np.ndarray) -> np.ndarray:
-    """(L Lᵀ)⁻¹ b for each L and b along the first axis."""
+    """Return (L Lᵀ)⁻¹ b for lower factors L, shaped (point, n, n), and vectors b, shaped (point, n)."""
     if factors.shape[-1] <= SMALL:
         return solve_triangular(factors.mT, solve_triangular(factors, right[..., None]), lower=False)[..., 0]
     return np.array([lapack.dpotrs(factor.T, b)[0] for factor, b in zip(factors, right, strict=True)])

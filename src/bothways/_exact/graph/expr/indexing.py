@@ -1,103 +1,143 @@
-"""Operations that move elements about, understood by running them on the elements' positions."""
+"""Operations that move elements about, understood by running them on the elements' positions.
 
-from collections.abc import Callable
+Only operations that never look at their elements or cast them are run in this way.
+"""
+
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
 
 from bothways._core.errors import Intractable
-from bothways._exact.graph.expr import nodes
-from bothways._exact.graph.expr.nodes import Node, positions, take
-
-Perform = Callable[..., list[Any]]
-
-CHANGING_SHAPE = (
-    "the shape of an array depends on a random variable; use pm.math.switch, not a slice or a mask"
-)
+from bothways._exact.graph.expr import nodes, scalars
+from bothways._exact.graph.expr.nodes import Node, constant, positions, take
+from bothways._exact.graph.expr.opaque import CHANGING_SHAPE, Perform, is_varying, performer, plain
 
 
-def plain(arg: Any) -> Any:
-    """A constant as PyTensor expects it."""
-    if isinstance(arg, Node) and arg.inputs:
+def moved(apply: Any, source: Node, settings: Sequence[Any]) -> list[Node]:
+    """Return the outputs of an operation that rearranges its first argument, as its other ones say."""
+    perform, values = performer(apply), [plain(setting) for setting in settings]
+    if not source.inputs:
+        return [constant(result) for result in perform(plain(source), *values)]
+    return [take(source, np.asarray(index)) for index in perform(positions(source), *values)]
+
+
+def indexed(apply: Any, source: Node, index: Sequence[Any]) -> list[Node]:
+    """Return ``source[index]``. Integer indices may vary, but masks and the ends of slices may not."""
+    varying = [place for place, arg in enumerate(index) if is_varying(arg)]
+    if not varying:
+        return moved(apply, source, index)
+    slice_ends = _slice_ends(apply.op)
+    if any(place in slice_ends or apply.inputs[1 + place].dtype == "bool" for place in varying):
         raise Intractable(CHANGING_SHAPE)
-    return arg.value[0, 0, ...] if isinstance(arg, Node) else arg
+    return [_picked(performer(apply), source, index, varying)]
 
 
-def _varying(args: list[Any]) -> list[int]:
-    return [i for i, arg in enumerate(args) if isinstance(arg, Node) and arg.inputs]
+def joined(parts: Sequence[Node], axis: int) -> Node:
+    """Return some nodes concatenated along an axis."""
+    starts = np.cumsum([0, *(part.size for part in parts[:-1])])
+    places = [positions(part) + start for part, start in zip(parts, starts, strict=True)]
+    return take(nodes.join(parts), np.concatenate(places, axis))
 
 
-def moved(perform: Perform, args: list[Any], *, indexed: bool) -> list[Node]:
-    source, rest = args[0], args[1:]
-    if indexed and _varying(rest):
-        return [_picked(perform, source, rest)]
-    return [take(source, np.asarray(index)) for index in perform(positions(source), *map(plain, rest))]
+def stacked(parts: Sequence[Node], outer_shape: nodes.Shape) -> Node:
+    """Return nodes of one shape as a single node, shaped (*outer_shape, *their shape)."""
+    if any(part.shape != parts[0].shape for part in parts):
+        raise Intractable(CHANGING_SHAPE)
+    return nodes.reshape(nodes.join(parts), outer_shape + parts[0].shape)
 
 
-def joined(perform: Perform, args: list[Node], *, first: int) -> list[Node]:
-    parts = args[first:]
-    starts = np.cumsum([0, *(part.size for part in parts)])
-    if all(part.shape == () for part in parts):
-        return [nodes.join(parts)]
-    places = [positions(part) + start for part, start in zip(parts, starts, strict=False)]
-    return [take(nodes.join(parts), perform(*map(plain, args[:first]), *places)[0].astype(int))]
+def filled(apply: Any, base: Node, value: Node, settings: Sequence[Any]) -> Node:
+    """Return an array with a scalar written along a diagonal."""
+    places = performer(apply)(positions(base), np.array(base.size), *map(plain, settings))[0]
+    return take(
+        nodes.join([base, scalars.cast(value, apply.inputs[1].dtype, apply.outputs[0].dtype)]), places
+    )
 
 
-def updated(perform: Perform, args: list[Any], *, adding: bool) -> list[Node] | None:
-    if _varying(args[2:]):
+def updated(apply: Any, base: Node, new: Node, index: Sequence[Any], *, is_advanced: bool) -> Node | None:
+    """Return an array after ``base[index] = new`` or ``base[index] += new``, or None if untranslated."""
+    op, dtype, new_dtype = apply.op, apply.outputs[0].dtype, apply.inputs[1].dtype
+    is_sum = not op.set_instead_of_inc
+    if any(map(is_varying, index)):
         return None
-    base, new, index = args[0], args[1], [plain(arg) for arg in args[2:]]
-    if not adding:
-        places = perform(positions(base), positions(new) + base.size, *index)[0]
-        return [take(nodes.join([base, new]), places)]
-    # An element can be added to many places, and a place can receive many, so each is followed alone.
-    targets = [
-        perform(np.zeros(base.shape), (positions(new) == i).astype(float), *index)[0].ravel()
-        for i in range(new.size)
-    ]
-    places = [np.repeat(np.flatnonzero(times), times[times > 0].astype(int)) for times in targets]
-    sources = np.repeat(np.arange(new.size), [len(at) for at in places])
-    if not sources.size:
-        return [base]
-    return [
-        nodes.elementwise("add", base, nodes.scatter(take(new, sources), np.concatenate(places), base.shape))
-    ]
+    if is_sum and (dtype == "bool" or not np.can_cast(new_dtype, dtype, "same_kind")):
+        return None
+    new = scalars.cast(new, new_dtype, dtype)
+    targets = _targets(apply, base, index, is_advanced)
+    padded = np.broadcast_shapes(targets.shape, (1,) * len(new.shape))
+    sources, targets = np.broadcast_to(positions(new), padded).ravel(), targets.ravel()
+    if not targets.size:
+        return base
+    if not is_sum or getattr(op, "ignore_duplicates", False):  # The last write to each place wins.
+        targets, last = np.unique(targets[::-1], return_index=True)
+        sources = sources[::-1][last]
+    if is_sum:
+        increments = nodes.scatter(take(new, sources), targets, base.shape)
+        is_integer = base.is_integer and new.is_integer
+        return scalars.wrapped(nodes.elementwise("add", base, increments, is_integer=is_integer), dtype)
+    places = np.arange(base.size)
+    places[targets] = base.size + sources
+    return take(nodes.join([base, new]), places.reshape(base.shape))
 
 
-def _picked(perform: Perform, source: Node, index: list[Any]) -> Node:
-    """A flat position is linear in each index, so a few runs give its strides."""
-    varying = _varying(index)
+def _targets(apply: Any, base: Node, index: Sequence[Any], is_advanced: bool) -> np.ndarray:
+    """Return the flat positions that an update writes to, by reading with the same index."""
+    values = [plain(arg) for arg in index]
+    if not hasattr(apply.op, "idx_list"):  # In PyTensor 2, the inputs of an advanced index are all of it.
+        return np.asarray(positions(base)[tuple(values)])
+    reader = (AdvancedSubtensor if is_advanced else Subtensor)(apply.op.idx_list)
+    reading = reader.make_node(apply.inputs[0], *apply.inputs[2:])
+    return np.asarray(performer(reading)(positions(base), *values)[0])
+
+
+def _slice_ends(op: Any) -> set[int]:
+    """Return which of the index inputs of an operation are the start, stop or step of a slice."""
+    are_ends: list[bool] = []
+    for entry in getattr(op, "idx_list", ()):
+        if isinstance(entry, slice):
+            are_ends += [True for end in (entry.start, entry.stop, entry.step) if end is not None]
+        else:
+            are_ends.append(False)
+    return {place for place, is_end in enumerate(are_ends) if is_end}
+
+
+def _picked(perform: Perform, source: Node, index: Sequence[Any], varying: Sequence[int]) -> Node:
+    """Return elements at an index that varies.
+
+    A flat position is linear in each index, so a few runs of the operation give its strides.
+    """
 
     def run(which: int | None = None, value: Any = 0) -> np.ndarray:
         values = [
-            np.zeros(arg.shape, int) + (value if i == which else 0) if i in varying else plain(arg)
-            for i, arg in enumerate(index)
+            np.zeros(arg.shape, int) + (value if place == which else 0) if place in varying else plain(arg)
+            for place, arg in enumerate(index)
         ]
-        found = np.asarray(perform(positions(source), *values)[0])
-        if not found.size or (which is not None and found.shape != base.shape):
-            raise Intractable(CHANGING_SHAPE)
-        return found
+        return np.asarray(perform(positions(source), *values)[0])
 
-    base, offsets, parts, axes = run(), np.zeros(1, int), [], []
-    for i in varying:
-        span = (run(i, -1) - base).flat[0]
-        stride = (run(i, 1) - base).flat[0] if span else 1
-        # Which element of the index each result follows is read a binary digit at a time.
+    base = run()
+    if not base.size:
+        return take(source, base)
+    offsets, parts, axes = np.zeros(1, int), [], []
+    for place in varying:
+        span = (run(place, -1) - base).flat[0]
+        stride = (run(place, 1) - base).flat[0] if span else 1
+        # Which element of the index each result follows is read one binary digit at a time.
         follows = np.zeros(base.shape, int)
-        for digit in range((index[i].size - 1).bit_length() if span else 0):
-            follows += (run(i, positions(index[i]) >> digit & 1) - base) // stride << digit
-        parts.append(take(index[i], follows))
+        for digit in range((index[place].size - 1).bit_length() if span else 0):
+            bits = positions(index[place]) >> digit & 1
+            follows += (run(place, bits) - base) // stride << digit
+        parts.append(take(index[place], follows))
         axes.append((stride, span // stride + 1))
         offsets = (offsets[:, None] + np.arange(0, span + 1, stride)).ravel()
 
     def kernel(*values: np.ndarray) -> np.ndarray:
         at: Any = base
         for value, (stride, length) in zip(values, axes, strict=True):
-            if value.dtype == bool:
-                raise Intractable(CHANGING_SHAPE)
-            at = at + np.where((-length <= value) & (value < length), value % length * stride, -source.size)
+            is_inside = (-length <= value) & (value < length)
+            at = at + np.where(is_inside, value % length * stride, -source.size)
         return at.astype(int)
 
-    return nodes.pick(
-        source, nodes.elementwise("position", *parts, kernel=kernel, is_integer=True), (base, offsets)
-    )
+    position = nodes.elementwise("position", *parts, kernel=kernel, is_integer=True)
+    return nodes.pick(source, position, (base, offsets))

@@ -1,118 +1,187 @@
-"""Elementwise operations as nodes, in forms that stay accurate far into the tails."""
+"""Elementwise operations, casts and checks as nodes.
+
+Floats are always doubles, whatever PyTensor's dtype. Integers are held in 64 bits, and a node of kind "wrap"
+makes narrower ones overflow as they do in PyTensor. Sums and products of truth values are logic.
+"""
 
 from collections.abc import Sequence
-from functools import reduce
+from dataclasses import dataclass
+from functools import cache, reduce
 from importlib import import_module
 from typing import Any
 
 import numpy as np
 
-from bothways._exact.graph.expr import nodes
-from bothways._exact.graph.expr.nodes import Node, elementwise
+from bothways._core.errors import Intractable
+from bothways._exact.graph.expr import catalogue, logarithms, nodes
+from bothways._exact.graph.expr.logarithms import stable_log as stable_log
+from bothways._exact.graph.expr.nodes import Kernel, Node, constant, elementwise
+
+_STABLE_FORMS = {"log": logarithms.log, "log1p": logarithms.log1p, "log1mexp": logarithms.log1mexp}
+_OVERFLOWING = ("add", "sub", "mul", "neg", "abs", "sqr", "pow", "intdiv", "invert")
+_BITWISE = ("and", "or", "xor", "invert")
+# What an operation means when its result is a truth value.
+_AS_LOGIC = {"add": "or", "maximum": "or", "mul": "and", "minimum": "and"}
+_LOGIC: dict[str, Kernel] = {
+    "and": lambda *values: reduce(np.logical_and, values),
+    "or": lambda *values: reduce(np.logical_or, values),
+    "xor": np.logical_xor,
+    "invert": np.logical_not,
+}
 
 
-def translated(apply: Any, args: Sequence[Node]) -> Node:
-    scalar, dtype = apply.op.scalar_op, np.dtype(apply.outputs[0].dtype)
-    kind, is_integer = type(scalar).__name__.lower().removeprefix("scalar"), dtype.kind in "biu"
-    if dtype.kind == "c":
-        raise ValueError("complex numbers are not supported")
-    shape = np.broadcast_shapes(*(arg.shape for arg in args))
-
-    def rebuild(*new_args: Node) -> Node:
-        return translated(apply, new_args)
-
+def translated(apply: Any, args: Sequence[Node]) -> Node | None:
+    """Return the node for an application of ``Elemwise``, or None if its scalar operation is unknown."""
+    kind = catalogue.identify_scalar(apply.op.scalar_op)
+    if kind is None:
+        return None
+    dtype = np.dtype(apply.outputs[0].dtype)
     if kind == "second":
         return nodes.broadcast(args[1], np.broadcast_shapes(args[0].shape, args[1].shape))
-    if kind == "cast":
-        wide = nodes.widened(np.zeros((), dtype)).dtype
-        exact = not is_integer or (args[0].is_integer and dtype.kind != "b")
+    if kind in ("cast", "identity"):
+        return cast(args[0], apply.inputs[0].dtype, dtype)
+    if dtype.kind == "b":
+        kind = _AS_LOGIC.get(kind, kind)
+    if dtype.kind == "b" and kind in _LOGIC:
+        function = _LOGIC[kind]
+    else:
+        function = nodes.FUNCTIONS.get(kind) or _imported(apply.op.scalar_op.nfunc_spec[0])
+    node = _Operation(kind, function, dtype.kind).build(*args)
+    if dtype == np.uint64 and kind in ("sub", "neg", "invert"):
+        raise Intractable("it subtracts unsigned 64-bit integers; cast them to int64 first")
+    return wrapped(node, dtype) if kind in _OVERFLOWING else node
+
+
+def cast(node: Node, old_dtype: Any, new_dtype: Any) -> Node:
+    """Return a node that has one of PyTensor's dtypes, converted to another."""
+    old, new = np.dtype(old_dtype), np.dtype(new_dtype)
+    if new.kind == "f":
+        return nodes.as_float(node)
+    if old == new:
+        return node
+    if new.kind == "b":
+        return elementwise("neq", node, constant(0), kernel=np.not_equal, is_integer=True)
+    if old.kind == "b":
+        return elementwise("identity", node, kernel=_as_integers, is_integer=True)
+    if old.kind == "f":
+        node = elementwise("trunc", node, kernel=_as_integers, is_integer=True)
+    if new == np.uint64 and old.kind != "u":
+        raise Intractable("it casts to unsigned 64-bit integers; use int64")
+    return node if np.can_cast(old, new) else wrapped(node, new)
+
+
+def wrapped(node: Node, dtype: Any) -> Node:
+    """Return the result of integer arithmetic as it is after overflow in a dtype. Floats are unchanged."""
+    dtype = np.dtype(dtype)
+    if dtype.kind not in "iu" or dtype.itemsize == np.dtype(np.int64).itemsize:
+        return node
+    lowest, period = int(np.iinfo(dtype).min), 2 ** np.iinfo(dtype).bits
+
+    def build(arg: Node) -> Node:
         return elementwise(
-            "identity" if exact else "round", *args, kernel=lambda x: x.astype(wide), is_integer=is_integer
+            "wrap",
+            arg,
+            kernel=lambda x: (x - lowest) % period + lowest,
+            is_integer=arg.is_integer,
+            rebuild=build,
         )
-    if kind == "pow" and args[1].equals(2) and args[1].size == 1:
-        return elementwise(
-            "sqr",
-            args[0],
-            kernel=lambda x: np.square(x * 1 if is_integer else x * 1.0),
-            is_integer=is_integer,
-        )
-    if kind == "switch" and args[0].equals(0):
-        args = [args[0], args[2], args[2]]
-    if kind == "switch" and args[0].equals(1):
-        args = [args[0], args[1], args[1]]
-    if kind == "switch" and args[1] is args[2]:
-        chosen = nodes.broadcast(args[1], shape)
-        return (
-            chosen
-            if chosen.is_integer == is_integer
-            else elementwise("identity", chosen, kernel=lambda x: x * 1.0)
-        )
-    if kind == "sub" and args[0].equals(1) and args[0].size == 1 and (inner := _uncomplemented(args[1])):
-        return inner
-    if kind == "log" and (stable := _log(args[0])):
-        return stable
-    if kind == "log1p" and (stable := _log1p(args[0])):
-        return stable
-    function = nodes.FUNCTIONS.get(kind) or _function(scalar)
-    if not (any(arg.is_integer for arg in args) and dtype.kind != "b"):
-        return elementwise(kind, *args, kernel=function, is_integer=is_integer, rebuild=rebuild)
-    number, skipped = np.int64 if is_integer else np.float64, kind == "switch"
 
-    def kernel(*values: np.ndarray) -> np.ndarray:  # NumPy adds truth values as logic does.
-        result = function(*values[:skipped], *(x.astype(number, copy=False) for x in values[skipped:]))
-        return result.astype(number, copy=False)
-
-    return elementwise(kind, *args, kernel=kernel, is_integer=is_integer, rebuild=rebuild)
+    return build(node)
 
 
-def _function(scalar: Any) -> nodes.Kernel:
-    if spec := getattr(scalar, "nfunc_spec", None):
-        module, _, name = spec[0].rpartition(".")
-        function = getattr(import_module(module or "numpy"), name)
-        variadic = scalar.nin == -1
-        return (lambda *values: reduce(function, values)) if variadic else function
-    return np.vectorize(scalar.impl, otypes=[float])
+def checked(value: Node, conditions: Sequence[Node], failed: float, message: str | None = None) -> Node:
+    """Return a value that becomes ``failed`` unless every element of every condition holds.
+
+    If there is a message, a condition that is constant and false raises ValueError with it.
+    """
+    conditions = [condition for condition in conditions if condition.inputs or not condition.value.all()]
+    if not conditions:
+        return value
+    if message is not None and not all(condition.inputs for condition in conditions):
+        raise ValueError(message)
+
+    def rebuild(holds: Node, new_value: Node, _: Node) -> Node:
+        for wrapper in ("reshape", "all"):
+            holds = holds.args[0] if holds.kind == wrapper else holds
+        return checked(new_value, holds.args if holds.kind == "join" else [holds], failed, message)
+
+    holds = nodes.reduction("all", nodes.join(conditions))
+    return elementwise("check", holds, value, constant(failed), kernel=np.where, rebuild=rebuild)
 
 
-def _log(node: Node) -> Node | None:
-    """The logarithm of a node, if there is a way to it that cannot overflow or underflow."""
-    args = node.args
-    match node.kind:
-        case "exp":
-            return args[0]
-        case "sigmoid":
-            return elementwise("neg", elementwise("softplus", elementwise("neg", args[0])))
-        case "sub" if args[0].equals(1) and args[1].shape == node.shape:
-            return _log_complement(args[1])
-        case "reshape" | "take" if inner := _log(args[0]):
-            return Node(node.kind, [inner], node.shape, node.kernel, detail=node.detail)
-        case "sum" if inner := _log(args[0]):
-            return nodes.reduction("logsumexp", inner, node.detail)
-        case "add" if all(logs := [nodes.constant(0.0) if a.equals(1) else _log(a) for a in args]):
-            total = reduce(lambda a, b: elementwise("logaddexp", a, b), filter(None, logs))
-            return nodes.broadcast(total, node.shape)
-    return None
+@dataclass(frozen=True, slots=True)
+class _Operation:
+    """A scalar operation, with the NumPy kind of its result: "b", "i", "u" or "f"."""
+
+    kind: str
+    function: Kernel
+    result_kind: str
+
+    def build(self, *args: Node) -> Node:
+        """Return the operation on some nodes, in its simplest and most stable form."""
+        return self._simplified(args) or self._plain(args)
+
+    def _simplified(self, args: Sequence[Node]) -> Node | None:
+        kind, first = self.kind, args[0]
+        simpler = None
+        if kind == "switch":
+            simpler = _chosen_branch(*args)
+            if simpler and self.result_kind == "f":
+                simpler = nodes.as_float(simpler)
+        elif kind == "pow" and args[1].equals(2) and self.result_kind != "b":
+            simpler = _Operation("sqr", np.square, self.result_kind).build(first)
+        elif kind == "sub" and first.equals(1):
+            simpler = logarithms.uncomplemented(args[1])
+        elif kind in _STABLE_FORMS and first.inputs and not first.is_integer:
+            simpler = _STABLE_FORMS[kind](first)
+        return simpler and nodes.broadcast(simpler, np.broadcast_shapes(*(arg.shape for arg in args)))
+
+    def _plain(self, args: Sequence[Node]) -> Node:
+        kind, function = self.kind, self.function
+        first_number = 1 if kind == "switch" else 0
+        are_integers = [arg.is_integer for arg in args[first_number:]]
+        if self.result_kind == "b" or not (any(are_integers) or kind in _BITWISE):
+            return elementwise(
+                kind, *args, kernel=function, is_integer=self.result_kind == "b", rebuild=self.build
+            )
+
+        # An integer behind a check is held as a float, so that it can be NaN.
+        is_integer = self.result_kind != "f" and (all(are_integers) or kind in _BITWISE)
+        dtype = np.int64 if is_integer else np.float64
+        if kind == "pow" and is_integer:
+            function = _integer_power
+            if args[1].inputs or (args[1].value < 0).any():
+                kind = "intpow"
+
+        def kernel(*values: np.ndarray) -> np.ndarray:
+            numbers = [x.astype(dtype, copy=False) for x in values[first_number:]]
+            return function(*values[:first_number], *numbers).astype(dtype, copy=False)
+
+        return elementwise(kind, *args, kernel=kernel, is_integer=is_integer, rebuild=self.build)
 
 
-def _uncomplemented(node: Node) -> Node | None:
-    """x, if the node is 1 - x."""
-    if node.kind in ("reshape", "take") and (inner := _uncomplemented(node.args[0])):
-        return Node(node.kind, [inner], node.shape, node.kernel, detail=node.detail)
-    fits = node.kind == "sub" and node.args[0].equals(1) and node.args[1].shape == node.shape
-    return node.args[1] if fits and not node.args[1].is_integer else None
+def _chosen_branch(condition: Node, if_true: Node, if_false: Node) -> Node | None:
+    """Return the branch that a switch always takes, if there is one."""
+    if if_true is if_false:
+        return if_true
+    if condition.inputs:
+        return None
+    if condition.value.all():
+        return if_true
+    return None if condition.value.any() else if_false
 
 
-def _log_complement(node: Node) -> Node | None:
-    if inner := _uncomplemented(node):
-        return _log(inner) or elementwise("log", inner)
-    if node.kind in ("reshape", "take") and (inner := _log_complement(node.args[0])):
-        return Node(node.kind, [inner], node.shape, node.kernel, detail=node.detail)
-    if node.kind == "sigmoid":
-        return elementwise("neg", elementwise("softplus", node.args[0]))
-    return elementwise("log1mexp", node.args[0]) if node.kind == "exp" else None
+def _as_integers(x: np.ndarray) -> np.ndarray:
+    return x.astype(np.int64)
 
 
-def _log1p(node: Node) -> Node | None:
-    if node.kind == "exp":
-        return elementwise("softplus", node.args[0])
-    return _log_complement(node.args[0]) if node.kind == "neg" else None
+def _integer_power(base: np.ndarray, power: np.ndarray) -> np.ndarray:
+    """Return a power of integers. A negative power is cut towards zero, as in PyTensor's compiled code."""
+    return np.where((power < 0) & (np.abs(base) != 1), 0, base ** np.abs(power))
+
+
+@cache
+def _imported(path: str) -> Kernel:
+    """Return a function by its dotted path, or by its name in NumPy."""
+    module, _, name = path.rpartition(".")
+    return getattr(import_module(module or "numpy"), name)
