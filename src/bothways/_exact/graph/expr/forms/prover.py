@@ -200,7 +200,8 @@ class Prover:
 
     def _multiply(self, node: Node, forms: list[Form]) -> Form:
         is_quotient = node.kind == "truediv"
-        where = [self.places(arg) for arg in node.args] if all(form.is_power for form in forms) else [None]
+        are_powers = all(form.is_power for form in forms)
+        where: list[Places] = [self.places(arg) if are_powers else None for arg in node.args]
         if is_quotient:
             if forms[1] is ONE or node.args[1].equals(1):
                 return self._move(node, node.args[:1], lambda x: x)

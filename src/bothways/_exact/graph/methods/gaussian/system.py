@@ -32,6 +32,8 @@ QR_MARGIN = 10
 SECONDS_PER_NUMBER = 1e-10
 # The numbers in one batch of matrices that are written out in full.
 BATCH_SIZE = 10**6
+# Up to this many numbers, a Hessian kept for each element gives the whole by one quick matrix product.
+MAX_ROW_GRAMS = 2**15
 
 Entries = dict[Node, np.ndarray]
 
@@ -58,6 +60,7 @@ class System:
         self._jacobians: dict[Node, Jacobian] = {}
         self._joins: dict[tuple[Node, ...], Node] = {}
         self._fixed_grams: dict[Product, np.ndarray] = {}
+        self._fixed_row_grams: dict[Product, np.ndarray] = {}
         self._parts = Program(dict.fromkeys(node for p in products for node in (p.weight, *p.sides)))
 
     def jacobian(self, node: Node) -> Jacobian:
@@ -133,13 +136,30 @@ class System:
         """Return the Hessian of a product. As much of it as no other input affects is kept."""
         left, right = self.jacobian(product.left), self.jacobian(other)
         has_one_weight = product.weight.size == 1
+        has_fixed_sides = not (left.is_varying or right.is_varying)
+        has_fixed_weights = has_one_weight or not product.weight.inputs
+        if has_fixed_sides and not has_fixed_weights:
+            row_grams = self._row_grams(product, left, right, entries)
+            if row_grams is not None:
+                return weights @ row_grams
         if (gram := self._fixed_grams.get(product)) is None:
             weighted = entries[left.node] if has_one_weight else entries[left.node] * weights[:, :, None]
             gram = self.layout.gram(left, weighted, right, entries[right.node])
-            is_varying = left.is_varying or right.is_varying or (product.weight.inputs and not has_one_weight)
-            if not is_varying and np.isfinite(gram).all():
+            if has_fixed_sides and has_fixed_weights and np.isfinite(gram).all():
                 self._fixed_grams[product] = gram
         return gram * weights if has_one_weight else gram
+
+    def _row_grams(
+        self, product: Product, left: Jacobian, right: Jacobian, entries: Entries
+    ) -> np.ndarray | None:
+        """Return the Hessian of each unweighted element, shaped (element, size), if that is small."""
+        is_small = isinstance(self.layout, DenseLayout) and product.left.size * self.order**2 <= MAX_ROW_GRAMS
+        if is_small and product not in self._fixed_row_grams:
+            a, b = (side.full(entries[side.node])[0] for side in (left, right))
+            outer = a[:, :, None] * b[:, None, :]
+            if np.isfinite(outer).all():
+                self._fixed_row_grams[product] = (outer + outer.mT).reshape(len(outer), -1)
+        return self._fixed_row_grams.get(product)
 
     def _by_qr(
         self, batch: np.ndarray, at_zero: Entries, entries: Entries, scale: np.ndarray
