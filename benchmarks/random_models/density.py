@@ -6,16 +6,17 @@ posterior away from where a term would underflow.
 """
 
 import numpy as np
-import pymc as pm
 import pytensor
 import pytensor.scalar as ps
 import pytensor.tensor as pt
+from pymc.logprob.basic import conditional_logp
 from pymc.logprob.utils import CheckParameterValue
 from pytensor.graph.basic import Constant
 from pytensor.graph.replace import vectorize_graph
 from pytensor.graph.traversal import toposort
 from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor.elemwise import Elemwise
+from pytensor.tensor.random.op import RandomVariable
 
 # PyTensor would run these one element at a time.
 ARRAY_FORMS = {
@@ -35,14 +36,16 @@ class BatchedModel:
 
     def __init__(self, model):
         self._inputs = {rv.name: pt.vector(rv.name, dtype=rv.dtype) for rv in model.free_RVs}
-        replacements = {rv: self._inputs[rv.name] for rv in model.free_RVs}
+        free = {rv: rv.type() for rv in model.free_RVs}
+        observed = {rv: model.rvs_to_values[rv] for rv in model.observed_RVs}
+        replacements = {x: self._inputs[rv.name] for rv, value in free.items() for x in (rv, value)}
         # Under the default policy, PyMC 5 computes some constants in float32.
         with pytensor.config.change_flags(cast_policy="numpy+floatX"):
-            terms = [pm.logp(rv, rv, warn_rvs=False) for rv in model.free_RVs]
-            terms += [pm.logp(rv, model.rvs_to_values[rv], warn_rvs=False) for rv in model.observed_RVs]
-            terms += model.potentials
+            terms = [*conditional_logp(free | observed).values(), *model.potentials]
             outputs = _without_checks([*terms, *model.deterministics], model.free_RVs)
             outputs = vectorize_graph(outputs, replacements)
+        if any(isinstance(node.op, RandomVariable) for node in toposort(outputs)):
+            raise RuntimeError("A random variable is left in the reference's log density.")
         self._terms = outputs[: len(terms)]
         self._term_ranks = [term.ndim for term in terms]
         names = [variable.name for variable in model.deterministics]
