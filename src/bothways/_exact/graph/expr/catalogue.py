@@ -110,7 +110,8 @@ _MAX_CACHED_CLASSES = 1024
 
 def identify(op: Any) -> str | None:
     """Return PyTensor's name for an operation that is in the catalogue, and None for any other."""
-    return _identify_class(type(op))
+    cls: type = type(op)
+    return _identify_class(cls)
 
 
 def identify_scalar(scalar_op: Any) -> str | None:
