@@ -90,7 +90,7 @@ def choice_of_model(rng):
         pm.Normal("y", k * z, 0.7, observed=y)
     else:
         k, last = pm.Categorical("k", rng.dirichlet(np.ones(3))), 2
-        level = pt.as_tensor(np.array([0.5, 1.0, 3.0]))[k]
+        level = pt.sum(np.array([0.5, 1.0, 3.0]) * pt.eq(k, np.arange(3)))
         pm.Normal("y", *((z + level - 1, 0.4) if kind == "offset" else (z, level)), observed=y)
     parameter.width = min(parameter.width, 0.4)
     return _finish(rng, f"k picks {kind}", k, last, 0, parameter)

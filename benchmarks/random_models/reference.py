@@ -12,6 +12,8 @@ from .rules import LINE, PLANE, fit_rules, gauss_legendre, log_masses, to_point
 from .sketch import Quantity
 
 LEVELS = np.array([0.01, 0.05, 0.25, 0.5, 0.75, 0.95, 0.99])
+# At one level the two resolutions may agree by chance, so they are compared at these relative shifts of it.
+NEARBY = np.array([-0.031, -0.012, 0.0, 0.007, 0.023])
 NORMAL_90_WIDTH = 3.29  # The central 90% of a normal law, in sds.
 ROUNDING = 1e-6  # Offsets and unbounded densities cost both resolutions the same digits.
 LIGHTEST_PANEL = 1e-11  # Lighter panels cannot move a quantile, and are not cut into cells.
@@ -139,8 +141,12 @@ def _difference(coarse, fine):
     has_sd = np.isfinite(fine.sd)
     gaps += [abs(coarse.mean - fine.mean) / (fine.sd if has_sd else fine.width), abs(coarse.sd / fine.sd - 1)]
     if not fine.quantity.is_discrete:
-        shifts = np.abs(coarse.quantiles - fine.quantiles) / fine.quantile_units(has_sd)
-        gaps += list(shifts[~fine.cells.is_between_modes(LEVELS)])
+        levels = (LEVELS + np.outer(NEARBY, np.minimum(LEVELS, 1 - LEVELS))).ravel()
+        quantiles = fine.cells.quantiles(levels)
+        units = np.tile(fine.quantile_units(has_sd), len(NEARBY))
+        shifts = np.abs(coarse.cells.quantiles(levels) - quantiles) / units
+        gaps += list(shifts[~fine.cells.is_between_modes(levels)])
+        gaps += [abs(coarse.cells.cdf(x) - fine.cells.cdf(x)) for x in quantiles + 1e-12 * np.abs(quantiles)]
     return np.nanmax(gaps)
 
 
@@ -155,7 +161,7 @@ def _marginal(batched, rules, quantity, masses, order, cell_count):
     if quantity.is_discrete:
         cells = Cells(values, values, weights)
     else:
-        cell_count //= 2 ** (len(rules) - 1)  # Summing over rows averages out the cells' error.
+        cell_count //= 3 ** (len(rules) - 1)  # Summing over rows averages out the cells' error.
         cells = _cut_into_cells(batched, rules, quantity, masses, order, cell_count)
     quantiles = cells.quantiles(LEVELS)
     mean = quantiles[3] + weights @ (values - quantiles[3])

@@ -31,9 +31,9 @@ class Effort:
 
 
 LINE = Effort(
-    (8, 11), (96, 160), 1e-8, 4.0 ** np.arange(-6, 2), 4.0 ** np.arange(-50, 0), 3.0 ** np.arange(25), False
+    (8, 11), (128, 256), 1e-8, 4.0 ** np.arange(-6, 2), 4.0 ** np.arange(-50, 0), 3.0 ** np.arange(25), False
 )
-PLANE = Effort((7, 8), (64, 96), 3e-5, np.ones(1), 8.0 ** np.arange(-6, 0), 4.0 ** np.arange(1, 11), True)
+PLANE = Effort((7, 8), (96, 192), 3e-5, np.ones(1), 8.0 ** np.arange(-6, 0), 4.0 ** np.arange(1, 11), True)
 
 
 @cache
