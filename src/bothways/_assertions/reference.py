@@ -71,7 +71,7 @@ class Reference:
         exact = self.exact(draws)
         if (value := self.asked(lambda: exact.log_evidence)) is None:
             raise Untestable("solve finds none, as under an improper prior")
-        return value, getattr(exact, "_evidence_error", 0.0) + 1e-12 * abs(value)
+        return value, getattr(exact, "log_evidence_error", 0.0) + 1e-12 * abs(value)
 
     @cached_property
     def _solved(self) -> Any:

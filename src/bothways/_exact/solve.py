@@ -43,7 +43,7 @@ def solve(problem: Any, **options: Any) -> Any:
     1.3333
     """
     if is_model(problem):
-        from bothways._exact.graph.solution import solve_model
+        from bothways._exact.graph.solve import solve_model
 
         return solve_model(problem, **options)
     raise BothwaysError(

@@ -1,6 +1,7 @@
 """Weighted points that stand for a posterior, how finely they are laid, and paths into the tails beyond."""
 
-from dataclasses import astuple, dataclass
+from collections.abc import Sequence
+from dataclasses import astuple, dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -15,6 +16,21 @@ RESOLUTION = Node("input", (), (3,), is_integer=True)
 PANEL_SIZE = 8
 PANEL_NODES = (legendre.leggauss(PANEL_SIZE)[0] + 1) / 2  # On the unit interval.
 PANEL_WEIGHTS = legendre.leggauss(PANEL_SIZE)[1] / 2
+
+# The most continuous axes that points may have. The tables below go by that number, from 0.
+MAX_DIMENSION = 5
+# The spacing of evenly spaced points at level 0, in posterior sds, and by how much each level divides it.
+_FIRST_SPACING = (1.0, 0.5, 0.7, 1.0, 1.25, 1.35)
+SHRINKAGE = (1.33, 2.0, 1.5, 1.35, 1.25, 1.2)
+# How many nats the weight falls before the points stop, and by how much extra depth multiplies that.
+_FIRST_DEPTH = (32.0, 36.0, 25.0, 15.0, 12.0, 11.5)
+_DEEPENING = (1.6, 1.6, 1.5, 1.25, 1.15, 1.1)
+MAX_DEPTH = 650.0  # Beyond this, weights underflow.
+_PRIMES = np.array([2, 3, 5, 7, 11, 13, 17, 19, 23, 29])
+
+_ARRAYS = ("log_weights", "parent", "sheet", "index", "edge_weight")
+# Odd, and larger than any one step's sheets, so that pairs of sheets get different numbers modulo 2^64.
+_SHEET_MULTIPLIER = 2**25 + 35
 
 
 @dataclass(frozen=True)
@@ -42,6 +58,22 @@ class Resolution:
     @property
     def values(self) -> Values:
         return {RESOLUTION: np.array([[astuple(self)]])}
+
+    def spacing(self, dimension: int) -> float:
+        """Return the distance between evenly spaced points, in posterior sds."""
+        dimension = max(dimension, self.dimension)
+        return _FIRST_SPACING[dimension] / SHRINKAGE[dimension] ** self.level
+
+    def depth(self, dimension: int) -> float:
+        """Return how many nats below the heaviest point the points stop."""
+        dimension = max(dimension, self.dimension)
+        depth = (_FIRST_DEPTH[dimension] + self.level) * _DEEPENING[dimension] ** self.extra_depth
+        return min(depth, MAX_DEPTH)
+
+    def offsets(self, dimension: int, first_axis: int = 0) -> np.ndarray:
+        """Return a share of the spacing for each axis. No two levels share a plane, nor so their errors."""
+        primes = _PRIMES[(first_axis + np.arange(dimension)) % len(_PRIMES)]
+        return np.sqrt(primes) * (self.level + 1) % 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,10 +115,41 @@ class Points:
     def __len__(self) -> int:
         return len(self.log_weights)
 
+    def __getitem__(self, rows: np.ndarray | slice) -> Self:
+        values = {node: value[rows] for node, value in self.values.items()}
+        return replace(self, values=values, **{name: getattr(self, name)[rows] for name in _ARRAYS})
+
+    @classmethod
+    def single(cls) -> Self:
+        """Return the one point of no variables."""
+        nowhere = np.zeros(1, int)
+        return cls({}, np.zeros(1), nowhere, nowhere, np.zeros((1, 0), int), (), np.zeros(1))
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        """Return the rows of several sets of points of the same variables."""
+        values = {node: np.concatenate([part.values[node] for part in parts]) for node in parts[0].values}
+        arrays = {name: np.concatenate([getattr(part, name) for part in parts]) for name in _ARRAYS}
+        return replace(parts[0], values=values, **arrays)
+
+    def paired(self, other: Self) -> Self:
+        """Return points of both sets' variables, row by row. They keep this set's parents."""
+        return type(self)(
+            {**self.values, **other.values},
+            self.log_weights + other.log_weights,
+            parent=self.parent,
+            sheet=self.sheet * _SHEET_MULTIPLIER + other.sheet,
+            index=np.hstack([self.index, other.index]),
+            is_panel=self.is_panel + other.is_panel,
+            edge_weight=self.edge_weight + other.edge_weight,
+            is_rough=self.is_rough or other.is_rough,
+            hidden_mass=self.hidden_mass + other.hidden_mass,
+        )
+
 
 @dataclass(frozen=True, eq=False)
 class Rays:
-    """Paths into the tails, or towards a point where a function may have a pole. Arrays are (ray, stage).
+    """Paths from the mode into the tails. Arrays are shaped (ray, stage).
 
     Attributes
     ----------
@@ -95,7 +158,7 @@ class Rays:
     distances
         How far along each stage lies, on a logarithmic scale.
     log_masses
-        The log posterior mass for a unit of that distance. NaN where it cannot be trusted.
+        Roughly, the log share of the posterior's mass in a unit of that distance. NaN where it cannot be trusted.
     """
 
     values: Values

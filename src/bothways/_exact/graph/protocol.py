@@ -291,16 +291,18 @@ class Step(ABC):
         def kernel(batch: Batch, *arguments: np.ndarray) -> np.ndarray:
             arguments, probed = arguments[: len(given)], arguments[len(given) :]
             lead = nodes.leading(arguments)
+            if lead[1] > 1 and probed:
+                lead = nodes.leading([*arguments, *probed])
             if lead != batch.shape:  # Something outside the scope varies where the scope does not.
                 batch = self._batch(*arguments[: len(self.scope)], lead=lead)
             values = {node: _merged(x, lead) for node, x in zip(given, arguments, strict=True)}
-            count = max([lead[1], *(x.shape[1] for x in probed)])
-            if lead[1] > 1:
-                probed = tuple(_merged(x, lead) for x in probed)
+            outer = nodes.leading([*arguments, *probed])
+            # Whatever the conditional does not vary along is one axis of probes to it.
+            inner = math.prod(lead), math.prod(outer) // math.prod(lead)
+            probed = tuple(_reshaped(x, outer, inner) for x in probed)
             result = function(batch.conditional, values, *probed)
             result = result.reshape(len(result), -1, size)
-            result = np.broadcast_to(result, (math.prod(lead), count // lead[1], size))
-            return result.reshape(lead[0], count, *shape)
+            return np.broadcast_to(result, (*inner, size)).reshape(outer + shape)
 
         def padded_pattern() -> sparse.csr_array:
             before, after = (sparse.csr_array((size, n)) for n in (1, sum(p.size for p in probes)))
@@ -318,3 +320,10 @@ def _merged(value: np.ndarray, lead: nodes.Shape) -> np.ndarray:
     if value.shape[:2] == (1, 1) or lead[1] == 1:
         return value
     return np.broadcast_to(value, lead + value.shape[2:]).reshape(-1, 1, *value.shape[2:])
+
+
+def _reshaped(value: np.ndarray, lead: nodes.Shape, new_lead: nodes.Shape) -> np.ndarray:
+    """Return a value whose leading axes broadcast to one shape, with them laid out as another."""
+    if lead == new_lead:
+        return value
+    return np.broadcast_to(value, lead + value.shape[2:]).reshape(new_lead + value.shape[2:])

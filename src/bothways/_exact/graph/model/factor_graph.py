@@ -108,6 +108,14 @@ class States:
     def __len__(self) -> int:
         return len(self.values)
 
+    @property
+    def edge_weights(self) -> np.ndarray:
+        """For each state, how many times its mass is taken to have been cut off beside it.
+
+        A tail that falls at least as fast as 1/n² holds no more than n times its first term.
+        """
+        return self.is_rim * float(len(self))
+
 
 @dataclass(frozen=True, eq=False)
 class FactorGraph:
@@ -124,6 +132,8 @@ class FactorGraph:
     starts
         Coordinates at which a search may begin, shaped (point, 1, ...): PyMC's initial point, and then
         draws from the prior. Every variable of the model has them, even after it is integrated out.
+    hints
+        More such coordinates, where an earlier answer missed mass. It is empty, or has every variable.
     held
         Variables that the next step may not take.
     model
@@ -136,6 +146,7 @@ class FactorGraph:
     data: Mapping[str, Node] = field(default_factory=dict)
     states: Mapping[Variable, States] = field(default_factory=dict)
     starts: Values = field(default_factory=dict)
+    hints: Values = field(default_factory=dict)
     held: frozenset[Variable] = frozenset()
     model: "FactorGraph | None" = None
 
@@ -149,6 +160,11 @@ class FactorGraph:
         """The variables that a closed form may take. One that sets another's limits must outlast it."""
         limits = {source for v in self.variables for source in v.value.inputs - {v.coordinate}}
         return [v for v in self.variables if v not in self.held and v.coordinate not in limits]
+
+    @property
+    def smooth(self) -> frozenset[Node]:
+        """The values that are smooth functions of their own coordinates alone, however they are computed."""
+        return frozenset(v.value for v in self.original.variables if v.value.inputs == {v.coordinate})
 
     def touching(self, variables: Iterable[Variable]) -> tuple[Factor, ...]:
         """Return the factors that depend on any of some variables."""

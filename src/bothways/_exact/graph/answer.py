@@ -1,0 +1,193 @@
+"""The exact answer for a PyMC model, as the user holds it."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from bothways._core import stack
+from bothways._core.draws import Points
+from bothways._core.errors import BothwaysError, Intractable, listing
+from bothways._core.progress import progress
+from bothways._core.text import for_stdout, printable
+from bothways._exact.draws import DataGroups
+from bothways._exact.graph.audit.overlooked import is_overlooked
+from bothways._exact.graph.budget import Budget
+from bothways._exact.graph.expr.nodes import Program
+from bothways._exact.graph.model.reading import Reading
+from bothways._exact.graph.planner import Plan
+from bothways._exact.graph.posterior.joint import Posterior
+from bothways._exact.graph.posterior.laws import described, frozen
+from bothways._exact.graph.posterior.marginals import Marginals
+from bothways._exact.graph.posterior.predictive import is_predictable, predictive_query
+from bothways._exact.graph.posterior.refinement import Refinement
+from bothways._exact.solution import Exact
+from bothways._model.evaluation import interpreting
+
+_MOST_LINES, _NAME_WIDTH = 12, 44
+# Draws are made so many at a time, which bounds the memory beside the result's.
+_DRAWS_AT_ONCE = 2**16
+
+
+@contextmanager
+def working(budget: Budget, progressbar: bool) -> Iterator[None]:
+    """Take a turn at PyTensor, with the whole of a budget."""
+    with stack.quietly(), interpreting(), progress(None, shown=progressbar) as update:
+        budget.start(update)
+        try:
+            yield
+        finally:
+            budget.stop()
+
+
+@dataclass(frozen=True)
+class _Source:
+    """What sampling and predicting need. It holds the model's graphs, and so is not pickled."""
+
+    reading: Reading
+    joint: Posterior
+    error: float
+    progressbar: bool
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class ModelSolution(Exact):
+    """The exact answer for a PyMC model.
+
+    Attributes
+    ----------
+    methods
+        For each variable in ``posterior``: "conjugate", "Gaussian", "summed out" or "quadrature".
+    """
+
+    methods: Mapping[str, str]
+    _observed: tuple[str, ...]
+    _named: Mapping[str, str]
+    _plan: str
+    _source: _Source | None
+
+    @classmethod
+    def of(cls, reading: Reading, plan: Plan, marginals: Marginals, *, progressbar: bool) -> Self:
+        joint, variables = marginals.posterior, marginals.variables
+        laws = {name: frozen(law) for name, law in marginals.laws.items()}
+        omitted = {**reading.unreadable, **marginals.omitted}
+        untested = [
+            f"{name} is left out: {why.removeprefix(name).lstrip(': ')}." for name, why in omitted.items()
+        ]
+        untested += [
+            f"Some moments of {name} are left out: its tails are too heavy for them to exist or to converge."
+            for name, law in marginals.laws.items()
+            if not np.isfinite(law.variances).all() and laws[name] is law
+        ]
+        named = {name: described(laws[name], dirichlet=v.support.is_simplex) for name, v in variables.items()}
+        is_improper = any(variable.is_flat for variable in variables.values())
+        return cls(
+            posterior=laws,
+            methods={name: marginals.method(name) for name in laws},
+            log_evidence=None if is_improper else joint.log_evidence,
+            log_evidence_error=0.0 if is_improper else marginals.log_evidence_error,
+            error=marginals.error,
+            untested=tuple(untested),
+            _coords=reading.graphs.coords,
+            _observed=tuple(
+                name
+                for name in reading.observed
+                if not reading.obstacle(name) and is_predictable(reading.family(name))
+            ),
+            _named={name: text for name, text in named.items() if text},
+            _plan=str(plan),
+            _source=_Source(reading, joint, marginals.variables_error, progressbar),
+        )
+
+    def __str__(self) -> str:
+        heading, *table = super().__str__().split("\n")
+        named = [f"  {printable(name, _NAME_WIDTH)} ~ {text}" for name, text in self._named.items()]
+        lines = [heading, *named[:_MOST_LINES]]
+        if len(named) > _MOST_LINES:
+            lines.append("  ...")
+        by_method: dict[str, list[str]] = {}
+        for name, method in self.methods.items():
+            by_method.setdefault(method, []).append(printable(name, _NAME_WIDTH))
+        lines += [*table, "; ".join(f"{method}: {listing(names)}" for method, names in by_method.items())]
+        if self.error:
+            lines.append(f"numerical error at most {self.error:.2g} sd")
+        return for_stdout("\n".join([*filter(None, lines), *map(printable, self.untested)]))
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Keep the laws, but not the model's graph."""
+        return {**vars(self), "_source": None, "_observed": ()}
+
+    def predictive(self, name: str, data: Mapping[str, Any] | None = None) -> Any:
+        """Return the law of each element of a new observation, ∫ p(y | θ) p(θ | data) dθ.
+
+        Parameters
+        ----------
+        name
+            An observed variable.
+        data
+            New values for some ``pm.Data``, by name. The posterior stays that of the model's own data.
+
+        Raises
+        ------
+        Intractable
+            If the integral cannot be found.
+        """
+        source = self._needed_to("predict")
+        joint = source.joint
+        with working(joint.budget, source.progressbar):
+            observation = source.reading.observation(name, joint.graph, {} if data is None else data)
+            joint.budget.begin("predicting", [name])
+            try:
+                query = predictive_query(observation, joint)
+            except Intractable as error:
+                raise Intractable(
+                    f"cannot predict {name}: {error}; use pm.sample_posterior_predictive"
+                ) from None
+            refinement = Refinement(joint, query.parts, {name: query}, [name])
+            refinement.run()
+            return frozen(refinement.estimates[name].finished(source.error))
+
+    def _draw(self, rng: np.random.Generator, count: int) -> dict[str, np.ndarray]:
+        source = self._needed_to("be sampled")
+        graph, reading = source.joint.graph, source.reading
+        nodes = {variable.name: variable.value for variable in graph.variables} | dict(graph.deterministics)
+        program, draws = Program(nodes.values()), {}
+        size = int(np.clip(_DRAWS_AT_ONCE * 64 // program.width, 1, _DRAWS_AT_ONCE))
+        with working(source.joint.budget, False):
+            source.joint.budget.begin(f"making {count:,} draws")
+            for start in range(0, count, size):
+                rows = min(size, count - start)
+                batch = dict(
+                    zip(nodes, (x[:, 0] for x in program(source.joint.draw(rows, rng))), strict=True)
+                )
+                free = {variable.name: batch[variable.name] for variable in graph.variables}
+                batch |= (
+                    reading.density.deterministics(list(reading.unreadable), free)
+                    if reading.unreadable
+                    else {}
+                )
+                for name, values in batch.items():
+                    if name not in draws:
+                        draws[name] = np.empty((count, *values.shape[1:]), reading.graphs.dtypes[name])
+                    draws[name][start : start + rows] = values
+        return draws
+
+    def _data_groups(self) -> DataGroups:
+        source = self._needed_to("be sampled")
+        with working(source.joint.budget, False):
+            return source.reading.graphs.data_groups
+
+    def _missed(self, points: Points) -> np.ndarray:
+        """Return which points lie where the answer has no mass, although the model's density is high."""
+        count = len(next(iter(points.values())))
+        if self._source is None or not count:
+            return np.zeros(count, bool)
+        with working(self._source.joint.budget, False):
+            return is_overlooked(self._source.joint, self._source.reading.density, points)
+
+    def _needed_to(self, purpose: str) -> _Source:
+        if self._source is None:
+            raise BothwaysError(f"an answer that was pickled cannot {purpose}; solve the model again")
+        return self._source

@@ -1,0 +1,95 @@
+"""PyMC's log density and the answer's, side by side at the same points."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bothways._core.errors import Intractable
+from bothways._exact.graph.expr import nodes
+from bothways._exact.graph.expr.nodes import Values
+from bothways._exact.graph.posterior.joint import Posterior
+from bothways._exact.graph.protocol import Step
+from bothways._model.density import ModelDensity
+
+
+class Mismatch(Intractable):
+    """The answer failed its audit.
+
+    Attributes
+    ----------
+    step
+        The one at fault, if that is known.
+    missed
+        The coordinates of points at which the answer lacks mass, if that is the fault.
+    """
+
+    def __init__(self, cause: str, *, step: Step | None = None, missed: Values | None = None) -> None:
+        super().__init__(
+            f"the answer failed its audit against PyMC's log density, and is withheld: {cause}. Writing that "
+            "part of the model another way may help"
+        )
+        self.step, self.missed = step, missed
+
+
+@dataclass(frozen=True)
+class Examined:
+    """Some points. Every array has a row for each.
+
+    Attributes
+    ----------
+    values
+        Of every coordinate and variable, shaped (point, 1, ...).
+    terms
+        PyMC's log density of each variable and ``Potential``, by name.
+    steps
+        The answer's log density, for each step.
+    errors
+        The relative error that the steps say rounding leaves.
+    """
+
+    values: Values
+    terms: dict[str, np.ndarray]
+    steps: dict[Step, np.ndarray]
+    errors: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.errors)
+
+    @property
+    def model(self) -> np.ndarray:
+        return log_sum(list(self.terms.values()), len(self))
+
+    @property
+    def answer(self) -> np.ndarray:
+        return log_sum(list(self.steps.values()), len(self))
+
+
+@dataclass(frozen=True)
+class Witness:
+    posterior: Posterior
+    density: ModelDensity
+
+    def coordinates(self, values: Values) -> dict[str, np.ndarray]:
+        """Return the coordinates among some values, as PyMC takes them."""
+        return {v.name: values[v.coordinate][:, 0] for v in self.posterior.graph.variables}
+
+    def only_coordinates(self, values: Values) -> dict[nodes.Node, np.ndarray]:
+        return {v.coordinate: values[v.coordinate] for v in self.posterior.graph.variables}
+
+    def model(self, values: Values, count: int, *, careful: bool = False) -> dict[str, np.ndarray]:
+        self.posterior.budget.tick()
+        terms = self.density.log_terms(self.coordinates(values), careful=careful)
+        return {name: np.broadcast_to(term, count) for name, term in terms.items()}
+
+    def examine(self, values: Values, count: int, *, careful: bool = False) -> Examined:
+        """Return both densities at the coordinates among some values."""
+        at_coordinates = self.posterior.completed(self.only_coordinates(values))
+        steps, errors = self.posterior.log_densities(at_coordinates, count)
+        return Examined(
+            {**at_coordinates, **values}, self.model(values, count, careful=careful), steps, errors
+        )
+
+
+def log_sum(terms: list[np.ndarray], count: int) -> np.ndarray:
+    """Return the sum of some log densities at each point."""
+    return np.broadcast_to(nodes.total([term[:, None] for term in terms])[:, 0], count)

@@ -1,0 +1,148 @@
+"""What happens far beyond the points of a grid.
+
+A tail may be too faint for any grid to reach, and still make the posterior improper or a mean infinite. So
+rays are followed out for as long as the density can be trusted, and what is integrated must fall at their ends.
+"""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from bothways._core.errors import Intractable, listing
+from bothways._exact.graph.laplace.integrand import LogDensity
+from bothways._exact.graph.model.factor_graph import FactorGraph, Role
+
+# The stages of a ray. Along a logarithmic coordinate these are the distances; along another, their
+# hyperbolic sines are, in sds.
+RADII = np.array([2.0, 3, 4, 5, 6, 7, 8, 10, 12, 16, 20, 24, 28, 32, 48, 64, 128, 200])
+# A mass this many nats below the greatest is ignored.
+NEGLIGIBLE = 36.0
+
+# Nearer than this, rounding is not looked for, and a ray that ends says nothing about the tail.
+_NEAR, _SHORTEST = 8, 12
+# Up to this distance a density of zero is taken for an edge, and beyond it for underflow.
+_FARTHEST_EDGE = 48
+# A density is untrusted where rounding moves its logarithm by more than this, and this share of its size.
+MOST_NOISE, _MOST_RELATIVE_NOISE = 4e-3, 1e-9
+# Rounding is measured by a third difference over steps of this share of a coordinate.
+_NOISE_STEP, _THIRD_DIFFERENCE = 2.0**-40, np.array([-1, 3, -3, 1]) / 4
+# The shares of the way to a point at which that is done.
+_PATH = np.geomspace(0.01, 1, 22)
+# A ray that falls more steeply than this throughout needs no second look.
+_STEEP = -10
+# Where the log density is below this, rounding leaves nothing of its slope.
+_ASTRONOMICAL = -1e12
+# A plateau is level to within this. If it ends past this coordinate, and so far below the peak, exp overflowed.
+_PLATEAU, _OVERFLOW, _BELOW_PEAK = 1e-6, 300, 5
+# Slopes above these are level, to within what rounding leaves: on a short ray, on a long one, for a moment.
+_LEVEL_SHORT, _LEVEL_LONG, _LONG, _LEVEL_MOMENT = -2e-4, -2e-6, 32, -0.01
+# A slope that has fallen by more than this since the stage before is still bending down.
+_BENDING = 0.02
+
+
+def noise(density: LogDensity, points: np.ndarray, is_logarithmic: np.ndarray) -> np.ndarray:
+    """Return how far rounding moves a log density at each point, from differences over tiny steps."""
+    scales = np.maximum(np.abs(points), is_logarithmic)
+    steps = _NOISE_STEP * 2.0 ** np.ceil(np.log2(scales)) * (1 + np.arange(points.shape[1]))
+    # All the trials lie to one side, so that a jump at the point itself is not seen.
+    trials = points + np.arange(1, 1 + len(_THIRD_DIFFERENCE))[:, None, None] * steps
+    logs = density(trials.reshape(-1, points.shape[1])).reshape(trials.shape[:2])
+    return np.abs(_THIRD_DIFFERENCE @ (logs - logs[0]))
+
+
+def is_noisy(density: LogDensity, points: np.ndarray, logs: np.ndarray, is_log: np.ndarray) -> np.ndarray:
+    """Return where rounding spoils a log density that has these values at these points."""
+    return noise(density, points, is_log) > MOST_NOISE + _MOST_RELATIVE_NOISE * np.abs(logs)
+
+
+def is_trusted(density: LogDensity, origin: np.ndarray, points: np.ndarray, is_log: np.ndarray) -> np.ndarray:
+    """Return whether the density can be followed from an origin to each point without rounding spoiling it.
+
+    Where two huge terms cancel exactly, a density is smooth but wrong. It is noisy on the way there.
+    """
+    path = (origin + _PATH[:, None, None] * (points - origin)).reshape(-1, len(origin))
+    logs, is_spoilt = density(path), np.zeros(len(path), bool)
+    is_finite = np.isfinite(logs)
+    is_spoilt[is_finite] = is_noisy(density, path[is_finite], logs[is_finite], is_log)
+    return ~is_spoilt.reshape(len(_PATH), len(points)).any(axis=0)
+
+
+def follow(density: LogDensity, points: np.ndarray, is_logarithmic: np.ndarray) -> np.ndarray:
+    """Return the log density along rays whose points are shaped (ray, stage, axis), at the ``RADII``.
+
+    It is NaN from the first stage at which it cannot be trusted.
+    """
+    logs = density(points.reshape(-1, points.shape[2])).reshape(points.shape[:2])
+    is_gentle = (np.diff(logs) / np.diff(RADII) > _STEEP)[:, RADII[1:] > _NEAR].any(axis=1, keepdims=True)
+    is_doubtful = is_gentle & np.isfinite(logs) & (RADII > _NEAR)
+    is_spoilt = np.isnan(logs) & np.logical_or.accumulate(np.isfinite(logs), axis=1)
+    is_spoilt[is_doubtful] = is_noisy(density, points[is_doubtful], logs[is_doubtful], is_logarithmic)
+    return np.where(np.logical_or.accumulate(is_spoilt, axis=1), np.nan, logs)
+
+
+def end_slopes(distances: np.ndarray, logs: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the slope at the last finite stage of each ray, the slope before that, and the stage.
+
+    The stages lie along the last axis of ``logs``. Slopes are NaN for a ray that says nothing about a tail,
+    because it is too short or meets an edge.
+    """
+    distances = np.broadcast_to(distances, logs.shape)
+    stages = np.arange(logs.shape[-1])
+    last = np.where(np.isfinite(logs), stages, 0).max(axis=-1, keepdims=True)
+    final = np.clip(last + np.array([-2, -1, 0, 1]), 0, stages[-1])
+    heights, places = np.take_along_axis(logs, final, -1), np.take_along_axis(distances, final, -1)
+    slopes = np.diff(heights[..., :3]) / np.diff(places[..., :3])
+    meets_edge = (heights[..., 3] == -np.inf) & (places[..., 3] <= _FARTHEST_EDGE)
+    slopes[meets_edge | (places[..., 2] < _SHORTEST) | (heights[..., 2] < _ASTRONOMICAL)] = np.nan
+    return slopes[..., 1], slopes[..., 0], last[..., 0]
+
+
+def diverges(distances: np.ndarray, log_masses: np.ndarray, log_moments: np.ndarray) -> np.ndarray:
+    """Return whether the integral of each element diverges along any ray.
+
+    ``log_masses`` is shaped (ray, stage), and ``log_moments``, the log of what is integrated, is shaped
+    (element, ray, stage). That is +inf where it is truly infinite, and NaN where it is unknown.
+    """
+    is_infinite = (log_moments == np.inf) & (log_masses > -np.inf)
+    logs = np.where(log_masses == -np.inf, -np.inf, log_masses + log_moments)
+    slope, earlier, last = end_slopes(distances, logs)
+    ends = np.take_along_axis(log_moments, np.stack([np.maximum(last - 1, 0), last], axis=-1), -1)
+    is_growing = np.diff(ends)[..., 0] > -_LEVEL_MOMENT
+    is_bending = slope < earlier - _BENDING * (1 + np.abs(earlier))
+    return is_infinite.any(axis=(1, 2)) | (is_growing & (slope > _LEVEL_MOMENT) & ~is_bending).any(axis=1)
+
+
+def is_level(graph: FactorGraph, points: np.ndarray, falls: np.ndarray, stretches: np.ndarray) -> np.ndarray:
+    """Return along which rays the mass does not die away.
+
+    ``falls`` is the log density less that at the peak, and ``stretches`` is the log of the ground that a unit
+    of distance covers, beside the peak's own width. Both are shaped (ray, stage).
+    """
+    log_masses = falls + stretches
+    slope, _, last = end_slopes(RADII, log_masses)
+    each, is_flat = np.arange(len(last)), slope > np.where(RADII[last] > _LONG, _LEVEL_LONG, _LEVEL_SHORT)
+    if not may_be_improper(graph):  # Under proper priors, a tail that is level here must turn down later.
+        return is_flat & (log_masses[each, last] > -NEGLIGIBLE)
+    if any(variable.is_flat for variable in graph.original.variables):
+        # A flat prior on a logarithm leaves a plateau, which soon ends in overflow.
+        beyond = np.minimum(last + 1, len(RADII) - 1)
+        is_plateau = (last > 0) & (np.abs(falls[each, last] - falls[each, last - 1]) < _PLATEAU)
+        is_plateau &= falls[each, last] > _ASTRONOMICAL * _PLATEAU
+        has_overflowed = (np.abs(points[each, beyond]).max(axis=1) > _OVERFLOW) & (
+            falls[each, last] < -_BELOW_PEAK
+        )
+        is_flat |= is_plateau & ((falls[each, beyond] != -np.inf) | has_overflowed)
+    return is_flat
+
+
+def may_be_improper(graph: FactorGraph) -> bool:
+    """Return whether the model has a flat prior or a ``Potential``."""
+    model = graph.original
+    return any(v.is_flat for v in model.variables) or any(f.role is Role.POTENTIAL for f in model.factors)
+
+
+def improper(names: Iterable[str]) -> Intractable:
+    return Intractable(
+        f"the posterior is improper, or too heavy-tailed to integrate: its mass does not die away along "
+        f"{listing(dict.fromkeys(names))}; use a proper prior with lighter tails"
+    )

@@ -1,0 +1,227 @@
+"""Which method takes which variables.
+
+Independent parts of the posterior are planned apart. In each, the closed forms are tried in every order, each
+on the graph that the one before leaves, and the methods that tabulate take what remains. The cheapest wins.
+"""
+
+import math
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from bothways._core.errors import Intractable, listing
+from bothways._core.text import aligned
+from bothways._exact.graph.budget import INSTEAD, Budget
+from bothways._exact.graph.grids import MAX_DIMENSION
+from bothways._exact.graph.methods import conjugate, elimination, enumeration, gaussian, lattice, line
+from bothways._exact.graph.model.factor_graph import FactorGraph, Variable
+from bothways._exact.graph.protocol import Method, Step
+
+# A new method is one more entry here. Closed forms are tried in every order, and the others in this one.
+CLOSED_FORMS: tuple[Method, ...] = (gaussian.match, conjugate.match, elimination.match)
+TABULATING: tuple[Method, ...] = (enumeration.match, line.match, lattice.match)
+
+# So few joint states are listed rather than eliminated, which gives every function of them at no cost.
+_FEW_STATES = 2**10
+# Each axis of quadrature costs accuracy as well as points, so it counts as this many times the work.
+_AXIS_PENALTY = 4
+# Joint states that are listed at every point of a grid are limited to so many pairs in all.
+_MOST_PAIRS, _POINTS_PER_AXIS = 2**24, (1, 300, 8_000, 25_000, 50_000, 100_000)
+# A plan that leaves more axes than this is compared with plans that hold small variables back.
+_EASY_DIMENSION = 2
+
+# A method that may not take a variable, since the audit found a fault there.
+Ban = tuple[Method, str]
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A method, and the names of the variables that it takes."""
+
+    match: Method
+    method: str
+    names: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The choices in order. It holds no data, so it can be run on the same model with other data."""
+
+    choices: tuple[Choice, ...]
+
+    def __str__(self) -> str:
+        rows = [[str(i), choice.method, listing(choice.names)] for i, choice in enumerate(self.choices, 1)]
+        return "\n".join(aligned([["step", "method", "variables"], *rows]))
+
+    def steps(self, graph: FactorGraph, budget: Budget) -> list[Step] | None:
+        """Return the steps for a graph, or None if a method can no longer prove its form on these data."""
+        steps = []
+        for choice in self.choices:
+            taken = [variable for variable in graph.variables if variable.name in choice.names]
+            part = graph.restricted_to(
+                {v for p in graph.independent_parts() if set(p) & set(taken) for v in p}
+            )
+            step = choice.match(replace(part, held=frozenset(part.variables).difference(taken)), budget)
+            if step is None or set(step.variables) != set(taken):
+                return None
+            steps.append(step)
+            graph = graph.after(step.variables, step.left)
+        return steps
+
+
+@dataclass(frozen=True)
+class _Route:
+    """Some steps, with the method that offered each, and the graph that they leave."""
+
+    offers: tuple[tuple[Method, Step], ...]
+    graph: FactorGraph
+
+    def then(self, match: Method, step: Step) -> "_Route":
+        return _Route((*self.offers, (match, step)), self.graph.after(step.variables, step.left))
+
+    @property
+    def dimension(self) -> int:
+        """The most continuous axes that remain in one independent part."""
+        return max(map(_dimension, self.graph.independent_parts()), default=0)
+
+    @property
+    def log2_cases(self) -> float:
+        """Of the joint states that remain."""
+        return _log2_cases(self.graph, self.graph.variables)
+
+
+def make_plan(graph: FactorGraph, budget: Budget, bans: Collection[Ban] = ()) -> tuple[Plan, list[Step]]:
+    """Return the cheapest plan, and its steps on this graph.
+
+    Raises
+    ------
+    Intractable
+        If no plan removes every variable.
+    """
+    parts = graph.independent_parts()
+    # The discrete parts stay together, so that a total over them is a function of one step's variables.
+    discrete = [part for part in parts if not _dimension(part)]
+    parts = [part for part in parts if part not in discrete]
+    if discrete:
+        parts.append(tuple(variable for part in discrete for variable in part))
+    offers = [offer for part in parts for offer in _best(graph.restricted_to(part), budget, bans)]
+    plan = Plan(tuple(Choice(match, step.method, tuple(step.names)) for match, step in offers))
+    return plan, [step for _, step in offers]
+
+
+def _best(graph: FactorGraph, budget: Budget, bans: Collection[Ban]) -> Sequence[tuple[Method, Step]]:
+    """Return the steps of the cheapest route through one part."""
+    start = _Route((), graph)
+    if not start.dimension and start.log2_cases <= math.log2(_FEW_STATES):
+        return _listed(start, budget, bans)
+    routes: list[_Route] = []
+    for route in _routes(start, budget, bans, graph.held):
+        if not route.graph.variables and _is_plain(route):
+            return route.offers
+        routes.append(route)
+    if min(route.dimension + route.log2_cases / math.log2(_FEW_STATES) for route in routes) > _EASY_DIMENSION:
+        # A small variable, such as a grand mean, may be all that ties many independent groups together.
+        for size in sorted({variable.value.size for variable in graph.variables})[1:]:
+            small = frozenset(variable for variable in graph.variables if variable.value.size < size)
+            routes += _routes(start, budget, bans, small)
+    finished = [offers for route in routes if (offers := _tabulated(route, budget, bans)) is not None]
+    if not finished:
+        raise _refusal(min(routes, key=lambda route: route.dimension + route.log2_cases / 3).graph)
+    return min(finished, key=_cost)
+
+
+def _listed(route: _Route, budget: Budget, bans: Collection[Ban]) -> Sequence[tuple[Method, Step]]:
+    if (offers := _tabulated(route, budget, bans)) is None:
+        raise _refusal(route.graph)
+    return offers
+
+
+def _is_plain(route: _Route) -> bool:
+    """Return whether a route that ends in closed form needs no comparison with listing its few states."""
+    discrete = [variable for _, step in route.offers for variable in step.variables if variable.is_discrete]
+    return not discrete or _log2_cases(route.graph, discrete) > math.log2(_FEW_STATES)
+
+
+def _routes(
+    route: _Route, budget: Budget, bans: Collection[Ban], held: frozenset[Variable]
+) -> Iterator[_Route]:
+    """Yield every sequence of different closed forms from here, the longest first."""
+    for match in CLOSED_FORMS:
+        budget.tick()
+        if route.graph.variables and all(match is not earlier for earlier, _ in route.offers):
+            if step := _offer(match, route.graph, budget, bans, held):
+                # Only the first step holds anything back.
+                yield from _routes(route.then(match, step), budget, bans, frozenset())
+    yield route
+
+
+def _offer(
+    match: Method, graph: FactorGraph, budget: Budget, bans: Collection[Ban], held: Collection[Variable] = ()
+) -> Step | None:
+    banned = [variable for variable in graph.variables if (match, variable.name) in bans]
+    return match(replace(graph, held=frozenset([*held, *banned])), budget)
+
+
+def _tabulated(route: _Route, budget: Budget, bans: Collection[Ban]) -> Sequence[tuple[Method, Step]] | None:
+    """Return a route's steps and then some that take all that it leaves, or None if there are none."""
+    offers = list(route.offers)
+    for part in route.graph.independent_parts():
+        dimension, log2_cases = _dimension(part), _log2_cases(route.graph, part)
+        if (
+            dimension <= MAX_DIMENSION
+            and log2_cases + math.log2(_POINTS_PER_AXIS[dimension] / _MOST_PAIRS) > 0
+        ):
+            return None
+        rest = _Route((), route.graph.restricted_to(part))
+        for match in TABULATING:
+            if rest.graph.variables and (step := _offer(match, rest.graph, budget, bans)):
+                rest = rest.then(match, step)
+        if rest.graph.variables:
+            return None
+        offers += rest.offers
+    return offers
+
+
+def _cost(offers: Sequence[tuple[Method, Step]]) -> tuple[float, ...]:
+    """Return what ranks a finished route. The work of a step includes that of the steps inside it."""
+    steps = [step for _, step in offers]
+    work = sum(step.cost.work * _AXIS_PENALTY**step.dimension for step in steps if step.is_root)
+    if any(step.dimension for step in steps):
+        return 2, work
+    listed = [variable for step in steps if step.tabulates for variable in step.variables]
+    discrete = [variable for step in steps for variable in step.variables if variable.is_discrete]
+    has_few = listed == discrete and _log2_cases(steps[0].graph, listed) <= math.log2(_FEW_STATES)
+    return (0 if has_few else 1), work
+
+
+def _dimension(variables: Collection[Variable]) -> int:
+    return sum(variable.coordinate.size for variable in variables if not variable.is_discrete)
+
+
+def _log2_cases(graph: FactorGraph, variables: Collection[Variable]) -> float:
+    return sum(v.value.size * math.log2(len(graph.states[v])) for v in variables if v.is_discrete)
+
+
+def _refusal(graph: FactorGraph) -> Intractable:
+    """Return why no method takes the hardest part of what the closed forms leave."""
+
+    def sizes(variables: Collection[Variable]) -> str:
+        return listing(
+            f"{v.name} ({v.coordinate.size})" for v in sorted(variables, key=lambda v: -v.value.size)
+        )
+
+    parts = graph.independent_parts()
+    widest = max(parts, key=_dimension)
+    if _dimension(widest) > MAX_DIMENSION:
+        cause = (
+            f"{_dimension(widest)} continuous dimensions are neither conjugate nor conditionally Gaussian, "
+            f"and quadrature takes at most {MAX_DIMENSION}: {sizes([v for v in widest if not v.is_discrete])}"
+        )
+    else:
+        largest = [v for v in max(parts, key=lambda part: _log2_cases(graph, part)) if v.is_discrete]
+        cause = (
+            f"about 10^{_log2_cases(graph, largest) * math.log10(2):.0f} joint states cannot be summed one "
+            f"element at a time, since they meet in one term or in another step: {sizes(largest)}"
+        )
+    return Intractable(
+        f"{cause}. Fix some of them with pm.do, or solve a smaller version of the model. {INSTEAD}"
+    )

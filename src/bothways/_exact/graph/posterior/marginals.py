@@ -1,0 +1,203 @@
+"""The marginal of every variable and ``Deterministic``, and the errors of the whole answer."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from bothways._core.errors import Intractable
+from bothways._exact.graph.expr.nodes import Node, Program, Values, ancestors
+from bothways._exact.graph.model.factor_graph import Variable
+from bothways._exact.graph.posterior.estimate import Estimate
+from bothways._exact.graph.posterior.joint import Part, Posterior
+from bothways._exact.graph.posterior.laws import Law
+from bothways._exact.graph.posterior.moments import diverges_along_coordinates
+from bothways._exact.graph.posterior.queries import ComponentQuery, Query, query_of
+from bothways._exact.graph.posterior.refinement import Refinement
+
+# A Deterministic is found along with the variables if all such take no more work than this, for one point, or
+# than the variables themselves. Any other waits until the answer is safe.
+_LIGHT_WORK = 2e4
+# Each of those that wait may then take this share of the time that is left.
+_OPTIONAL_TIME = 0.6
+# The scale of each coordinate is taken from so many draws.
+_SCALE_DRAWS = 16
+# A rim must be widened if what lies past it could move a moment by more than this, in sds.
+_NOTHING = 1e-12
+_LEAST_VARIANCE = 1e-6
+
+
+@dataclass(frozen=True)
+class Marginals:
+    """Finished laws by name, each with its error, and why each other ``Deterministic`` is left out.
+
+    Attributes
+    ----------
+    posterior
+        At the resolutions that the variables needed.
+    waiting
+        The names of the ``Deterministic`` variables that have not been tried yet.
+    """
+
+    posterior: Posterior
+    estimates: Mapping[str, Estimate]
+    omitted: Mapping[str, str]
+    log_evidence_error: float
+    waiting: tuple[str, ...] = ()
+    floors: Mapping[str, float] = field(default_factory=dict)
+
+    @cached_property
+    def variables(self) -> dict[str, Variable]:
+        return {variable.name: variable for variable in self.posterior.graph.variables}
+
+    @cached_property
+    def laws(self) -> dict[str, Law]:
+        names = [
+            name for name in (*self.variables, *self.posterior.graph.deterministics) if name in self.estimates
+        ]
+        return {name: self._finished(name) for name in names}
+
+    @property
+    def error(self) -> float:
+        return max((law.error for law in self.laws.values()), default=0.0)
+
+    @cached_property
+    def variables_error(self) -> float:
+        return max((self.estimates[name].error for name in self.variables), default=0.0)
+
+    def method(self, name: str) -> str:
+        """Return how a law was found, in the user's words."""
+        node = (
+            self.variables[name].coordinate
+            if name in self.variables
+            else self.posterior.graph.deterministics[name]
+        )
+        steps, query = (
+            [step for step in self.posterior.steps if step.touches(node)],
+            self.estimates[name].query,
+        )
+        is_named = isinstance(query, ComponentQuery) and query.family != "point" and not query.dimension
+        if steps and (name in self.variables or is_named):
+            return steps[0].method
+        return "summed out" if all(source.is_integer for source in node.inputs) else "quadrature"
+
+    def without(self, reasons: Mapping[str, str]) -> "Marginals":
+        estimates = {name: estimate for name, estimate in self.estimates.items() if name not in reasons}
+        return replace(self, estimates=estimates, omitted={**self.omitted, **reasons})
+
+    def with_the_rest(self) -> "Marginals":
+        """Return these with the ``Deterministic`` variables that waited, as far as time allows."""
+        estimates, omitted, posterior = dict(self.estimates), dict(self.omitted), self.posterior
+        optional = _Optional(posterior)
+        for name in self.waiting:
+            try:
+                with posterior.budget.share(_OPTIONAL_TIME):
+                    posterior.budget.begin("integrating", [name])
+                    node = posterior.graph.deterministics[name]
+                    query = query_of(node, posterior)
+                    refinement = Refinement(
+                        posterior, query.parts, {name: query}, (), {name: optional.lacks(node, query)}
+                    )
+                    refinement.run()
+                estimates |= refinement.estimates
+                omitted |= refinement.failures
+            except Intractable as error:
+                omitted[name] = str(error)
+        return replace(self, estimates=estimates, omitted=omitted, waiting=())
+
+    def _finished(self, name: str) -> Law:
+        support = self.variables[name].support if name in self.variables else None
+        return self.estimates[name].finished(max(self.variables_error, self.floors.get(name, 0.0)), support)
+
+
+class FirstLevel:
+    """The variables' laws, and those of the light ``Deterministic`` variables, at the coarsest resolution."""
+
+    def __init__(self, posterior: Posterior) -> None:
+        self._posterior, graph = posterior, posterior.graph
+        queries = {variable.name: query_of(variable.value, posterior) for variable in graph.variables}
+        groups: dict[tuple[Part, ...], dict[str, Query]] = {}
+        for name, query in queries.items():
+            groups.setdefault(query.parts, {})[name] = query
+        self._waiting: list[str] = []
+        lacks, optional = {}, _Optional(posterior)
+        room = max(_LIGHT_WORK, sum(query.work for query in queries.values()), posterior.work_per_pair)
+        for name, node in graph.deterministics.items():
+            query = optional.light_query(node, room)
+            if query is None or query.parts not in groups:
+                self._waiting.append(name)
+                continue
+            groups[query.parts][name], lacks[name] = query, optional.lacks(node, query)
+            room -= query.work
+        self._refinements = {
+            parts: Refinement(posterior, parts, group, group.keys() & queries.keys(), lacks)
+            for parts, group in groups.items()
+        }
+
+    def heavy_rims(self) -> dict[Variable, np.ndarray]:
+        """Return the states at the rim of each count beyond which there may be mass that matters."""
+        estimates = {name: e for each in self._refinements.values() for name, e in each.estimates.items()}
+        heavy = {}
+        for variable, states in self._posterior.graph.states.items():
+            if states.is_rim.any() and (law := estimates[variable.name].law):
+                rim = states.values[states.is_rim]
+                masses = law.pmf(rim.reshape(-1, *(1 for _ in law.shape))).reshape(len(rim), -1)
+                squares = (rim[:, None] - law.means) ** 2 / np.maximum(law.variances, _LEAST_VARIANCE)
+                if (is_heavy := (masses * len(states) * (1 + squares) > _NOTHING).any(axis=1)).any():
+                    heavy[variable] = rim[is_heavy]
+        return heavy
+
+    def refined(self) -> Marginals:
+        """Return the marginals, refined until they are good enough.
+
+        Raises
+        ------
+        Intractable
+            If a variable's is not.
+        """
+        posterior, estimates, omitted, evidence_error = self._posterior, {}, {}, 0.0
+        names = {variable.name for variable in posterior.graph.variables}
+        for parts, refinement in self._refinements.items():
+            refinement.run()
+            estimates |= refinement.estimates
+            omitted |= refinement.failures
+            required = [estimate for name, estimate in refinement.estimates.items() if name in names]
+            evidence_error += max(estimate.evidence_error + estimate.rounding for estimate in required)
+            if len(parts) == 1:
+                posterior = posterior.refined({parts[0][0]: refinement.required_resolution})
+        return Marginals(posterior, estimates, omitted, evidence_error, tuple(self._waiting))
+
+
+class _Optional:
+    """Queries for ``Deterministic`` variables, and the moments that they lack."""
+
+    def __init__(self, posterior: Posterior) -> None:
+        self._posterior = posterior
+
+    def light_query(self, node: Node, room: float) -> Query | None:
+        """Return a node's query, if it needs no noise, no operation of the user's, and little work."""
+        program = Program([node])
+        if program.work > room or any(each.kind == "opaque" for each in ancestors([node])):
+            return None
+        try:
+            query = query_of(node, self._posterior)
+        except Intractable:
+            return None
+        return query if query.work <= room and not query.has_noise else None
+
+    def lacks(self, node: Node, query: Query) -> np.ndarray:
+        """Return which moments are infinite along a coordinate, shaped (order, element)."""
+        is_plain = isinstance(query, ComponentQuery) and query.family == "point"
+        is_finite_sum = all(source.is_integer for source in node.inputs) and not self._has_rims
+        if not is_plain or is_finite_sum:
+            return np.zeros((3, query.size), bool)
+        return diverges_along_coordinates(node, self._posterior, self._draws)
+
+    @cached_property
+    def _has_rims(self) -> bool:
+        return any(states.is_rim.any() for states in self._posterior.graph.states.values())
+
+    @cached_property
+    def _draws(self) -> Values:
+        return self._posterior.draw(_SCALE_DRAWS, np.random.default_rng(0))

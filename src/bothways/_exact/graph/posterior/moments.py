@@ -1,0 +1,227 @@
+"""Which moments exist. A grid cannot tell, since a tail too faint for it to reach may still deny a mean.
+
+A moment is infinite if its integrand does not fall along some ray: one from the mode of a tabulated part, or
+one along a single coordinate of the model with the others fixed, outward or towards a pole.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import sparse
+
+from bothways._exact.graph.expr import nodes
+from bothways._exact.graph.expr.dependence import dependence
+from bothways._exact.graph.expr.margins import Feature, find_landmarks, margins
+from bothways._exact.graph.expr.nodes import Node, Program, Values
+from bothways._exact.graph.expr.scalars import stable_log
+from bothways._exact.graph.grids import Points, Rays, Resolution
+from bothways._exact.graph.laplace import tails
+from bothways._exact.graph.laplace.integrand import FARTHEST, reach_of
+from bothways._exact.graph.model.factor_graph import Variable
+from bothways._exact.graph.posterior.joint import Part, Posterior, at_rows
+from bothways._exact.graph.posterior.laws import Law, component_moments
+from bothways._exact.graph.posterior.queries import ComponentQuery, Query
+
+ORDERS = np.array([1, 2, 4])
+
+# A component of one of these families can lack a moment. Another's is infinite only by overflow.
+_HEAVY_TAILED = ("t", "cauchy", "halfcauchy", "invgamma", "pareto")
+# A value is far out if it is this many times the size of the mean and the sd together.
+_FAR_OUT = 10
+# So many elements of a variable are moved in turn: as many as this much work pays for, within these limits.
+_ELEMENT_WORK, _FEWEST_ELEMENTS, _MOST_ELEMENTS = 3e7, 4, 128
+# Poles are looked for along at most so many elements, at so many places, and so many are approached.
+_MOST_POLE_ELEMENTS, _POLE_PLACES, _MOST_POLES = 8, 97, 8
+# A pole is approached to e to the minus these, in sds, but no nearer than so many doubles.
+_POLE_STAGES, _NEAREST_DOUBLES = np.array([6.0, 8, 10, 12, 14, 18]), 1e4
+# Counts are followed no farther than doubles hold every integer.
+_LARGEST_COUNT = 2.0**50
+
+
+@dataclass(frozen=True)
+class FarField:
+    """What a query comes to along the rays of the tabulated parts.
+
+    Attributes
+    ----------
+    log_masses
+        Shaped (ray, stage).
+    log_moments
+        The log of E|x|^order given each point, shaped (order, element, ray, stage).
+    """
+
+    log_masses: np.ndarray
+    log_moments: np.ndarray
+
+    def diverges(self) -> np.ndarray:
+        """Return whether each moment is infinite, shaped (order, element)."""
+        return np.array([tails.diverges(tails.RADII, self.log_masses, each) for each in self.log_moments])
+
+    def beyond(self, law: Law, depth: float) -> np.ndarray:
+        """Return about how much of the first two moments lies past a valley below some depth."""
+        logs = self.log_masses + self.log_moments[:2]
+        is_rising = np.diff(logs, prepend=np.inf) > 0
+        is_far = (
+            self.log_moments[0]
+            > np.log(_FAR_OUT * (np.abs(law.means) + np.sqrt(law.variances)))[:, None, None]
+        )
+        counted = np.where(is_rising & is_far & (self.log_masses < -depth), logs, -np.inf)
+        return np.exp(counted.max(axis=(2, 3), initial=-np.inf))
+
+
+def far_field(query: Query) -> FarField | None:
+    """Return what a query comes to far from the modes, if it has no bound and there are rays to follow."""
+    if not isinstance(query, ComponentQuery) or (query.is_discrete and query.feature == Feature.JUMP):
+        return None
+    posterior, fields = query.posterior, []
+    for part in query.parts:
+        if rays := posterior.root(part[0], Resolution()).rays():
+            fields.append(FarField(rays.log_masses, _along(rays, part, query)))
+    if not fields:
+        return None
+    log_masses = np.concatenate([field.log_masses for field in fields])
+    return FarField(log_masses, np.concatenate([field.log_moments for field in fields], axis=2))
+
+
+def _along(rays: Rays, part: Part, query: ComponentQuery) -> np.ndarray:
+    posterior, noise = query.posterior, query.noise(Resolution())
+    noise = noise[noise.edge_weight > 0] if query.dimension > 1 else noise  # Only the rim can matter.
+    noise = noise[:: 1 + len(noise) // 256 * (query.dimension > 1)]
+    known = np.flatnonzero(rays.log_masses > -np.inf)
+    log_moments = np.full((len(ORDERS), rays.log_masses.size, query.size), -np.inf)
+    if len(known):
+        starts = replace(Points.single()[0 * known], values=at_rows(rays.values, known), parent=known)
+        points, values = posterior.expanded(part, starts, np.inf), dict(posterior.fixed())
+        for other in (each for each in query.parts if each is not part):
+            heaviest = posterior.points([other], Resolution())
+            values |= heaviest[heaviest.log_weights.argmax(keepdims=True)].values
+        sizes = _LogSizes(query)
+        for batch in posterior.budget.batches(
+            len(points), query.program.width * len(noise), query.program.calls
+        ):
+            own = points[batch]
+            logs = sizes({**values, **own.values}, len(own), noise) + own.log_weights[:, None]
+            np.logaddexp.at(log_moments, (slice(None), own.parent), logs)
+    log_moments[:, np.setdiff1d(np.arange(rays.log_masses.size), known)] = np.nan
+    return log_moments.transpose(0, 2, 1).reshape(len(ORDERS), query.size, *rays.log_masses.shape)
+
+
+class _LogSizes:
+    """The log of E|x|^order at some points, shaped (order, point, element). NaN where it overflows."""
+
+    def __init__(self, query: ComponentQuery) -> None:
+        self._query, expansion = query, query.expansion
+        outputs = [stable_log(expansion.outputs[0])] if query.family == "point" else expansion.outputs
+        self._program = Program([expansion.log_weight, *outputs])
+
+    def __call__(self, values: Values, count: int, noise: Points) -> np.ndarray:
+        family = self._query.family
+        results = self._program({**values, **{node: x.swapaxes(0, 1) for node, x in noise.values.items()}})
+        log_weights, *parameters = (nodes.flat(x).astype(float) for x in results)
+        if family == "point":
+            logs = ORDERS[:, None, None, None] * np.where(parameters[0] == np.inf, np.nan, parameters[0])
+        else:
+            means, variances = np.broadcast_arrays(*component_moments(family, parameters))
+            sizes = np.abs(means) + np.sqrt(np.where(np.isfinite(variances), variances, 0))
+            logs = ORDERS[:, None, None, None] * np.log(np.where(np.isfinite(sizes), sizes, np.nan))
+            if family in _HEAVY_TAILED:
+                is_known = np.all(np.broadcast_arrays(*(np.abs(p) < FARTHEST for p in parameters)), axis=0)
+                is_known &= (parameters[0] != 0) & (parameters[-1] != 0)
+                logs = np.where(is_known & ~np.isfinite([means, variances, variances]), np.inf, logs)
+        log_weights = log_weights + noise.log_weights[:, None]
+        totals = np.logaddexp.reduce(np.where(log_weights > -np.inf, log_weights + logs, -np.inf), axis=2)
+        return np.broadcast_to(totals, (len(ORDERS), count, self._query.size))
+
+
+def diverges_along_coordinates(node: Node, posterior: Posterior, draws: Values) -> np.ndarray:
+    """Return whether each moment of a node is infinite along one coordinate, shaped (order, element).
+
+    The other coordinates are held at the first of some joint draws, whose spread sets the scale.
+    """
+    graph, is_infinite = posterior.graph, np.zeros((len(ORDERS), node.size), bool)
+    for variable in graph.variables:
+        if variable.coordinate in node.inputs and (
+            not variable.is_discrete or graph.states[variable].is_rim.any()
+        ):
+            axes = _Axes(variable, node, posterior, draws)
+            for distances, log_masses, log_sizes in axes.rays():
+                found = np.array(
+                    [tails.diverges(distances, log_masses, order * log_sizes) for order in ORDERS]
+                )
+                # What holds of the elements that were moved may hold of those that were not.
+                is_infinite |= found | (found.any(axis=1, keepdims=True) & axes.is_unseen)
+    return is_infinite
+
+
+class _Axes:
+    """The model's log density and the log size of a node, as one element of a variable moves."""
+
+    def __init__(self, variable: Variable, node: Node, posterior: Posterior, draws: Values) -> None:
+        graph, self._budget = posterior.graph, posterior.budget
+        self._variable, self._node, self._graph = variable, node, graph
+        self._base = {v.coordinate: draws[v.coordinate][:1] for v in graph.variables}
+        self._program = Program([stable_log(node), *(factor.node for factor in graph.touching([variable]))])
+        spread = nodes.flat(draws[variable.coordinate])[:, 0].astype(float)
+        self._origin, self._sds = spread[0], np.fmax(spread.std(axis=0), float(variable.is_discrete))
+        pattern = sparse.csc_array(dependence([node], [variable.coordinate])[0])
+        used = np.flatnonzero(np.diff(pattern.indptr))
+        self._poles = [
+            m for m in margins([node], [variable.coordinate], graph.smooth) if m.feature > Feature.PEAK
+        ]
+        self._poles *= not variable.is_discrete and any(m.feature == Feature.POLE for m in self._poles)
+        most = np.clip(
+            _ELEMENT_WORK / (10 * len(tails.RADII) * self._program.work), _FEWEST_ELEMENTS, _MOST_ELEMENTS
+        )
+        self._elements = used[:: 1 + len(used) // int(most + 1)]
+        self._pole_elements = self._elements[:: 1 + len(self._elements) // (_MOST_POLE_ELEMENTS + 1)]
+        seen = self._pole_elements if self._poles else self._elements
+        self.is_unseen = np.diff(sparse.csr_array(pattern[:, np.setdiff1d(used, seen)]).indptr) > 0
+
+    def rays(self) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        """Yield distances, log masses shaped (ray, stage), and log sizes shaped (element, ray, stage)."""
+        if not len(self._elements):
+            return
+        reach = reach_of(self._variable, self._graph)
+        reach = np.clip(reach, -_LARGEST_COUNT, _LARGEST_COUNT) if self._variable.is_discrete else reach
+        is_log = (reach[1] < FARTHEST) & (not self._variable.is_discrete)
+        elements, signs = np.repeat(self._elements, 2), np.tile([[-1], [1]], (len(self._elements), 1))
+        steps = np.where(
+            is_log[elements, None], tails.RADII, self._sds[elements, None] * np.sinh(tails.RADII)
+        )
+        places = self._origin[elements, None] + signs * steps
+        is_known = (reach[0, elements, None] <= places) & (places <= reach[1, elements, None])
+        logs, log_sizes = self._at(elements, np.where(is_known, places, np.nan))
+        yield tails.RADII, logs + ~is_log[elements, None] * tails.RADII, log_sizes
+        for element in self._pole_elements if self._poles else ():
+            yield self._towards_poles(element, reach[:, element])
+
+    def _towards_poles(self, element: int, reach: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        steps = self._sds[element] * np.sinh(np.linspace(-1, 1, _POLE_PLACES) * tails.RADII[8])
+        grid = np.unique(np.clip(self._origin[element] + steps, *reach))
+        roots = find_landmarks(
+            self._poles, lambda x: self._values(np.full(len(x), element), x), grid, _MOST_POLES
+        )
+        gaps = np.outer([-1, 1], self._sds[element] * np.exp(-_POLE_STAGES))
+        places = (roots.above[:, None, None] + gaps).reshape(-1, len(_POLE_STAGES))
+        is_known = np.abs(gaps[0]) > _NEAREST_DOUBLES * np.spacing(np.abs(places))
+        logs, log_sizes = self._at(np.full(len(places), element), np.where(is_known, places, np.nan))
+        return _POLE_STAGES, logs - _POLE_STAGES, log_sizes
+
+    def _values(self, elements: np.ndarray, places: np.ndarray) -> Values:
+        coordinate = self._variable.coordinate
+        moved = np.tile(self._origin, (len(places), 1))
+        moved[np.arange(len(places)), elements] = places
+        moved = np.nan_to_num(moved).round().astype(int) if coordinate.is_integer else moved
+        return {**self._base, coordinate: moved.reshape(len(places), 1, *coordinate.shape)}
+
+    def _at(self, elements: np.ndarray, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the log density at places shaped (ray, stage), and the log size of each element there."""
+        elements, flat = np.repeat(elements, places.shape[1]), places.ravel()
+        logs, log_sizes = np.empty(len(flat)), np.empty((len(flat), self._node.size))
+        for batch in self._budget.batches(len(flat), self._program.width, self._program.calls):
+            sizes, *factors = self._program(self._values(elements[batch], flat[batch]))
+            logs[batch], log_sizes[batch] = nodes.total(factors)[:, 0], nodes.flat(sizes)[:, 0]
+        logs[np.isnan(flat) | (logs == np.inf)] = np.nan
+        log_sizes[log_sizes == np.inf] = np.nan
+        return logs.reshape(places.shape), log_sizes.T.reshape(self._node.size, *places.shape)

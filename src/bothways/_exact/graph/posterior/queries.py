@@ -1,0 +1,276 @@
+"""What is asked of a posterior. A query gathers a little at every weighted point, and makes a law of it."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import stats
+
+from bothways._core.errors import Intractable
+from bothways._exact.graph.expr import nodes
+from bothways._exact.graph.expr.margins import STAIRS, Feature, worst_feature
+from bothways._exact.graph.expr.nodes import Node, Program, Values
+from bothways._exact.graph.grids import Points, Resolution
+from bothways._exact.graph.posterior.closed_form import simplified
+from bothways._exact.graph.posterior.expansion import SCORES, Expansion
+from bothways._exact.graph.posterior.joint import Part, Posterior
+from bothways._exact.graph.posterior.laws import (
+    LatticeMixture,
+    Law,
+    Lines,
+    Mixture,
+    Sliced,
+    Table,
+    component_moments,
+)
+from bothways._exact.graph.posterior.thresholds import staircase
+from bothways._exact.graph.protocol import NamedLaw, TableLaw
+
+Arrays = Sequence[np.ndarray]
+
+# About how many numbers it takes to make a law: for each element of a pair, and for the pair itself.
+_WORK_PER_ELEMENT, _WORK_PER_PAIR = 90, 200
+_NUMBERS_PER_PAIR = 8
+# Pairs stop this many nats below the depth of the grids, and the last so many nats are their edge.
+_PAIR_MARGIN, _PAIR_EDGE = 4, 2
+# A value may be NaN on this much of the mass, as when it overflows far out.
+_MOST_UNDEFINED = 1e-9
+
+
+@dataclass(frozen=True)
+class Result:
+    """A law, and for each element what may lie beyond the points: its mass, |x - mean| and (x - mean)²."""
+
+    law: Law
+    beyond: np.ndarray
+
+
+class Query(ABC):
+    """The law of each element of something.
+
+    Attributes
+    ----------
+    program
+        What it needs at each pair of a weighted point and a point of its noise.
+    parts
+        The tabulated parts that it depends on.
+    dimension
+        Of its noise.
+    feature
+        The worst that it may have between two points.
+    """
+
+    dimension = 0
+    feature = Feature.PEAK
+
+    def __init__(self, shape: nodes.Shape, outputs: Sequence[Node], posterior: Posterior) -> None:
+        self.shape, self.size, self.posterior = shape, math.prod(shape), posterior
+        self.program = Program(outputs)
+        self.parts: tuple[Part, ...] = posterior.parts_of(outputs)
+
+    @property
+    def has_hidden_jumps(self) -> bool:
+        """Whether it has jumps at which no grid is cut, so that every grid may miss a narrow interval."""
+        return False
+
+    def noise(self, resolution: Resolution) -> Points:
+        return Points.single()
+
+    @property
+    def has_noise(self) -> bool:
+        return self.dimension > 0 or len(self.noise(Resolution())) > 1
+
+    @cached_property
+    def reached(self) -> frozenset[Node]:
+        """Every node that it computes."""
+        return frozenset(nodes.ancestors(self.program.outputs))
+
+    @cached_property
+    def work(self) -> float:
+        """For one pair, beside that of the conditionals, which queries share."""
+        shared = Program(s.conditional for s in self.posterior.closed_forms if s.conditional in self.reached)
+        return self.program.work - shared.work + _WORK_PER_ELEMENT * self.size + _WORK_PER_PAIR
+
+    @cached_property
+    def width(self) -> float:
+        """The most numbers in one array for one pair, likewise."""
+        shared = {step.conditional for step in self.posterior.closed_forms}
+        own = [
+            node
+            for node in nodes.ancestors(self.program.outputs, shared)
+            if node.inputs and node not in shared
+        ]
+        return max([1, *(node.size for node in own), *(n.detail.width for n in own if n.kind == "blockwise")])
+
+    @property
+    def numbers_kept(self) -> float:
+        """For each pair, until the law is made."""
+        return sum(output.size for output in self.program.outputs) + _NUMBERS_PER_PAIR
+
+    def evaluate(self, values: Values, count: int, noise: Points) -> list[np.ndarray]:
+        """Return the outputs at some points, each shaped (point, pair, element or 1)."""
+        results = self.program({**values, **{node: x.swapaxes(0, 1) for node, x in noise.values.items()}})
+        return [np.broadcast_to(x, (count, len(noise), x.shape[2])) for x in map(nodes.flat, results)]
+
+    @abstractmethod
+    def gather(self, values: Values, weights: np.ndarray, noise: Points) -> Arrays:
+        """Return what it keeps of a batch of points. Batches are joined along the first axis."""
+
+    @abstractmethod
+    def finish(self, arrays: Arrays, points: Points, noise: Points, resolution: Resolution) -> Result: ...
+
+
+class TableQuery(Query):
+    """A discrete law, whose table is known at each point."""
+
+    def __init__(self, law: TableLaw, posterior: Posterior) -> None:
+        super().__init__(law.probabilities.shape[:-1], [law.probabilities], posterior)
+        self._states = law.states
+
+    @property
+    def numbers_kept(self) -> float:
+        return 0
+
+    def gather(self, values: Values, weights: np.ndarray, noise: Points) -> Arrays:
+        tables = self.evaluate(values, len(weights), noise)[0][:, 0]
+        return [weights[None] @ np.nan_to_num(tables)]
+
+    def finish(self, arrays: Arrays, points: Points, noise: Points, resolution: Resolution) -> Result:
+        tables = np.maximum(arrays[0].sum(axis=0), 0).reshape(self.size, len(self._states))
+        law = Table(self.shape, [self._states.values] * self.size, list(tables))
+        gaps, cut_off = np.abs(self._states.values - law.means[:, None]), tables * self._states.edge_weights
+        beyond = np.array([(cut_off * gaps**power).sum(axis=1) for power in range(3)])
+        return Result(law, beyond + _in_proportion(law, np.exp(points.log_weights) @ points.edge_weight))
+
+
+class ComponentQuery(Query):
+    """A law from one of SciPy's families at each pair or, with the family "point", a value."""
+
+    def __init__(self, law: NamedLaw, posterior: Posterior) -> None:
+        shape = np.broadcast_shapes(*(parameter.shape for parameter in law.parameters))
+        self.expansion = Expansion.of([nodes.broadcast(p, shape) for p in law.parameters], posterior)
+        super().__init__(shape, self.expansion.every_node, posterior)
+        self.family, self.dimension = law.family, self.expansion.dimension
+        continuous = {SCORES, *(v.coordinate for v in posterior.graph.variables if not v.is_discrete)}
+        self.feature = worst_feature(self.expansion.outputs, continuous, posterior.graph.smooth)
+        if law.family == "point":
+            node = self.expansion.outputs[0]
+            self.is_discrete = not _varies_smoothly(node, continuous)
+        else:
+            self.is_discrete = isinstance(getattr(stats, law.family), stats.rv_discrete)
+
+    @property
+    def has_hidden_jumps(self) -> bool:
+        axes = sum(part[0].dimension for part in self.parts)
+        is_cut = (axes, self.dimension) == (1, 0) or self.expansion.cuts is not None
+        return self.feature == Feature.JUMP and not is_cut
+
+    def noise(self, resolution: Resolution) -> Points:
+        return self.expansion.noise(resolution)
+
+    def gather(self, values: Values, weights: np.ndarray, noise: Points) -> Arrays:
+        return [x.astype(float) for x in self.evaluate(values, len(weights), noise)]
+
+    def finish(self, arrays: Arrays, points: Points, noise: Points, resolution: Resolution) -> Result:
+        logs = arrays[0] + noise.log_weights[:, None] + points.log_weights[:, None, None]
+        heaviest = np.fmax.reduce(logs, axis=2, initial=-np.inf)
+        # Pairs that are far out in both grids weigh nothing.
+        is_product = self.dimension and points.index.shape[1]
+        floor = heaviest.max() - resolution.depth(0) - _PAIR_MARGIN if is_product else -np.inf
+        outer, inner = np.nonzero(heaviest > floor)
+        pairs = points[outer].paired(noise[inner])
+        logs, edges, *parameters = (x[outer, inner] for x in (logs, *arrays[1:]))
+        edges = edges + (pairs.edge_weight + (heaviest[outer, inner] < floor + _PAIR_EDGE))[:, None]
+        logs = self._defined(logs - nodes.log_sum_exp(logs, (0,)), parameters)
+        weights = np.exp(logs)
+        law = self._law(pairs, logs, parameters, resolution)
+        rim = np.flatnonzero(edges.any(axis=1))
+        means, variances = component_moments(self.family, [p[rim] for p in parameters])
+        squares = (means - law.means) ** 2
+        spreads = np.sqrt(np.where(np.isfinite(variances), variances, 0) + squares)
+        masses = weights[rim] * edges[rim]
+        beyond = [np.where(masses > 0, masses * x, 0).sum(axis=0) for x in (1, spreads, variances + squares)]
+        return Result(law, np.array(np.broadcast_arrays(*beyond, law.means)[:3]))
+
+    def _defined(self, logs: np.ndarray, parameters: Arrays) -> np.ndarray:
+        """Return log weights that leave out the pairs at which a parameter is NaN, if those weigh nothing."""
+        is_undefined = np.any(np.broadcast_arrays(*map(np.isnan, parameters)), axis=0)
+        if (np.exp(logs) * is_undefined).sum(axis=0).max(initial=0) > _MOST_UNDEFINED:
+            raise Intractable("it is undefined at some values that the posterior allows")
+        return np.where(is_undefined.any(axis=1, keepdims=True), -np.inf, logs)
+
+    def _law(self, pairs: Points, logs: np.ndarray, parameters: Arrays, resolution: Resolution) -> Law:
+        if self.is_discrete and self.family == "point":
+            return _table(self.shape, parameters[0], np.exp(logs))
+        if self.is_discrete or not pairs.is_panel:
+            return Mixture(self.shape, self.family, parameters, np.exp(logs))
+        lines = Lines(pairs.index, pairs.sheet, pairs.is_panel)
+        if self.family == "point":
+            return Sliced(self.shape, lines, logs, parameters[0])
+        return LatticeMixture(self.shape, self.family, parameters, logs, lines, resolution.level)
+
+
+class DerivedQuery(Query):
+    """A table that follows from another query's law."""
+
+    def __init__(self, source: Query, shape: nodes.Shape, derive: Callable[[Law], Table]) -> None:
+        super().__init__(shape, source.program.outputs, source.posterior)
+        self._source, self._derive = source, derive
+        self.dimension, self.feature = source.dimension, source.feature
+
+    @property
+    def has_hidden_jumps(self) -> bool:
+        return self._source.has_hidden_jumps
+
+    def noise(self, resolution: Resolution) -> Points:
+        return self._source.noise(resolution)
+
+    def gather(self, values: Values, weights: np.ndarray, noise: Points) -> Arrays:
+        return self._source.gather(values, weights, noise)
+
+    def finish(self, arrays: Arrays, points: Points, noise: Points, resolution: Resolution) -> Result:
+        result = self._source.finish(arrays, points, noise, resolution)
+        law = self._derive(result.law)
+        return Result(law, _in_proportion(law, result.beyond[0].max(initial=0)))
+
+
+def query_of(node: Node, posterior: Posterior) -> Query:
+    """Return how to find the law of each element of a node."""
+    inner = [step for step in posterior.closed_forms if step.touches(node)]
+    is_cut = not inner and sum(part[0].dimension for part in posterior.parts_of([node])) <= 1
+    is_discrete = all(source.is_integer for source in node.inputs)
+    if not is_cut and not is_discrete and (stairs := staircase(node)):
+        source = query_of(stairs.source, posterior)
+        return DerivedQuery(source, node.shape, lambda law: stairs.law(law, node.shape))
+    return query_of_law(NamedLaw("point", (node,)), posterior)
+
+
+def query_of_law(law: NamedLaw, posterior: Posterior) -> Query:
+    """Return how to mix a law over the posterior of its parameters."""
+    simple = simplified(law, posterior)
+    return (
+        TableQuery(simple, posterior) if isinstance(simple, TableLaw) else ComponentQuery(simple, posterior)
+    )
+
+
+def _varies_smoothly(node: Node, continuous: set[Node]) -> bool:
+    """Return whether a continuous input reaches a node by some path that has no integer on it."""
+    stops = {each for each in nodes.ancestors([node]) if each.is_integer or each.kind in STAIRS}
+    return not continuous.isdisjoint(nodes.ancestors([node], stops))
+
+
+def _table(shape: nodes.Shape, values: np.ndarray, weights: np.ndarray) -> Table:
+    states, probabilities = [], []
+    for column, weight in zip(values.T, np.broadcast_to(weights, values.shape).T, strict=True):
+        distinct, back = np.unique(column[weight > 0], return_inverse=True)
+        states.append(distinct)
+        probabilities.append(np.bincount(back, weight[weight > 0]))
+    return Table(shape, states, probabilities)
+
+
+def _in_proportion(law: Law, mass: float) -> np.ndarray:
+    """Return what lies beyond the points, for a table whose other mass there is like the rest."""
+    return mass * np.array([np.ones(len(law.means)), np.sqrt(law.variances), law.variances])
