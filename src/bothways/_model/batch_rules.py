@@ -147,7 +147,9 @@ def _shuffled(step: Any, args: Sequence[Any]) -> Results:
 def _axes(axis: Any, value: Any) -> tuple[int, ...]:
     """Return the axes that an Op works along, counted from the end."""
     ndim = len(shape_of(value))
-    return tuple(int(a) % ndim - ndim for a in (range(ndim) if axis is None else np.atleast_1d(axis)))
+    # PyTensor lets a scalar be summed along axis 0.
+    axes = range(ndim) if axis is None or not ndim else np.atleast_1d(axis)
+    return tuple(int(a) % ndim - ndim for a in axes)
 
 
 def _reduced(step: Any, args: Sequence[Any]) -> Results:

@@ -25,6 +25,7 @@ Points = dict[str, np.ndarray]
 Columns = dict[Any, np.ndarray]  # By placeholder.
 
 SCATTER_DECADES = (-2.0, 5.0)  # The scales over which a variable with no prior draws is spread.
+KEPT_DIGITS = 1e-6  # A draw that comes back from its coordinate to within this share has not been replaced.
 
 
 class ModelDensity:
@@ -87,14 +88,21 @@ class ModelDensity:
         These are points to search from and to test at. Where a draw fails, or lies outside the range of
         its transform, another point takes its place. The variables in ``undrawable`` are scattered.
         """
+        return self.prior_draws(count, rng)[0]
+
+    def prior_draws(self, count: int, rng: np.random.Generator) -> tuple[Points, Points]:
+        """Return what ``prior`` does, and for each variable which of its rows are true draws."""
         columns: Columns = {}
+        is_drawn = {}
         for variable in self._free:
             shape = (count, *self._initial[variable.value].shape[1:])
             draws = self._draws(variable, columns, count, rng)
             if draws is None or draws.shape != shape:
                 draws = np.full(shape, np.nan)
-            columns[variable.value] = self._within_range(variable, draws, columns, rng)
-        return {v.name: columns[v.value] for v in self._free}
+            values = columns[variable.value] = self._within_range(variable, draws, columns, rng)
+            is_kept = np.isclose(values, draws, rtol=KEPT_DIGITS, atol=0)
+            is_drawn[variable.name] = is_kept.reshape(count, -1).all(axis=1)
+        return {v.name: columns[v.value] for v in self._free}, is_drawn
 
     @cached_property
     def undrawable(self) -> tuple[str, ...]:

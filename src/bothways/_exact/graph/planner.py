@@ -147,10 +147,10 @@ def _routes(
     """Yield every sequence of different closed forms from here, the longest first."""
     for match in CLOSED_FORMS:
         budget.tick()
-        if route.graph.variables and all(match is not earlier for earlier, _ in route.offers):
-            if step := _offer(match, route.graph, budget, bans, held):
-                # Only the first step holds anything back.
-                yield from _routes(route.then(match, step), budget, bans, frozenset())
+        is_unused = all(match is not earlier for earlier, _ in route.offers)
+        if is_unused and route.graph.variables and (step := _offer(match, route.graph, budget, bans, held)):
+            # Only the first step holds anything back.
+            yield from _routes(route.then(match, step), budget, bans, frozenset())
     yield route
 
 

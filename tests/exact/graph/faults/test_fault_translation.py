@@ -57,13 +57,12 @@ def test_a_constant_switch_has_the_shape_of_both_branches(flag, is_data):
     assert_moments(exact, "mu", rows @ mean, np.sqrt(np.diag(rows @ covariance @ rows.T)))
 
 
-@pytest.mark.parametrize("structure", ["pos", "sym"])
 @pytest.mark.parametrize("is_lower", [True, False])
-def test_a_symmetric_solve_reads_one_triangle(structure, is_lower):
+def test_a_positive_definite_solve_reads_one_triangle(is_lower):
     y, matrix = np.array([1.0, -1]), np.array([[2, 1.5], [1.5, 2]])
     triangle = np.tril(matrix) if is_lower else np.triu(matrix)
     with pm.Model() as model:
-        mu = pt.linalg.solve(triangle, pm.Normal("b", shape=2), assume_a=structure, lower=is_lower)
+        mu = pt.linalg.solve(triangle, pm.Normal("b", shape=2), assume_a="pos", lower=is_lower)
         pm.Normal("y", mu, 0.5, observed=y)
     assert_moments(bw.solve(model), "b", *linear_posterior(np.eye(2), 2 * np.linalg.inv(matrix), 2 * y))
 

@@ -38,9 +38,14 @@ def check_coverage(witness: Witness, draws: Examined, stated_error: float, rng: 
     if not (gridded or counts):
         return
     count = len(draws) // 2
-    drawn = witness.density.coordinates(witness.density.prior(count, rng))
-    prior = {variable.coordinate: drawn[variable.name][:, None] for variable in posterior.graph.variables}
-    prior_terms = witness.model(prior, count)
+    natural, is_drawn = witness.density.prior_draws(count, rng)
+    coordinates = witness.density.coordinates(natural)
+    prior = {
+        variable.coordinate: coordinates[variable.name][:, None] for variable in posterior.graph.variables
+    }
+    # A point that was not truly drawn has no known density, so it gets no weight.
+    terms = witness.model(prior, count)
+    prior_terms = terms | {name: np.where(is_drawn[name], terms[name], np.inf) for name in is_drawn}
     for step in gridded:
         _check_grid(witness, step, draws, prior, prior_terms, limit, rng)
     for variable in counts:
@@ -92,16 +97,15 @@ def _check_grid(
         return np.hstack([nodes.flat(values[node])[:, 0] for node in inputs])
 
     wide = _Wide.around(vectors(draws.values))
-    moved = wide.sample(rng, count)
-    log_proposal = wide.log_density(moved)
-    if not set(step.names) & set(witness.density.undrawable):
-        moved = np.vstack([moved, vectors(prior)])
-        log_proposal = np.append(log_proposal, log_sum([prior_terms[name] for name in step.names], count))
+    widened, log_prior = wide.sample(rng, count), sum(prior_terms[name] for name in step.names)
+    is_drawn = np.isfinite(log_prior)
+    moved = np.vstack([widened, vectors(prior)[is_drawn]])
+    log_proposal = np.append(wide.log_density(widened), np.asarray(log_prior)[is_drawn])
     values = posterior.draw(len(moved), rng, nodes.split_vectors(inputs, moved[:, None]))
     points = witness.examine(values, len(moved))
     others = log_sum([logs for other, logs in points.steps.items() if other is not step], len(moved))
     # Where a closed form is itself in doubt, as in the neck of a funnel, a point says nothing.
-    is_sound = np.isfinite(others) & (points.errors < tails.MOST_NOISE)
+    is_sound = np.isfinite(others) & (points.errors + points.rounding < tails.MOST_NOISE)
     log_weights = np.where(is_sound, points.model - others - posterior.log_evidence - log_proposal, -np.inf)
     log_weights = np.nan_to_num(log_weights, nan=-np.inf, posinf=-np.inf, neginf=-np.inf)
     log_missed = np.where(points.steps[step] > -np.inf, -np.inf, log_weights) - np.log(count)
@@ -135,15 +139,13 @@ def _check_count(
     def is_cut_off(values: Values) -> np.ndarray:
         return ~np.isin(nodes.flat(values[node])[:, 0], posterior.graph.states[variable].values).all(axis=1)
 
-    names = [v.name for v in posterior.graph.variables]
-    if not witness.density.undrawable:
-        log_likelihood = log_sum(
-            [term for name, term in prior_terms.items() if name not in names], count // 2
-        )
-        log_missed = np.where(
-            is_cut_off(prior), log_likelihood - posterior.log_evidence - np.log(count // 2), -np.inf
-        )
-        _raise_if_missed(witness, prior, log_missed, draws, limit, [variable.name])
+    # From the prior, a point's weight is its likelihood.
+    names = [each.name for each in posterior.graph.variables]
+    is_drawn = np.isfinite(sum(prior_terms[name] for name in names))
+    log_likelihood = log_sum([term for name, term in prior_terms.items() if name not in names], count // 2)
+    log_weights = log_likelihood - posterior.log_evidence - np.log(count // 2)
+    log_missed = np.where(is_drawn & is_cut_off(prior), log_weights, -np.inf)
+    _raise_if_missed(witness, prior, log_missed, draws, limit, [variable.name])
 
     # In each draw, one element takes a step whose length is log-uniform.
     lengths = np.exp(np.log(_LADDER_REACH) * (np.arange(count) + 0.5) / count).round().astype(int)

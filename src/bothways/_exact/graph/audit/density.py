@@ -15,8 +15,8 @@ from bothways._exact.graph.protocol import Step
 
 # In d dimensions, draws are stretched by 1 + this / √d, which takes them some nats down in any.
 _STRETCH = 2.0
-# A gap is rounding if it is under this, plus this share of the terms' sizes.
-_LEAST_GAP, _RELATIVE_GAP = 1e-7, 1e-13
+# A gap is rounding if it is under this.
+_LEAST_GAP = 1e-7
 # Or under this many times what the steps expect, or what a tiny move of the point does to it.
 _ERROR_MULTIPLE, _NOISE_MULTIPLE = 1e3, 30
 _JITTERS = (1e-13, 1e-11, 1e-9)
@@ -75,10 +75,7 @@ def _gaps(witness: Witness, points: Examined) -> np.ndarray:
 def _excess(witness: Witness, points: Examined, noise: np.ndarray | float = 0.0) -> np.ndarray:
     """Return the log of how far the ratio of the densities is from 1, beyond rounding; -inf for not at all."""
     gaps = _gaps(witness, points)
-    sizes = sum(
-        np.abs(np.nan_to_num(term, neginf=0)) for term in (*points.terms.values(), *points.steps.values())
-    )
-    allowed = _LEAST_GAP + _RELATIVE_GAP * sizes + _ERROR_MULTIPLE * points.errors + _NOISE_MULTIPLE * noise
+    allowed = _LEAST_GAP + points.rounding + _ERROR_MULTIPLE * points.errors + _NOISE_MULTIPLE * noise
     is_off = np.isfinite(points.answer) & (gaps < np.inf) & (np.abs(gaps) > allowed)
     return np.where(is_off, np.maximum(gaps, 0) + np.log(-np.expm1(-np.abs(gaps))), -np.inf)
 

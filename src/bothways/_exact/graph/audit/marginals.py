@@ -19,6 +19,8 @@ _FALSE_ALARM = 1e-9
 _END_RANKS, _SHARES = np.array([0, 2, 9]), np.array([0.1, 0.3, 0.5, 0.7, 0.9])
 # Of a long vector, so many elements are.
 _MOST_ELEMENTS = 3
+# A law whose cdf takes more terms than this is compared at one element and three ranks.
+_DEAR_TERMS = 3000
 # A draw may differ from the law's own value by these shares of its size and of the spread.
 _ROUNDING, _ROUNDING_SDS = 1e-9, 1e-7
 # A law that may have missed a narrow interval is held to as many draws as this much work pays for, up to so
@@ -43,10 +45,11 @@ def misfit(law: Law, draws: np.ndarray) -> bool:
     scores = np.nan_to_num(np.abs(columns.mean(axis=0) - law.means) / np.sqrt(law.variances), posinf=np.inf)
     chosen = np.unique([scores.argmax(), *np.linspace(0, len(scores) - 1, _MOST_ELEMENTS - 1).astype(int)])
     ranks = np.unique(np.concatenate([_END_RANKS, (_SHARES * count).astype(int), count - 1 - _END_RANKS]))
-    values = np.sort(columns[:, chosen], axis=0)[ranks]
-    slack = _ROUNDING * np.abs(values) + _ROUNDING_SDS * (
-        values[-len(_END_RANKS)] - values[len(_END_RANKS) - 1]
-    )
+    if law.terms > _DEAR_TERMS:
+        chosen, ranks = scores.argmax(keepdims=True), ranks[[1, len(ranks) // 2, -2]]
+    ordered = np.sort(columns[:, chosen], axis=0)
+    values, spread = ordered[ranks], ordered[-_END_RANKS[-1]] - ordered[_END_RANKS[-1]]
+    slack = _ROUNDING * np.abs(values) + _ROUNDING_SDS * spread
     slack = np.nan_to_num(slack, posinf=0) + np.finfo(float).tiny
     below, above = law.elements(chosen).cdf(np.array([values - slack, values + slack]))
     least = special.betaincinv(ranks + 1, count - ranks, _FALSE_ALARM)[:, None]

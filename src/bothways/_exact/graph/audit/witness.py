@@ -11,6 +11,8 @@ from bothways._exact.graph.posterior.joint import Posterior
 from bothways._exact.graph.protocol import Step
 from bothways._model.density import ModelDensity
 
+_RELATIVE_ROUNDING = 1e-13
+
 
 class Mismatch(Intractable):
     """The answer failed its audit.
@@ -58,6 +60,12 @@ class Examined:
     @property
     def model(self) -> np.ndarray:
         return log_sum(list(self.terms.values()), len(self))
+
+    @property
+    def rounding(self) -> np.ndarray:
+        """How far adding up the terms of either density may move it."""
+        every = (*self.terms.values(), *self.steps.values())
+        return _RELATIVE_ROUNDING * sum(np.abs(np.nan_to_num(term, neginf=0)) for term in every)
 
     @property
     def answer(self) -> np.ndarray:

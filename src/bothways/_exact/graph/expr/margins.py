@@ -14,7 +14,7 @@ import numpy as np
 from bothways._exact.graph.expr import nodes
 from bothways._exact.graph.expr.nodes import COMPARISONS, Node, Program, Values, ancestors, elementwise
 
-STAIRS = (
+_STAIRS = (
     "floor",
     "ceil",
     "trunc",
@@ -89,7 +89,8 @@ def _margins_of(node: Node) -> Iterator[Margin]:
     kind, args = node.kind, node.args
     if kind in COMPARISONS:
         if not any(arg.equals(-np.inf, np.inf) for arg in args):
-            yield Margin(_difference(*args), Feature.JUMP)
+            # A margin of exactly zero counts as positive, so the order must put equality on the right side.
+            yield Margin(_difference(*(args if kind in ("ge", "lt") else args[::-1])), Feature.JUMP)
     elif kind in _DIFFERENCES:
         feature = Feature.PEAK if kind == "logaddexp" else Feature.KINK
         yield from (Margin(_difference(args[0], other), feature) for other in args[1:])
@@ -104,13 +105,13 @@ def _margins_of(node: Node) -> Iterator[Margin]:
         yield Margin(elementwise("eq", extreme, args[0], kernel=np.equal), Feature.KINK, is_label=True)
     elif kind == "mod":
         yield Margin(elementwise("intdiv", *args, kernel=np.floor_divide), Feature.JUMP, is_label=True)
-    elif kind in STAIRS or (kind == "opaque" and node.is_integer):
+    elif kind in _STAIRS or (kind == "opaque" and node.is_integer):
         yield Margin(node, Feature.JUMP, is_label=True)
     elif kind in ("truediv", "reciprocal"):
         yield Margin(args[-1], Feature.POLE)
     elif kind == "tan":
         yield Margin(elementwise("cos", args[0], kernel=np.cos), Feature.POLE)
-    elif kind in ("log", "sqrt", "pow"):
+    elif kind in ("log", "sqrt", "pow", "intpow"):
         yield Margin(args[0], Feature.POLE)
     elif nodes.is_elementwise(node) and not node.is_integer and kind not in _LINEAR:
         yield from (Margin(arg, Feature.PEAK) for arg in args if not arg.is_integer)
@@ -128,6 +129,12 @@ def worst_feature(outputs: Sequence[Node], inputs: Collection[Node], smooth: Col
     if any(node.kind == "opaque" for node in _varying(outputs, inputs, smooth)):
         features.append(Feature.KINK)
     return max(features, default=Feature.PEAK)
+
+
+def varies_smoothly(node: Node, inputs: Collection[Node]) -> bool:
+    """Return whether some inputs reach a node by a path on which nothing is rounded or compared."""
+    stops = {each for each in ancestors([node]) if each.is_integer or each.kind in _STAIRS}
+    return any(each in inputs for each in ancestors([node], stops))
 
 
 def has_corner(

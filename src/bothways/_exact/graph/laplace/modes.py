@@ -89,7 +89,7 @@ def explore(box: Box, modes: list[Mode]) -> Survey:
             starts.append(points[is_peak])
             heights.append(logs[-1][is_peak])
         modes = _climb_in_turn(box, np.vstack(starts)[np.argsort(-np.concatenate(heights))], modes, count)
-        if modes == before:
+        if modes == before or not modes[0].is_settled:
             break
     sections: list[Section] = []
     scanned: list[Mode] = []
@@ -187,7 +187,9 @@ def _climb_in_turn(box: Box, waiting: np.ndarray, modes: list[Mode], count: int)
     for _ in range(_MOST_ROUNDS):
         before, modes = modes, climb(box, np.vstack([images, waiting[:batch]]), modes)
         images, waiting = images[:0], waiting[batch:]
-        if not len(waiting) or all(mode in before for mode in modes):
+        # Along a ridge that has no peak, every climb stops somewhere new.
+        is_ridge = sum(not mode.is_settled for mode in modes) > _FEWEST_CLIMBERS
+        if not len(waiting) or is_ridge or all(mode in before for mode in modes):
             return modes
     raise Intractable(
         f"the posterior of {listing(box.integrand.names)} has too many modes to be sure of finding all; "

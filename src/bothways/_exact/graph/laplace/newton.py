@@ -5,6 +5,7 @@ the frame, and the curvature that they show corrects it. So the scale of the pro
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -50,18 +51,21 @@ class Mode:
     height: float
     is_settled: bool
 
-    @property
+    @cached_property
     def log_mass(self) -> float:
         return self.height + np.linalg.slogdet(self.frame)[1]
 
-    @property
+    @cached_property
     def sds(self) -> np.ndarray:
         return np.linalg.norm(self.frame, axis=1)
 
     def distance(self, points: np.ndarray) -> np.ndarray:
         """Return how many sds away some points lie."""
-        whitening = np.linalg.pinv(self.frame / self.sds[:, None], rcond=1 / _HUGE)
-        return np.linalg.norm((points - self.point) / self.sds @ whitening.T, axis=-1)
+        return np.sqrt((((points - self.point) @ self._whitening.T) ** 2).sum(axis=-1))
+
+    @cached_property
+    def _whitening(self) -> np.ndarray:
+        return np.linalg.pinv(self.frame / self.sds[:, None], rcond=1 / _HUGE) / self.sds
 
 
 def climb(box: Box, points: np.ndarray, known: list[Mode], frames: np.ndarray | None = None) -> list[Mode]:

@@ -37,7 +37,7 @@ def follow_rays(
     ][: integrand.affordable(_SIDE_WORK / len(tails.RADII), 0, 10**3)]
     if sides:
         signs, origins = (
-            np.vstack([old, new]) for old, new in zip((signs, origins), zip(*sides), strict=True)
+            np.vstack([old, new]) for old, new in zip((signs, origins), zip(*sides, strict=True), strict=True)
         )
     points = centre + origins[:, None] + signs[:, None] * steps
     logs = tails.follow(integrand, points, is_log)

@@ -106,8 +106,10 @@ def diverges(distances: np.ndarray, log_masses: np.ndarray, log_moments: np.ndar
     is_infinite = (log_moments == np.inf) & (log_masses > -np.inf)
     logs = np.where(log_masses == -np.inf, -np.inf, log_masses + log_moments)
     slope, earlier, last = end_slopes(distances, logs)
-    ends = np.take_along_axis(log_moments, np.stack([np.maximum(last - 1, 0), last], axis=-1), -1)
-    is_growing = np.diff(ends)[..., 0] > -_LEVEL_MOMENT
+    # It must end higher than it has been, which the noise that is left of a vanishing value never does.
+    before = np.where(np.arange(logs.shape[-1]) < last[..., None], log_moments, -np.inf)
+    ends = np.take_along_axis(log_moments, last[..., None], -1)[..., 0]
+    is_growing = ends > np.fmax.reduce(before, axis=-1) - _LEVEL_MOMENT
     is_bending = slope < earlier - _BENDING * (1 + np.abs(earlier))
     return is_infinite.any(axis=(1, 2)) | (is_growing & (slope > _LEVEL_MOMENT) & ~is_bending).any(axis=1)
 

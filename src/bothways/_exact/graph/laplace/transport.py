@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-from scipy import optimize, special
+from scipy import linalg, optimize, special
 
 from bothways._exact.graph.laplace.box import Box
 from bothways._exact.graph.laplace.newton import Mode
@@ -13,6 +13,7 @@ from bothways._exact.graph.laplace.newton import Mode
 _RIDGE = 0.7
 # A mode this many nats lighter than the best may be resolved more coarsely, by one more sd for so many more.
 _FAINT, _NATS_PER_SD = 10, 4
+_TURN = 0.3  # In radians.
 # The slope of each axis is a sum of smooth positive shapes: a constant, exponentials that rise outward at
 # these rates, and steps this wide at these places. Only the first three are used unless it is fitted.
 _RATES, _STEP_PLACES, _STEP_WIDTH = np.array([1 / 3, -1 / 3, 2 / 3, -2 / 3]), np.array([-1.5, 1.5]), 1.6
@@ -47,8 +48,12 @@ class TransportMap:
     weights: np.ndarray
 
     @classmethod
-    def around(cls, modes: list[Mode], box: Box) -> Self:
-        """Return one in which none of some modes, the heaviest first, has an sd much below 1."""
+    def around(cls, modes: list[Mode], box: Box, *, is_turned: bool = False) -> Self:
+        """Return one in which none of some modes, the heaviest first, has an sd much below 1.
+
+        One that ``is_turned`` has its axes at odd angles. An edge that ran along a row of a lattice would
+        misplace the whole row's mass; across the rows, its errors mostly cancel.
+        """
         matrix = modes[0].frame
         for mode in modes[1:]:
             allowance = 1 + max(0.0, modes[0].log_mass - mode.log_mass - _FAINT) / _NATS_PER_SD
@@ -60,6 +65,9 @@ class TransportMap:
         correlations = (axes * sizes**2) @ axes.T
         if np.abs(correlations - np.eye(len(sds))).max() < _RIDGE:
             matrix = matrix @ axes.T
+        if is_turned:
+            angles = np.triu(_TURN * np.sqrt(np.arange(1, 1 + matrix.size)).reshape(matrix.shape), 1)
+            matrix = matrix @ linalg.expm(angles - angles.T)
         offsets = np.transpose([mode.point - modes[0].point for mode in modes])
         places = np.linalg.solve(matrix, offsets) / _PLAIN[0]
         plain = cls(

@@ -1,6 +1,6 @@
 """The values that a variable's coordinate can reach.
 
-A transform is trusted only if its class is exactly one of PyMC's, since a subclass may do anything. Its
+A transform is trusted only if its class is exactly one of PyMC's or ours, since a subclass may do anything. Its
 limits are then read from what it does to the ends of the real line.
 """
 
@@ -18,6 +18,7 @@ from bothways._exact.graph.budget import INSTEAD
 from bothways._exact.graph.expr.nodes import Node, Program, Shape
 from bothways._exact.graph.model.factor_graph import Support
 from bothways._model.graphs import FreeVariable
+from bothways._model.log_ratios import LogRatios
 
 FAR = 1e300  # A coordinate at which every monotone transform has reached its limit.
 
@@ -103,4 +104,4 @@ def _labelled(*names: str) -> list[type]:
 def _is_simplex(variable: FreeVariable) -> bool:
     if variable.dims and type(variable.transform) in _labelled("SimplexTransform"):
         return bool(variable.transform.core_dim == variable.dims[-1])
-    return type(variable.transform) is type(transforms.simplex)
+    return type(variable.transform) in (type(transforms.simplex), LogRatios)

@@ -99,7 +99,7 @@ class Estimate:
         has_moments = np.logical_and.accumulate(self.has_moments & is_finite)
         rounding = level.rounding if level.rounding > _NO_ROUNDING else 0.0
         new = replace(self, law=law, has_moments=has_moments, rounding=rounding)
-        if not (level.dimension or self.query.dimension):
+        if not (level.dimension or self.query.has_grid):
             return new._summed(result)
         if self.law is None:
             return new
@@ -145,6 +145,7 @@ class Estimate:
             bounds = _ROUGH_SAFETY * np.maximum(gaps, before)
         beyond = result.beyond.copy()
         if self.far_field:
+            beyond[1:] *= self.far_field.slowness
             beyond[1:] += self.far_field.beyond(result.law, level.resolution.depth(level.dimension))
         tail = self._counted(
             np.array([beyond[1] / moved.scale, beyond[2] / moved.scale**2, beyond[0] * moved.leverage])

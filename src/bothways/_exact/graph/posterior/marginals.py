@@ -13,7 +13,7 @@ from bothways._exact.graph.posterior.estimate import Estimate
 from bothways._exact.graph.posterior.joint import Part, Posterior
 from bothways._exact.graph.posterior.laws import Law
 from bothways._exact.graph.posterior.moments import diverges_along_coordinates
-from bothways._exact.graph.posterior.queries import ComponentQuery, Query, query_of
+from bothways._exact.graph.posterior.queries import Query, query_of
 from bothways._exact.graph.posterior.refinement import Refinement
 
 # A Deterministic is found along with the variables if all such take no more work than this, for one point, or
@@ -77,7 +77,7 @@ class Marginals:
             [step for step in self.posterior.steps if step.touches(node)],
             self.estimates[name].query,
         )
-        is_named = isinstance(query, ComponentQuery) and query.family != "point" and not query.dimension
+        is_named = query.pointwise is not None and query.pointwise.family != "point" and not query.has_grid
         if steps and (name in self.variables or is_named):
             return steps[0].method
         return "summed out" if all(source.is_integer for source in node.inputs) else "quadrature"
@@ -188,7 +188,7 @@ class _Optional:
 
     def lacks(self, node: Node, query: Query) -> np.ndarray:
         """Return which moments are infinite along a coordinate, shaped (order, element)."""
-        is_plain = isinstance(query, ComponentQuery) and query.family == "point"
+        is_plain = query.pointwise is not None and query.pointwise.family == "point"
         is_finite_sum = all(source.is_integer for source in node.inputs) and not self._has_rims
         if not is_plain or is_finite_sum:
             return np.zeros((3, query.size), bool)

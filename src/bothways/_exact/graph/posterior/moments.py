@@ -6,6 +6,7 @@ one along a single coordinate of the model with the others fixed, outward or tow
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from scipy import sparse
@@ -58,6 +59,13 @@ class FarField:
         """Return whether each moment is infinite, shaped (order, element)."""
         return np.array([tails.diverges(tails.RADII, self.log_masses, each) for each in self.log_moments])
 
+    @cached_property
+    def slowness(self) -> np.ndarray:
+        """How many times more slowly than the mass the first two moments die away, shaped (order, element)."""
+        mass_slopes = tails.end_slopes(tails.RADII, self.log_masses)[0]
+        slopes = tails.end_slopes(tails.RADII, self.log_masses + self.log_moments[:2])[0]
+        return np.fmax.reduce(np.where(slopes < 0, mass_slopes / slopes, 1), axis=2, initial=1)
+
     def beyond(self, law: Law, depth: float) -> np.ndarray:
         """Return about how much of the first two moments lies past a valley below some depth."""
         logs = self.log_masses + self.log_moments[:2]
@@ -70,9 +78,9 @@ class FarField:
         return np.exp(counted.max(axis=(2, 3), initial=-np.inf))
 
 
-def far_field(query: Query) -> FarField | None:
+def far_field(asked: Query) -> FarField | None:
     """Return what a query comes to far from the modes, if it has no bound and there are rays to follow."""
-    if not isinstance(query, ComponentQuery) or (query.is_discrete and query.feature == Feature.JUMP):
+    if (query := asked.pointwise) is None:
         return None
     posterior, fields = query.posterior, []
     for part in query.parts:
@@ -113,12 +121,14 @@ class _LogSizes:
     def __init__(self, query: ComponentQuery) -> None:
         self._query, expansion = query, query.expansion
         outputs = [stable_log(expansion.outputs[0])] if query.family == "point" else expansion.outputs
-        self._program = Program([expansion.log_weight, *outputs])
+        self._shared = [s.conditional for s in query.posterior.closed_forms if s.conditional in query.reached]
+        self._program = Program([*self._shared, expansion.log_weight, *outputs])
 
     def __call__(self, values: Values, count: int, noise: Points) -> np.ndarray:
         family = self._query.family
         results = self._program({**values, **{node: x.swapaxes(0, 1) for node, x in noise.values.items()}})
-        log_weights, *parameters = (nodes.flat(x).astype(float) for x in results)
+        errors = sum(batch.conditional.error for batch in results[: len(self._shared)])  # type: ignore[attr-defined]
+        log_weights, *parameters = (nodes.flat(x).astype(float) for x in results[len(self._shared) :])
         if family == "point":
             logs = ORDERS[:, None, None, None] * np.where(parameters[0] == np.inf, np.nan, parameters[0])
         else:
@@ -131,6 +141,7 @@ class _LogSizes:
                 logs = np.where(is_known & ~np.isfinite([means, variances, variances]), np.inf, logs)
         log_weights = log_weights + noise.log_weights[:, None]
         totals = np.logaddexp.reduce(np.where(log_weights > -np.inf, log_weights + logs, -np.inf), axis=2)
+        totals = np.where(np.reshape(errors, (-1, 1)) < tails.MOST_NOISE, totals, np.nan)
         return np.broadcast_to(totals, (len(ORDERS), count, self._query.size))
 
 

@@ -59,6 +59,6 @@ def predictive_query(observation: Prior, posterior: Posterior) -> Query:
     return query_of_law(NamedLaw(family, convert(*observation.parameters)), posterior)
 
 
-def _categories(indicators: Law) -> Table:
+def _categories(indicators: Law, level: int) -> tuple[Table, None]:
     tables = indicators.means.reshape(-1, indicators.shape[-1])
-    return Table(indicators.shape[:-1], [np.arange(tables.shape[1])] * len(tables), list(tables))
+    return Table(indicators.shape[:-1], [np.arange(tables.shape[1])] * len(tables), list(tables)), None

@@ -11,7 +11,7 @@ from scipy import stats
 
 from bothways._core.errors import Intractable
 from bothways._exact.graph.expr import nodes
-from bothways._exact.graph.expr.margins import STAIRS, Feature, worst_feature
+from bothways._exact.graph.expr.margins import Feature, varies_smoothly, worst_feature
 from bothways._exact.graph.expr.nodes import Node, Program, Values
 from bothways._exact.graph.grids import Points, Resolution
 from bothways._exact.graph.posterior.closed_form import simplified
@@ -26,10 +26,11 @@ from bothways._exact.graph.posterior.laws import (
     Table,
     component_moments,
 )
-from bothways._exact.graph.posterior.thresholds import staircase
+from bothways._exact.graph.posterior.piecewise import piecewise
 from bothways._exact.graph.protocol import NamedLaw, TableLaw
 
 Arrays = Sequence[np.ndarray]
+Derive = Callable[[Law, int], tuple[Law, np.ndarray | None]]
 
 # About how many numbers it takes to make a law: for each element of a pair, and for the pair itself.
 _WORK_PER_ELEMENT, _WORK_PER_PAIR = 90, 200
@@ -72,6 +73,16 @@ class Query(ABC):
         self.parts: tuple[Part, ...] = posterior.parts_of(outputs)
 
     @property
+    def has_grid(self) -> bool:
+        """Whether it integrates numerically, even if no tabulated part does."""
+        return self.dimension > 0
+
+    @property
+    def pointwise(self) -> "ComponentQuery | None":
+        """The query whose value at far points shows which moments exist. None if all must."""
+        return None
+
+    @property
     def has_hidden_jumps(self) -> bool:
         """Whether it has jumps at which no grid is cut, so that every grid may miss a narrow interval."""
         return False
@@ -81,7 +92,7 @@ class Query(ABC):
 
     @property
     def has_noise(self) -> bool:
-        return self.dimension > 0 or len(self.noise(Resolution())) > 1
+        return self.has_grid or len(self.noise(Resolution())) > 1
 
     @cached_property
     def reached(self) -> frozenset[Node]:
@@ -158,9 +169,13 @@ class ComponentQuery(Query):
         self.feature = worst_feature(self.expansion.outputs, continuous, posterior.graph.smooth)
         if law.family == "point":
             node = self.expansion.outputs[0]
-            self.is_discrete = not _varies_smoothly(node, continuous)
+            self.is_discrete = not varies_smoothly(node, continuous)
         else:
             self.is_discrete = isinstance(getattr(stats, law.family), stats.rv_discrete)
+
+    @property
+    def pointwise(self) -> "ComponentQuery":
+        return self
 
     @property
     def has_hidden_jumps(self) -> bool:
@@ -214,12 +229,31 @@ class ComponentQuery(Query):
 
 
 class DerivedQuery(Query):
-    """A table that follows from another query's law."""
+    """A law that follows from another query's.
 
-    def __init__(self, source: Query, shape: nodes.Shape, derive: Callable[[Law], Table]) -> None:
+    Parameters
+    ----------
+    derive
+        Takes that law and the level. It returns the new law, and what lies beyond any points of its own.
+    direct
+        The same thing asked point by point, if it may lack moments.
+    """
+
+    def __init__(
+        self, source: Query, shape: nodes.Shape, derive: Derive, direct: Query | None = None
+    ) -> None:
         super().__init__(shape, source.program.outputs, source.posterior)
-        self._source, self._derive = source, derive
-        self.dimension, self.feature = source.dimension, source.feature
+        self._source, self._derive, self._direct = source, derive, direct
+        self.dimension = source.dimension
+        self.feature = max(source.feature, Feature.KINK if direct else Feature.PEAK)
+
+    @property
+    def has_grid(self) -> bool:
+        return self._direct is not None or self._source.has_grid
+
+    @property
+    def pointwise(self) -> "ComponentQuery | None":
+        return self._direct.pointwise if self._direct else None
 
     @property
     def has_hidden_jumps(self) -> bool:
@@ -233,19 +267,24 @@ class DerivedQuery(Query):
 
     def finish(self, arrays: Arrays, points: Points, noise: Points, resolution: Resolution) -> Result:
         result = self._source.finish(arrays, points, noise, resolution)
-        law = self._derive(result.law)
-        return Result(law, _in_proportion(law, result.beyond[0].max(initial=0)))
+        law, beyond = self._derive(result.law, resolution.level)
+        inherited = _in_proportion(law, result.beyond[0].max(initial=0))
+        return Result(law, inherited if beyond is None else inherited + beyond)
 
 
 def query_of(node: Node, posterior: Posterior) -> Query:
     """Return how to find the law of each element of a node."""
-    inner = [step for step in posterior.closed_forms if step.touches(node)]
-    is_cut = not inner and sum(part[0].dimension for part in posterior.parts_of([node])) <= 1
+    point = NamedLaw("point", (node,))
+    is_inner = any(step.touches(node) for step in posterior.closed_forms)
+    # The panels of a lone coordinate are cut wherever a Deterministic is.
+    is_cut = not is_inner and sum(part[0].dimension for part in posterior.parts_of([node])) <= 1
     is_discrete = all(source.is_integer for source in node.inputs)
-    if not is_cut and not is_discrete and (stairs := staircase(node)):
-        source = query_of(stairs.source, posterior)
-        return DerivedQuery(source, node.shape, lambda law: stairs.law(law, node.shape))
-    return query_of_law(NamedLaw("point", (node,)), posterior)
+    if is_cut or is_discrete or not (pieces := piecewise(node, posterior.graph.smooth)):
+        return query_of_law(point, posterior)
+    direct = None if pieces.is_staircase else query_of_law(point, posterior)
+    if isinstance(direct, ComponentQuery) and direct.expansion.cuts is not None:
+        return direct
+    return DerivedQuery(query_of(pieces.source, posterior), node.shape, pieces.law, direct)
 
 
 def query_of_law(law: NamedLaw, posterior: Posterior) -> Query:
@@ -254,12 +293,6 @@ def query_of_law(law: NamedLaw, posterior: Posterior) -> Query:
     return (
         TableQuery(simple, posterior) if isinstance(simple, TableLaw) else ComponentQuery(simple, posterior)
     )
-
-
-def _varies_smoothly(node: Node, continuous: set[Node]) -> bool:
-    """Return whether a continuous input reaches a node by some path that has no integer on it."""
-    stops = {each for each in nodes.ancestors([node]) if each.is_integer or each.kind in STAIRS}
-    return not continuous.isdisjoint(nodes.ancestors([node], stops))
 
 
 def _table(shape: nodes.Shape, values: np.ndarray, weights: np.ndarray) -> Table:

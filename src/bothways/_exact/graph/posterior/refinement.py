@@ -8,6 +8,7 @@ import numpy as np
 
 from bothways._core.errors import Intractable, listing
 from bothways._exact.graph.budget import INSTEAD, OverBudget
+from bothways._exact.graph.expr.margins import Feature
 from bothways._exact.graph.expr.nodes import Program
 from bothways._exact.graph.grids import SHRINKAGE, Points, Resolution
 from bothways._exact.graph.posterior.estimate import AIMS, TOLERABLE, Estimate, Level
@@ -18,6 +19,8 @@ from bothways._exact.graph.posterior.queries import Query, Result
 # What is optional is left out if its error is above this.
 TOLERABLE_OPTIONAL = 0.01
 
+# What is optional and has a kink or a jump aims no lower than this.
+_ABRUPT_AIM = 1e-4
 # A moment is withheld in the end if its error is above this, and far above that of the probabilities.
 _TOLERABLE_MOMENT = 1e-3
 # The numbers that one level may compute to better a tolerable error, or for an optional query.
@@ -110,10 +113,11 @@ class Refinement:
 
         def is_done(name: str) -> bool:
             estimate = self.estimates[name]
-            if not (self._dimension or estimate.query.dimension):
+            if not (self._dimension or estimate.query.has_grid):
                 return True
             has_given_up = estimate.has_stalled and (name not in self._required or estimate.error < TOLERABLE)
-            return has_given_up or estimate.is_settled(self.aim)
+            is_abrupt = name not in self._required and estimate.query.feature >= Feature.KINK
+            return has_given_up or estimate.is_settled(max(self.aim, _ABRUPT_AIM * is_abrupt))
 
         # The required laws go on together, so that all come from the same points.
         is_pending = not all(map(is_done, self._required & self._active.keys()))

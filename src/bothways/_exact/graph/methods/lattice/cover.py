@@ -7,7 +7,7 @@ import numpy as np
 
 from bothways._core.errors import listing
 from bothways._exact.graph.budget import INSTEAD, OverBudget
-from bothways._exact.graph.expr.margins import has_corner
+from bothways._exact.graph.expr.margins import Feature, has_corner
 from bothways._exact.graph.expr.nodes import Program
 from bothways._exact.graph.grids import Resolution
 from bothways._exact.graph.laplace import modes, tails
@@ -45,9 +45,9 @@ class _Patch:
     seeds: np.ndarray
 
     @classmethod
-    def around(cls, box: Box, members: list[Mode]) -> "_Patch":
+    def around(cls, box: Box, members: list[Mode], *, is_turned: bool) -> "_Patch":
         members = sorted(members, key=lambda mode: -mode.log_mass)
-        transport = TransportMap.around(members, box)
+        transport = TransportMap.around(members, box, is_turned=is_turned)
         return cls(box, members, transport, transport.backward(np.array([mode.point for mode in members])))
 
 
@@ -68,6 +68,9 @@ class Cover:
         self._windows = [
             window for section, some in breaks for window in walls.windows(section, some, places)
         ]
+        self._is_turned = any(
+            each.feature == Feature.JUMP and not each.is_flat for _, some in breaks for each in some
+        )
         surveys = self._search_boxes(survey, places) if any(places) else [survey]
         best = max(surveys, key=lambda each: each.modes[0].log_mass)
         if not best.modes[0].is_settled:
@@ -146,7 +149,7 @@ class Cover:
                 near = [group for group in groups if self._is_bridged(box, mode, group)]
                 groups = [group for group in groups if group not in near]
                 groups.append([*(other for group in near for other in group), mode])
-        self._patches += [_Patch.around(box, group) for group in groups]
+        self._patches += [_Patch.around(box, group, is_turned=self._is_turned) for group in groups]
         is_known = logs > -np.inf
         self._known[box] = np.vstack([survey.points, inner[is_known]]), np.append(survey.logs, logs[is_known])
 
@@ -163,7 +166,8 @@ class Cover:
             lattice = self._grow(patch, resolution, max((each.top for each in lattices), default=-np.inf))
             others = [other for other in self._patches if other is not patch and other.box is patch.box]
             if met := [other for other in others if lattice.reaches(other.modes[0].point[None])[0]]:
-                merged = _Patch.around(patch.box, [mode for each in (patch, *met) for mode in each.modes])
+                members = [mode for each in (patch, *met) for mode in each.modes]
+                merged = _Patch.around(patch.box, members, is_turned=self._is_turned)
                 self._patches = [merged, *(each for each in self._patches if each not in (patch, *met))]
                 lattices = []
                 continue

@@ -10,7 +10,7 @@ from bothways._exact.graph.expr.margins import Feature, Landmarks
 from bothways._exact.graph.expr.nodes import Program
 from bothways._exact.graph.grids import MAX_DEPTH, PANEL_SIZE, Rays, Resolution
 from bothways._exact.graph.laplace import tails
-from bothways._exact.graph.laplace.integrand import Integrand, NoMass
+from bothways._exact.graph.laplace.integrand import FARTHEST, Integrand, NoMass
 from bothways._exact.graph.laplace.scan import Line, Scan
 from bothways._exact.graph.methods.line.panels import Panels, within
 
@@ -87,7 +87,7 @@ class Layout:
         falls[(points[..., 0] < scan.places[0]) | (points[..., 0] > scan.places[-1])] = np.nan
         stretches = np.zeros(len(steps)) if is_log else tails.RADII
         # A peak at the very end of the scan is no peak.
-        is_rising = scan.is_heavy(_AT_THE_END)[[0, -1]].any()
+        is_rising = scan.is_heavy(_AT_THE_END)[[0, -1]].any() or self._width > FARTHEST**0.9
         if is_rising or tails.is_level(integrand.graph, points, falls, stretches).any():
             raise tails.improper(integrand.names)
         distances = np.broadcast_to(tails.RADII, falls.shape)
@@ -109,13 +109,13 @@ class Layout:
 
     def edge_weights(self, panels: Panels) -> np.ndarray:
         """Return for each panel how many times its own mass lies beyond it, where no panel follows."""
-        weights, has_gap = np.zeros(len(panels)), np.nextafter(panels.high[:-1], np.inf) < panels.low[1:]
+        weights, has_gap = np.zeros(len(panels)), ~_is_narrow(panels.high[:-1], panels.low[1:])
         falls = panels.logs[:, 0] - panels.logs[:, -1]
         for ends, is_last, fall in (
             (panels.low, np.append(True, has_gap), -falls),
             (panels.high, np.append(has_gap, True), falls),
         ):
-            is_open = is_last & ~np.isin(ends, self._closed_ends)
+            is_open = is_last & ~_is_narrow(ends[:, None], self._closed_ends).any(axis=1)
             beyond = np.fmin(1 / np.expm1(np.maximum(fall, 0)), _MOST_BEYOND)
             # What is integrated may fall more slowly than the density does.
             weights += np.where(is_open, 1 + 2 * beyond, 0)
@@ -165,14 +165,14 @@ class Layout:
         shares = scan.log_masses + np.maximum(leverage[:-1], leverage[1:]) - scan.log_total
         is_wide = np.nextafter(places[:-1], np.inf) < places[1:]
         is_inside = np.isfinite(scan.logs[:-1]) & np.isfinite(scan.logs[1:])
-        # A cell is short where the scan closed in, but a run of such cells may have mass.
-        heights = np.maximum(scan.heights[:-1], scan.heights[1:])
-        is_heavy = (shares > -depth) | (heights > scan.heights.max() - min(depth, MAX_DEPTH))
+        # Cells are short where the scan closed in, so each is also judged by the stretch that it lies in.
+        stretches = np.log(np.abs(places - self._centre) + self._width) + scan.heights + leverage
+        is_heavy = np.fmax(shares, np.maximum(stretches[:-1], stretches[1:]) - scan.log_total) > -depth
         is_heavy &= is_inside
         falls = np.sqrt(2 * np.minimum(scan.heights.max() - scan.heights, 2 * MAX_DEPTH))
         distances = np.arcsinh((places - self._centre) / (3 * self._width))
-        stretches = np.floor([falls / _FALL_STEP, distances / _DISTANCE_STEP + 0.5])
-        is_end = np.append(True, np.diff(stretches).any(axis=0)) | np.isin(places, self._cuts)
+        rungs = np.floor([falls / _FALL_STEP, distances / _DISTANCE_STEP + 0.5])
+        is_end = np.append(True, np.diff(rungs).any(axis=0)) | np.isin(places, self._cuts)
         is_end |= np.isin(places, self._peaks[1:]) | (np.append(is_heavy, 0) != np.append(0, is_heavy))
         ends = np.flatnonzero(is_end)
         is_kept = is_heavy[ends[:-1]] & (is_wide[ends[:-1]] | (np.diff(ends) > 1))
@@ -193,7 +193,7 @@ class Layout:
             panels, misfits, shares = self._tried(low, high)
             errors, room = shares * np.minimum(misfits, 1), room - len(panels)
             is_bad = errors * np.exp(self._leverage((low + high) / 2)) > _TOLERANCE
-            is_stuck = high - low < _FEWEST_DOUBLES * np.spacing(np.maximum(np.abs(low), np.abs(high)))
+            is_stuck = _is_narrow(low, high)
             is_rounding = (misfits > _NO_PROGRESS * parent_misfits) & (misfits < _MOST_ROUNDING)
             if round_number:  # Rounding spoils both halves of a panel alike, and a kink only one.
                 is_stuck |= is_rounding.reshape(-1, 2).all(axis=1).repeat(2)
@@ -237,3 +237,8 @@ class Layout:
         shares = np.where(at_low == at_high, 0.5, np.where(at_low, _BESIDE_CUT, 1 - _BESIDE_CUT))
         middles = low + (high - low) * shares
         return np.column_stack([low, middles]).ravel(), np.column_stack([middles, high]).ravel()
+
+
+def _is_narrow(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Return whether only a few doubles lie between two places."""
+    return np.abs(a - b) < _FEWEST_DOUBLES * np.spacing(np.maximum(np.abs(a), np.abs(b)))
