@@ -5,12 +5,12 @@ from dataclasses import replace
 import numpy as np
 import pymc as pm
 import pytest
+from planted import blind_the_audit, hide_places
 from scipy import stats
 
 import bothways as bw
 from bothways._assertions import dispatch
 from bothways._core.marginals import Frozen
-from bothways._exact.graph import modes
 
 SHAPE = (4, 1000)
 
@@ -72,8 +72,8 @@ def test_a_mode_that_quadrature_missed_is_blamed_on_the_exact_side(monkeypatch):
     rng = np.random.default_rng(0)
     draws = np.where(rng.random(SHAPE) < 0.5, rng.normal(size=SHAPE), rng.normal(77, 0.001, SHAPE))
     bw.compare(model, {"x": draws}).require_agreement()
-    monkeypatch.setattr(modes, "_explore", lambda space, found, *_: found[-1:])
-    monkeypatch.setattr(modes, "_first_points", lambda *_: np.ones((2, 1)))
+    hide_places(monkeypatch, 20)
+    blind_the_audit(monkeypatch)
     report = bw.compare(model, {"x": draws})
     assert report.verdict == "disagree" and "exact side is at fault" in report.advice
     claim = bw.Claim(model, moments={"x": {"mean": 38.5}}, decimals=1)

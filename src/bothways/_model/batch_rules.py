@@ -177,7 +177,7 @@ def _accumulated(step: Any, args: Sequence[Any]) -> Results:
 
 def _checked(step: Any, args: Sequence[Any]) -> Results:
     """A log density is -inf where its parameters are invalid. Any other failed assertion gives NaN."""
-    holds = reduce(np.logical_and, [_bare(arg) for arg in args[1:]], np.True_)
+    holds: Any = reduce(np.logical_and, [_bare(arg) for arg in args[1:]], np.True_)
     if holds.all():
         return [args[0]]
     array = _bare(args[0])

@@ -1,5 +1,6 @@
 """The exact answer for a PyMC model, as the user holds it."""
 
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -15,9 +16,7 @@ from bothways._core.text import for_stdout, printable
 from bothways._exact.draws import DataGroups
 from bothways._exact.graph.audit.overlooked import is_overlooked
 from bothways._exact.graph.budget import Budget
-from bothways._exact.graph.expr.nodes import Program
 from bothways._exact.graph.model.reading import Reading
-from bothways._exact.graph.planner import Plan
 from bothways._exact.graph.posterior.joint import Posterior
 from bothways._exact.graph.posterior.laws import described, frozen
 from bothways._exact.graph.posterior.marginals import Marginals
@@ -27,8 +26,8 @@ from bothways._exact.solution import Exact
 from bothways._model.evaluation import interpreting
 
 _MOST_LINES, _NAME_WIDTH = 12, 44
-# Draws are made so many at a time, which bounds the memory beside the result's.
-_DRAWS_AT_ONCE = 2**16
+# Draws are made in batches of so many numbers, counting so many for each beside its variables.
+_NUMBERS_AT_ONCE, _NUMBERS_PER_DRAW = 2**21, 24
 
 
 @contextmanager
@@ -65,11 +64,10 @@ class ModelSolution(Exact):
     methods: Mapping[str, str]
     _observed: tuple[str, ...]
     _named: Mapping[str, str]
-    _plan: str
     _source: _Source | None
 
     @classmethod
-    def of(cls, reading: Reading, plan: Plan, marginals: Marginals, *, progressbar: bool) -> Self:
+    def of(cls, reading: Reading, marginals: Marginals, *, progressbar: bool) -> Self:
         joint, variables = marginals.posterior, marginals.variables
         laws = {name: frozen(law) for name, law in marginals.laws.items()}
         omitted = {**reading.unreadable, **marginals.omitted}
@@ -97,7 +95,6 @@ class ModelSolution(Exact):
                 if not reading.obstacle(name) and is_predictable(reading.family(name))
             ),
             _named={name: text for name, text in named.items() if text},
-            _plan=str(plan),
             _source=_Source(reading, joint, marginals.variables_error, progressbar),
         )
 
@@ -151,27 +148,21 @@ class ModelSolution(Exact):
 
     def _draw(self, rng: np.random.Generator, count: int) -> dict[str, np.ndarray]:
         source = self._needed_to("be sampled")
-        graph, reading = source.joint.graph, source.reading
-        nodes = {variable.name: variable.value for variable in graph.variables} | dict(graph.deterministics)
-        program, draws = Program(nodes.values()), {}
-        size = int(np.clip(_DRAWS_AT_ONCE * 64 // program.width, 1, _DRAWS_AT_ONCE))
-        with working(source.joint.budget, False):
-            source.joint.budget.begin(f"making {count:,} draws")
+        joint, graphs = source.joint, source.reading.graphs
+        draws: dict[str, np.ndarray] = {}
+        with working(joint.budget, False):
+            joint.budget.begin(f"making {count:,} draws")
+            size = max(
+                1, _NUMBERS_AT_ONCE // (_NUMBERS_PER_DRAW + sum(v.value.size for v in joint.graph.variables))
+            )
             for start in range(0, count, size):
-                rows = min(size, count - start)
-                batch = dict(
-                    zip(nodes, (x[:, 0] for x in program(source.joint.draw(rows, rng))), strict=True)
-                )
-                free = {variable.name: batch[variable.name] for variable in graph.variables}
-                batch |= (
-                    reading.density.deterministics(list(reading.unreadable), free)
-                    if reading.unreadable
-                    else {}
-                )
-                for name, values in batch.items():
+                rows = slice(start, min(start + size, count))
+                values = joint.draw(rows.stop - start, rng)
+                batch = {variable.name: values[variable.value][:, 0] for variable in joint.graph.variables}
+                for name, column in (batch | _deterministics(source.reading, batch)).items():
                     if name not in draws:
-                        draws[name] = np.empty((count, *values.shape[1:]), reading.graphs.dtypes[name])
-                    draws[name][start : start + rows] = values
+                        draws[name] = np.empty((count, *column.shape[1:]), graphs.dtypes[name])
+                    draws[name][rows] = column
         return draws
 
     def _data_groups(self) -> DataGroups:
@@ -191,3 +182,17 @@ class ModelSolution(Exact):
         if self._source is None:
             raise BothwaysError(f"an answer that was pickled cannot {purpose}; solve the model again")
         return self._source
+
+
+def _deterministics(reading: Reading, draws: Points) -> dict[str, np.ndarray]:
+    """Return each ``Deterministic`` at some draws, as PyMC computes it, whether or not it has a marginal."""
+    computed: dict[str, np.ndarray] = {}
+    for name in reading.graphs.deterministic_names:
+        reading.budget.tick()
+        try:
+            computed |= reading.density.deterministics([name], draws)
+        except Exception as error:  # A user's Op may raise anything, and the other draws do not need it.
+            warnings.warn(
+                f"{name} is left out of the draws, since it cannot be computed: {error}", stacklevel=1
+            )
+    return computed

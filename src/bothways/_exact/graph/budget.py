@@ -74,7 +74,7 @@ class Budget:
             )
 
     def batches(self, count: int, width: float, calls: int = 0) -> Iterator[slice]:
-        """Split some points into batches, for work that holds so many numbers for each and makes some calls."""
+        """Split some points into batches, for work of some width that makes so many calls."""
         cached = _CACHED_NUMBERS * (1 + min(calls, _MOST_CALLS) / _CALLS_PER_BATCH)
         allowed = self.bytes / (_BYTES_PER_NUMBER * _ARRAYS_AT_ONCE)
         size = max(1, int(min(cached, allowed) // max(width, 1)))

@@ -117,7 +117,8 @@ class Points:
 
     def __getitem__(self, rows: np.ndarray | slice) -> Self:
         values = {node: value[rows] for node, value in self.values.items()}
-        return replace(self, values=values, **{name: getattr(self, name)[rows] for name in _ARRAYS})
+        arrays = {name: getattr(self, name)[rows] for name in _ARRAYS}
+        return replace(self, values=values, **arrays)
 
     @classmethod
     def single(cls) -> Self:
@@ -130,7 +131,7 @@ class Points:
         """Return the rows of several sets of points of the same variables."""
         values = {node: np.concatenate([part.values[node] for part in parts]) for node in parts[0].values}
         arrays = {name: np.concatenate([getattr(part, name) for part in parts]) for name in _ARRAYS}
-        return replace(parts[0], values=values, **arrays)
+        return replace(parts[0], values=values, **arrays)  # type: ignore[arg-type]
 
     def paired(self, other: Self) -> Self:
         """Return points of both sets' variables, row by row. They keep this set's parents."""
@@ -158,7 +159,8 @@ class Rays:
     distances
         How far along each stage lies, on a logarithmic scale.
     log_masses
-        Roughly, the log share of the posterior's mass in a unit of that distance. NaN where it cannot be trusted.
+        Roughly, the log share of the posterior's mass in a unit of that distance. NaN where it cannot be
+        trusted.
     """
 
     values: Values

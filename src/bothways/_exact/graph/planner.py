@@ -8,9 +8,12 @@ import math
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from bothways._core.errors import Intractable, listing
 from bothways._core.text import aligned
 from bothways._exact.graph.budget import INSTEAD, Budget
+from bothways._exact.graph.expr.dependence import dependence
 from bothways._exact.graph.grids import MAX_DIMENSION
 from bothways._exact.graph.methods import conjugate, elimination, enumeration, gaussian, lattice, line
 from bothways._exact.graph.model.factor_graph import FactorGraph, Variable
@@ -148,10 +151,22 @@ def _routes(
     for match in CLOSED_FORMS:
         budget.tick()
         is_unused = all(match is not earlier for earlier, _ in route.offers)
-        if is_unused and route.graph.variables and (step := _offer(match, route.graph, budget, bans, held)):
+        step = _offer(match, route.graph, budget, bans, held) if is_unused and route.graph.variables else None
+        if step and _keeps_marginals(route, step):
             # Only the first step holds anything back.
             yield from _routes(route.then(match, step), budget, bans, frozenset())
     yield route
+
+
+def _keeps_marginals(route: _Route, step: Step) -> bool:
+    """Return whether each group of the earlier steps depends on few enough of a step's states to mix over."""
+    discrete = [variable for variable in step.variables if variable.is_discrete]
+    lefts = [earlier.left.node for _, earlier in route.offers if step.touches(earlier.left.node)]
+    if not (discrete and lefts):
+        return True
+    bits = np.concatenate([np.full(v.value.size, math.log2(len(route.graph.states[v]))) for v in discrete])
+    patterns = dependence(lefts, [variable.coordinate for variable in discrete])
+    return max((pattern @ bits).max() for pattern in patterns) <= max(math.log2(_FEW_STATES), bits.max())
 
 
 def _offer(

@@ -6,7 +6,8 @@ graph, so steps stack. Given values of what remains, a step gives a ``Conditiona
 variables there.
 
 Values are arrays shaped (point, probe, ...), where either leading axis may have length one. A conditional is
-made at a batch of *points*, with one probe. Its own variables may then take many values, or *probes*, at each.
+made at a batch of *points*, with one probe. Its own variables may then take many values, or *probes*, at
+each.
 """
 
 import math
@@ -31,7 +32,7 @@ from bothways._exact.graph.model.factor_graph import Factor, FactorGraph, Role, 
 
 @dataclass(frozen=True)
 class Cost:
-    """Of conditioning at one point: the numbers computed, the numbers held at once, and the calls to NumPy."""
+    """Of conditioning at one point: the numbers computed, those held at once, and the calls to NumPy."""
 
     work: float
     width: float
@@ -137,6 +138,12 @@ class Batch:
 
     shape: nodes.Shape
     conditional: Conditional
+
+
+def conditional_in(value: Any) -> Conditional:
+    """Return the conditional in what a program gives for a step's ``conditional`` node."""
+    assert isinstance(value, Batch)
+    return value.conditional
 
 
 class Step(ABC):
@@ -246,7 +253,7 @@ class Step(ABC):
         probes: Sequence[Node] = (),
         form: Callable[..., Any] | None = None,
     ) -> Node:
-        """Return a node for something that the conditional says about each element of another, such as its sd.
+        """Return a node for what the conditional says about each element of another, such as its sd.
 
         Parameters
         ----------

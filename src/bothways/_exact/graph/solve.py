@@ -11,7 +11,7 @@ from bothways._exact.graph.answer import ModelSolution, working
 from bothways._exact.graph.audit import Audit, Mismatch
 from bothways._exact.graph.budget import Budget
 from bothways._exact.graph.expr import nodes
-from bothways._exact.graph.expr.nodes import Program, Values
+from bothways._exact.graph.expr.nodes import Program
 from bothways._exact.graph.laplace.integrand import NoMass
 from bothways._exact.graph.model import ranges
 from bothways._exact.graph.model.factor_graph import FactorGraph
@@ -19,6 +19,7 @@ from bothways._exact.graph.model.reading import Reading, read
 from bothways._exact.graph.planner import Ban, Plan, make_plan
 from bothways._exact.graph.posterior.joint import Posterior, at_rows
 from bothways._exact.graph.posterior.marginals import FirstLevel, Marginals
+from bothways._exact.graph.protocol import Step
 from bothways._model.density import ModelDensity
 from bothways._model.graphs import ModelGraphs
 
@@ -43,40 +44,38 @@ def solve_model(
     with working(budget := Budget(max_bytes, max_seconds), progressbar):
         graphs = ModelGraphs(model)
         reading = read(graphs, ModelDensity(graphs), budget)
-        plan, marginals = _audited(reading.at(), reading, budget)
-        return ModelSolution.of(reading, plan, marginals, progressbar=progressbar)
+        marginals = _audited(reading.at(), reading, budget)
+        return ModelSolution.of(reading, marginals, progressbar=progressbar)
 
 
-def _audited(graph: FactorGraph, reading: Reading, budget: Budget) -> tuple[Plan, Marginals]:
-    """Return the first plan whose answer passes the audit, and that answer."""
+def _audited(graph: FactorGraph, reading: Reading, budget: Budget) -> Marginals:
+    """Return the first answer that passes the audit."""
     graph = replace(graph, states=ranges.first_states(graph, budget))
     bans: set[Ban] = set()
-    failures: list[Mismatch] = []
+    audits = 0
+    plan, steps = make_plan(graph, budget)
     while True:
-        try:
-            plan, steps = make_plan(graph, budget, bans)
-        except Intractable:
-            if bans:  # The audit's finding says more than that nothing else will do.
-                raise failures[-1] from None
-            raise
         outcome = _run(Posterior(graph, steps, budget))
         if isinstance(outcome, FactorGraph):
             graph = outcome
+            plan, steps = make_plan(graph, budget, bans)
             continue
         try:
             audit = Audit(outcome, reading.density)
         except Mismatch as mismatch:
-            failures.append(mismatch)
-            if len(failures) == _MOST_AUDITS or (mismatch.step is None and mismatch.missed is None):
+            audits += 1
+            if audits == _MOST_AUDITS or (mismatch.step is None and mismatch.missed is None):
                 raise
-            if mismatch.missed is not None:
-                graph = _with_hints(graph, mismatch.missed, budget)
-            else:
-                choice = plan.choices[steps.index(mismatch.step)]  # type: ignore[arg-type]
+            if mismatch.step is not None:
+                choice = plan.choices[steps.index(mismatch.step)]
                 bans |= {(choice.match, name) for name in choice.names}
+            try:
+                graph, plan, steps = _replanned(graph, plan, mismatch, bans, budget)
+            except Intractable:  # The audit's finding says more than that nothing else will do.
+                raise mismatch from None
             continue
         marginals = replace(outcome, log_evidence_error=outcome.log_evidence_error + audit.rounding)
-        return plan, audit.of_deterministics(marginals.with_the_rest(), list(graph.deterministics))
+        return audit.of_deterministics(marginals.with_the_rest(), list(graph.deterministics))
 
 
 def _run(posterior: Posterior) -> Marginals | FactorGraph:
@@ -108,10 +107,17 @@ def _run(posterior: Posterior) -> Marginals | FactorGraph:
         raise
 
 
-def _with_hints(graph: FactorGraph, missed: Values, budget: Budget) -> FactorGraph:
-    """Return the graph with some points to start from, and with the states that have mass near them."""
-    hints = {node: np.concatenate([graph.hints.get(node, x[:0]), x]) for node, x in missed.items()}
-    return replace(graph, hints=hints, states=ranges.extended(graph, missed, budget))
+def _replanned(
+    graph: FactorGraph, plan: Plan, mismatch: Mismatch, bans: set[Ban], budget: Budget
+) -> tuple[FactorGraph, Plan, list[Step]]:
+    """Return what to try after a mismatch: another plan, or the same with the missed points to start from."""
+    if mismatch.missed is None:
+        return graph, *make_plan(graph, budget, bans)
+    hints = {node: np.concatenate([graph.hints.get(node, x[:0]), x]) for node, x in mismatch.missed.items()}
+    hinted = replace(graph, hints=hints, states=ranges.extended(graph, mismatch.missed, budget))
+    if ranges.is_same(graph.states, hinted.states) and (steps := plan.steps(hinted, budget)):
+        return hinted, plan, steps
+    return hinted, *make_plan(hinted, budget, bans)
 
 
 def _no_mass(posterior: Posterior, no_mass: NoMass) -> Intractable:
@@ -128,7 +134,7 @@ def _no_mass(posterior: Posterior, no_mass: NoMass) -> Intractable:
         return Intractable(f"the model's log density is NaN or +inf{where}")
     if no_mass.names:
         return Intractable(
-            f"found no value of {listing(no_mass.names)} at which the data are possible, so give an initval if "
-            f"there is one{where}"
+            f"found no value of {listing(no_mass.names)} at which the data are possible, so give an "
+            f"initval if there is one{where}"
         )
     return Impossible(f"the data are impossible at every value of the variables{where}")

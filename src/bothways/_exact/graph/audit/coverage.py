@@ -90,7 +90,7 @@ def _check_grid(
     limit: float,
     rng: np.random.Generator,
 ) -> None:
-    """Move one step's coordinates, draw the steps inside it afresh, and weigh the points by PyMC's density."""
+    """Move one step's coordinates, draw the steps inside it afresh, and weigh the points."""
     posterior, inputs, count = witness.posterior, [v.coordinate for v in step.variables], len(draws) // 2
 
     def vectors(values: Values) -> np.ndarray:
@@ -174,7 +174,9 @@ def _raise_if_missed(
         return
     suspects = np.argsort(-log_masses)[: min(_SUSPECTS, np.count_nonzero(log_masses > -np.inf))]
     points = witness.only_coordinates(at_rows(values, suspects))
-    is_real = np.array([_is_trusted(witness, at_rows(points, [i]), draws) for i in range(len(suspects))])
+    is_real = np.array(
+        [_is_trusted(witness, at_rows(points, slice(i, i + 1)), draws) for i in range(len(suspects))]
+    )
     if np.logaddexp.reduce(log_masses[suspects[is_real]]) > np.log(limit):
         missed = at_rows(points, np.flatnonzero(is_real))
         raise Mismatch(f"the posterior of {listing(names)} has mass that was missed", missed=missed)

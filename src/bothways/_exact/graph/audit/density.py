@@ -73,7 +73,7 @@ def _gaps(witness: Witness, points: Examined) -> np.ndarray:
 
 
 def _excess(witness: Witness, points: Examined, noise: np.ndarray | float = 0.0) -> np.ndarray:
-    """Return the log of how far the ratio of the densities is from 1, beyond rounding; -inf for not at all."""
+    """Return the log of how far the ratio of the densities is from 1, or -inf if rounding explains it."""
     gaps = _gaps(witness, points)
     allowed = _LEAST_GAP + points.rounding + _ERROR_MULTIPLE * points.errors + _NOISE_MULTIPLE * noise
     is_off = np.isfinite(points.answer) & (gaps < np.inf) & (np.abs(gaps) > allowed)

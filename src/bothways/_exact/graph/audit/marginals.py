@@ -12,6 +12,7 @@ from bothways._exact.graph.expr.nodes import Values
 from bothways._exact.graph.posterior.laws import Law
 from bothways._exact.graph.posterior.marginals import Marginals
 from bothways._exact.graph.posterior.refinement import TOLERABLE_OPTIONAL
+from bothways._model.graphs import naming_failures
 
 # The chance that one comparison doubts a right law.
 _FALSE_ALARM = 1e-9
@@ -61,7 +62,7 @@ def misfit(law: Law, draws: np.ndarray) -> bool:
 def confirmed_deterministics(
     marginals: Marginals, names: Collection[str], witness: Witness, draws: Examined
 ) -> Marginals:
-    """Return the marginals without those of some ``Deterministic`` variables that the draws do not confirm."""
+    """Return the marginals without each named ``Deterministic`` that the draws do not confirm."""
     reasons, floors = {}, dict(marginals.floors)
     for name in (name for name in names if name in marginals.laws):
         law = marginals.laws[name]
@@ -80,7 +81,8 @@ def confirmed_deterministics(
 
 def _computed(name: str, witness: Witness, values: Values) -> np.ndarray:
     natural = {variable.name: values[variable.value][:, 0] for variable in witness.posterior.graph.variables}
-    return witness.density.deterministics([name], natural)[name]
+    with naming_failures(name):
+        return witness.density.deterministics([name], natural)[name]
 
 
 def _confirmed_error(name: str, law: Law, witness: Witness) -> float:

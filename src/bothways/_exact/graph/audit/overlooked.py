@@ -10,7 +10,8 @@ from bothways._exact.graph.posterior.joint import Posterior
 from bothways._exact.graph.protocol import Step
 from bothways._model.density import ModelDensity
 
-# A density is high if it is no more than this many nats below the lowest at so many of the answer's own draws.
+# A density is high if it is no more than this many nats below the lowest at so many of the answer's own
+# draws.
 _MARGIN, _OWN_DRAWS = 4, 64
 
 

@@ -65,7 +65,7 @@ class Examined:
     def rounding(self) -> np.ndarray:
         """How far adding up the terms of either density may move it."""
         every = (*self.terms.values(), *self.steps.values())
-        return _RELATIVE_ROUNDING * sum(np.abs(np.nan_to_num(term, neginf=0)) for term in every)
+        return _RELATIVE_ROUNDING * np.abs(np.nan_to_num(every, neginf=0)).sum(axis=0)
 
     @property
     def answer(self) -> np.ndarray:

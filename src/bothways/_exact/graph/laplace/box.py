@@ -16,7 +16,7 @@ from bothways._exact.graph.laplace.integrand import FARTHEST_LOG, Integrand
 
 @dataclass(frozen=True, eq=False)
 class Box:
-    """Limits for each axis, which may be infinite. Points of the box are in its own, stretched coordinates."""
+    """Limits for each axis, which may be infinite. Its points are in its own coordinates."""
 
     integrand: Integrand
     low: np.ndarray

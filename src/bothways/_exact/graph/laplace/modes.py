@@ -101,8 +101,9 @@ def explore(box: Box, modes: list[Mode]) -> Survey:
             inner = box.backward(section.scan.line.points(section.scan.places))
             clouds.append(inner)
             logs.append(section.scan.logs + box.forward(inner)[1])
-    points, heights = np.vstack(clouds), np.concatenate(logs)
-    return Survey(box, modes, points[heights > -np.inf], heights[heights > -np.inf], sections)
+    known, known_logs = np.vstack(clouds), np.concatenate(logs)
+    is_possible = known_logs > -np.inf
+    return Survey(box, modes, known[is_possible], known_logs[is_possible], sections)
 
 
 def no_peak(integrand: Integrand) -> Intractable:
@@ -135,7 +136,7 @@ def _best_starts(integrand: Integrand) -> np.ndarray:
         logs = integrand(points)
     if not (logs > -np.inf).any():
         raise NoMass(integrand.names, is_undefined=is_undefined)
-    return points[[np.nanargmax(logs), 0]]
+    return points[[int(np.nanargmax(logs)), 0]]
 
 
 def _between_landmarks(integrand: Integrand) -> np.ndarray:
@@ -198,7 +199,7 @@ def _climb_in_turn(box: Box, waiting: np.ndarray, modes: list[Mode], count: int)
 
 
 def _images(point: np.ndarray) -> np.ndarray:
-    """Return a point with signs changed and with coordinates swapped, where symmetry would put other modes."""
+    """Return a point with signs changed and coordinates swapped, where symmetry would put other modes."""
     images = [point * signs for signs in product((1, -1), repeat=len(point))][1:]
     pairs = list(combinations(range(len(point)), 2))
     swaps = [[pair] for pair in pairs] + [[a, b] for a, b in combinations(pairs, 2) if not set(a) & set(b)]

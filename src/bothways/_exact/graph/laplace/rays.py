@@ -8,7 +8,8 @@ from bothways._exact.graph.grids import Rays
 from bothways._exact.graph.laplace import tails
 from bothways._exact.graph.laplace.integrand import Integrand
 
-# A tail may be heavy only where another coordinate is extreme, so rays also start from these stages of others.
+# A tail may be heavy only where another coordinate is extreme, so rays also start from these stages of
+# others.
 _SIDE_STAGES = (2, -3, 8, -9)
 _SIDE_WORK = 2e8
 

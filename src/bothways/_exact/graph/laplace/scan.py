@@ -78,7 +78,7 @@ class Line:
         """Return the landmarks of some margins: anywhere, or where a scan has mass down to some depth."""
         probes = self.integrand.probe_count
         sizes = np.cumsum([Program([margin.node]).work * probes for margin in chosen])
-        chosen = chosen[: np.searchsorted(sizes, _MARGIN_WORK / (1 if scan else _FEWEST_MARGIN_PLACES))]
+        chosen = chosen[: int(np.searchsorted(sizes, _MARGIN_WORK / (1 if scan else _FEWEST_MARGIN_PLACES)))]
         work = Program(margin.node for margin in chosen).work * probes + 1
         count = int(np.clip(_MARGIN_WORK / work, _FEWEST_MARGIN_PLACES, _MARGIN_PLACES))
         most = int(np.clip(_ROOT_WORK / (work * _EVALUATIONS_PER_ROOT), _FEWEST_ROOTS, _MOST_ROOTS))

@@ -1,7 +1,8 @@
 """What happens far beyond the points of a grid.
 
 A tail may be too faint for any grid to reach, and still make the posterior improper or a mean infinite. So
-rays are followed out for as long as the density can be trusted, and what is integrated must fall at their ends.
+rays are followed out for as long as the density can be trusted, and what is integrated must fall at their
+ends.
 """
 
 from collections.abc import Iterable
@@ -32,7 +33,8 @@ _PATH = np.geomspace(0.01, 1, 22)
 _STEEP = -10
 # Where the log density is below this, rounding leaves nothing of its slope.
 _ASTRONOMICAL = -1e12
-# A plateau is level to within this. If it ends past this coordinate, and so far below the peak, exp overflowed.
+# A plateau is level to within this. If it ends past this coordinate, and so far below the peak, exp
+# overflowed.
 _PLATEAU, _OVERFLOW, _BELOW_PEAK = 1e-6, 300, 5
 # Slopes above these are level, to within what rounding leaves: on a short ray, on a long one, for a moment.
 _LEVEL_SHORT, _LEVEL_LONG, _LONG, _LEVEL_MOMENT = -2e-4, -2e-6, 32, -0.01

@@ -1,8 +1,8 @@
 """The integers that discrete variables are summed over.
 
-A short range is taken whole. A long or endless one is surveyed on a geometric ladder of values, with the other
-variables at typical points, so that a valley does not end it. Each local peak of the ladder is closed in on,
-and every stretch that has mass is kept. What is cut off is marked, and counts in the error.
+A short range is taken whole. A long or endless one is surveyed on a geometric ladder of values, with the
+other variables at typical points, so that a valley does not end it. Each local peak of the ladder is closed
+in on, and every stretch that has mass is kept. What is cut off is marked, and counts in the error.
 """
 
 from collections.abc import Mapping
@@ -90,7 +90,7 @@ def extended(graph: FactorGraph, contexts: Values, budget: Budget) -> dict[Varia
 
 
 def widened(graph: FactorGraph, variable: Variable, heavy_rim: np.ndarray) -> States:
-    """Return a variable's states with each stretch tripled beyond some states of its rim, as far as allowed."""
+    """Return a variable's states with each stretch tripled past some states of its rim, within limits."""
     values = graph.states[variable].values
     starts = np.flatnonzero(np.diff(values, prepend=values[0] - 2) > 1)
     lengths = np.diff(starts, append=len(values))[np.searchsorted(values[starts], heavy_rim, "right") - 1]
@@ -233,6 +233,6 @@ class _Survey:
 
 def too_many_states(variable: Variable, graph: FactorGraph) -> Intractable:
     return Intractable(
-        f"{variable.name} has mass on more than {_most_states(variable, graph):,} values, or its posterior is "
-        f"improper; bound it or make it continuous. {INSTEAD}"
+        f"{variable.name} has mass on more than {_most_states(variable, graph):,} values, or its "
+        f"posterior is improper; bound it or make it continuous. {INSTEAD}"
     )

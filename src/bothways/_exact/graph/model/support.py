@@ -1,7 +1,7 @@
 """The values that a variable's coordinate can reach.
 
-A transform is trusted only if its class is exactly one of PyMC's or ours, since a subclass may do anything. Its
-limits are then read from what it does to the ends of the real line.
+A transform is trusted only if its class is exactly one of PyMC's or ours, since a subclass may do anything.
+Its limits are then read from what it does to the ends of the real line.
 """
 
 import sys

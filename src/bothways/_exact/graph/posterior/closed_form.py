@@ -26,7 +26,7 @@ def _compound(law: NamedLaw, step: Step) -> NamedLaw | TableLaw | None:
     if law.family == "point":
         return step.law(law.parameters[0])
     if law.family == "norm":
-        return _normal(*law.parameters, step)
+        return _normal(law.parameters[0], law.parameters[1], step)
     *others, last = law.parameters
     if law.family not in ("binom", "bernoulli", "poisson") or step.touches(*others):
         return None

@@ -1,8 +1,8 @@
 """Functions of a few variables that closed forms have integrated out.
 
-Given the tabulated variables, those few have a known joint law. So each is rewritten as a function of *noise*:
-standard normal scores for the continuous ones, and the number of a joint state for the discrete ones. The
-noise then gets a small grid of its own.
+Given the tabulated variables, those few have a known joint law. So each is rewritten as a function of
+*noise*: standard normal scores for the continuous ones, and the number of a joint state for the discrete
+ones. The noise then gets a small grid of its own.
 """
 
 import math
@@ -77,7 +77,7 @@ class Expansion:
 
     @cached_property
     def cuts(self) -> np.ndarray | None:
-        """Every landmark of a lone score, if the outputs depend on nothing else and there are not too many."""
+        """Every landmark of a lone score, if the outputs depend on nothing else and there are few."""
         if self.dimension != 1 or any(not node.inputs <= {SCORES, RESOLUTION} for node in self.every_node):
             return None
         fixed = self.posterior.fixed()
@@ -92,10 +92,10 @@ class Expansion:
     def noise(self, resolution: Resolution) -> Points:
         """Return the grid of the noise. Its weights leave out those of the joint states."""
         radius = math.sqrt(2 * resolution.depth(0))
-        has_cuts = self.cuts is not None and len(self.cuts)
-        points = (
-            _panels(self.cuts, resolution, radius) if has_cuts else _ball(self.dimension, resolution, radius)
-        )  # type: ignore[arg-type]
+        if self.cuts is not None and len(self.cuts):
+            points = _panels(self.cuts, resolution, radius)
+        else:
+            points = _ball(self.dimension, resolution, radius)
         for node, count in self.cases:
             if len(points) * count > _MOST_PAIRS:
                 raise Intractable("its lattice would be too large")

@@ -13,7 +13,7 @@ from bothways._exact.graph.expr import nodes
 from bothways._exact.graph.expr.nodes import Node, Program, Values
 from bothways._exact.graph.grids import MAX_DIMENSION, Points, Resolution
 from bothways._exact.graph.model.factor_graph import FactorGraph
-from bothways._exact.graph.protocol import Conditional, Step
+from bothways._exact.graph.protocol import Conditional, Step, conditional_in
 
 # An independent part of what is tabulated: a step that depends on nothing, and then those inside it.
 Part = tuple[Step, ...]
@@ -75,13 +75,13 @@ class Posterior:
     def root(self, step: Step, resolution: Resolution | None = None) -> Conditional:
         """Return the posterior of a step that depends on no other variable."""
         values = self.fixed(resolution or self.resolutions.get(step))
-        return Program([step.conditional])(values)[0].conditional  # type: ignore[attr-defined]
+        return conditional_in(Program([step.conditional])(values)[0])
 
     def conditionals(self, step: Step, values: Values, count: int) -> Iterator[tuple[slice, Conditional]]:
         """Yield a step's posterior at some points of the later steps' variables, a batch at a time."""
         program, fixed = Program([step.conditional]), self.fixed()
         for batch in self.budget.batches(count, program.width, program.calls):
-            yield batch, program({**fixed, **at_rows(values, batch)})[0].conditional  # type: ignore[attr-defined]
+            yield batch, conditional_in(program({**fixed, **at_rows(values, batch)})[0])
 
     @cached_property
     def work(self) -> float:

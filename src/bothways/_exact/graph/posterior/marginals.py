@@ -124,12 +124,12 @@ class FirstLevel:
         lacks, optional = {}, _Optional(posterior)
         room = max(_LIGHT_WORK, sum(query.work for query in queries.values()), posterior.work_per_pair)
         for name, node in graph.deterministics.items():
-            query = optional.light_query(node, room)
-            if query is None or query.parts not in groups:
+            light = optional.light_query(node, room)
+            if light is None or light.parts not in groups:
                 self._waiting.append(name)
                 continue
-            groups[query.parts][name], lacks[name] = query, optional.lacks(node, query)
-            room -= query.work
+            groups[light.parts][name], lacks[name] = light, optional.lacks(node, light)
+            room -= light.work
         self._refinements = {
             parts: Refinement(posterior, parts, group, group.keys() & queries.keys(), lacks)
             for parts, group in groups.items()
@@ -156,7 +156,9 @@ class FirstLevel:
         Intractable
             If a variable's is not.
         """
-        posterior, estimates, omitted, evidence_error = self._posterior, {}, {}, 0.0
+        posterior, evidence_error = self._posterior, 0.0
+        estimates: dict[str, Estimate] = {}
+        omitted: dict[str, str] = {}
         names = {variable.name for variable in posterior.graph.variables}
         for parts, refinement in self._refinements.items():
             refinement.run()

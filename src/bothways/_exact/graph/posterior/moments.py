@@ -23,6 +23,7 @@ from bothways._exact.graph.model.factor_graph import Variable
 from bothways._exact.graph.posterior.joint import Part, Posterior, at_rows
 from bothways._exact.graph.posterior.laws import Law, component_moments
 from bothways._exact.graph.posterior.queries import ComponentQuery, Query
+from bothways._exact.graph.protocol import conditional_in
 
 ORDERS = np.array([1, 2, 4])
 
@@ -61,7 +62,7 @@ class FarField:
 
     @cached_property
     def slowness(self) -> np.ndarray:
-        """How many times more slowly than the mass the first two moments die away, shaped (order, element)."""
+        """How many times more slowly than the mass the first two moments fall, shaped (order, element)."""
         mass_slopes = tails.end_slopes(tails.RADII, self.log_masses)[0]
         slopes = tails.end_slopes(tails.RADII, self.log_masses + self.log_moments[:2])[0]
         return np.fmax.reduce(np.where(slopes < 0, mass_slopes / slopes, 1), axis=2, initial=1)
@@ -110,7 +111,7 @@ def _along(rays: Rays, part: Part, query: ComponentQuery) -> np.ndarray:
         ):
             own = points[batch]
             logs = sizes({**values, **own.values}, len(own), noise) + own.log_weights[:, None]
-            np.logaddexp.at(log_moments, (slice(None), own.parent), logs)
+            np.logaddexp.at(log_moments.swapaxes(0, 1), own.parent, logs.swapaxes(0, 1))
     log_moments[:, np.setdiff1d(np.arange(rays.log_masses.size), known)] = np.nan
     return log_moments.transpose(0, 2, 1).reshape(len(ORDERS), query.size, *rays.log_masses.shape)
 
@@ -127,7 +128,7 @@ class _LogSizes:
     def __call__(self, values: Values, count: int, noise: Points) -> np.ndarray:
         family = self._query.family
         results = self._program({**values, **{node: x.swapaxes(0, 1) for node, x in noise.values.items()}})
-        errors = sum(batch.conditional.error for batch in results[: len(self._shared)])  # type: ignore[attr-defined]
+        errors = sum(conditional_in(each).error for each in results[: len(self._shared)])
         log_weights, *parameters = (nodes.flat(x).astype(float) for x in results[len(self._shared) :])
         if family == "point":
             logs = ORDERS[:, None, None, None] * np.where(parameters[0] == np.inf, np.nan, parameters[0])

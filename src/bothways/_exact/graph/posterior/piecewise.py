@@ -55,7 +55,7 @@ class Piecewise:
     is_staircase: bool
 
     def law(self, source_law: Law, level: int) -> tuple[Law, np.ndarray | None]:
-        """Return its law and, unless that is a table, how much lies beyond its panels, as ``Result`` has it."""
+        """Return its law and, unless that is a table, what lies beyond its panels, as in a ``Result``."""
         flat = source_law.elements(np.arange(self.source.size))
         return (self._table(flat), None) if self.is_staircase else self._sliced(flat, level)
 

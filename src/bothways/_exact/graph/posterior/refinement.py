@@ -15,6 +15,7 @@ from bothways._exact.graph.posterior.estimate import AIMS, TOLERABLE, Estimate, 
 from bothways._exact.graph.posterior.joint import Part, Posterior
 from bothways._exact.graph.posterior.moments import ORDERS, far_field
 from bothways._exact.graph.posterior.queries import Query, Result
+from bothways._exact.graph.protocol import conditional_in
 
 # What is optional is left out if its error is above this.
 TOLERABLE_OPTIONAL = 0.01
@@ -192,12 +193,12 @@ class Refinement:
         gathered: dict[str, list] = {name: [] for name in self._active}
         shared, fixed = Program(step.conditional for step in self._steps), posterior.fixed(resolution)
         widths = [query.width * len(noises[name]) for name, query in self._active.items()]
-        rounding = sum(float(np.max(posterior.root(s).error)) for s in posterior.closed_forms if s.is_root)
+        rounding = float(sum(np.max(posterior.root(s).error) for s in posterior.closed_forms if s.is_root))
         for batch in posterior.budget.batches(len(points), max([shared.width, *widths]), shared.calls):
             values = {**fixed, **points[batch].values}
             for node, each in zip(shared.outputs, shared(values), strict=True):
                 values[node] = each
-                rounding += float((weights[batch] * np.fmin(each.conditional.error, 1)).sum())  # type: ignore[attr-defined]
+                rounding += float((weights[batch] * np.fmin(conditional_in(each).error, 1)).sum())
             for name, query in self._active.items():
                 posterior.budget.tick()
                 gathered[name].append(query.gather(values, weights[batch], noises[name]))

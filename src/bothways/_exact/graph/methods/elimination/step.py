@@ -52,11 +52,13 @@ def match(graph: FactorGraph, budget: Budget) -> Step | None:
             scopes = [scope for table in tables for scope in table.joint_scopes]
             room = max_entries - elements.sizes.sum(dtype=float)
             tree = plan_tree(elements.sizes.tolist(), scopes, min(MAX_CLIQUE_ENTRIES, room))
-            return None if tree is None or room < 0 else Elimination(graph, elements, tables, tree, budget)
+            return (
+                None if tree is None or room < 0 else EliminationStep(graph, elements, tables, tree, budget)
+            )
     return None
 
 
-class Elimination(Step):
+class EliminationStep(Step):
     """The sum over every joint state of some discrete variables."""
 
     method = "summed out"

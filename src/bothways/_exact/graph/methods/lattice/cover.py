@@ -27,7 +27,8 @@ _MOST_AT_FIRST = {2: 1e5, 3: 1.5e5, 4: 2e5, 5: 3e5}
 _BRIDGE_POINTS = 9
 # A box is entered from this many of the best points that are known in it, and from as many new ones.
 _ENTRIES, _SCATTERED, _ENTRY_SPREAD = 3, 32, 3
-# Mass that the search saw and the lattices lack is grown from in turn, up to this many times, from so many points.
+# Mass that the search saw and the lattices lack is grown from in turn, up to this many times, from so many
+# points.
 _MOST_RESEEDINGS, _MOST_SEEDS = 6, 16
 # A lattice is looked over for kinks at as many points as this much work pays for, within these limits.
 _CORNER_WORK, _FEWEST_FOR_CORNERS, _MOST_FOR_CORNERS = 2e6, 8, 1000

@@ -14,7 +14,8 @@ from scipy import special
 
 from bothways._exact.graph.methods.lattice.growth import Lattice, keys_of
 
-# A cell is smooth if its second differences are under this many times a standard normal's, and this much more.
+# A cell is smooth if its second differences are under this many times a standard normal's, and this much
+# more.
 _MOST_BEND, _BEND_SLACK = 3, 0.3
 # Cells this many nats below the heaviest are not worth a cautious proposal.
 _LIGHT = 14
@@ -103,7 +104,7 @@ def _cells(lattice: Lattice) -> _Cells:
 
 
 def _widened(cells: _Cells, is_at_break: np.ndarray) -> _Cells:
-    """Return cells in which each one that touches a break, even at a corner, is level and as high as it is."""
+    """Return the cells, with each that touches a break, even at a corner, level and as high as that."""
     index, levels = cells.index[is_at_break], cells.levels[is_at_break]
     for unit in np.eye(index.shape[1], dtype=int):
         index, levels = np.vstack([index - unit, index, index + unit]), np.tile(levels, 3)

@@ -15,7 +15,8 @@ from bothways._exact.graph.laplace.transport import TransportMap
 _HASH = np.array([0x9E3779B97F4A7C15, 0xC2B2AE3D27D4EB4F, 0x165667B19E3779F9, 0xD6E8FEB86659FD93, 1], "u8")
 # A point whose weight is this many nats above all the lattice's around it lies in a mode that was missed.
 _SURPRISE = 3
-# Mass beyond where a normal law's would end counts for more, as it does in a variance, by up to this many nats.
+# Mass beyond where a normal law's would end counts for more, as it does in a variance, by up to this many
+# nats.
 _MOST_LEVERAGE = 12
 # The first seeds are given all their diagonal neighbours too, in case their own cells are impossible.
 _MOST_SURROUNDED = 16
@@ -146,7 +147,7 @@ class Lattice:
         return self.scores(self.index[inner[np.argsort(-self.log_weights[inner])]])
 
     def weighted_points(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        """Return the index, PyMC's coordinates, the log weight and the edge weight of the points with mass."""
+        """Return the index, PyMC's coordinates, the log weight and the edge weight of each heavy point."""
         is_edge, unknown = ~self.is_inner, self.index[np.isnan(self.log_weights)]
         for move in np.vstack([np.eye(self.dimension, dtype=int), -np.eye(self.dimension, dtype=int)]):
             beside = self.rows.find(unknown + move) if len(unknown) else np.zeros(0, int)
@@ -173,7 +174,7 @@ class Lattice:
         return self.weigh(points, np.zeros(len(points)))[1] > self.floor
 
     def wants(self, points: np.ndarray, logs: np.ndarray) -> np.ndarray:
-        """Return whether it would grow from points of the box with this log density, but has not got there."""
+        """Return whether it would grow from points of the box with this log density, if it got there."""
         log_weights, around = self.weigh(points, logs)
         leverage = _leverage(self.transport, points, self.resolution.depth(self.dimension))
         return (log_weights + leverage > self.floor) & (around == -np.inf)

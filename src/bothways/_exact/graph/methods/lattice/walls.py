@@ -121,7 +121,7 @@ def _bases(point: np.ndarray, sds: np.ndarray) -> np.ndarray:
 
 
 def choose_walls(breaks: list[Break], dimension: int) -> list[list[float]]:
-    """Return the places of the walls on each axis: the nearest flat jumps and spikes, and kinks if all fit."""
+    """Return the walls on each axis: the nearest flat jumps and spikes, and the kinks if all fit."""
     walls: list[set[float]] = [set() for _ in range(dimension)]
 
     def count(more: list[Break]) -> int:
@@ -148,7 +148,7 @@ def boxes_between(walls: list[list[float]], everything: Box) -> list[Box]:
 
 
 def windows(section: Section, breaks: list[Break], walls: list[list[float]]) -> list[Window]:
-    """Return the stretches of a section between two jumps that are not both walls, which a lattice may miss."""
+    """Return the stretches between two jumps that are not both walls, which a lattice may miss."""
     scan, result = section.scan, []
     sd = np.ptp(scan.quantiles([0.16, 0.84])) / 2
     for low, high in pairwise(each.place for each in breaks if each.feature == Feature.JUMP):

@@ -104,7 +104,7 @@ class LinePosterior(Conditional):
         return self._step.layout.rays
 
     def _normal_scores(self) -> Points:
-        """Return the quantiles at evenly spaced normal scores, which need few points for a smooth function."""
+        """Return the quantiles at evenly spaced normal scores, of which a smooth function needs few."""
         resolution, graph = self._resolution, self._step.graph
         spacing, radius = resolution.spacing(1), np.sqrt(2 * resolution.depth(1))
         axis = graph.original.variables.index(graph.variables[0])

@@ -35,7 +35,8 @@ _BESIDE_CUT = 1 / 16
 _MOST_ROUNDS, _FEWEST_DOUBLES = 80, 64
 # An end that lies this far out on a logarithmic coordinate may come from underflow.
 _FAR_LOG = 30
-# The posterior is improper if the first or last cell of the scan has a share of the mass within this many nats.
+# The posterior is improper if the first or last cell of the scan has a share of the mass within this many
+# nats.
 _AT_THE_END = 3
 # The mass beyond an open end is taken to be at most this many times that of the last panel.
 _MOST_BEYOND = 1e6
@@ -214,7 +215,7 @@ class Layout:
         return _Fit(fitted[np.argsort(fitted.low)], unresolved)
 
     def _tried(self, low: np.ndarray, high: np.ndarray) -> tuple[Panels, np.ndarray, np.ndarray]:
-        """Return panels, the misfit of each one's polynomial, and a high estimate of its share of the mass."""
+        """Return panels, the misfit of each one's polynomial, and about the most mass that it may have."""
         panels, scan = Panels.evaluated(self._line, low, high), self._scan
         near_ends = within(low, high, _NEAR_ENDS).ravel()
         rows = panels.locate(scan.places)

@@ -82,7 +82,7 @@ class Panels:
 
     @cached_property
     def _parts(self) -> tuple[np.ndarray, ...]:
-        """Of each part with mass: its start, its width, the rise of its log density, and the cdf before it."""
+        """Of each heavy part: its start and width, the rise of its log density, and the cdf before it."""
         ends = within(self.low, self.high, np.linspace(0, 1, 2 * _PARTS + 1))
         logs = self.interpolate(np.arange(len(self)).repeat(ends.shape[1]), ends.ravel()).reshape(ends.shape)
         # A panel that has no polynomial holds next to no mass, and keeps that at its highest node.
