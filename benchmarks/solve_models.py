@@ -7,6 +7,8 @@ bothways. An error is the largest of any mean or sd, in sds. That against poster
 includes their own, of about 0.01 to 0.03, so nutpie's is also given against our answer.
 
 ``--textbook`` compares instead the stated error with the real one, on models whose answers are known.
+``--wild`` compares the answers on models from public notebooks with long runs of nutpie.
+``--draws`` times a million joint draws of the eight schools, beside nutpie's effective draws a second.
 ``--random N`` does the same on N random compositions of the rules.
 ``--check`` runs ``check`` on the textbook models, with ``--limit`` as its ``max_seconds``.
 """
@@ -19,6 +21,7 @@ import argparse
 import json
 import runpy
 import time
+from functools import partial
 from pathlib import Path
 from statistics import geometric_mean
 
@@ -133,6 +136,47 @@ def textbook(names):
         print(f"{name:24}{seconds:8.2f}{exact.error:9.0e}{real:9.0e}{expected[name]['accuracy']:11.0e}")
 
 
+def wild(names, limit):
+    """A gap is that of a mean from a trusted reference, in the reference's standard errors and our own."""
+    module, expected = collection("wild")
+    print(f"{'':24}{'seconds':>8}{'stated':>9}{'worst gap':>11}")
+    answered = 0
+    for name in names or module["MODELS"]:
+        try:
+            exact, seconds = timed(partial(bw.solve, max_seconds=limit), module["MODELS"][name]())
+        except bw.Intractable as refusal:
+            print(f"{name:24}refused: {str(refusal)[:70]}", flush=True)
+            continue
+        answered, reference = answered + 1, expected.get(name, {})
+        gaps = [
+            np.abs(exact.posterior[variable].mean() - known["mean"])
+            / (np.array(known["mcse_mean"]) + exact.error * exact.posterior[variable].std())
+            for variable, known in (reference["variables"] if reference.get("trusted") else {}).items()
+        ]
+        worst = np.fmax.reduce(np.concatenate([[np.nan], *map(np.ravel, gaps)]))
+        print(f"{name:24}{seconds:8.2f}{exact.error:9.0e}{worst:11.1f}", flush=True)
+    print(f"{answered} answered")
+
+
+def draws():
+    import nutpie
+    from arviz import ess
+
+    model = collection("posteriordb")[0]["MODELS"]["eight_schools-eight_schools_noncentered"]()
+    exact = bw.solve(model)
+    exact.sample(draws=1)
+    _, seconds = timed(partial(exact.sample, draws=250_000, chains=4, seed=1))
+    compiled = nutpie.compile_pymc_model(model)
+    theirs, peer = timed(
+        partial(nutpie.sample, compiled, draws=25_000, chains=4, cores=1, seed=1, progress_bar=False)
+    )
+    effective = float(ess(theirs, var_names=["tau"])["tau"])
+    print(
+        f"a million independent draws: {seconds:.1f} s; nutpie, compiled: {effective / peer:,.0f} effective a second"
+    )
+    print(f"ratio {1e6 / seconds / (effective / peer):.0f}")
+
+
 def checked(names, limit):
     module, _ = collection("textbook")
     for name in names or module["MODELS"]:
@@ -158,12 +202,18 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("names", nargs="*")
     parser.add_argument("--textbook", action="store_true")
+    parser.add_argument("--wild", action="store_true")
+    parser.add_argument("--draws", action="store_true")
     parser.add_argument("--check", action="store_true")
     parser.add_argument("--random", type=int, metavar="N")
     parser.add_argument("--limit", type=float, default=60, help="CPU seconds after which nutpie is stopped")
     options = parser.parse_args()
     if options.random:
         random(options.random)
+    elif options.wild:
+        wild(options.names, options.limit)
+    elif options.draws:
+        draws()
     elif options.check:
         checked(options.names, options.limit)
     elif options.textbook:
