@@ -171,9 +171,8 @@ def draws():
         partial(nutpie.sample, compiled, draws=25_000, chains=4, cores=1, seed=1, progress_bar=False)
     )
     effective = float(ess(theirs, var_names=["tau"])["tau"])
-    print(
-        f"a million independent draws: {seconds:.1f} s; nutpie, compiled: {effective / peer:,.0f} effective a second"
-    )
+    print(f"a million independent draws take {seconds:.1f} s")
+    print(f"nutpie, once compiled, makes {effective / peer:,.0f} effective draws a second")
     print(f"ratio {1e6 / seconds / (effective / peer):.0f}")
 
 
