@@ -32,7 +32,10 @@ def _solve(arguments: argparse.Namespace) -> int:
         if arguments.shortcuts or arguments.path:
             raise BothwaysError("--shortcuts and --path do not apply to --cases")
         answers = bw.solve_cases(problem, arguments.cases, query=query, **options)
-        (solved.write_cases_json if arguments.json else solved.write_cases_csv)(answers, sys.stdout)
+        if arguments.json:
+            solved.write_cases_json(answers, sys.stdout)
+        else:
+            solved.write_cases_csv(_for_spreadsheet(answers), sys.stdout)
         return 0
     with within(arguments.file):
         exact = bw.solve(problem, **options)
@@ -47,6 +50,16 @@ def _solve(arguments: argparse.Namespace) -> int:
             else solved.as_text(**results)
         )
     return 0
+
+
+def _for_spreadsheet(answers: Any) -> Any:
+    """Return the answers for some cases, with no label or heading that would be run as a formula."""
+    from bothways._formats.tables.cases import escaped
+
+    answers = answers.rename(columns=escaped, level=0)
+    if answers.index.dtype.kind == "i":  # The cases have no labels.
+        return answers
+    return answers.rename(index=escaped).rename_axis(answers.index.name and escaped(answers.index.name))
 
 
 def _query(problem: Any, arguments: argparse.Namespace) -> list[str] | None:

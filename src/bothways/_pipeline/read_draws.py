@@ -25,7 +25,8 @@ def read_draws(
     Parameters
     ----------
     sources
-        A file for each chain, after the index for CODA; or anything else that ``compare`` takes as draws.
+        A file for each chain, after the index for CODA; a netCDF file or a Zarr store; or anything else
+        that ``compare`` takes as draws.
     names
         A new name for some variables or columns, such as ``{"alpha": "w[0]"}``; or a list that names the
         columns of an array, an emcee sampler or a file with no header.

@@ -13,7 +13,7 @@ from bothways._core.errors import BothwaysError, ImpossibleEvidence, TooLarge
 from bothways._exact.network.batches import Batches, Codes
 from bothways._exact.network.memory import too_large
 from bothways._exact.network.solution import checked_options, solve_network
-from bothways._formats.csv_cases import read_cases
+from bothways._formats.tables.cases import read_cases
 from bothways._problems.cases import Cases
 from bothways._problems.network import DEFAULT_MAX_BYTES, Names, Network
 

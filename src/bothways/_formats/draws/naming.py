@@ -9,6 +9,7 @@ import numpy as np
 
 from bothways._core.draws import Coords
 from bothways._core.errors import BothwaysError, unknown
+from bothways._formats.draws import weights
 from bothways._formats.draws.found import CODA, POSTERIOR, STATS, TABLE, Key, Part
 
 # ArviZ's name for each statistic, by the names that Stan, Turing, BlackJAX and TensorFlow Probability use.
@@ -22,7 +23,11 @@ _ARVIZ = {
 _STATISTIC = re.compile(
     r"minuslog(post|prior).*|chi2(__.*)?|diverging|divergent|is_divergent|numerical_error|has_divergence"
     r"|(nom_)?step_size|stepsize|tree_depth|n_steps|acceptance_rate|is_accept|.*hamiltonian_energy.*"
+    r"|perf_counter_(start|diff)|process_time_diff|step_size_bar|(max_)?energy_error|index_in_trajectory"
+    r"|reached_max_treedepth|(largest|smallest)_eigval|divergences|logl_birth|nlive"
 )
+# Beside weights or births, these describe a nested run, and rise from row to row.
+_NESTED = re.compile(r"-?2?\*?log_?(l|like|likelihood|z|zerr|x|vol)")
 _BRACKETS = re.compile(r"([^][]+?) *((?:\[[^][]+\])+)")
 _DOTS = re.compile(r"(.+?)((?:\.\d+)+)")
 
@@ -73,8 +78,14 @@ def with_statistics(part: Part, variables: Collection[str], library: str) -> Par
     """The same, with what describes the sampler set apart from the posterior, under ArviZ's names."""
     result: Part = {}
     mixed = library in ("", TABLE)  # A known library keeps them apart, or marks them as Stan does.
+    is_weighted = mixed and any(
+        name not in variables and (weights.is_name(name) or name.lower() == weights.BIRTHS[1])
+        for _, name in part
+    )
+    patterns = (_STATISTIC, _NESTED) if is_weighted else (_STATISTIC,)
     for (group, name), values in part.items():
-        describes = name.endswith("__") or (mixed and values.ndim == 2 and _STATISTIC.fullmatch(name.lower()))
+        is_listed = mixed and values.ndim == 2 and any(each.fullmatch(name.lower()) for each in patterns)
+        describes = name.endswith("__") or is_listed
         if group == STATS or (group == POSTERIOR and name not in variables and describes):
             group, name = STATS, name.lower().removesuffix("__")
             name = _ARVIZ.get(name, name)

@@ -59,8 +59,8 @@ def load(
             naming.with_statistics(naming.renamed(part, renames, first.library), known, first.library)
             for part in each.parts
         ]
-    keys = weights.named(first.parts[0], known, first.library)
     with np.errstate(all="ignore"):
+        keys = weights.named(first.parts[0], known, first.library, renames.values(), notes)
         if log_weights is not None:
             for each in found:
                 each.parts = [{k: v for k, v in part.items() if k not in keys} for part in each.parts]
@@ -68,6 +68,9 @@ def load(
             notes += [f"log_weights took the place of the draws' own {name}." for _, name in keys]
             keys = [LOGS]
         parts = [each.parts.pop(0) for each in found for _ in range(len(each.parts))]
+        if not keys and weights.BIRTHS in parts[0]:
+            parts, keys = list(map(weights.nested, parts)), [LOGS]
+            notes.append("The points of a nested run were weighted, by their logL and logL_birth.")
         parts = weights.weighed(parts, keys, notes) if keys else parts
         parts = _burnt(parts, first.burn_in if burn_in is None else burn_in, notes, chosen=burn_in is None)
         parts = weights.filled(parts) if LOGS in parts[0] else parts

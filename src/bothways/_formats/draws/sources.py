@@ -1,5 +1,6 @@
 """Telling one kind of source from another: files, containers, dicts, tables, ensembles and bare arrays."""
 
+import importlib.util
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from os import PathLike
@@ -15,7 +16,7 @@ from bothways._core.errors import BothwaysError, listing
 from bothways._formats.draft import within
 from bothways._formats.draws import coda, ensembles, stan, tables, weights
 from bothways._formats.draws.found import LOGS, POSTERIOR, PREDICTED, STATS, Found, Key, Part
-from bothways._formats.draws.lines import scan
+from bothways._formats.draws.text import scan
 
 _GROUPS = {
     POSTERIOR: POSTERIOR,
@@ -24,6 +25,7 @@ _GROUPS = {
     "predictions": PREDICTED,
 }
 _HDF5 = b"\x89HDF"
+_ZARR_MARKS = ("zarr.json", ".zgroup")  # At the top of a store, in formats 3 and 2.
 
 Wanted = Mapping[str, Variable]
 
@@ -49,7 +51,7 @@ def _files(paths: Sequence[Any], wanted: Wanted, columns: Sequence[str] | None) 
     smallest = min(paths, key=lambda path: Path(path).stat().st_size if Path(path).is_file() else -1)
     with within(smallest):
         if not _is_netcdf(smallest) and Path(smallest).is_file() and Path(smallest).stat().st_size < 2**24:
-            index = coda.read_index(lines) if coda.is_index(lines := scan(smallest)) else None
+            index = coda.read_index(text) if coda.is_index(text := scan(smallest)) else None
         if index and len(paths) == 1:
             raise BothwaysError("is a CODA index; give the chain files after it")
     for path in paths:
@@ -61,16 +63,26 @@ def _files(paths: Sequence[Any], wanted: Wanted, columns: Sequence[str] | None) 
 
 
 def _file(path: Any, wanted: Wanted, columns: Sequence[str] | None) -> Found:
-    if not _is_netcdf(path):
-        lines = scan(path)
-        return stan.read(lines) if stan.is_stan(lines) else tables.read(lines, columns, wanted)
+    if Path(path).is_dir():
+        if not any(Path(path, name).is_file() for name in _ZARR_MARKS):
+            raise BothwaysError("is a folder, and no Zarr store; name the files in it")
+        if importlib.util.find_spec("zarr") is None:
+            raise BothwaysError("is a Zarr store, which needs the zarr package; run pip install zarr")
+        return _groups(_stored(path, "a Zarr store", engine="zarr", consolidated=False), wanted)
+    if _is_netcdf(path):
+        return _groups(_stored(path, "a netCDF-4 file", engine="h5netcdf"), wanted)
+    text = scan(path)
+    return stan.read(text) if stan.is_stan(text) else tables.read(text, columns, wanted)
+
+
+def _stored(path: Any, kind: str, **options: Any) -> dict[str, Any]:
+    """Return the groups that xarray finds at a path, with those that hold draws in memory."""
     try:
-        with xr.open_datatree(path, engine="h5netcdf") as tree:
+        with xr.open_datatree(path, **options) as tree:
             groups = groups_of(tree) or {}
-            groups = {name: group.load() if name in _GROUPS else group for name, group in groups.items()}
-    except (OSError, ValueError) as error:
-        raise BothwaysError(f"cannot be read as a netCDF-4 file of draws ({error})") from None
-    return _groups(groups, wanted)
+            return {name: group.load() if name in _GROUPS else group for name, group in groups.items()}
+    except (OSError, ValueError, KeyError, RuntimeError) as error:
+        raise BothwaysError(f"cannot be read as {kind} of draws ({error})") from None
 
 
 def _is_netcdf(path: Any) -> bool:

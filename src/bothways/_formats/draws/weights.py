@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from bothways._core.errors import BothwaysError
-from bothways._formats.draws.found import LOGS, POSTERIOR, STATS, TABLE, Found, Key, Part, size
+from bothways._formats.draws.found import CODA, LOGS, POSTERIOR, STATS, TABLE, Found, Key, Part, size
 
 MOST_REPEATED = (
     60_000_000  # Values that repeat counts may expand to. Past it they stay weights, as is also right.
@@ -15,6 +15,9 @@ MOST_REPEATED = (
 _LOG_NAMES = {"logweight", "logweights", "logw", "logwt", "logwts", "lnweight", "lnweights", "lw"}
 _LOG_NAMES |= {"logimportanceweight", "logimportanceweights", "importancelogweights"}
 _NAMES = {"weight", "weights", "importanceweight", "importanceweights", "sampleweight", "sampleweights"}
+_COMMON = {"weight", "weights", "lw", "logw", "logwt", "logwts"}  # Models call their parameters so, too.
+_PRINTED = 1e-3  # The relative error of numbers that were printed with few digits.
+DEATHS, BIRTHS = (STATS, "logl"), (STATS, "logl_birth")
 
 
 def attach(found: list[Found], log_weights: Any) -> None:
@@ -45,18 +48,59 @@ def is_name(name: str) -> bool:
     return _plain(name) in _NAMES or _plain(name) in _LOG_NAMES
 
 
-def named(part: Part, variables: Collection[str], library: str) -> list[Key]:
-    """Where a part has weights. What an MCMC library calls ``weight`` is one of its parameters."""
+def named(
+    part: Part, variables: Collection[str], library: str, renamed: Collection[str], notes: list[str]
+) -> list[Key]:
+    """Return where a part has weights. ``renamed`` are the names that the user gave.
+
+    Stan and BUGS write none among their variables, and other known samplers none under a common name.
+    """
     keys = []
+    is_chain = library not in ("", TABLE) or (STATS, "lp") in part
+    has_none = library == CODA or "stan" in library.lower()
     for (group, name), values in part.items():
         if values.ndim != 2 or name in variables or not is_name(name):
             continue
-        marked = group == STATS or name[0] in "._" or _plain(name) not in ("weight", "weights", "lw")
         if values.dtype.kind not in "biuf":
             raise BothwaysError(f"the weights in {name} must be numbers, not {values.flat[0]!r}")
-        if marked or (group == POSTERIOR and library in ("", TABLE)):
+        is_marked = group == STATS or name[0] in "._" or (name in renamed and _plain(name) in _LOG_NAMES)
+        is_variable = (
+            has_none or (is_chain and _plain(name) in _COMMON) or _is_log_of(values, part, variables)
+        )
+        if is_marked or (group == POSTERIOR and not is_variable):
             keys.append((group, name))
+        elif _plain(name) in _LOG_NAMES:
+            notes.append(
+                f"{name} was read as a variable; if it weights the draws, name it log_weight in names=."
+            )
     return keys
+
+
+def _is_log_of(values: np.ndarray, part: Part, variables: Collection[str]) -> bool:
+    """Return whether some values are the logarithms of one of the model's scalars."""
+    scalars = (own for (_, name), own in part.items() if name in variables and own.shape == values.shape)
+    return any(own.dtype.kind == "f" and np.allclose(np.exp(values), own, _PRINTED, 0) for own in scalars)
+
+
+def nested(part: Part) -> Part:
+    """Return a nested run's dead points in order of likelihood, with log weights from their births.
+
+    With n points alive, a death shrinks the prior volume by n / (n + 1). A point's weight is its likelihood
+    times the volume that it took away. Reference: Skilling (2006), "Nested sampling for general Bayesian
+    computation".
+    """
+    if DEATHS not in part or size(part)[0] > 1 or not (part[BIRTHS] <= part[DEATHS]).all():
+        mend = (
+            "give one run in each table, with a logL that is never under its logL_birth, or give log_weights="
+        )
+        raise BothwaysError(f"these are a nested run's points, but their weights cannot be found; {mend}")
+    order = np.argsort(part[DEATHS][0], kind="stable")
+    part = {key: values[:, order] for key, values in part.items()}
+    deaths, births = part[DEATHS][0], np.sort(part[BIRTHS][0])
+    born = np.maximum(np.searchsorted(births, deaths), np.sum(births == births[0]))
+    alive = np.maximum(born - np.arange(len(deaths)), 1)
+    log_volumes = np.cumsum(np.log(alive / (alive + 1)))
+    return part | {LOGS: (deaths + log_volumes - np.log(alive))[None]}
 
 
 def weighed(parts: list[Part], keys: list[Key], notes: list[str]) -> list[Part]:

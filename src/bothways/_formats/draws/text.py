@@ -1,0 +1,92 @@
+"""A text file of draws: its comments, and the table that the other lines make."""
+
+import re
+from bisect import bisect
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from os import PathLike
+
+import pandas as pd
+
+from bothways._core.errors import BothwaysError
+from bothways._formats.draft import fault
+from bothways._formats.tables.header import SEARCHED, find_layout, find_separator
+from bothways._formats.tables.layout import Layout, refuse_total
+from bothways._formats.tables.lines import RESAVE, Line, is_blank, read_lines, split, whole_rows
+from bothways._formats.tables.numbers import is_number
+
+_COMMENT = re.compile(r'[ \t"]*#(?!N/A|[A-Z/0]+[!?])')  # But not a spreadsheet's #DIV/0! or #N/A.
+_NUMBER_STARTS = frozenset("-0123456789")  # Most lines start so, and need no closer look.
+_FEWEST_SEARCHED = 15  # Lines, however long they are.
+_MOST_SEARCHED = 20_000  # Characters, past those lines.
+
+
+@dataclass(frozen=True)
+class Text:
+    """The lines of a file that are not blank: the numbers and text of its rows, and its comments by line."""
+
+    lines: list[int]
+    rows: list[str]
+    comments: dict[int, str]
+
+    @property
+    def top(self) -> list[Line]:
+        """The first rows, in which the header and the separator are looked for."""
+        count = SEARCHED if sum(map(len, self.rows[:SEARCHED])) < _MOST_SEARCHED else _FEWEST_SEARCHED
+        return list(zip(self.lines[:count], self.rows[:count], strict=True))
+
+    def under(self, line: int) -> "Text":
+        """Return the same without the rows up to a line."""
+        start = bisect(self.lines, line)
+        return replace(self, lines=self.lines[start:], rows=self.rows[start:])
+
+
+def scan(path: str | PathLike[str]) -> Text:
+    """Return a file's lines, sorted into rows and comments."""
+    text = Text([], [], {})
+    for line, row in read_lines(path, mend=f"{RESAVE} or, if it is netCDF, name it .nc"):
+        is_plain = row[0] in _NUMBER_STARTS
+        if not is_plain and _COMMENT.match(row):
+            text.comments[line] = row.strip().lstrip('"#').strip()
+        elif is_plain or not is_blank(row):
+            text.lines.append(line)
+            text.rows.append(row)
+    if not text.rows:
+        raise BothwaysError("holds no draws")
+    return text
+
+
+def layout_of(text: Text, columns: Sequence[str] | None = None) -> Layout:
+    """Return a table's layout. Its header may be the comment above it; ``columns`` stand in for none."""
+    top = text.top
+    if layout := find_layout(top):
+        layout.refuse_data_above(lambda cells: all(map(is_number, cells)), "a draw", "move it below")
+        if columns and [name for name in layout.headings if name] == list(map(str, range(len(columns)))):
+            return replace(layout, headings=[name and columns[int(name)] for name in layout.headings])
+        return layout
+    separator, (first, row) = find_separator(top), top[0]
+    width = len(split(row, separator))
+    for line in sorted((line for line in text.comments if line < first), reverse=True):
+        headings = split(text.comments[line], separator, is_header=True)
+        if len(headings) == width and not all(map(is_number, headings)):
+            return Layout(headings, line, separator)
+    if columns is None or len(columns) != width:
+        mend = f"add one, or list the {width} columns in names=; CODA chains need an index file"
+        raise fault(first, f"the table has no header; {mend}")
+    return Layout(list(columns), first - 1, separator)
+
+
+def frame_of(text: Text, layout: Layout) -> pd.DataFrame:
+    """Return the rows of ``text`` under their headings, as numbers or labels."""
+    lines, rows = text.lines, text.rows
+    if any(row.count('"') % 2 for row in rows if '"' in row):
+        joined = dict(whole_rows(zip(lines, rows, strict=True), layout.separator))
+        lines, rows = list(joined), list(joined.values())
+    frame = layout.values(lines, rows, labels=True)
+    refuse_total(frame[0])
+    for place in (place for place, name in enumerate(layout.headings) if not name):
+        column = frame[place]
+        are_row_names = place == 0 and (column.dtype.kind != "f" or (column % 1 != 0).mean() < 0.5)
+        if not are_row_names and (column != "").any():
+            raise fault(layout.line, f"column {place + 1} has no name; give it one, or delete it")
+    return frame.set_axis(layout.headings, axis=1)
