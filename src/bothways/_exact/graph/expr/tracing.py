@@ -151,6 +151,9 @@ class Tracer:
             self.known = outer
 
     def _apply(self, apply: Any, args: list[Any]) -> Sequence[Any]:
+        for output in apply.outputs:
+            if isinstance(output.type, pt.TensorType) and not hasattr(output.type, "format"):  # It is dense.
+                self.budget.hold(math.prod(n or 1 for n in output.type.shape), "an array in the model")
         name = identify(apply.op)
         if name is not None and (results := self._translate(name, apply, args)) is not None:
             return results

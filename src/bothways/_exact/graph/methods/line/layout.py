@@ -148,7 +148,8 @@ class Layout:
         """Return the log of 1 + z², where z is how far out the variable's value lies at each place."""
         quantiles = self._scan.quantiles([0.16, 0.5, 0.84])
         variable, every = self._integrand.axes[0], np.append(quantiles, places)
-        values = Program([variable.value])(self._integrand.values(every[:, None]))[0].reshape(len(every), -1)
+        values = Program([variable.value])(self._integrand.with_others(every[:, None]))[0]
+        values = values.reshape(len(every), -1)
         sizes = np.abs(values[3:] - values[1]) / np.abs(values[2] - values[0])
         sizes = np.fmax(sizes.max(axis=1), np.abs(places - quantiles[1]) / np.ptp(quantiles))
         return np.fmin(np.log1p(4 * sizes**2), _MOST_LEVERAGE)
