@@ -1,7 +1,7 @@
 """The exact answer for a PyMC model, as the user holds it."""
 
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Self
@@ -16,7 +16,9 @@ from bothways._core.text import for_stdout, printable
 from bothways._exact.draws import DataGroups
 from bothways._exact.graph.audit.overlooked import is_overlooked
 from bothways._exact.graph.budget import Budget
+from bothways._exact.graph.expr.nodes import Values
 from bothways._exact.graph.model.reading import Reading
+from bothways._exact.graph.planner import hinted, make_plan
 from bothways._exact.graph.posterior.joint import Posterior
 from bothways._exact.graph.posterior.laws import described, frozen
 from bothways._exact.graph.posterior.marginals import Marginals
@@ -149,21 +151,26 @@ class ModelSolution(Exact):
     def _draw(self, rng: np.random.Generator, count: int) -> dict[str, np.ndarray]:
         source = self._needed_to("be sampled")
         joint, graphs = source.joint, source.reading.graphs
+        variables, names = joint.graph.variables, list(graphs.deterministic_names)
+        sizes = [v.value.size for v in variables] + [
+            node.size for node in joint.graph.deterministics.values()
+        ]
+        batch_size = max(1, _NUMBERS_AT_ONCE // (_NUMBERS_PER_DRAW + sum(sizes)))
         draws: dict[str, np.ndarray] = {}
         with working(joint.budget, False):
             joint.budget.begin(f"making {count:,} draws")
-            size = max(
-                1, _NUMBERS_AT_ONCE // (_NUMBERS_PER_DRAW + sum(v.value.size for v in joint.graph.variables))
-            )
-            for start in range(0, count, size):
-                rows = slice(start, min(start + size, count))
+            for start in range(0, count, batch_size):
+                joint.budget.tick()
+                rows = slice(start, min(start + batch_size, count))
                 values = joint.draw(rows.stop - start, rng)
-                batch = {variable.name: values[variable.value][:, 0] for variable in joint.graph.variables}
-                for name, column in (batch | _deterministics(source.reading, batch)).items():
+                free = {variable.name: values[variable.value][:, 0] for variable in variables}
+                computed = _deterministics(source.reading, names, free)
+                names = list(computed)  # One that fails in any batch is left out altogether.
+                for name, column in (free | computed).items():
                     if name not in draws:
                         draws[name] = np.empty((count, *column.shape[1:]), graphs.dtypes[name])
                     draws[name][rows] = column
-        return draws
+        return {name: draws[name] for name in (*(variable.name for variable in variables), *names)}
 
     def _data_groups(self) -> DataGroups:
         source = self._needed_to("be sampled")
@@ -171,12 +178,13 @@ class ModelSolution(Exact):
             return source.reading.graphs.data_groups
 
     def _missed(self, points: Points) -> np.ndarray:
-        """Return which points lie where the answer has no mass, although the model's density is high."""
+        """Return which points, of natural values by name, have found mass that the answer lacks."""
         count = len(next(iter(points.values())))
         if self._source is None or not count:
             return np.zeros(count, bool)
-        with working(self._source.joint.budget, False):
-            return is_overlooked(self._source.joint, self._source.reading.density, points)
+        source = self._source
+        with working(source.joint.budget, False):
+            return is_overlooked(source.joint, source.reading.density, points, source.error, _solved_from)
 
     def _needed_to(self, purpose: str) -> _Source:
         if self._source is None:
@@ -184,10 +192,16 @@ class ModelSolution(Exact):
         return self._source
 
 
-def _deterministics(reading: Reading, draws: Points) -> dict[str, np.ndarray]:
-    """Return each ``Deterministic`` at some draws, as PyMC computes it, whether or not it has a marginal."""
+def _solved_from(joint: Posterior, points: Values) -> Posterior:
+    """Return the posterior again, with the search for its mass also started from some coordinates."""
+    graph = hinted(joint.graph, points, joint.budget)
+    return Posterior(graph, make_plan(graph, joint.budget)[1], joint.budget)
+
+
+def _deterministics(reading: Reading, names: Sequence[str], draws: Points) -> dict[str, np.ndarray]:
+    """Return each named ``Deterministic`` that PyMC can compute at some draws, marginal or no marginal."""
     computed: dict[str, np.ndarray] = {}
-    for name in reading.graphs.deterministic_names:
+    for name in names:
         reading.budget.tick()
         try:
             computed |= reading.density.deterministics([name], draws)

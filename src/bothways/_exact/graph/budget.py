@@ -51,6 +51,16 @@ class Budget:
         finally:
             self._end = end
 
+    @contextmanager
+    def overtime(self, seconds: float) -> Iterator[None]:
+        """Let some work that cannot be done without have at least so long, however little is left."""
+        end = self._end
+        self._end = max(end, time.monotonic() + seconds)
+        try:
+            yield
+        finally:
+            self._end = end
+
     def begin(self, doing: str, names: Iterable[str] = ()) -> None:
         """Say what is being done, for the progress bar and for a refusal."""
         self._doing = f"{doing} {listing(names)}".strip()

@@ -14,8 +14,10 @@ from bothways._core.errors import Intractable, listing
 from bothways._core.text import aligned
 from bothways._exact.graph.budget import INSTEAD, Budget
 from bothways._exact.graph.expr.dependence import dependence
+from bothways._exact.graph.expr.nodes import Values
 from bothways._exact.graph.grids import MAX_DIMENSION
-from bothways._exact.graph.methods import conjugate, elimination, enumeration, gaussian, lattice, line
+from bothways._exact.graph.methods import conjugate, elimination, empty, enumeration, gaussian, lattice, line
+from bothways._exact.graph.model import ranges
 from bothways._exact.graph.model.factor_graph import FactorGraph, Variable
 from bothways._exact.graph.protocol import Method, Step
 
@@ -31,6 +33,8 @@ _AXIS_PENALTY = 4
 _MOST_PAIRS, _POINTS_PER_AXIS = 2**24, (1, 300, 8_000, 25_000, 50_000, 100_000)
 # A plan that leaves more axes than this is compared with plans that hold small variables back.
 _EASY_DIMENSION = 2
+# A refusal describes the route that came nearest. For that, an axis counts as so many bits of joint state.
+_BITS_PER_AXIS = 3
 
 # A method that may not take a variable, since the audit found a fault there.
 Ban = tuple[Method, str]
@@ -100,19 +104,32 @@ def make_plan(graph: FactorGraph, budget: Budget, bans: Collection[Ban] = ()) ->
     Intractable
         If no plan removes every variable.
     """
-    parts = graph.independent_parts()
     # The discrete parts stay together, so that a total over them is a function of one step's variables.
-    discrete = [part for part in parts if not _dimension(part)]
-    parts = [part for part in parts if part not in discrete]
+    parts: list[tuple[Variable, ...]] = []
+    discrete: list[Variable] = []
+    for part in graph.independent_parts():
+        if _dimension(part) or not any(variable.coordinate.size for variable in part):
+            parts.append(part)
+        else:
+            discrete += part
     if discrete:
-        parts.append(tuple(variable for part in discrete for variable in part))
+        parts.append(tuple(discrete))
     offers = [offer for part in parts for offer in _best(graph.restricted_to(part), budget, bans)]
     plan = Plan(tuple(Choice(match, step.method, tuple(step.names)) for match, step in offers))
     return plan, [step for _, step in offers]
 
 
+def hinted(graph: FactorGraph, points: Values, budget: Budget) -> FactorGraph:
+    """Return the graph on which to plan again, given the coordinates of points whose mass was missed."""
+    hints = {node: np.concatenate([graph.hints.get(node, x[:0]), x]) for node, x in points.items()}
+    return replace(graph, hints=hints, states=ranges.extended(graph, points, budget))
+
+
 def _best(graph: FactorGraph, budget: Budget, bans: Collection[Ban]) -> Sequence[tuple[Method, Step]]:
     """Return the steps of the cheapest route through one part."""
+    budget.tick()
+    if step := _offer(empty.match, graph, budget, bans):
+        return [(empty.match, step)]
     start = _Route((), graph)
     if not start.dimension and start.log2_cases <= math.log2(_FEW_STATES):
         return _listed(start, budget, bans)
@@ -128,7 +145,9 @@ def _best(graph: FactorGraph, budget: Budget, bans: Collection[Ban]) -> Sequence
             routes += _routes(start, budget, bans, small)
     finished = [offers for route in routes if (offers := _tabulated(route, budget, bans)) is not None]
     if not finished:
-        raise _refusal(min(routes, key=lambda route: route.dimension + route.log2_cases / 3).graph)
+        raise _refusal(
+            min(routes, key=lambda route: route.dimension + route.log2_cases / _BITS_PER_AXIS).graph
+        )
     return min(finished, key=_cost)
 
 
@@ -180,11 +199,7 @@ def _tabulated(route: _Route, budget: Budget, bans: Collection[Ban]) -> Sequence
     """Return a route's steps and then some that take all that it leaves, or None if there are none."""
     offers = list(route.offers)
     for part in route.graph.independent_parts():
-        dimension, log2_cases = _dimension(part), _log2_cases(route.graph, part)
-        if (
-            dimension <= MAX_DIMENSION
-            and log2_cases + math.log2(_POINTS_PER_AXIS[dimension] / _MOST_PAIRS) > 0
-        ):
+        if _has_too_many_pairs(route.graph, part):
             return None
         rest = _Route((), route.graph.restricted_to(part))
         for match in TABULATING:
@@ -194,6 +209,12 @@ def _tabulated(route: _Route, budget: Budget, bans: Collection[Ban]) -> Sequence
             return None
         offers += rest.offers
     return offers
+
+
+def _has_too_many_pairs(graph: FactorGraph, part: Collection[Variable]) -> bool:
+    """Return whether a part's joint states are too many to list at every point of its grid."""
+    points = _POINTS_PER_AXIS[min(_dimension(part), MAX_DIMENSION)]
+    return _log2_cases(graph, part) > math.log2(_MOST_PAIRS / points)
 
 
 def _cost(offers: Sequence[tuple[Method, Step]]) -> tuple[float, ...]:

@@ -171,7 +171,12 @@ class Step(ABC):
         self.graph, self.variables, self.budget = graph, tuple(variables), budget
         self.used = graph.touching(variables)
         self.coordinates = frozenset(variable.coordinate for variable in variables)
-        needed = [*(factor.node for factor in self.used), *(variable.value for variable in variables)]
+        # A value whose limits are set by a variable that is already removed follows once both are drawn.
+        removed = {v.coordinate for v in graph.original.variables}.difference(
+            v.coordinate for v in graph.variables
+        )
+        needed = [factor.node for factor in self.used]
+        needed += [variable.value for variable in variables if removed.isdisjoint(variable.value.inputs)]
         self.scope = tuple(dict.fromkeys([RESOLUTION, *self.frontier(needed)]))
 
     @property

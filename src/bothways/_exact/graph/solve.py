@@ -16,15 +16,20 @@ from bothways._exact.graph.laplace.integrand import NoMass
 from bothways._exact.graph.model import ranges
 from bothways._exact.graph.model.factor_graph import FactorGraph
 from bothways._exact.graph.model.reading import Reading, read
-from bothways._exact.graph.planner import Ban, Plan, make_plan
+from bothways._exact.graph.planner import Ban, Plan, hinted, make_plan
 from bothways._exact.graph.posterior.joint import Posterior, at_rows
 from bothways._exact.graph.posterior.marginals import FirstLevel, Marginals
-from bothways._exact.graph.protocol import Step
 from bothways._model.density import ModelDensity
 from bothways._model.graphs import ModelGraphs
 
 # An answer is refused after failing so many audits.
 _MOST_AUDITS = 4
+# An answer that was found in time is audited even if that takes this share of max_seconds more, or a second.
+_AUDIT_OVERTIME, _LEAST_OVERTIME = 0.25, 1.0
+# The ranges of counts are widened at most so many times for one answer.
+_MOST_WIDENINGS = 64
+# The density at one point holds at least so many of its largest array at once.
+_ARRAYS_PER_POINT = 3
 # The ranges of counts are surveyed at so many joint draws.
 _SURVEY_DRAWS = 16
 # If the data are impossible, a range with fewer states than this is widened before they are blamed.
@@ -50,32 +55,51 @@ def solve_model(
 
 def _audited(graph: FactorGraph, reading: Reading, budget: Budget) -> Marginals:
     """Return the first answer that passes the audit."""
+    width = Program(factor.node for factor in graph.factors).width
+    budget.hold(_ARRAYS_PER_POINT * width, "the model's log density")
     graph = replace(graph, states=ranges.first_states(graph, budget))
     bans: set[Ban] = set()
+    plan, marginals = _solved(graph, bans, budget)
     audits = 0
-    plan, steps = make_plan(graph, budget)
     while True:
-        outcome = _run(Posterior(graph, steps, budget))
-        if isinstance(outcome, FactorGraph):
-            graph = outcome
-            plan, steps = make_plan(graph, budget, bans)
-            continue
         try:
-            audit = Audit(outcome, reading.density)
+            with budget.overtime(max(_AUDIT_OVERTIME * budget.seconds, _LEAST_OVERTIME)):
+                audit = Audit(marginals, reading.density)
+            break
         except Mismatch as mismatch:
             audits += 1
-            if audits == _MOST_AUDITS or (mismatch.step is None and mismatch.missed is None):
+            if audits == _MOST_AUDITS:
                 raise
-            if mismatch.step is not None:
-                choice = plan.choices[steps.index(mismatch.step)]
-                bans |= {(choice.match, name) for name in choice.names}
-            try:
-                graph, plan, steps = _replanned(graph, plan, mismatch, bans, budget)
-            except Intractable:  # The audit's finding says more than that nothing else will do.
-                raise mismatch from None
-            continue
-        marginals = replace(outcome, log_evidence_error=outcome.log_evidence_error + audit.rounding)
-        return audit.of_deterministics(marginals.with_the_rest(), list(graph.deterministics))
+            plan, marginals = _mended(marginals.posterior, plan, mismatch, bans)
+    marginals = replace(marginals, log_evidence_error=marginals.log_evidence_error + audit.rounding)
+    return audit.of_deterministics(marginals.with_the_rest(), list(graph.deterministics))
+
+
+def _solved(graph: FactorGraph, bans: set[Ban], budget: Budget) -> tuple[Plan, Marginals]:
+    """Plan and run, until the range of every count is wide enough."""
+    for _ in range(_MOST_WIDENINGS):
+        plan, steps = make_plan(graph, budget, bans)
+        outcome = _run(Posterior(graph, steps, budget))
+        if isinstance(outcome, Marginals):
+            return plan, outcome
+        graph = outcome
+    counts = [variable.name for variable, states in graph.states.items() if states.is_rim.any()]
+    raise Intractable(f"found no range of {listing(counts)} that holds all the mass; give it bounds")
+
+
+def _mended(posterior: Posterior, plan: Plan, mismatch: Mismatch, bans: set[Ban]) -> tuple[Plan, Marginals]:
+    """Solve again: from the points that were missed, or else with a ban added on the step at fault."""
+    graph, budget = posterior.graph, posterior.budget
+    if mismatch.missed is not None:
+        return _solved(hinted(graph, mismatch.missed, budget), bans, budget)
+    if mismatch.step is None:
+        raise mismatch
+    choice = plan.choices[posterior.steps.index(mismatch.step)]
+    bans.update((choice.match, name) for name in choice.names)
+    try:
+        return _solved(graph, bans, budget)
+    except Intractable:  # The audit's finding says more than why the second-best method failed.
+        raise mismatch from None
 
 
 def _run(posterior: Posterior) -> Marginals | FactorGraph:
@@ -105,19 +129,6 @@ def _run(posterior: Posterior) -> Marginals | FactorGraph:
         if heavy:
             raise ranges.too_many_states(next(iter(heavy)), graph) from None
         raise
-
-
-def _replanned(
-    graph: FactorGraph, plan: Plan, mismatch: Mismatch, bans: set[Ban], budget: Budget
-) -> tuple[FactorGraph, Plan, list[Step]]:
-    """Return what to try after a mismatch: another plan, or the same with the missed points to start from."""
-    if mismatch.missed is None:
-        return graph, *make_plan(graph, budget, bans)
-    hints = {node: np.concatenate([graph.hints.get(node, x[:0]), x]) for node, x in mismatch.missed.items()}
-    hinted = replace(graph, hints=hints, states=ranges.extended(graph, mismatch.missed, budget))
-    if ranges.is_same(graph.states, hinted.states) and (steps := plan.steps(hinted, budget)):
-        return hinted, plan, steps
-    return hinted, *make_plan(hinted, budget, bans)
 
 
 def _no_mass(posterior: Posterior, no_mass: NoMass) -> Intractable:

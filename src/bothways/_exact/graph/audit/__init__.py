@@ -4,6 +4,7 @@ PyMC's side comes through ``_model``, and shares none of the solver's translatio
 
 ``density``    At joint draws, the model's log density less the answer's is the log evidence.
 ``coverage``   The model has no mass where the answer has none, and the answer's mass adds up to 1.
+``sampling``   The draws are as wide as the model says, and as dependent.
 ``marginals``  Each variable and ``Deterministic``, as PyMC computes it at the draws, fits its stated law.
 
 The audit is a net. A method must still prove its form, and bound what it cuts off.
@@ -15,7 +16,8 @@ import numpy as np
 
 from bothways._exact.graph.audit.coverage import check_coverage
 from bothways._exact.graph.audit.density import check_density
-from bothways._exact.graph.audit.marginals import confirmed_deterministics, misfit
+from bothways._exact.graph.audit.marginals import confirmed_deterministics, is_misfit
+from bothways._exact.graph.audit.sampling import check_sampling
 from bothways._exact.graph.audit.witness import Mismatch, Witness
 from bothways._exact.graph.posterior.marginals import Marginals
 from bothways._model.density import ModelDensity
@@ -48,8 +50,9 @@ class Audit:
         self._draws = self._witness.examine(posterior.draw(count, rng), count)
         self.rounding = check_density(self._witness, self._draws, marginals.variables_error)
         check_coverage(self._witness, self._draws, marginals.variables_error, rng)
+        check_sampling(self._witness, self._draws, rng)
         for name, variable in marginals.variables.items():
-            if misfit(marginals.laws[name], self._draws.values[variable.value][:, 0]):
+            if is_misfit(marginals.laws[name], self._draws.values[variable.value][:, 0]):
                 step = next(step for step in posterior.steps if variable in step.variables)
                 raise Mismatch(f"the law of {name} does not fit the joint posterior", step=step)
 

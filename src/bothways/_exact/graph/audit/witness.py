@@ -1,5 +1,6 @@
 """PyMC's log density and the answer's, side by side at the same points."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +12,9 @@ from bothways._exact.graph.posterior.joint import Posterior
 from bothways._exact.graph.protocol import Step
 from bothways._model.density import ModelDensity
 
+# The chance that one comparison doubts a right answer.
+FALSE_ALARM = 1e-9
+# Of a sum of log densities, as a share of the sizes of its terms.
 _RELATIVE_ROUNDING = 1e-13
 
 
@@ -59,6 +63,7 @@ class Examined:
 
     @property
     def model(self) -> np.ndarray:
+        """PyMC's log density."""
         return log_sum(list(self.terms.values()), len(self))
 
     @property
@@ -69,33 +74,54 @@ class Examined:
 
     @property
     def answer(self) -> np.ndarray:
+        """The answer's log density, which is normalised."""
         return log_sum(list(self.steps.values()), len(self))
 
 
 @dataclass(frozen=True)
 class Witness:
+    """An answer, and the model's density to hold it to. Values are shaped (point, 1, ...)."""
+
     posterior: Posterior
     density: ModelDensity
 
     def coordinates(self, values: Values) -> dict[str, np.ndarray]:
-        """Return the coordinates among some values, as PyMC takes them."""
+        """Return the coordinates among some values, as PyMC takes them: by name, shaped (point, ...)."""
         return {v.name: values[v.coordinate][:, 0] for v in self.posterior.graph.variables}
 
     def only_coordinates(self, values: Values) -> dict[nodes.Node, np.ndarray]:
         return {v.coordinate: values[v.coordinate] for v in self.posterior.graph.variables}
 
-    def model(self, values: Values, count: int, *, careful: bool = False) -> dict[str, np.ndarray]:
+    def terms(self, values: Values, count: int, *, careful: bool = False) -> dict[str, np.ndarray]:
+        """Return PyMC's log density of each variable and ``Potential``, shaped (point,)."""
         self.posterior.budget.tick()
         terms = self.density.log_terms(self.coordinates(values), careful=careful)
         return {name: np.broadcast_to(term, count) for name, term in terms.items()}
+
+    def model(self, values: Values, count: int) -> np.ndarray:
+        """Return PyMC's log density, shaped (point,)."""
+        return log_sum(list(self.terms(values, count).values()), count)
+
+    def gaps(self, points: Examined) -> np.ndarray:
+        """Return the log ratio of the model's posterior density to the answer's, which should be 0."""
+        return points.model - points.answer - self.posterior.log_evidence
 
     def examine(self, values: Values, count: int, *, careful: bool = False) -> Examined:
         """Return both densities at the coordinates among some values."""
         at_coordinates = self.posterior.completed(self.only_coordinates(values))
         steps, errors = self.posterior.log_densities(at_coordinates, count)
-        return Examined(
-            {**at_coordinates, **values}, self.model(values, count, careful=careful), steps, errors
-        )
+        terms = self.terms(values, count, careful=careful)
+        return Examined({**at_coordinates, **values}, terms, steps, errors)
+
+
+def as_vectors(values: Values, inputs: Sequence[nodes.Node]) -> np.ndarray:
+    """Return the values of some nodes joined end to end, shaped (point, element)."""
+    return np.hstack([nodes.flat(values[node])[:, 0] for node in inputs])
+
+
+def finite_or_impossible(logs: np.ndarray) -> np.ndarray:
+    """Return log weights, with -inf for each that could not be computed."""
+    return np.where(np.isfinite(logs), logs, -np.inf)
 
 
 def log_sum(terms: list[np.ndarray], count: int) -> np.ndarray:
