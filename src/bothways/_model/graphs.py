@@ -174,7 +174,7 @@ class ModelGraphs:
         self.shared[leaf] = value
 
     def _derive(self, model: Any) -> None:
-        placeholders = {rv: pt.tensor(rv.name, dtype=rv.dtype, shape=rv.type.shape) for rv in model.free_RVs}
+        placeholders = {rv: pt.TensorType(rv.dtype, rv.type.shape)(rv.name) for rv in model.free_RVs}
         values = {rv: _labelled(placeholder, rv) for rv, placeholder in placeholders.items()}
         self._copies |= values
         for rv, observation in self._observations.items():
