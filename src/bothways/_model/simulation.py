@@ -132,7 +132,7 @@ class Simulator:
         values = {name: v.type(name=name) for name, v in given.items()}
         for name, (transform, inputs) in self._transforms.items():
             images.append(transform.forward(given[name], *inputs))
-            values[name] = pt.tensor(name, dtype=given[name].dtype, shape=[None] * images[-1].ndim)
+            values[name] = pt.TensorType(given[name].dtype, [None] * images[-1].ndim)(name)
         for name, v in given.items():  # Parents come first, and a transform may read them.
             transform, inputs = self._transforms.get(name, (None, []))
             natural[v] = (
