@@ -27,6 +27,8 @@ def _compound(law: NamedLaw, step: Step) -> NamedLaw | TableLaw | None:
         return step.law(law.parameters[0])
     if law.family == "norm":
         return _normal(law.parameters[0], law.parameters[1], step)
+    if law.family == "lognorm":
+        return _log_normal(*law.parameters, step)
     *others, last = law.parameters
     if law.family not in ("binom", "bernoulli", "poisson") or step.touches(*others):
         return None
@@ -39,6 +41,16 @@ def _compound(law: NamedLaw, step: Step) -> NamedLaw | TableLaw | None:
             return NamedLaw(
                 "nbinom", (shape, elementwise("reciprocal", elementwise("add", constant(1.0), scale)))
             )
+    return None
+
+
+def _log_normal(sd: Node, location: Node, scale: Node, step: Step) -> NamedLaw | None:
+    """Return a log-normal law, if the logarithm of its scale is normal."""
+    if scale.kind != "exp" or step.touches(location):
+        return None
+    match _normal(scale.args[0], sd, step):
+        case NamedLaw("norm", (mean, total_sd)):
+            return NamedLaw("lognorm", (total_sd, location, elementwise("exp", mean)))
     return None
 
 

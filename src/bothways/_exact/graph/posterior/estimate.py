@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 
 from bothways._exact.graph.expr.margins import Feature
-from bothways._exact.graph.grids import SHRINKAGE, Points, Resolution
+from bothways._exact.graph.grids import MAX_DEPTH, SHRINKAGE, Points, Resolution
 from bothways._exact.graph.model.factor_graph import Support
 from bothways._exact.graph.posterior.laws import Law, changes
 from bothways._exact.graph.posterior.moments import FarField
@@ -59,6 +59,16 @@ class Level:
 
 
 @dataclass(frozen=True)
+class _Comparison:
+    """The last two levels of a law, and the gaps between the two before, if there were any."""
+
+    old: Law
+    result: Result
+    level: Level
+    earlier_gaps: np.ndarray | None
+
+
+@dataclass(frozen=True)
 class Estimate:
     """The law of a query so far. Rows of ``errors`` are for the means, the sds and the probabilities.
 
@@ -80,6 +90,7 @@ class Estimate:
     evidence_error: float = np.inf
     _gaps: np.ndarray | None = None
     _history: tuple[float, ...] = ()
+    _comparison: _Comparison | None = None
 
     @property
     def error(self) -> float:
@@ -103,7 +114,9 @@ class Estimate:
             return new._summed(result)
         if self.law is None:
             return new
-        new = new._compared(self.law, result, level)
+        new = new._compared(_Comparison(self.law, result, level, self._gaps))
+        if new._is_short_of_mass(level):
+            return new
         # A moment that is far from settled when the probabilities are settled may not exist.
         if len(self._history) > 1 and new.errors[2].max(initial=0) < AIMS[level.dimension]:
             new = new.withholding(TOLERABLE)
@@ -114,7 +127,17 @@ class Estimate:
         errors = np.array(np.broadcast_to(self.errors, self.has_moments.shape))
         is_bad = np.logical_or.accumulate(errors[:2] > max(limit, _FAR_WORSE * errors[2].max(initial=0)))
         errors[:2][is_bad] = 0
-        return replace(self, has_moments=self.has_moments & ~is_bad[[0, 1, 1]], errors=errors)
+        new = replace(self, has_moments=self.has_moments & ~is_bad[[0, 1, 1]], errors=errors)
+        if self._comparison and (self.has_moments[1] & is_bad[1] & ~is_bad[0]).any():
+            # The other errors were in units of an sd that is now gone, and that may have been vast.
+            return new._compared(self._comparison).withholding(limit)
+        return new
+
+    def _is_short_of_mass(self, level: Level) -> bool:
+        """Return whether a moment lies mostly beyond the points of one axis, which can cheaply go deeper."""
+        is_line = level.dimension + self.query.dimension == 1
+        can_deepen = level.resolution.depth(level.dimension) < MAX_DEPTH
+        return is_line and can_deepen and self.tail_error > TOLERABLE
 
     def finished(self, least_error: float, support: Support | None = None) -> Law:
         """Return the law with its error, its limits, and NaN for the moments that it lacks."""
@@ -132,17 +155,15 @@ class Estimate:
         least = _LEAST_CUT * any(each.is_rim.any() for each in states)
         return replace(self, errors=errors + least, evidence_error=result.beyond[0].max(initial=0) + least)
 
-    def _compared(self, old: Law, result: Result, level: Level) -> Self:
-        moved, points = changes(old, result.law, self.has_moments[1]), level.points
+    def _compared(self, comparison: _Comparison) -> Self:
+        result, level = comparison.result, comparison.level
+        moved, points = changes(comparison.old, result.law, self.has_moments[1]), level.points
         gaps = np.vstack([moved.gaps[:2], np.maximum(moved.gaps[2], level.shift)])
         bounds, shift = gaps, level.shift
         if points.is_rough or moved.is_rough or self.query.feature >= Feature.KINK:
-            before = (
-                np.inf
-                if self._gaps is None
-                else self._gaps / SHRINKAGE[max(level.dimension, self.query.dimension)]
-            )
-            bounds = _ROUGH_SAFETY * np.maximum(gaps, before)
+            earlier = np.inf if comparison.earlier_gaps is None else comparison.earlier_gaps
+            shrinkage = SHRINKAGE[max(level.dimension, self.query.dimension)]
+            bounds = _ROUGH_SAFETY * np.maximum(gaps, earlier / shrinkage)
         beyond = result.beyond.copy()
         if self.far_field:
             beyond[1:] *= self.far_field.slowness
@@ -156,7 +177,12 @@ class Estimate:
         shift = bounds[2].max(initial=0) if points.is_rough else shift
         evidence_error = _SAFETY * shift + beyond[0].max(initial=0) + points.hidden_mass + _LEAST
         return replace(
-            self, errors=errors, tail_error=tail.max(initial=0), evidence_error=evidence_error, _gaps=gaps
+            self,
+            errors=errors,
+            tail_error=tail.max(initial=0),
+            evidence_error=evidence_error,
+            _gaps=gaps,
+            _comparison=comparison,
         )
 
     def _counted(self, errors: np.ndarray) -> np.ndarray:

@@ -34,6 +34,10 @@ _SCANNED, _FARTHEST_SCORE, _MOST_CUTS = 161, 12.0, 64
 # If there are no more cuts than this, panels shrink towards each, in case it is a pole or a narrow peak.
 _MOST_GRADED, _GRADES = 8, 4.0 ** -np.arange(1, 17)
 
+# The least double above 0 and the greatest below 1, and the operations that can tell them from nearer ones.
+_ROUNDED = np.array([np.finfo(float).tiny, 1 - np.finfo(float).epsneg])
+_UNBOUNDING = ("log", "log1p", "log2", "log10", "logit", "truediv", "reciprocal")
+
 Group = tuple[int, ...]  # The source elements that some elements of the outputs depend on.
 
 
@@ -164,6 +168,8 @@ def _without(step: Step, expansion: Expansion) -> Expansion:
     for row, columns in enumerate(np.split(pattern.indices, pattern.indptr[1:-1])):
         rows_of.setdefault(tuple(sorted(columns.tolist())), []).append(row)
 
+    if not step.variables[0].is_discrete:
+        expansion = _with_saturation(expansion, step, sources, pattern)
     noise = (_Cases if step.variables[0].is_discrete else _Scores)(step, sources, rows_of, expansion)
     starts = np.cumsum([0, *(source.size for source in sources)])
     copies, round_of = [], np.zeros(math.prod(shape), int)
@@ -184,6 +190,32 @@ def _without(step: Step, expansion: Expansion) -> Expansion:
     return noise.counted_in(
         replace(expansion, outputs=tuple(outputs), log_weight=log_weight, edge_weight=edge_weight)
     )
+
+
+def _with_saturation(
+    expansion: Expansion, step: Step, sources: tuple[Node, ...], pattern: sparse.csr_array
+) -> Expansion:
+    """Return it with an edge wherever a source has been rounded to the end of its support, if that matters.
+
+    A beta or gamma law of small shape has much mass nearer to 0 or 1 than doubles go. A logarithm or a
+    quotient then stops short of its true values. ``pattern`` is shaped (output element, source element).
+    """
+    graph, counts = step.graph.original, np.diff(pattern.indptr)
+    is_bounded = any(np.isfinite(variable.support.low).any() for variable in step.variables)
+    unbounding = [
+        node
+        for node in nodes.ancestors(expansion.outputs, graph.smooth)
+        if node.kind in _UNBOUNDING and node not in graph.smooth and step.touches(node)
+    ]
+    if not (is_bounded and unbounding) or counts.max(initial=0) > MAX_SCORES:
+        return expansion
+    joined = nodes.join(sources)
+    is_rounded = nodes.elementwise("saturated", joined, kernel=lambda x: np.isin(x, _ROUNDED).astype(float))
+    columns = np.full((len(counts), MAX_SCORES), joined.size)  # A row with fewer is padded with a zero.
+    columns[np.arange(MAX_SCORES) < counts[:, None]] = pattern.indices
+    padded = nodes.join([is_rounded, nodes.constant(np.zeros(1))])
+    terms = [nodes.take(padded, column.reshape(expansion.outputs[0].shape)) for column in columns.T]
+    return replace(expansion, edge_weight=nodes.elementwise("add", expansion.edge_weight, *terms))
 
 
 def _rounds(groups: list[Group], step: Step) -> list[list[Group]]:

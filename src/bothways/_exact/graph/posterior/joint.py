@@ -23,6 +23,8 @@ _PAIR_DEPTH = 2
 # In a product of parts, points stop this many nats below the depth of each, and the last two are its edge.
 _PRODUCT_MARGIN, _PRODUCT_EDGE = 4, 2
 _MOST_IN_PRODUCT = 2**24
+# The scale of each coordinate is taken from so many draws.
+_SCALE_DRAWS = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +46,7 @@ class Posterior:
     budget: Budget
     resolutions: Mapping[Step, Resolution] = field(default_factory=dict)
     _closed_roots: dict[Node, np.ndarray] = field(default_factory=dict)
+    _scale_draws: dict[Node, np.ndarray] = field(default_factory=dict)
 
     def refined(self, resolutions: Mapping[Step, Resolution]) -> Self:
         return replace(self, resolutions={**self.resolutions, **resolutions})
@@ -111,6 +114,13 @@ class Posterior:
                 batches = [each.sample(rng, 1) for _, each in self.conditionals(step, drawn, count)]
                 drawn |= {node: np.concatenate([batch[node] for batch in batches]) for node in batches[0]}
         return self.completed(drawn)
+
+    @property
+    def scale_draws(self) -> Values:
+        """A few joint draws, always the same, which show where the mass is and how wide."""
+        if not self._scale_draws:
+            self._scale_draws.update(self.draw(_SCALE_DRAWS, np.random.default_rng(0)))
+        return self._scale_draws
 
     def completed(self, values: Values) -> dict[Node, np.ndarray]:
         """Return both the coordinate and the value of every variable, given one or the other."""

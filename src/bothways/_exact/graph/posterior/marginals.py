@@ -7,12 +7,11 @@ from functools import cached_property
 import numpy as np
 
 from bothways._core.errors import Intractable
-from bothways._exact.graph.expr.nodes import Node, Program, Values, ancestors
+from bothways._exact.graph.expr.nodes import Node, Program, ancestors
 from bothways._exact.graph.model.factor_graph import Variable
 from bothways._exact.graph.posterior.estimate import Estimate
 from bothways._exact.graph.posterior.joint import Part, Posterior
 from bothways._exact.graph.posterior.laws import Law
-from bothways._exact.graph.posterior.moments import diverges_along_coordinates
 from bothways._exact.graph.posterior.queries import Query, query_of
 from bothways._exact.graph.posterior.refinement import Refinement
 
@@ -21,8 +20,6 @@ from bothways._exact.graph.posterior.refinement import Refinement
 _LIGHT_WORK = 2e4
 # Each of those that wait may then take this share of the time that is left.
 _OPTIONAL_TIME = 0.6
-# The scale of each coordinate is taken from so many draws.
-_SCALE_DRAWS = 16
 # A rim must be widened if what lies past it could move a moment by more than this, in sds.
 _NOTHING = 1e-12
 _LEAST_VARIANCE = 1e-6
@@ -89,16 +86,12 @@ class Marginals:
     def with_the_rest(self) -> "Marginals":
         """Return these with the ``Deterministic`` variables that waited, as far as time allows."""
         estimates, omitted, posterior = dict(self.estimates), dict(self.omitted), self.posterior
-        optional = _Optional(posterior)
         for name in self.waiting:
             try:
                 with posterior.budget.share(_OPTIONAL_TIME):
                     posterior.budget.begin("integrating", [name])
-                    node = posterior.graph.deterministics[name]
-                    query = query_of(node, posterior)
-                    refinement = Refinement(
-                        posterior, query.parts, {name: query}, (), {name: optional.lacks(node, query)}
-                    )
+                    query = query_of(posterior.graph.deterministics[name], posterior)
+                    refinement = Refinement(posterior, query.parts, {name: query}, ())
                     refinement.run()
                 estimates |= refinement.estimates
                 omitted |= refinement.failures
@@ -121,17 +114,16 @@ class FirstLevel:
         for name, query in queries.items():
             groups.setdefault(query.parts, {})[name] = query
         self._waiting: list[str] = []
-        lacks, optional = {}, _Optional(posterior)
         room = max(_LIGHT_WORK, sum(query.work for query in queries.values()), posterior.work_per_pair)
         for name, node in graph.deterministics.items():
-            light = optional.light_query(node, room)
+            light = _light_query(node, posterior, room)
             if light is None or light.parts not in groups:
                 self._waiting.append(name)
                 continue
-            groups[light.parts][name], lacks[name] = light, optional.lacks(node, light)
+            groups[light.parts][name] = light
             room -= light.work
         self._refinements = {
-            parts: Refinement(posterior, parts, group, group.keys() & queries.keys(), lacks)
+            parts: Refinement(posterior, parts, group, group.keys() & queries.keys())
             for parts, group in groups.items()
         }
 
@@ -171,35 +163,12 @@ class FirstLevel:
         return Marginals(posterior, estimates, omitted, evidence_error, tuple(self._waiting))
 
 
-class _Optional:
-    """Queries for ``Deterministic`` variables, and the moments that they lack."""
-
-    def __init__(self, posterior: Posterior) -> None:
-        self._posterior = posterior
-
-    def light_query(self, node: Node, room: float) -> Query | None:
-        """Return a node's query, if it needs no noise, no operation of the user's, and little work."""
-        program = Program([node])
-        if program.work > room or any(each.kind == "opaque" for each in ancestors([node])):
-            return None
-        try:
-            query = query_of(node, self._posterior)
-        except Intractable:
-            return None
-        return query if query.work <= room and not query.has_noise else None
-
-    def lacks(self, node: Node, query: Query) -> np.ndarray:
-        """Return which moments are infinite along a coordinate, shaped (order, element)."""
-        is_plain = query.pointwise is not None and query.pointwise.family == "point"
-        is_finite_sum = all(source.is_integer for source in node.inputs) and not self._has_rims
-        if not is_plain or is_finite_sum:
-            return np.zeros((3, query.size), bool)
-        return diverges_along_coordinates(node, self._posterior, self._draws)
-
-    @cached_property
-    def _has_rims(self) -> bool:
-        return any(states.is_rim.any() for states in self._posterior.graph.states.values())
-
-    @cached_property
-    def _draws(self) -> Values:
-        return self._posterior.draw(_SCALE_DRAWS, np.random.default_rng(0))
+def _light_query(node: Node, posterior: Posterior, room: float) -> Query | None:
+    """Return a node's query, if it needs no noise, no operation of the user's, and little work."""
+    if Program([node]).work > room or any(each.kind == "opaque" for each in ancestors([node])):
+        return None
+    try:
+        query = query_of(node, posterior)
+    except Intractable:
+        return None
+    return query if query.work <= room and not query.has_noise else None

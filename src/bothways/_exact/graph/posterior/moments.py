@@ -4,17 +4,17 @@ A moment is infinite if its integrand does not fall along some ray: one from the
 one along a single coordinate of the model with the others fixed, outward or towards a pole.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy import sparse
+from scipy import sparse, special
 
 from bothways._exact.graph.expr import nodes
 from bothways._exact.graph.expr.dependence import dependence
 from bothways._exact.graph.expr.margins import Feature, find_landmarks, margins
-from bothways._exact.graph.expr.nodes import Node, Program, Values
+from bothways._exact.graph.expr.nodes import Node, Program, Values, elementwise
 from bothways._exact.graph.expr.scalars import stable_log
 from bothways._exact.graph.grids import Points, Rays, Resolution
 from bothways._exact.graph.laplace import tails
@@ -23,7 +23,7 @@ from bothways._exact.graph.model.factor_graph import Variable
 from bothways._exact.graph.posterior.joint import Part, Posterior, at_rows
 from bothways._exact.graph.posterior.laws import Law, component_moments
 from bothways._exact.graph.posterior.queries import ComponentQuery, Query
-from bothways._exact.graph.protocol import conditional_in
+from bothways._exact.graph.protocol import NamedLaw, conditional_in
 
 ORDERS = np.array([1, 2, 4])
 
@@ -132,6 +132,8 @@ class _LogSizes:
         log_weights, *parameters = (nodes.flat(x).astype(float) for x in results[len(self._shared) :])
         if family == "point":
             logs = ORDERS[:, None, None, None] * np.where(parameters[0] == np.inf, np.nan, parameters[0])
+        elif family in ("lognorm", "weibull_min"):
+            logs = _log_power_moments(family, parameters)
         else:
             means, variances = np.broadcast_arrays(*component_moments(family, parameters))
             sizes = np.abs(means) + np.sqrt(np.where(np.isfinite(variances), variances, 0))
@@ -146,31 +148,66 @@ class _LogSizes:
         return np.broadcast_to(totals, (len(ORDERS), count, self._query.size))
 
 
-def diverges_along_coordinates(node: Node, posterior: Posterior, draws: Values) -> np.ndarray:
-    """Return whether each moment of a node is infinite along one coordinate, shaped (order, element).
+def _log_power_moments(family: str, parameters: list[np.ndarray]) -> np.ndarray:
+    """Return log E x^order, shaped (order, ...), for a log-normal or Weibull law, whose moments overflow."""
+    orders, (shape, _, scale) = ORDERS[:, None, None, None], parameters
+    standard = (orders * shape) ** 2 / 2 if family == "lognorm" else special.gammaln(1 + orders / shape)
+    logs = standard + orders * np.log(scale)
+    return np.where(np.isfinite(logs), logs, np.nan)
+
+
+def diverges_along_coordinates(asked: Query) -> np.ndarray:
+    """Return whether each moment is infinite along one coordinate of the model, shaped (order, element).
 
     The other coordinates are held at the first of some joint draws, whose spread sets the scale.
     """
-    graph, is_infinite = posterior.graph, np.zeros((len(ORDERS), node.size), bool)
-    for variable in graph.variables:
-        if variable.coordinate in node.inputs and (
-            not variable.is_discrete or graph.states[variable].is_rim.any()
-        ):
-            axes = _Axes(variable, node, posterior, draws)
+    is_infinite = np.zeros((len(ORDERS), asked.size), bool)
+    if (query := asked.pointwise) is None:
+        return is_infinite
+    graph = query.posterior.graph
+    unlisted = [v for v in graph.variables if not v.is_discrete or graph.states[v].is_rim.any()]
+    for node in (node for node in _sizes(query.asked) if _may_hide_tails(node, query)):
+        for variable in (variable for variable in unlisted if variable.coordinate in node.inputs):
+            axes = _Axes(variable, nodes.broadcast(node, query.shape), query.posterior)
             for distances, log_masses, log_sizes in axes.rays():
-                found = np.array(
-                    [tails.diverges(distances, log_masses, order * log_sizes) for order in ORDERS]
-                )
+                is_seen = np.array([tails.diverges(distances, log_masses, k * log_sizes) for k in ORDERS])
                 # What holds of the elements that were moved may hold of those that were not.
-                is_infinite |= found | (found.any(axis=1, keepdims=True) & axes.is_unseen)
+                is_infinite |= is_seen | (is_seen.any(axis=1, keepdims=True) & axes.is_unseen)
     return is_infinite
+
+
+def _sizes(law: NamedLaw) -> Sequence[Node]:
+    """Return nodes such that a mixture of a law lacks each moment that one of them lacks."""
+    match law.family, law.parameters:
+        case "beta" | "bernoulli" | "binom" | "betabinom", _:
+            return ()
+        case "gamma", (shape, _, scale):
+            return [elementwise("mul", shape, scale)]
+        case "invgamma", (shape, _, scale):
+            return [elementwise("truediv", scale, shape)]
+        case "geom", (chance,):
+            return [elementwise("reciprocal", chance)]
+        case "nbinom", (count, chance):
+            failures = elementwise("mul", count, elementwise("sub", nodes.constant(1.0), chance))
+            return [elementwise("truediv", failures, chance)]
+    return law.parameters[-2:]  # A value, a rate, two limits, or a location and a scale.
+
+
+def _may_hide_tails(node: Node, query: ComponentQuery) -> bool:
+    """Return whether a node may have tails that neither its named laws nor the parts' rays show."""
+    graph = query.posterior.graph
+    if query.asked.family == "point" and any(node is variable.value for variable in graph.variables):
+        return False
+    if query.family == "point" or query.has_noise:
+        return True
+    return bool(query.parts and margins([node], node.inputs, graph.smooth))
 
 
 class _Axes:
     """The model's log density and the log size of a node, as one element of a variable moves."""
 
-    def __init__(self, variable: Variable, node: Node, posterior: Posterior, draws: Values) -> None:
-        graph, self._budget = posterior.graph, posterior.budget
+    def __init__(self, variable: Variable, node: Node, posterior: Posterior) -> None:
+        graph, self._budget, draws = posterior.graph, posterior.budget, posterior.scale_draws
         self._variable, self._node, self._graph = variable, node, graph
         self._base = {v.coordinate: draws[v.coordinate][:1] for v in graph.variables}
         self._program = Program([stable_log(node), *(factor.node for factor in graph.touching([variable]))])

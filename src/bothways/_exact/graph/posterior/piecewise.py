@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
+from bothways._core.errors import Intractable
 from bothways._exact.graph.expr import nodes
 from bothways._exact.graph.expr.margins import (
     Feature,
@@ -25,6 +26,8 @@ from bothways._exact.graph.posterior.laws import Law, Lines, Sliced, Table
 _MAGNITUDES, _MOST_CUTS = np.geomspace(1e-100, 1e100, 401), 256
 # Nor is one that takes values in between and has more elements than this.
 _MOST_ELEMENTS = 64
+# A staircase without end may have so many steps and elements. This much mass at each end joins the last step.
+_MOST_STEPS, _MOST_ENDLESS_ELEMENTS, _LUMPED = 4096, 16, 1e-11
 # The panels end at the quantiles of these normal scores.
 _SCORES = np.arange(-6.5, 6.6, 0.5)
 # A panel's mass is taken from the cdf if it is above this, and otherwise from the density alone.
@@ -43,7 +46,8 @@ class Piecewise:
     function
         The node, with the input ``stand_in`` in the source's place.
     cuts
-        The last value of each piece but the last, in rising order.
+        The last value of each piece but the last, in rising order. None for a staircase without end, as from
+        rounding, whose steps are then found where the source has its mass.
     is_staircase
         Whether it is constant on each piece.
     """
@@ -51,22 +55,36 @@ class Piecewise:
     source: Node
     stand_in: Node
     function: Node
-    cuts: np.ndarray
+    cuts: np.ndarray | None
     is_staircase: bool
 
     def law(self, source_law: Law, level: int) -> tuple[Law, np.ndarray | None]:
-        """Return its law and, unless that is a table, what lies beyond its panels, as in a ``Result``."""
+        """Return its law and, if some pieces are left out, what lies in them, as in a ``Result``."""
         flat = source_law.elements(np.arange(self.source.size))
-        return (self._table(flat), None) if self.is_staircase else self._sliced(flat, level)
+        if self.cuts is None:
+            return self._endless_table(flat)
+        if self.is_staircase:
+            return self._table(flat, self.cuts), None
+        return self._sliced(flat, self.cuts, level)
 
     def _at(self, values: np.ndarray) -> np.ndarray:
         """Return the function, shaped (value, element), at values shaped (value, source element or 1)."""
         full = np.broadcast_to(values, (len(values), self.source.size)).reshape(-1, 1, *self.source.shape)
         return nodes.rows(Program([self.function])({self.stand_in: full})[0], len(values)).astype(float)
 
-    def _table(self, source_law: Law) -> Table:
-        heights = self._at(np.append(self.cuts, np.nextafter(self.cuts[-1], np.inf))[:, None])
-        chances = np.maximum(np.diff(source_law.cdf(self.cuts[:, None]), axis=0, prepend=0, append=1), 0)
+    def _endless_table(self, source_law: Law) -> tuple[Table, np.ndarray]:
+        low, high = source_law.ppf(np.array([[_LUMPED], [1 - _LUMPED]]))
+        ends = np.array([low.min(), high.max()])
+        cuts = _cuts(self.function, self.stand_in, np.linspace(*ends, _MOST_STEPS), _MOST_STEPS)
+        if len(cuts) >= _MOST_STEPS or not np.isfinite(ends).all():
+            raise Intractable("it takes too many values to list")
+        law = self._table(source_law, np.append(cuts, ends[1]))
+        gaps = np.abs(self._at(ends[:, None]) - law.means)
+        return law, np.array([_BEYOND * _LUMPED * (gaps**power).sum(axis=0) for power in range(3)])
+
+    def _table(self, source_law: Law, cuts: np.ndarray) -> Table:
+        heights = self._at(np.append(cuts, np.nextafter(cuts[-1], np.inf))[:, None])
+        chances = np.maximum(np.diff(source_law.cdf(cuts[:, None]), axis=0, prepend=0, append=1), 0)
         values, probabilities = [], []
         for column, masses in zip(heights.T, np.broadcast_to(chances, heights.shape).T, strict=True):
             distinct, back = np.unique(column[masses > 0], return_inverse=True)
@@ -74,11 +92,9 @@ class Piecewise:
             probabilities.append(np.bincount(back, masses[masses > 0]))
         return Table(self.function.shape, values, probabilities)
 
-    def _sliced(self, source_law: Law, level: int) -> tuple[Law, np.ndarray]:
+    def _sliced(self, source_law: Law, cuts: np.ndarray, level: int) -> tuple[Law, np.ndarray]:
         quantiles = source_law.ppf(special.ndtr(_SCORES)[:, None])
-        ends = np.sort(
-            np.vstack([quantiles, np.clip(self.cuts[:, None], quantiles[0], quantiles[-1])]), axis=0
-        )
+        ends = np.sort(np.vstack([quantiles, np.clip(cuts[:, None], quantiles[0], quantiles[-1])]), axis=0)
         finer = np.linspace(ends[:-1], ends[1:], level + 1, endpoint=False, axis=1)
         ends = np.vstack([*finer, ends[-1:]])
         widths = np.diff(ends, axis=0)[:, None]
@@ -106,15 +122,23 @@ def piecewise(node: Node, smooth: frozenset[Node]) -> Piecewise | None:
     # A product with a discrete variable may have an atom, which has no density to integrate.
     if not is_staircase and (node.size > _MOST_ELEMENTS or any(each.is_integer for each in source.inputs)):
         return None
+    cuts = _cuts(function, stand_in, np.concatenate([-_MAGNITUDES[::-1], _MAGNITUDES]), _MOST_CUTS)
+    if 0 < len(cuts) < _MOST_CUTS:
+        return Piecewise(source, stand_in, function, cuts, is_staircase)
+    if len(cuts) and is_staircase and node.size <= _MOST_ENDLESS_ELEMENTS:
+        return Piecewise(source, stand_in, function, None, is_staircase)
+    return None
+
+
+def _cuts(function: Node, stand_in: Node, grid: np.ndarray, most: int) -> np.ndarray:
+    """Return the last value before each landmark of a function, within a grid's range, up to so many."""
     landmarks = find_landmarks(
         margins([function], [stand_in], ()),
         lambda places: {stand_in: np.multiply.outer(places[:, None], np.ones(stand_in.shape))},
-        np.concatenate([-_MAGNITUDES[::-1], _MAGNITUDES]),
-        _MOST_CUTS,
+        grid,
+        most,
     )
-    if not 0 < len(landmarks.below) < _MOST_CUTS:
-        return None
-    return Piecewise(source, stand_in, function, landmarks.below, is_staircase)
+    return landmarks.below
 
 
 def _split(node: Node, smooth: frozenset[Node]) -> tuple[Node, Node, Node] | None:

@@ -16,6 +16,7 @@ from bothways._exact.graph.expr.nodes import Node, Program, Values
 from bothways._exact.graph.grids import Points, Resolution
 from bothways._exact.graph.posterior.closed_form import simplified
 from bothways._exact.graph.posterior.expansion import SCORES, Expansion
+from bothways._exact.graph.posterior.features import has_narrow_feature, is_folded
 from bothways._exact.graph.posterior.joint import Part, Posterior
 from bothways._exact.graph.posterior.laws import (
     LatticeMixture,
@@ -84,8 +85,13 @@ class Query(ABC):
 
     @property
     def has_hidden_jumps(self) -> bool:
-        """Whether it has jumps at which no grid is cut, so that every grid may miss a narrow interval."""
+        """Whether it has jumps or bumps at which no grid is cut, so that every grid may miss one."""
         return False
+
+    @property
+    def axes(self) -> int:
+        """The number of continuous axes of the tabulated parts."""
+        return sum(part[0].dimension for part in self.parts)
 
     def noise(self, resolution: Resolution) -> Points:
         return Points.single()
@@ -158,9 +164,13 @@ class TableQuery(Query):
 
 
 class ComponentQuery(Query):
-    """A law from one of SciPy's families at each pair or, with the family "point", a value."""
+    """A law from one of SciPy's families at each pair or, with the family "point", a value.
 
-    def __init__(self, law: NamedLaw, posterior: Posterior) -> None:
+    ``asked`` is the law as the model wrote it, before any step was integrated out of its parameters.
+    """
+
+    def __init__(self, law: NamedLaw, posterior: Posterior, asked: NamedLaw) -> None:
+        self.asked, self._is_as_asked = asked, law is asked
         shape = np.broadcast_shapes(*(parameter.shape for parameter in law.parameters))
         self.expansion = Expansion.of([nodes.broadcast(p, shape) for p in law.parameters], posterior)
         super().__init__(shape, self.expansion.every_node, posterior)
@@ -179,9 +189,12 @@ class ComponentQuery(Query):
 
     @property
     def has_hidden_jumps(self) -> bool:
-        axes = sum(part[0].dimension for part in self.parts)
-        is_cut = (axes, self.dimension) == (1, 0) or self.expansion.cuts is not None
-        return self.feature == Feature.JUMP and not is_cut
+        # What a step has derived is a black box, in which no landmark of a score can be found.
+        is_score_cut = self._is_as_asked and self.expansion.cuts is not None
+        if is_score_cut or (self.axes, self.dimension) in ((0, 0), (1, 0)):
+            return False
+        cut = [node for part in self.parts for node in part[0].coordinates] if self.axes == 1 else []
+        return has_narrow_feature(self.asked.parameters, self.posterior, cut)
 
     def noise(self, resolution: Resolution) -> Points:
         return self.expansion.noise(resolution)
@@ -237,14 +250,22 @@ class DerivedQuery(Query):
         Takes that law and the level. It returns the new law, and what lies beyond any points of its own.
     direct
         The same thing asked point by point, if it may lack moments.
+    is_folded
+        Whether the source has an extreme value, near which its cdf is that of a patch that lines can miss.
     """
 
     def __init__(
-        self, source: Query, shape: nodes.Shape, derive: Derive, direct: Query | None = None
+        self,
+        source: Query,
+        shape: nodes.Shape,
+        derive: Derive,
+        direct: Query | None = None,
+        *,
+        is_folded: bool = False,
     ) -> None:
         super().__init__(shape, source.program.outputs, source.posterior)
         self._source, self._derive, self._direct = source, derive, direct
-        self.dimension = source.dimension
+        self.dimension, self._is_folded = source.dimension, is_folded
         self.feature = max(source.feature, Feature.KINK if direct else Feature.PEAK)
 
     @property
@@ -257,7 +278,9 @@ class DerivedQuery(Query):
 
     @property
     def has_hidden_jumps(self) -> bool:
-        return self._source.has_hidden_jumps
+        is_sliced = self._source.pointwise is not None and self._source.pointwise.family == "point"
+        has_patches = self._is_folded and is_sliced and self.axes + self.dimension > 1
+        return has_patches or self._source.has_hidden_jumps
 
     def noise(self, resolution: Resolution) -> Points:
         return self._source.noise(resolution)
@@ -284,15 +307,16 @@ def query_of(node: Node, posterior: Posterior) -> Query:
     direct = None if pieces.is_staircase else query_of_law(point, posterior)
     if isinstance(direct, ComponentQuery) and direct.expansion.cuts is not None:
         return direct
-    return DerivedQuery(query_of(pieces.source, posterior), node.shape, pieces.law, direct)
+    source, folded = query_of(pieces.source, posterior), is_folded(pieces.source, posterior.graph.smooth)
+    return DerivedQuery(source, node.shape, pieces.law, direct, is_folded=folded)
 
 
 def query_of_law(law: NamedLaw, posterior: Posterior) -> Query:
     """Return how to mix a law over the posterior of its parameters."""
     simple = simplified(law, posterior)
-    return (
-        TableQuery(simple, posterior) if isinstance(simple, TableLaw) else ComponentQuery(simple, posterior)
-    )
+    if isinstance(simple, TableLaw):
+        return TableQuery(simple, posterior)
+    return ComponentQuery(simple, posterior, law)
 
 
 def _table(shape: nodes.Shape, values: np.ndarray, weights: np.ndarray) -> Table:

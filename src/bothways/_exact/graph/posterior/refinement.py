@@ -13,7 +13,7 @@ from bothways._exact.graph.expr.nodes import Program
 from bothways._exact.graph.grids import SHRINKAGE, Points, Resolution
 from bothways._exact.graph.posterior.estimate import AIMS, TOLERABLE, Estimate, Level
 from bothways._exact.graph.posterior.joint import Part, Posterior
-from bothways._exact.graph.posterior.moments import ORDERS, far_field
+from bothways._exact.graph.posterior.moments import diverges_along_coordinates, far_field
 from bothways._exact.graph.posterior.queries import Query, Result
 from bothways._exact.graph.protocol import conditional_in
 
@@ -26,6 +26,8 @@ _ABRUPT_AIM = 1e-4
 _TOLERABLE_MOMENT = 1e-3
 # The numbers that one level may compute to better a tolerable error, or for an optional query.
 _POLISHING_WORK, _OPTIONAL_WORK = 3e9, 1.2e9
+# The level that first gives an optional query an error is worth more.
+_FIRST_OPTIONAL_WORK = 2.4e9
 # Such work may take this share of the time that is left, since the audit comes after it.
 _POLISHING_TIME = 0.6
 # No point costs less than this, for the laws that are made of it.
@@ -58,9 +60,8 @@ class Refinement:
         parts: tuple[Part, ...],
         queries: Mapping[str, Query],
         required: Collection[str],
-        lacks_moments: Mapping[str, np.ndarray] | None = None,
     ) -> None:
-        """Find each law at the coarsest level. ``lacks_moments`` is shaped (order, element), by name."""
+        """Find each law at the coarsest level."""
         self._posterior, self._parts, self._required = posterior, parts, set(required)
         self._dimension = sum(part[0].dimension for part in parts)
         self._active = dict(queries)
@@ -75,8 +76,8 @@ class Refinement:
         points = posterior.points(parts, Resolution())
         self._shed(points, Resolution())
         for name, query in self._active.items():
-            field, is_infinite = far_field(query), np.zeros((len(ORDERS), query.size), bool)
-            is_infinite |= (lacks_moments or {}).get(name, False) | (field.diverges() if field else False)
+            field = far_field(query)
+            is_infinite = diverges_along_coordinates(query) | (field.diverges() if field else False)
             self.estimates[name] = Estimate(query, ~is_infinite, field)
         self.level = self._advance(points, Resolution(), None)
 
@@ -154,16 +155,23 @@ class Refinement:
         kept = 0.0
         for name, query in list(self._active.items()):
             try:
-                pairs = len(points) * len(query.noise(resolution))
-                numbers = pairs * query.numbers_kept
+                numbers = len(points) * len(query.noise(resolution)) * query.numbers_kept
                 self._posterior.budget.hold(kept + 3 * numbers, f"the law of {name}")
-                # A first difference is worth more than a later one.
-                allowed = _OPTIONAL_WORK * (2 if resolution.level < 2 else 1)
-                if name not in self._required and pairs * query.work > allowed:
+                if name not in self._required and self._is_too_dear(query, points, resolution):
                     raise OverBudget("it would take too long to integrate accurately")
                 kept += numbers
             except Intractable as error:
                 self._stop(name, error)
+
+    def _is_too_dear(self, query: Query, points: Points, resolution: Resolution) -> bool:
+        """Return whether a level takes too much work, or else the first that would give an error at all."""
+        is_rough = points.is_rough or query.feature >= Feature.KINK
+        first_judged = 1 + is_rough if self._dimension or query.has_grid else 0
+        if resolution.level > first_judged:
+            return len(points) * len(query.noise(resolution)) * query.work > _OPTIONAL_WORK
+        growth = SHRINKAGE[self._dimension] ** (self._dimension * (first_judged - resolution.level))
+        pairs = growth * len(points) * len(query.noise(replace(resolution, level=first_judged)))
+        return pairs * query.work > _FIRST_OPTIONAL_WORK
 
     def _stop(self, name: str, error: Intractable) -> None:
         if name in self._required and (name not in self.estimates or self.estimates[name].error > TOLERABLE):

@@ -53,8 +53,9 @@ def changes(old: Law, new: Law, has_sd: np.ndarray) -> Changes:
 
         scale, leverage, cdf_gaps = sds.copy(), np.ones(len(sds)), np.zeros(len(sds))
         is_rough = False
-        lacks_unit = ~(sds > 0) & ~is_fixed
-        for element in _probed(new, moves.sum(axis=0) / sds, lacks_unit):
+        for element in np.flatnonzero(~(sds > 0) & ~is_fixed):
+            scale[element] = _normal_scale(new, element)[1]
+        for element in _probed(new, np.nansum(moves, axis=0) / scale):
             if not is_fixed[element]:
                 cdf_gaps[element], scale[element], leverage[element] = _compare(
                     old, new, element, float(sds[element])
@@ -80,9 +81,8 @@ def _compare(old: Law, new: Law, element: int, sd: float) -> tuple[float, float,
     gaps = np.abs(cdf - old.evaluate(element, x)[0])
 
     units = np.full(len(x), sd)
-    if not sd > 0:  # The unit is then the sd of a normal law with the same central 90%.
-        low, middle, high = new.rough_quantiles(element, np.array([0.05, 0.5, 0.95]))
-        sd = (high - low) / NORMAL_WIDTH
+    if not sd > 0:
+        middle, sd = _normal_scale(new, element)
         units = np.maximum(sd, TAIL_UNIT * np.abs(x - middle))
     if not (is_continuous and sd > 0):
         return gaps.max(), sd, 1.0
@@ -91,11 +91,17 @@ def _compare(old: Law, new: Law, element: int, sd: float) -> tuple[float, float,
     return (gaps * levers).max(), sd, levers.max()
 
 
-def _probed(law: Law, moves: np.ndarray, is_needed: np.ndarray) -> np.ndarray:
+def _normal_scale(law: Law, element: int) -> tuple[float, float]:
+    """Return an element's median, and the sd of a normal law whose central 90% is as wide as its own."""
+    low, middle, high = law.rough_quantiles(element, np.array([0.05, 0.5, 0.95]))
+    return middle, (high - low) / NORMAL_WIDTH
+
+
+def _probed(law: Law, moves: np.ndarray) -> np.ndarray:
     """Return the elements whose cdfs to compare: all, or the likely worst and a spread of others."""
     count = max(MIN_PROBED, int(MAX_PROBED_TERMS / law.terms / len(LEVELS)))
     if len(moves) <= count:
         return np.arange(len(moves))
     moved_most, grainiest = (np.argsort(-np.nan_to_num(x))[: count // 3] for x in (moves, law.graininess()))
     spread = np.arange(0, len(moves), 3 * len(moves) // count)
-    return np.unique(np.concatenate([moved_most, grainiest, spread, np.flatnonzero(is_needed)]))
+    return np.unique(np.concatenate([moved_most, grainiest, spread]))

@@ -1,0 +1,88 @@
+"""The laws of functions of the variables: their moments, their narrow features, and what they may cost."""
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+import pytest
+from fault_checks import assert_moments
+from scipy import special, stats
+
+import bothways as bw
+
+
+def solved(function):
+    """Return the answer for a model whose one ``Deterministic`` is "f"."""
+    with pm.Model() as model:
+        pm.Deterministic("f", function())
+    return bw.solve(model)
+
+
+def bump(x, width):
+    return pt.exp(-(((x - 0.37) / width) ** 2) / 2)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda: pm.Normal("x", 1, 1) / pm.Normal("y", 8, 1),
+        lambda: pm.Normal("x", 1, 1) / pm.Logistic("y", 60, 1),
+        lambda: pt.exp(1.2 * pm.Normal("x", 0, pm.HalfNormal("s"))),
+    ],
+    ids=["normal over normal", "normal over logistic", "exponential in a hierarchy"],
+)
+def test_a_function_that_is_normal_given_the_rest_may_have_no_mean(function):
+    assert np.isnan(solved(function).posterior["f"].mean())
+
+
+def test_moments_far_out_along_one_axis_are_followed():
+    """The variance of this log-normal law lies 20 sds from the mode."""
+    law, reference = solved(lambda: pt.exp(pm.Normal("x", 0, 10))).posterior["f"], stats.lognorm(10)
+    np.testing.assert_allclose([law.mean(), law.std()], [reference.mean(), reference.std()], rtol=1e-8)
+
+
+def test_a_logarithm_is_not_cut_short_where_doubles_round_to_one():
+    exact = solved(lambda: pm.math.logit(pm.Beta("x", 0.1, 0.1)))
+    if "f" in exact.posterior:
+        assert_moments(exact, "f", 0.0, np.sqrt(2 * special.polygamma(1, 0.1)))
+
+
+def test_a_narrow_bump_beside_a_normal_term_counts_in_the_error():
+    exact = solved(lambda: pm.Normal("y") + bump(pm.Normal("x"), 1e-3))
+    mean = np.sqrt(2 * np.pi) * 1e-3 * stats.norm.pdf(0.37)
+    assert abs(exact.posterior["f"].mean() - mean) <= exact.error
+
+
+def test_a_narrow_window_on_a_line_is_cut_whatever_it_multiplies():
+    exact = solved(lambda: pm.Gamma("y", 2, 1) ** 2 * (abs(pm.Logistic("x") - 0.3) < 1e-3))
+    chance = special.expit(0.301) - special.expit(0.299)
+    assert_moments(exact, "f", 6 * chance, np.sqrt(120 * chance - 36 * chance**2))
+
+
+def test_a_small_disc_is_not_given_a_chance_of_zero():
+    exact = solved(lambda: (pm.Normal("x", shape=2) ** 2).sum() < 1e-3)
+    if "f" in exact.posterior:
+        chance = -np.expm1(-5e-4)
+        assert_moments(exact, "f", chance, np.sqrt(chance * (1 - chance)))
+
+
+def test_rounding_a_sum_adds_a_twelfth_to_its_variance():
+    exact = solved(lambda: pt.round(pm.Normal("x", 0, 30) + pm.Logistic("y")))
+    assert exact.error < 1e-6
+    assert_moments(exact, "f", 0.0, np.sqrt(900 + np.pi**2 / 3 + 1 / 12))
+
+
+def test_the_floor_of_an_exponential_is_geometric():
+    exact = solved(lambda: pt.floor(pm.Exponential("x", 0.5)))
+    reference, counts = stats.geom(-np.expm1(-0.5), loc=-1), np.arange(30)
+    assert exact.error < 1e-6
+    np.testing.assert_allclose(exact.posterior["f"].pmf(counts), reference.pmf(counts), atol=exact.error)
+
+
+def test_a_jump_that_the_likelihood_shares_keeps_its_accuracy():
+    times = np.array([-1.0, 0, 1, 2])
+    with pm.Model() as model:
+        is_late = times > pm.Uniform("change", -2, 3)
+        level = pm.Deterministic("level", pt.switch(is_late, pm.Normal("late"), pm.Normal("early")))
+        pm.Normal("y", level, pm.HalfNormal("noise"), observed=[0.5, 1.2, 2, 0.8])
+    exact = bw.solve(model)
+    assert "level" in exact.posterior and exact.error < 1e-3
