@@ -1,7 +1,8 @@
 """The search for modes in a few dimensions: many starts, each climbed by Newton's method.
 
 The starts come from the prior, from clouds at every scale around the best mode, from its mirror images, and
-from scans along each axis through the landmarks of the graph. No search is sure to find every mode.
+from scans along each axis through the landmarks of the graph, and from the points where those landmarks cross.
+No search is sure to find every mode.
 """
 
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from scipy import spatial, stats
 
 from bothways._core.errors import Intractable, listing
 from bothways._exact.graph.budget import INSTEAD
-from bothways._exact.graph.expr.margins import Landmarks
+from bothways._exact.graph.expr.margins import Feature, Landmarks
 from bothways._exact.graph.laplace import tails
 from bothways._exact.graph.laplace.box import Box
 from bothways._exact.graph.laplace.integrand import Integrand, NoMass
@@ -34,6 +35,10 @@ _FEWEST_CLIMBERS, _MOST_CLIMBERS, _MOST_ROUNDS = 6, 48, 12
 _MOST_MODES_SCANNED = 4
 # A peak on a scan is climbed with a frame of this share of the old mode's, across the scan.
 _ACROSS = 0.3
+# Landmarks of different axes are crossed at as many points as a scan's work pays for, within these limits.
+_FEWEST_CROSSINGS, _MOST_CROSSINGS = 64, 4096
+# A crossing is a spike if it stands this many nats above the points this share of an sd to either side.
+_LEAST_SPIKE, _BESIDE = 0.1, 0.05
 
 
 @dataclass(frozen=True)
@@ -95,12 +100,16 @@ def explore(box: Box, modes: list[Mode]) -> Survey:
     scanned: list[Mode] = []
     while len(scanned) < _MOST_MODES_SCANNED and (mode := next((m for m in modes if m not in scanned), None)):
         scanned.append(mode)
-        for section in _sections(box, mode):
+        through_mode = _sections(box, mode)
+        for section in through_mode:
             sections.append(section)
             modes = _with_peaks(box, modes, mode, section.scan)
             inner = box.backward(section.scan.line.points(section.scan.places))
             clouds.append(inner)
             logs.append(section.scan.logs + box.forward(inner)[1])
+        clouds.append(_crossings(box, through_mode))
+        logs.append(box.heights(clouds[-1]))
+        modes = _with_spikes(box, modes, mode, clouds[-1], logs[-1])
     known, known_logs = np.vstack(clouds), np.concatenate(logs)
     is_possible = known_logs > -np.inf
     return Survey(box, modes, known[is_possible], known_logs[is_possible], sections)
@@ -236,3 +245,45 @@ def _with_peaks(box: Box, modes: list[Mode], through: Mode, scan: Scan) -> list[
         if np.isfinite([ends[0], sds]).all() and sds.all() and not is_known:
             modes = distinct([*modes, *climb(box, ends[:1], [], np.diag(sds)[None])], modes)
     return modes
+
+
+def _crossings(box: Box, sections: list[Section]) -> np.ndarray:
+    """Return points of the box at which several coordinates lie at a landmark, or midway between two jumps.
+
+    A narrow peak or a small island that no scan passes through still leaves a landmark on each.
+    """
+    marked = [section for section in sections if len(section.landmarks.places)]
+    if len(marked) < 2:
+        return np.zeros((0, box.integrand.dimension))
+    base, choices = marked[0].scan.line.base, []
+    for section in marked:
+        landmarks = section.landmarks
+        is_jump = landmarks.features == Feature.JUMP
+        jumps = landmarks.above[is_jump]
+        places = [landmarks.above[~is_jump], landmarks.dips, (jumps[1:] + jumps[:-1]) / 2]
+        choices.append(np.unique(np.concatenate([*places, base[[section.scan.line.axis]]])))
+    most = box.integrand.affordable(_SCAN_WORK, _FEWEST_CROSSINGS, _MOST_CROSSINGS)
+    sizes = [len(each) for each in choices]
+    count = int(np.prod(sizes))
+    chosen = np.random.default_rng(0).choice(count, min(count, most), replace=False)
+    points = np.tile(base, (len(chosen), 1))
+    for section, places, rows in zip(marked, choices, np.unravel_index(chosen, sizes), strict=True):
+        points[:, section.scan.line.axis] = places[rows]
+    return box.inside(points)
+
+
+def _with_spikes(
+    box: Box, modes: list[Mode], around: Mode, points: np.ndarray, logs: np.ndarray
+) -> list[Mode]:
+    """Return the modes with any at some points that are far narrower than the one ``around`` them."""
+    is_high = logs > around.height - tails.NEGLIGIBLE
+    if not is_high.any():
+        return modes
+    points, logs, frame = points[is_high], logs[is_high], _BESIDE * around.frame
+    step = frame.sum(axis=1)
+    beside = box.heights(np.array([points - step, points + step])).max(axis=0)
+    spikes = np.flatnonzero(logs > beside + _LEAST_SPIKE)
+    starts = points[spikes[np.argsort(-logs[spikes])[:_MOST_CLIMBERS]]]
+    if not len(starts):
+        return modes
+    return distinct([*modes, *climb(box, starts, [], np.tile(frame, (len(starts), 1, 1)))], modes)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from scipy import special
 
 from bothways._exact.graph.laplace import tails
 from bothways._exact.graph.laplace.box import Box
@@ -102,6 +103,17 @@ def distinct(modes: list[Mode], known: list[Mode]) -> list[Mode]:
             kept.append(mode)
     kept.sort(key=lambda mode: -mode.log_mass)
     return [mode for mode in kept if mode.log_mass > kept[0].log_mass - tails.NEGLIGIBLE]
+
+
+def pooled(modes: list[Mode]) -> Mode:
+    """Return one mode with the mean and the covariance of the mixture of several."""
+    weights = special.softmax([mode.log_mass for mode in modes])
+    centre = modes[0].point + weights @ [mode.point - modes[0].point for mode in modes]
+    roots = [
+        np.sqrt(weight) * np.vstack([mode.frame.T, mode.point - centre])
+        for weight, mode in zip(weights, modes, strict=True)
+    ]
+    return replace(modes[0], point=centre, frame=np.linalg.qr(np.vstack(roots), mode="r").T)
 
 
 def _first_frames(box: Box, points: np.ndarray) -> np.ndarray:

@@ -12,6 +12,8 @@ from bothways._exact.graph.laplace.integrand import Integrand
 # others.
 _SIDE_STAGES = (2, -3, 8, -9)
 _SIDE_WORK = 2e8
+# A side ray whose mass still rises this steeply at its end has not reached the tail.
+_RISING = 0.1
 
 
 def follow_rays(
@@ -51,6 +53,9 @@ def follow_rays(
         raise tails.improper(
             variable.name for variable, sign in zip(integrand.axes, moving, strict=True) if sign
         )
+    is_unfinished = tails.end_slopes(tails.RADII, falls + stretches)[0] > _RISING
+    is_unfinished[:central] = False
+    falls[is_unfinished] = np.nan
     points = points.reshape(-1, dimension)
     rays = Rays(integrand.values(points), np.broadcast_to(tails.RADII, logs.shape), falls + stretches)
     return rays, points, logs.ravel()

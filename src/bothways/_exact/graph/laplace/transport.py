@@ -1,6 +1,7 @@
 """A map from coordinates in which a posterior is close to standard normal."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -13,6 +14,8 @@ from bothways._exact.graph.laplace.newton import Mode
 _RIDGE = 0.7
 # A mode this many nats lighter than the best may be resolved more coarsely, by one more sd for so many more.
 _FAINT, _NATS_PER_SD = 10, 4
+# The even part of an axis may stop short of a wide mode by this many of the mode's sds.
+_SHORTFALL = 4
 _TURN = 0.3  # In radians.
 # The slope of each axis is a sum of smooth positive shapes: a constant, exponentials that rise outward at
 # these rates, and steps this wide at these places. Only the first three are used unless it is fitted.
@@ -68,10 +71,14 @@ class TransportMap:
         if is_turned:
             angles = np.triu(_TURN * np.sqrt(np.arange(1, 1 + matrix.size)).reshape(matrix.shape), 1)
             matrix = matrix @ linalg.expm(angles - angles.T)
-        offsets = np.transpose([mode.point - modes[0].point for mode in modes])
-        places = np.linalg.solve(matrix, offsets) / _PLAIN[0]
+        low, high = _even_part(modes, matrix)
+        shift = np.clip(0, low, high)
         plain = cls(
-            modes[0].point, matrix, places.min(axis=1), places.max(axis=1), np.tile(_PLAIN, (len(sds), 1))
+            centre=modes[0].point + matrix @ shift,
+            matrix=matrix,
+            low=(low - shift) / _PLAIN[0],
+            high=(high - shift) / _PLAIN[0],
+            weights=np.tile(_PLAIN, (len(sds), 1)),
         )
         # In two dimensions points are cheap, and the plain stretch is the safer.
         return plain._fitted(box, modes[0].height) if len(modes) == 1 and len(sds) > 2 else plain
@@ -88,10 +95,7 @@ class TransportMap:
 
     def backward(self, points: np.ndarray) -> np.ndarray:
         """Return the scores of points of the box."""
-        whitened = self.whiten(points)
-        table = np.vstack([end + sign * _TABLE for end in (self.low, self.high) for sign in (-1, 1)])
-        table = np.sort(table, axis=0)
-        columns = zip(whitened.T, self.stretch(table)[0].T, table.T, strict=True)
+        columns = zip(self.whiten(points).T, *self._inverse_table, strict=True)
         return np.transpose([np.interp(*column) for column in columns]).reshape(points.shape)
 
     def stretch(self, scores: np.ndarray) -> np.ndarray:
@@ -102,6 +106,13 @@ class TransportMap:
             integrals, slopes = (_shapes(values, self.low[axis], self.high[axis]) @ weights)[:, back]
             result[:, :, axis] = integrals[1:] - integrals[0], slopes[1:]
         return result
+
+    @cached_property
+    def _inverse_table(self) -> tuple[np.ndarray, np.ndarray]:
+        """Stretched scores in rising order, and the scores that they came from, each shaped (axis, place)."""
+        table = np.vstack([end + sign * _TABLE for end in (self.low, self.high) for sign in (-1, 1)])
+        table = np.sort(table, axis=0)
+        return self.stretch(table)[0].T.copy(), table.T.copy()
 
     def _fitted(self, box: Box, height: float) -> Self:
         """Return it with each axis stretched so that the log density falls as a standard normal's does."""
@@ -123,6 +134,18 @@ class TransportMap:
                     _KEPT + optimize.nnls(design * trust[:, None], (distances - design @ _KEPT) * trust)[0]
                 )
         return replace(self, weights=weights)
+
+
+def _even_part(modes: list[Mode], matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the ends of the stretch of each whitened axis that needs evenly spaced points.
+
+    They are measured from the first mode. The stretch holds each narrow mode, but need only come near a wide
+    one, which the growing steps beyond it still resolve.
+    """
+    places = np.array([np.linalg.solve(matrix, mode.point - modes[0].point) for mode in modes])
+    widths = np.array([1 / np.linalg.norm(np.linalg.solve(mode.frame, matrix), axis=0) for mode in modes])
+    shortfalls = _SHORTFALL * np.maximum(widths - widths.min(axis=0), 0)
+    return (places + shortfalls).min(axis=0), (places - shortfalls).max(axis=0)
 
 
 def _shapes(scores: np.ndarray, low: float = 0.0, high: float = 0.0) -> np.ndarray:

@@ -79,6 +79,10 @@ class LatticePosterior(Conditional):
     def _sampler(self) -> Sampler:
         return Sampler(self._lattices)
 
+    @cached_property
+    def _hidden_mass(self) -> float:
+        return self._cover.hidden_mass(self._lattices)
+
     def sample(self, rng: np.random.Generator, count: int) -> Values:
         values = self._integrand.values(self._sampler.draw(rng, count))
         return {node: value.swapaxes(0, 1) for node, value in values.items()}
@@ -101,7 +105,7 @@ class LatticePosterior(Conditional):
             is_panel=(False,) * self._integrand.dimension,
             edge_weight=edge_weight,
             is_rough=self._cover.is_rough,
-            hidden_mass=self._cover.hidden_mass(self._lattices[0].spacing),
+            hidden_mass=self._hidden_mass,
         )
 
     def rays(self) -> Rays:

@@ -14,7 +14,7 @@ from bothways._exact.graph.laplace import modes, tails
 from bothways._exact.graph.laplace.box import Box
 from bothways._exact.graph.laplace.integrand import Integrand
 from bothways._exact.graph.laplace.modes import Survey
-from bothways._exact.graph.laplace.newton import Mode, climb
+from bothways._exact.graph.laplace.newton import Mode, climb, pooled
 from bothways._exact.graph.laplace.rays import follow_rays
 from bothways._exact.graph.laplace.transport import TransportMap
 from bothways._exact.graph.methods.lattice import walls
@@ -23,6 +23,8 @@ from bothways._exact.graph.methods.lattice.growth import Lattice, Unending
 _MOST_POINTS = 3e6
 # By the number of dimensions. A first lattice needs more points only if the mass runs off along a ridge.
 _MOST_AT_FIRST = {2: 1e5, 3: 1.5e5, 4: 2e5, 5: 3e5}
+# A lattice over several modes, which may differ in scale, is allowed this many times more.
+_SHARED_ALLOWANCE = 3
 # Two modes share a lattice if the density stays high at this many points between them.
 _BRIDGE_POINTS = 9
 # A box is entered from this many of the best points that are known in it, and from as many new ones.
@@ -81,15 +83,20 @@ class Cover:
         self.rays, points, logs = follow_rays(integrand, self.centre, (ends[1] - ends[0]) / 2)
         self._known: dict[Box, tuple[np.ndarray, np.ndarray]] = {}
         self._patches: list[_Patch] = []
+        self._least_mass = mode.log_mass - tails.NEGLIGIBLE
         for each in surveys:
-            self._add(each, points, logs.reshape(self.rays.log_masses.shape), mode.log_mass)
+            self._add(each, points, logs.reshape(self.rays.log_masses.shape))
         self._patches.sort(key=lambda patch: -patch.modes[0].log_mass)
 
     def lattices(self, resolution: Resolution) -> list[Lattice]:
+        """Return a lattice for each patch."""
         self.integrand.budget.begin("integrating over", self.integrand.names)
+        lattices = self._grow_apart(resolution)
         for _ in range(_MOST_RESEEDINGS):
-            lattices = self._grow_apart(resolution)
             if not self._reseed(lattices):
+                break
+            before, lattices = lattices, self._grow_apart(resolution)
+            if sum(len(each.index) for each in lattices) == sum(len(each.index) for each in before):
                 break
         if max(lattice.top for lattice in lattices) == -np.inf:
             raise modes.no_peak(self.integrand)
@@ -115,9 +122,13 @@ class Cover:
                 return True
         return False
 
-    def hidden_mass(self, spacing: float) -> float:
-        """Return the mass of the windows that lattices of some spacing may all have stepped over."""
-        return sum(window.share for window in self._windows if window.width < _SEEN * spacing)
+    def hidden_mass(self, lattices: list[Lattice]) -> float:
+        """Return the share of the mass that the search saw, and some lattices may have stepped over."""
+        share = sum(window.share for window in self._windows if window.width < _SEEN * lattices[0].spacing)
+        log_total = np.logaddexp.reduce([lattice.log_total for lattice in lattices])
+        for box in {lattice.box: None for lattice in lattices}:
+            share += np.exp(self._missed(box, lattices).max(initial=-np.inf) - log_total)
+        return float(share)
 
     def _search_boxes(self, survey: Survey, places: list[list[float]]) -> list[Survey]:
         """Return a survey of each box between some walls that has any mass."""
@@ -137,7 +148,7 @@ class Cover:
         top = max(peaks[0].log_mass for _, peaks in entered)
         return [modes.explore(*each) for each in entered if each[1][0].log_mass > top - 2 * tails.NEGLIGIBLE]
 
-    def _add(self, survey: Survey, ray_points: np.ndarray, ray_logs: np.ndarray, best_mass: float) -> None:
+    def _add(self, survey: Survey, ray_points: np.ndarray, ray_logs: np.ndarray) -> None:
         """Add patches for the modes of a box, and for any that a ray crossed."""
         box, inner = survey.box, survey.box.backward(ray_points)
         logs = ray_logs.ravel() + box.forward(inner)[1]
@@ -146,7 +157,7 @@ class Cover:
         crests = inner[is_crest][np.argsort(-logs[is_crest])[: 4 * _ENTRIES]]
         groups: list[list[Mode]] = []
         for mode in climb(box, crests, survey.modes):
-            if mode.log_mass > best_mass - tails.NEGLIGIBLE:
+            if mode.log_mass > self._least_mass:
                 near = [group for group in groups if self._is_bridged(box, mode, group)]
                 groups = [group for group in groups if group not in near]
                 groups.append([*(other for group in near for other in group), mode])
@@ -178,8 +189,11 @@ class Cover:
 
     def _grow(self, patch: _Patch, resolution: Resolution, top: float) -> Lattice:
         most = _MOST_POINTS if resolution.level else _MOST_AT_FIRST[self.integrand.dimension]
+        if not resolution.level and len(patch.modes) > 1 and all(mode.is_settled for mode in patch.modes):
+            most *= _SHARED_ALLOWANCE
+        bulk = pooled([mode for each in self._patches if each.box is patch.box for mode in each.modes])
         try:
-            return Lattice.grown(patch.box, patch.transport, resolution, patch.seeds, top, most)
+            return Lattice.grown(patch.box, patch.transport, bulk, resolution, patch.seeds, top, most)
         except Unending:
             raise OverBudget(
                 f"quadrature over {listing(self.integrand.names)} found no end to the mass in {most:,.0f} "
@@ -187,20 +201,33 @@ class Cover:
                 f"reparametrise. {INSTEAD}"
             ) from None
 
+    def _missed(self, box: Box, lattices: list[Lattice]) -> np.ndarray:
+        """Return the log weight of each known point of a box that no lattice reached; -inf for the others."""
+        return np.min([each.missed(*self._known[box]) for each in lattices if each.box is box], axis=0)
+
     def _reseed(self, lattices: list[Lattice]) -> bool:
-        """Give each box's first patch the known points that no lattice has reached. Say if there were any."""
+        """Grow next from known points that no lattice has reached, and say whether there were any.
+
+        A point that leads to a new mode gives a new patch. The others join their box's first.
+        """
         has_new = False
-        for box, (points, logs) in self._known.items():
-            inside = [lattice for lattice in lattices if lattice.box is box]
-            if not inside:
+        for box in {lattice.box: None for lattice in lattices}:
+            (points, logs), log_weights = self._known[box], self._missed(box, lattices)
+            missed = np.argsort(-log_weights)[: np.count_nonzero(log_weights > -np.inf)]
+            if not len(missed):
                 continue
-            patch = self._patches[lattices.index(inside[0])]
-            wanted = np.flatnonzero(np.all([lattice.wants(points, logs) for lattice in inside], axis=0))
-            tried = wanted[:: 1 + len(wanted) // _MOST_SEEDS]
-            seeds = points[tried][
-                tails.is_trusted(box, patch.modes[0].point, points[tried], box.is_logarithmic)
-            ]
-            patch.seeds = np.vstack([patch.seeds, patch.transport.backward(seeds)])
+            patches = [patch for patch in self._patches if patch.box is box]
+            known = [mode for patch in patches for mode in patch.modes]
+            tried = missed[:: 1 + len(missed) // _MOST_SEEDS]
+            is_trusted = tails.is_trusted(box, known[0].point, points[tried], box.is_logarithmic)
+            seeds, spoilt = points[tried[is_trusted]], tried[~is_trusted]
+            # If rounding made every point that was tried, it made those between them too.
+            spoilt = spoilt if len(seeds) else missed
+            self._known[box] = np.delete(points, spoilt, axis=0), np.delete(logs, spoilt)
             has_new |= len(seeds) > 0
-            self._known[box] = np.delete(points, tried, axis=0), np.delete(logs, tried)
+            peaks = [mode for mode in climb(box, seeds, known) if mode not in known]
+            peaks = [mode for mode in peaks if mode.is_settled and mode.log_mass > self._least_mass]
+            self._patches += [_Patch.around(box, [mode], is_turned=self._is_turned) for mode in peaks]
+            if not peaks:
+                patches[0].seeds = np.vstack([patches[0].seeds, patches[0].transport.backward(seeds)])
         return has_new

@@ -9,6 +9,7 @@ import numpy as np
 
 from bothways._exact.graph.grids import Resolution
 from bothways._exact.graph.laplace.box import Box
+from bothways._exact.graph.laplace.newton import Mode
 from bothways._exact.graph.laplace.transport import TransportMap
 
 # Odd multipliers that turn a point's index into one number, modulo 2^64.
@@ -50,6 +51,8 @@ class Lattice:
 
     Attributes
     ----------
+    bulk
+        The mean and the spread of all the box's modes together.
     index
         Shaped (point, axis).
     log_weights
@@ -62,6 +65,7 @@ class Lattice:
 
     box: Box
     transport: TransportMap
+    bulk: Mode
     resolution: Resolution
     index: np.ndarray
     log_weights: np.ndarray
@@ -73,6 +77,7 @@ class Lattice:
         cls,
         box: Box,
         transport: TransportMap,
+        bulk: Mode,
         resolution: Resolution,
         seeds: np.ndarray,
         top: float,
@@ -103,12 +108,13 @@ class Lattice:
             points, log_volumes = transport.forward((new + offsets) * spacing)
             indices.append(new)
             log_weights.append(box(points, resolution) + log_volumes + dimension * np.log(spacing))
-            priorities.append(log_weights[-1] + _leverage(transport, points, depth))
+            priorities.append(log_weights[-1] + _leverage(bulk, points, depth))
             top = np.fmax.reduce(log_weights[-1], initial=top)
             new = (new[priorities[-1] > top - depth, None] + moves).reshape(-1, dimension)
         is_inner = np.concatenate(priorities) > top - depth
+        index = np.vstack(indices)
         return cls(
-            box, transport, resolution, np.vstack(indices), np.concatenate(log_weights), is_inner, top - depth
+            box, transport, bulk, resolution, index, np.concatenate(log_weights), is_inner, top - depth
         )
 
     @property
@@ -157,35 +163,43 @@ class Lattice:
         beyond = (_BEYOND_IN_PLANE if self.dimension == 2 else _BEYOND) / self.spacing
         return self.index[kept], points, self.log_weights[kept], beyond * is_edge[kept]
 
-    def weigh(self, points: np.ndarray, logs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return the log weight of points of the box with this log density, and the highest of the lattice's
-        at the corners of each one's cell."""
-        scores = self.transport.backward(points)
-        log_weights = logs + self.transport.forward(scores)[1] + self.dimension * np.log(self.spacing)
-        lowest = np.floor(scores / self.spacing - self.resolution.offsets(self.dimension)).astype(int)
-        around = np.full(len(points), -np.inf)
-        for corner in product((0, 1), repeat=self.dimension):
-            rows = self.rows.find(lowest + corner)
-            around = np.fmax(around, np.where(rows < 0, -np.inf, self.log_weights[rows]))
-        return log_weights, around
-
     def reaches(self, points: np.ndarray) -> np.ndarray:
         """Return whether it has grown as far as some points of its box."""
-        return self.weigh(points, np.zeros(len(points)))[1] > self.floor
+        return self._highest_around(self.transport.backward(points)) > self.floor
 
-    def wants(self, points: np.ndarray, logs: np.ndarray) -> np.ndarray:
-        """Return whether it would grow from points of the box with this log density, if it got there."""
-        log_weights, around = self.weigh(points, logs)
-        leverage = _leverage(self.transport, points, self.resolution.depth(self.dimension))
-        return (log_weights + leverage > self.floor) & (around == -np.inf)
+    def missed(self, points: np.ndarray, logs: np.ndarray) -> np.ndarray:
+        """Return the log weight of points of the box that it never reached, but would have grown from.
+
+        It is -inf for the others. ``logs`` is the log density at each.
+        """
+        scores = self.transport.backward(points)
+        log_weights = self._weigh(scores, logs)
+        leverage = _leverage(self.bulk, points, self.resolution.depth(self.dimension))
+        is_missed = log_weights + leverage > self.floor
+        is_missed[is_missed] = self._highest_around(scores[is_missed]) == -np.inf
+        return np.where(is_missed, log_weights, -np.inf)
 
     def holds(self, points: np.ndarray, logs: np.ndarray) -> np.ndarray:
         """Return whether it accounts for a log density of these values, at points in PyMC's coordinates."""
         inner = self.box.backward(points)
         is_held = np.isfinite(inner).all(axis=1)
-        log_weights, around = self.weigh(inner[is_held], logs[is_held] + self.box.forward(inner[is_held])[1])
-        is_held[is_held] = log_weights < around + _SURPRISE
+        scores = self.transport.backward(inner[is_held])
+        log_weights = self._weigh(scores, logs[is_held] + self.box.forward(inner[is_held])[1])
+        is_held[is_held] = log_weights < self._highest_around(scores) + _SURPRISE
         return is_held
+
+    def _weigh(self, scores: np.ndarray, logs: np.ndarray) -> np.ndarray:
+        """Return the log weight that points at some scores would have, given the log density in the box."""
+        return logs + self.transport.forward(scores)[1] + self.dimension * np.log(self.spacing)
+
+    def _highest_around(self, scores: np.ndarray) -> np.ndarray:
+        """Return the highest log weight at the corners of the cell that holds each of some scores."""
+        lowest = np.floor(scores / self.spacing - self.resolution.offsets(self.dimension)).astype(int)
+        highest = np.full(len(scores), -np.inf)
+        for corner in product((0, 1), repeat=self.dimension):
+            rows = self.rows.find(lowest + corner)
+            highest = np.fmax(highest, np.where(rows < 0, -np.inf, self.log_weights[rows]))
+        return highest
 
 
 def keys_of(index: np.ndarray) -> np.ndarray:
@@ -200,6 +214,6 @@ def _search(ordered: np.ndarray, keys: np.ndarray) -> np.ndarray:
     return np.where(ordered[places] == keys, places, -1)
 
 
-def _leverage(transport: TransportMap, points: np.ndarray, depth: float) -> np.ndarray:
-    squares = (transport.whiten(points) ** 2).sum(axis=1)
-    return np.clip(np.log(squares / (4 * depth)), 0, _MOST_LEVERAGE)
+def _leverage(bulk: Mode, points: np.ndarray, depth: float) -> np.ndarray:
+    """Return by how many nats the mass at some points counts for more, because it is far out."""
+    return np.clip(np.log(bulk.distance(points) ** 2 / (4 * depth)), 0, _MOST_LEVERAGE)

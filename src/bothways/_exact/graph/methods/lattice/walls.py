@@ -104,7 +104,7 @@ def _spikes(survey: Survey, section: Section) -> list[Break]:
     far_left, left, top, right, far_right = np.moveaxis(survey.box.heights(points), 2, 0)
     rise = top - np.maximum(left, right)
     # Past a spike the density levels off, where past a lone peak it falls ever faster.
-    is_level = np.minimum(left - far_left, right - far_right)[0] < rise[0] / 2
+    is_level = np.fmin(np.abs(left - far_left), np.abs(right - far_right))[0] < rise[0] / 2
     is_spike = (rise[0] > _LEAST_SPIKE) & (rise[0] < tails.NEGLIGIBLE) & is_level
     is_flat = (rise > _LEAST_SPIKE / 2).mean(axis=0) > 0.5
     distances = np.abs(places - scan.line.base[axis]) / sds[axis]
