@@ -25,6 +25,8 @@ _STAIRS = (
     "argmax",
     "argsort",
 )
+_REPEATING = (*_STAIRS, "mod", "sin", "cos", "tan", "opaque")
+_DOMAIN_ENDS = {"arcsin": (-1.0, 1.0), "arccos": (-1.0, 1.0), "arctanh": (-1.0, 1.0), "arccosh": (1.0,)}
 _LINEAR = ("add", "sub", "neg", "mul", "identity", "switch", "check", "position")
 _DIFFERENCES = ("maximum", "minimum", "logaddexp")
 
@@ -72,12 +74,13 @@ class Landmarks:
 
 def margins(outputs: Sequence[Node], inputs: Collection[Node], smooth: Collection[Node]) -> list[Margin]:
     """Return the margins that vary with some inputs, the smallest first. ``smooth`` nodes are not opened."""
-    worst: dict[Node, Margin] = {}
+    worst: dict[tuple[Node, bool], Margin] = {}
     for node in _varying(outputs, inputs, smooth):
         for margin in _margins_of(node):
-            is_worse = margin.node not in worst or margin.feature > worst[margin.node].feature
+            key = margin.node, margin.is_label
+            is_worse = key not in worst or margin.feature > worst[key].feature
             if is_worse and margin.node.size and not margin.node.inputs.isdisjoint(inputs):
-                worst[margin.node] = margin
+                worst[key] = margin
     return sorted(worst.values(), key=lambda margin: margin.node.size)
 
 
@@ -113,6 +116,11 @@ def _margins_of(node: Node) -> Iterator[Margin]:
         yield Margin(elementwise("cos", args[0], kernel=np.cos), Feature.POLE)
     elif kind in ("log", "sqrt", "pow", "intpow"):
         yield Margin(args[0], Feature.POLE)
+    elif kind in _DOMAIN_ENDS:
+        yield Margin(args[0], Feature.PEAK)
+        yield from (
+            Margin(_difference(args[0], nodes.constant(end)), Feature.POLE) for end in _DOMAIN_ENDS[kind]
+        )
     elif nodes.is_elementwise(node) and not node.is_integer and kind not in _LINEAR:
         yield from (Margin(arg, Feature.PEAK) for arg in args if not arg.is_integer)
     elif kind == "mul" and sum(bool(arg.inputs) for arg in args) > 1:  # It may be a square, spelt out.
@@ -129,6 +137,11 @@ def worst_feature(outputs: Sequence[Node], inputs: Collection[Node], smooth: Col
     if any(node.kind == "opaque" for node in _varying(outputs, inputs, smooth)):
         features.append(Feature.KINK)
     return max(features, default=Feature.PEAK)
+
+
+def is_ragged(outputs: Sequence[Node], inputs: Collection[Node], smooth: Collection[Node]) -> bool:
+    """Return whether some nodes may rise and fall without end as some inputs grow, as a remainder does."""
+    return any(node.kind in _REPEATING for node in _varying(outputs, inputs, smooth))
 
 
 def varies_smoothly(node: Node, inputs: Collection[Node]) -> bool:
@@ -187,7 +200,8 @@ def find_landmarks(
     grid
         The places to start from, in rising order.
     most
-        How many roots to follow. Those of the first margins are preferred.
+        About how many roots to follow. Margins that have few are preferred, and each pass follows some, since
+        a staircase could otherwise use them all up before a window inside it is uncovered.
     is_wanted
         Says whether to look between each pair of places.
     """
@@ -200,7 +214,7 @@ def find_landmarks(
         is_open = np.nextafter(grid[:-1], np.inf) < grid[1:]
         is_open &= True if is_wanted is None else is_wanted(grid[:-1], grid[1:])
         columns, cells = np.nonzero((table.differs(heights[:-1], heights[1:]) & is_open[:, None]).T)
-        kept = _fair_share(table.owners[columns], most - len(below))
+        kept = _fair_share(table.owners[columns], max(most - len(below), most // _MOST_PASSES))
         columns, cells = columns[kept], cells[kept]
         low, high = _bracket(table, columns, grid[cells], grid[cells + 1])
         below = np.append(below, low)

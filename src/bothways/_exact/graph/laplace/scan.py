@@ -27,9 +27,13 @@ _MARGIN_PLACES, _FEWEST_MARGIN_PLACES, _MARGIN_WORK = 1024, 64, 2e6
 _FEWEST_ROOTS, _MOST_ROOTS, _ROOT_WORK, _EVALUATIONS_PER_ROOT = 16, 400, 2e7, 50
 # A peak is resolved when it stands less than this many nats above both its neighbours.
 _RESOLVED = 0.5
-# A peak or an edge is closed in on unless it is surely this many nats below the highest point.
+# A peak or an edge is closed in on unless it is surely this many nats below the bulk.
 _HOPELESS = 150
 _MOST_ROUNDS = 40
+# A cell is vast if its ends differ in size by more than this many nats.
+_VAST_SPAN = 5.0
+# Only so many of the highest peaks are measured.
+_MOST_MEASURED = 2048
 # Around a peak, the scan is repeated out to this many of its widths.
 _AROUND_PEAK, _MOST_PEAKS = 1e7, 3
 # Rounding is looked for beyond this on a logarithmic coordinate, down to this many nats below the starts.
@@ -114,7 +118,8 @@ class Scan:
     def of(cls, line: Line, landmarks: np.ndarray, count: int) -> Self:
         """Survey a line at some given places, about so many others, and more where they are needed."""
         places = line.spread(count)
-        scan = cls(line, places, line(places)).with_places(landmarks)._trusted()
+        # Landmarks come after the test for rounding, which would take a steep kink or a pole for noise.
+        scan = cls(line, places, line(places))._trusted().with_places(landmarks)
         if not np.isfinite(scan.logs).any():
             return scan
         scan = scan.zoomed(count)
@@ -140,16 +145,32 @@ class Scan:
 
     @cached_property
     def log_masses(self) -> np.ndarray:
-        """Of each cell, as if the log density were linear in it."""
-        high = np.maximum(self.heights[:-1], self.heights[1:])
-        fall = np.nan_to_num(np.abs(np.diff(self.heights)), nan=0, posinf=0)
-        return high + np.log(np.diff(self.places) * special.exprel(-fall))
+        """Of each cell, as if the density were an exponential in it or, across many decades, a power."""
+        log_sizes = np.log(np.abs(self.places))
+        spans = np.abs(np.diff(log_sizes))
+        is_vast = (spans > _VAST_SPAN) & (np.sign(self.places[:-1]) * np.sign(self.places[1:]) > 0)
+        as_exponential = _log_integrals(self.heights, np.diff(self.places))
+        return np.where(is_vast, _log_integrals(self.heights + log_sizes, spans), as_exponential)
+
+    @cached_property
+    def _hopeless_height(self) -> float:
+        """Measured from the heaviest cell, since a pole may stand far above all the mass."""
+        heaviest = self.log_masses.argmax()
+        return float(self.heights[heaviest : heaviest + 2].max()) - _HOPELESS
 
     @cached_property
     def log_total(self) -> float:
         return float(special.logsumexp(self.log_masses))
 
-    def quantiles(self, levels: Sequence[float]) -> np.ndarray:
+    def filled(self, count: int, depth: float) -> Self:
+        """Return the scan with so many more places, evenly spaced over the cells within some depth."""
+        is_heavy = self.is_heavy(depth)
+        starts, before = self.places[:-1][is_heavy], np.append(0, np.cumsum(np.diff(self.places)[is_heavy]))
+        along = (np.arange(count) + 0.5) / count * before[-1]
+        cells = np.searchsorted(before, along, "right") - 1
+        return self.with_places(starts[cells] + along - before[cells])
+
+    def quantiles(self, levels: Sequence[float] | np.ndarray) -> np.ndarray:
         below = np.append(0, np.cumsum(np.exp(self.log_masses - self.log_total)))
         return np.interp(levels, below, self.places)
 
@@ -161,7 +182,8 @@ class Scan:
         """Return the places and the widths of the peaks that have mass, the heaviest first."""
         heights, places = np.pad(self.heights, 1, constant_values=-np.inf), np.pad(self.places, 1, "edge")
         tops = np.flatnonzero((heights[1:-1] > heights[:-2]) & (heights[1:-1] >= heights[2:])) + 1
-        tops = tops[heights[tops] > heights.max() - _HOPELESS]
+        tops = tops[heights[tops] > self._hopeless_height]
+        tops = tops[np.argsort(-heights[tops], kind="stable")[:_MOST_MEASURED]]
         widths = np.zeros(len(tops))
         for i, top in enumerate(tops):  # One sd from the peak of a normal law, it has fallen by a half.
             has_left = (heights < heights[top] - 0.5) | (heights > heights[top] + _RESOLVED)
@@ -218,6 +240,12 @@ class Scan:
         gains = np.where(is_after_peak, slopes[:-2], np.where(is_before_peak, -slopes[2:], 0)) * widths
         is_steep = (is_after_peak | is_before_peak) & (np.fmax(np.abs(rises), gains) > 2 * _RESOLVED)
         is_edge = np.isinf(rises)
-        is_promising = tops + 2 * gains > heights.max() - _HOPELESS
+        is_promising = tops + 2 * gains > self._hopeless_height
         cells = np.flatnonzero((is_steep | is_edge) & is_promising & is_wide)
         return cells[np.argsort(-tops[cells], kind="stable")]
+
+
+def _log_integrals(heights: np.ndarray, widths: np.ndarray) -> np.ndarray:
+    """Return the log integral over each cell of a function whose logarithm is linear between some heights."""
+    falls = np.nan_to_num(np.abs(np.diff(heights)), nan=0, posinf=0)
+    return np.maximum(heights[:-1], heights[1:]) + np.log(widths) + np.log(special.exprel(-falls))

@@ -18,6 +18,10 @@ from bothways._exact.graph.methods.line.panels import Panels, within
 _SCAN_WORK, _FEWEST_SCANNED, _MOST_SCANNED = 2e6, 96, 2048
 # And so do the panels of level 0, which are counted here.
 _PANEL_WORK, _FEWEST_PANELS, _MOST_PANELS = 5e7, 150, 6000
+# An opaque density is scanned at more places, twice over: by its mass, and evenly down to this depth.
+_BLIND_WORK, _MOST_BLIND, _BLIND_DEPTH = 5e7, 2**13, 16.0
+# A peak this much narrower than the bulk is a pole, and sets no scale.
+_POLE_WIDTH = 1e-14
 # Mass far out counts for more, as it does in a variance, by up to this many nats.
 _MOST_LEVERAGE = 25.0
 # A first panel spans at most this many sds of a normal law's fall, and this much of the distance's logarithm.
@@ -67,10 +71,15 @@ class Layout:
         abrupt = [margin for margin in margins if margin.feature > Feature.PEAK]
         gentle = [margin for margin in margins if margin.feature == Feature.PEAK and margin.node.size == 1]
         self._landmarks = [landmarks, self._line.landmarks(abrupt + gentle, scan, tails.NEGLIGIBLE)]
+        if integrand.is_opaque:  # No margin shows its features, so only a close look can.
+            extra = integrand.affordable(_BLIND_WORK, _FEWEST_SCANNED, _MOST_BLIND)
+            scan = scan.with_places(scan.quantiles(np.linspace(0, 1, extra))).filled(extra, _BLIND_DEPTH)
         self._scan = scan.with_places(self._landmarks[1].places).zoomed(count)
         self._peaks, widths = self._scan.peaks(tails.NEGLIGIBLE)
-        self._centre = self._peaks[0] if len(self._peaks) else self._scan.quantiles([0.5])[0]
-        self._width = widths[0] if len(widths) else np.ptp(self._scan.quantiles([0.16, 0.84])) / 2
+        low, self._centre, high = self._scan.quantiles([0.16, 0.5, 0.84])
+        self._width = (high - low) / 2
+        if len(widths) and widths[0] > _POLE_WIDTH * self._width:
+            self._centre, self._width = self._peaks[0], widths[0]
         self._fits: dict[int, _Fit] = {}
         self.rays = self._followed_rays()
 
@@ -84,7 +93,9 @@ class Layout:
         integrand, scan, is_log = self._integrand, self._scan, self._line.is_logarithmic
         steps = tails.RADII if is_log else self._width * np.sinh(tails.RADII)
         points = (self._centre + np.outer([-1, 1], steps))[..., None]
-        falls = tails.follow(integrand, points, integrand.is_logarithmic) - scan.heights.max()
+        top = np.interp(self._centre, scan.places, scan.heights)
+        top = top if np.isfinite(top) else scan.heights.max()
+        falls = tails.follow(integrand, points, integrand.is_logarithmic) - top
         falls[(points[..., 0] < scan.places[0]) | (points[..., 0] > scan.places[-1])] = np.nan
         stretches = np.zeros(len(steps)) if is_log else tails.RADII
         # A peak at the very end of the scan is no peak.
