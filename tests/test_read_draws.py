@@ -100,7 +100,7 @@ def test_stans_variational_output_loses_its_row_of_means(saved):
         (TABLE.replace("w[1]", "mu"), "two columns are called 'mu'"),
         (TABLE.partition("\n")[2], "line 1: the table has no header"),
         ("a;b\n1,234;5\n2,345;6\n", "line 2: a: '1,234' could be 1234 or 1.234"),
-        ("mu\n0,5\n1,5\n2,5\n", "line 2: this row has 2 values"),
+        ("mu\n0,5\n1,5\n2,5\n", "line 2: .*may start with row numbers"),
         (TABLE.encode("utf-16"), "is not UTF-8 text"),
         ("", "holds no draws"),
         (INDEX, "is a CODA index"),

@@ -73,6 +73,17 @@ def test_cases_come_back_as_csv_or_json(run):
     assert second == {"case": "second", "impossible": True, "log_evidence": None, "posterior": None}
 
 
+def test_no_cell_of_the_answers_is_a_formula(run):
+    bw.Network({"+Lamp": ["on", "off"]}, tables={"+Lamp": [0.5, 0.5]}).save("lamp.toml")
+    _, out, _ = run("solve lamp.toml --cases c.csv", c_csv="@room,+Lamp\n=B2,on\n-east,\nhall,off\n")
+    rows = list(csv.reader(io.StringIO(out)))
+    assert rows[0][:3] == ["'@room", "'+Lamp=on", "'+Lamp=off"]
+    assert [row[0] for row in rows[1:]] == ["'=B2", "'-east", "hall"]
+    assert float(rows[1][3]) < 0
+    assert json.loads(run("solve lamp.toml --cases c.csv --json")[1])["cases"][0]["case"] == "=B2"
+    assert run("solve lamp.toml --cases c.csv", c_csv="+Lamp\non\n")[1].splitlines()[1].startswith("1,")
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [

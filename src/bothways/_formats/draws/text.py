@@ -16,7 +16,8 @@ from bothways._formats.tables.lines import RESAVE, Line, is_blank, read_lines, s
 from bothways._formats.tables.numbers import is_number
 
 _COMMENT = re.compile(r'[ \t"]*#(?!N/A|[A-Z/0]+[!?])')  # But not a spreadsheet's #DIV/0! or #N/A.
-_NUMBER_STARTS = frozenset("-0123456789")  # Most lines start so, and need no closer look.
+_PLAIN = re.compile(r'[ "]*+[-\w]')  # Most lines start so, and need no closer look.
+_WHOLE_SHARE = 0.5  # Of numeric row names. R calls a second copy of row 7 "7.1".
 _FEWEST_SEARCHED = 15  # Lines, however long they are.
 _MOST_SEARCHED = 20_000  # Characters, past those lines.
 
@@ -45,7 +46,7 @@ def scan(path: str | PathLike[str]) -> Text:
     """Return a file's lines, sorted into rows and comments."""
     text = Text([], [], {})
     for line, row in read_lines(path, mend=f"{RESAVE} or, if it is netCDF, name it .nc"):
-        is_plain = row[0] in _NUMBER_STARTS
+        is_plain = _PLAIN.match(row)
         if not is_plain and _COMMENT.match(row):
             text.comments[line] = row.strip().lstrip('"#').strip()
         elif is_plain or not is_blank(row):
@@ -78,15 +79,17 @@ def layout_of(text: Text, columns: Sequence[str] | None = None) -> Layout:
 
 def frame_of(text: Text, layout: Layout) -> pd.DataFrame:
     """Return the rows of ``text`` under their headings, as numbers or labels."""
-    lines, rows = text.lines, text.rows
-    if any(row.count('"') % 2 for row in rows if '"' in row):
-        joined = dict(whole_rows(zip(lines, rows, strict=True), layout.separator))
-        lines, rows = list(joined), list(joined.values())
-    frame = layout.values(lines, rows, labels=True)
+    try:
+        frame = layout.values(text.lines, text.rows, labels=True)
+    except BothwaysError:  # A quoted cell may span lines, which is too rare to look for first.
+        joined = dict(whole_rows(zip(text.lines, text.rows, strict=True), layout.separator))
+        if len(joined) == len(text.rows):
+            raise
+        frame = layout.values(list(joined), list(joined.values()), labels=True)
     refuse_total(frame[0])
     for place in (place for place, name in enumerate(layout.headings) if not name):
         column = frame[place]
-        are_row_names = place == 0 and (column.dtype.kind != "f" or (column % 1 != 0).mean() < 0.5)
+        are_row_names = place == 0 and (column.dtype.kind != "f" or (column % 1 == 0).mean() > _WHOLE_SHARE)
         if not are_row_names and (column != "").any():
             raise fault(layout.line, f"column {place + 1} has no name; give it one, or delete it")
     return frame.set_axis(layout.headings, axis=1)

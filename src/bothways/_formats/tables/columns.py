@@ -6,7 +6,9 @@ Where a file has two readings, the error names the key of the model file's ``[da
 import re
 from collections.abc import Sequence
 from contextlib import closing
+from itertools import chain
 from os import PathLike
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -43,23 +45,28 @@ def read_columns(
             lines, names, numeric=numeric, separator=separator, decimal=decimal, header_line=header_line
         )
         places = _places(layout, names)
-        kept = sorted({0, *places.values()})
-        batches = [batch[kept] for batch in layout.batches(row for row in rows if not is_blank(row[1]))]
-        if not batches:
+        parts: dict[str, list[Any]] = {name: [] for name in places}
+        batch = None
+        for count, batch in enumerate(layout.batches(row for row in rows if not is_blank(row[1]))):
+            if count == 0 and header_line is None:
+                _check_header(layout, batch[places[names[0]]], numeric)
+            for name, place in places.items():
+                parts[name].append(Column.of(name, batch[place]) if numeric else _filled(name, batch[place]))
+        if batch is None:
             mend = "add them or, for no data, give empty lists"
             raise fault(layout.line, f"the header has no rows under it; {mend}")
-        frame = pd.concat(batches)
-        if header_line is None:
-            _check_header(layout, frame[places[names[0]]], numeric)
         if not numeric:
-            return {name: _filled(name, frame[place]) for name, place in places.items()}
-        refuse_total(frame[0])
-        columns = [Column.of(name, frame[place]) for name, place in places.items()]
+            return {name: list(chain.from_iterable(part)) for name, part in parts.items()}
+        refuse_total(batch[0])
+        columns = list(chain.from_iterable(parts.values()))
         if decimal:
             notation = Notation(decimal, is_grouped=True)
-        else:  # A lone column has no separator to tell its country by.
-            notation = notation_of(columns, layout.separator if layout.width > 1 else "", _SET_DECIMAL)
-        return {column.name: notation.convert(column, finite=True) for column in columns}
+        else:
+            notation = notation_of(columns, layout.has_semicolons, _SET_DECIMAL)
+        return {
+            name: np.concatenate([notation.convert(column, finite=True) for column in part])
+            for name, part in parts.items()
+        }
 
 
 def _check_settings(
@@ -108,7 +115,8 @@ def _check_header(layout: Layout, column: pd.Series, numeric: bool) -> None:
         raise fault(layout.line, f"this row looks like data; add a header above it or, if it is one, {mend}")
 
     def is_data(cells: list[str]) -> bool:
-        return sum(map(bool, cells)) >= layout.width and (not numeric or is_number(cells[place]))
+        fits = sum(map(bool, cells)) >= layout.width and not any(cells[len(layout.headings) :])
+        return fits and (not numeric or is_number(cells[place]))
 
     layout.refuse_data_above(is_data, "data", f"if it is a title, {mend}")
 

@@ -24,6 +24,7 @@ _VOTING = 5  # The last rows searched choose the separator, since titles come fi
 _RISING = 5  # So many rising numbers are more likely row numbers with some left out than chance.
 _COUNTER = re.compile(r"\.?(id|index|no\.?|row|draw|iter|iteration|sample|step)", re.I)
 _ENCLOSED = re.compile(r'"[^"]*"|\[[^][]*\]')
+_UNSPLIT = re.compile(r'\.|"-?[0-9]+,[0-9]+"')  # Either shows that no comma splits a number.
 _NOT_FROM_R = re.compile(r'"-?[0-9]*,[0-9]+"|("[^"]*+"[^"]?\s*+)++$')  # Numbers in quotes.
 
 
@@ -46,15 +47,13 @@ def open_table(
         raise BothwaysError(f"has nothing on header_line = {header_line}")
     if all(is_blank(text) for _, text in top):
         raise BothwaysError("is empty")
-    layout = find_layout(top, names, numeric=numeric, separator=separator, is_first=bool(header_line))
+    layout = find_layout(
+        top, names, numeric=numeric, separator=separator, decimal=decimal, is_first=bool(header_line)
+    )
     if layout is None:  # The caller says which name the first row lacks.
         mark = separator or find_separator(top)
         line, cells = _rows(top, mark)[0]
         layout = Layout(cells, line, mark)
-    elif len(layout.headings) == 1 and not separator:
-        if numeric and not decimal:
-            _refuse_row_numbers([line for line in top if line[0] > layout.line and not is_blank(line[1])])
-        layout = replace(layout, separator=";" if numeric else ",")
     below = chain((line for line in top if line[0] >= layout.line), lines)
     return layout, islice(whole_rows(below, layout.separator), 1, None)
 
@@ -65,6 +64,7 @@ def find_layout(
     *,
     numeric: bool = True,
     separator: str | None = None,
+    decimal: str | None = None,
     is_first: bool = False,
 ) -> Layout | None:
     """Return the layout that a file's first lines show, or None if they have no header.
@@ -84,10 +84,18 @@ def find_layout(
     table = [each for each in top if each[0] >= line]
     if found and not separator and layout.width > 1:
         _refuse_two_separators(table, mark)
-    for mark in [layout.separator] if separator or len(layout.headings) > 1 else _SEPARATORS + SPACES:
+    is_lone = len(layout.headings) == 1 and not separator
+    cells = [(number, text.strip()) for number, text in table[1:] if not is_blank(text)]
+    if is_lone and numeric and all(is_number(text) for _, text in cells):
+        if not decimal:
+            _refuse_row_numbers(cells)
+        return replace(layout, separator=";")  # Commas and spaces are inside the numbers.
+    for mark in _SEPARATORS + SPACES * numeric if is_lone else layout.separator:
         if _has_row_names(table, layout.headings, mark, numeric, wanted):
             return replace(layout, headings=["", *layout.headings], separator=mark)
-    return layout
+    if is_lone and cells and all(re.fullmatch(r'"[^"]*" +\S.*', text) for _, text in cells):
+        return replace(layout, headings=["", *layout.headings], separator=SPACES)
+    return replace(layout, separator=";" if numeric else ",") if is_lone and found else layout
 
 
 def find_separator(top: Sequence[Line]) -> str:
@@ -95,8 +103,9 @@ def find_separator(top: Sequence[Line]) -> str:
     voting = [_ENCLOSED.sub("_", text) for _, text in top if not is_blank(text)][-_VOTING:]
     for mark in _SEPARATORS:
         if sum(mark in text for text in voting) > len(voting) / 2:
-            is_aligned = mark == "\t" and "\t\t" in voting[-1].strip()
-            return SPACES if is_aligned else mark
+            # Runs of tabs line columns up. If every row has as many, they stand around empty cells.
+            is_padded = "\t\t" in voting[-1] and len({text.count(mark) for text in voting[1:]}) > 1
+            return SPACES if mark == "\t" and is_padded else mark
     return SPACES
 
 
@@ -134,22 +143,28 @@ def _first_of_words(rows: Sequence[Row]) -> int | None:
             return line
         if any(map(is_number, cells)) and (len(cells) == width or all(map(is_number, cells))):
             return above
-        if len(cells) >= width - 1 and sum(map(bool, cells)) >= max(filled - 1, min(filled, 2)):
-            # A row that is a cell short heads all but the row names, unless it is a title over a full header.
-            following = rows[place + 1][1] if place + 1 < len(rows) else []
-            is_title = (
-                len(cells) < width and not any(map(is_number, following)) and _is_unique(rows, place + 1)
-            )
-            if not is_title and (len(cells) <= width or not any(cells[width:])):
-                return line
+        is_full = sum(map(bool, cells)) >= max(filled - 1, min(filled, 2))
+        if (
+            is_full
+            and len(cells) >= width - 1
+            and not any(cells[width:])
+            and not _is_title(rows[place:], width)
+        ):
+            return line
         above = line
     return above
 
 
-def _is_unique(rows: Sequence[Row], place: int) -> bool:
-    """Return whether no cell of a row recurs under it, as a state would."""
-    below = {cell for _, cells in rows[place + 1 :] for cell in cells if cell}
-    return place < len(rows) and below.isdisjoint(rows[place][1])
+def _is_title(rows: Sequence[Row], width: int) -> bool:
+    """Return whether the first of some rows is a title, though it could be a header, since the second is."""
+    if len(rows) < 2 or any(map(is_number, rows[1][1])):
+        return False
+    (line, cells), (next_line, headings), *below = rows
+    values = {cell for _, row in below for cell in row if cell}
+    if len(cells) < width:  # It would head all but the row names, over states, which recur.
+        return values.isdisjoint(headings)
+    is_apart = bool(below) and next_line - line > below[0][0] - next_line
+    return is_apart and all(map(is_number, values))
 
 
 def _are_positions(cells: list[str], below: Sequence[Row]) -> bool:
@@ -202,10 +217,8 @@ def _has_row_names(
     else:
         has_gap = not any(cells[-1] for cells in longer)
     if not has_gap:
-        has_whole_numbers = mark != "," or not numeric or any("." in text for text in texts)
-        return is_quoted or (
-            is_counted and has_whole_numbers and (mark != SPACES or numeric or len(headings) > 1)
-        )
+        may_be_split = mark == "," and numeric and not any(map(_UNSPLIT.search, texts))
+        return is_quoted or (is_counted and not may_be_split)
     if _is_aligned(headings, longer) or (numeric and folded(headings[-1]) in wanted and mark != SPACES):
         return False
     if is_quoted and is_counted and mark != SPACES:
@@ -226,10 +239,13 @@ def _is_aligned(headings: list[str], rows: Sequence[list[str]]) -> bool:
     return is_counter and any(_is_fraction(next(filter(None, cells[1:]), "")) for cells in rows)
 
 
-def _refuse_row_numbers(lines: Sequence[Line]) -> None:
-    """Raise if the commas in a lone column of numbers may follow row numbers, rather than mark decimals."""
-    starts = [int(found[1]) for _, text in lines if (found := re.match(r"([0-9]{1,9}),", text))]
-    steps = {after - before for before, after in pairwise(starts)}
-    if steps and len(starts) == len(lines) and (steps == {1} or (len(starts) >= _RISING and min(steps) > 0)):
-        mend = 'if they are row numbers, give them a heading; if not, set decimal = "," in [data]'
-        raise fault(lines[0][0], f"the numbers before the commas rise from row to row; {mend}")
+def _refuse_row_numbers(cells: Sequence[Line]) -> None:
+    """Raise if the commas or spaces in a lone column of numbers may follow row numbers."""
+    found = [start for _, text in cells if (start := re.match(r"([0-9]{1,9})([, ])", text))]
+    if not found or len(found) < len(cells):
+        return
+    steps = {int(after[1]) - int(before[1]) for before, after in pairwise(found)}
+    if steps == {1} or (len(found) >= _RISING and min(steps) > 0) or found[0][2] == SPACES:
+        cause = f"{cells[0][1]!r} and the rows under it may be numbers, or may start with row numbers"
+        mend = "give row numbers a heading, write plain numbers, or set decimal in a model file's [data]"
+        raise fault(cells[0][0], f"{cause}; {mend}")

@@ -16,7 +16,7 @@ from bothways._formats.draft import fault
 from bothways._formats.tables.lines import RESAVE, SPACES, Line, split
 from bothways._formats.tables.numbers import MISSING, NAN, Column, is_number, notation_of
 
-BATCH = 16_384  # Rows of text that are held at once, where a file need not be held whole.
+BATCH = 8192  # Rows of text that are held at once, where a file need not be held whole.
 _SAMPLED = 100  # Rows whose text shows what the points mean in columns that pandas has read as floats.
 _TOTAL = re.compile(r"((grand )?totals?|sum):?", re.I)
 _PLAIN_NUMBERS = "save plain numbers, with decimal points and no thousands marks, and commas between cells"
@@ -48,6 +48,11 @@ class Layout:
         """The number of columns, up to the last that has a heading."""
         return max((i + 1 for i, heading in enumerate(self.headings) if heading), default=1)
 
+    @property
+    def has_semicolons(self) -> bool:
+        """Whether semicolons part the cells, as in countries where a point separates thousands."""
+        return self.separator == ";" and self.width > 1
+
     def refuse_data_above(self, is_data: Callable[[list[str]], bool], kind: str, mend: str) -> None:
         """Raise if a row above the header, which would be dropped as a title, passes ``is_data``."""
         for line, cells in self.titles:
@@ -72,19 +77,18 @@ class Layout:
         kinds = [dtype.kind for dtype in frame.dtypes]
         columns = {}
         for i in (i for i, kind in enumerate(kinds) if kind not in "biuf"):
-            words = [str(cell).strip() for cell in frame[i].astype(object).fillna("NA").tolist()]
-            cells = pd.Series(words, frame.index, object)
+            cells = frame[i].astype(str).where(frame[i].notna(), "NA")
             if labels and _are_labels(cells):
-                frame[i] = cells
+                frame[i] = cells.str.strip()
             else:
                 columns[i] = Column.of(self.headings[i], cells)
-        if not columns and self.separator != ";":
+        if not columns and not self.has_semicolons:
             return frame
         # Whether pandas was right to take points for decimal marks depends on the other columns.
         floats = [i for i, kind in enumerate(kinds) if kind == "f"]
         pointed = list(islice((i for i, text in enumerate(texts) if "." in text), _SAMPLED))
         sample = self._columns([lines[i] for i in pointed], [texts[i] for i in pointed], floats)
-        notation = notation_of([*columns.values(), *sample.values()], self.separator, _PLAIN_NUMBERS)
+        notation = notation_of([*columns.values(), *sample.values()], self.has_semicolons, _PLAIN_NUMBERS)
         if notation.decimal == "," and sample:
             columns |= self._columns(lines, texts, floats)
         converted = {i: notation.convert(column, finite=False) for i, column in columns.items()}
@@ -160,6 +164,9 @@ def refuse_total(first: pd.Series) -> None:
 
 def _are_labels(cells: pd.Series) -> bool:
     """Return whether a column names states, rather than holding numbers and slips."""
+    if re.fullmatch(r"-?[0-9]*[.,][0-9]*[1-9]", cells.iloc[0]):  # The usual case, found quickly.
+        return False
+    cells = cells.str.strip()
     distinct = set(cells.tolist())
     numbers = set(filter(is_number, distinct))
     if not (words := distinct - numbers):

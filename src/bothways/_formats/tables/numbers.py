@@ -10,7 +10,6 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from bothways._core.errors import BothwaysError
 from bothways._formats.draft import fault
 
 MARKS = {".": ",", ",": "."}  # Each decimal mark, and the mark that goes with it between thousands.
@@ -21,7 +20,8 @@ SHOWN = 40  # The most characters of a cell that a message quotes.
 _EXPONENT = r"(?:[eE][+-]?+[0-9]++)?+"
 _LEADING = r"[1-9][0-9]{0,2}"
 _NOT_FINITE = rf"[+-]?(?i:inf(?:inity)?|nan)|{'|'.join(NAN)}"
-_GAP = r"[ \xa0\u2009\u202f'’]"  # Between thousands, these can mean nothing else.
+_GAPS = " \xa0\u2009\u202f'’"  # Between thousands, these can mean nothing else.
+_GAP = f"[{_GAPS}]"
 _SPACED = re.compile(rf"^[+-]?{_LEADING}(?:{_GAP}[0-9]{{3}})+(?:[.,][0-9]*)?$", re.M)
 # Any number, and whatever is grouped like one, as in 1,25,600.
 _NUMERAL = re.compile(
@@ -49,7 +49,7 @@ class Column:
     def of(cls, name: str, cells: pd.Series) -> "Column":
         """Return the column of some text cells that are indexed by their lines."""
         text = "\n".join([cell.strip().replace("\n", "\r") for cell in cells.tolist()]).replace("−", "-")
-        if re.search(_GAP, text):
+        if any(gap in text for gap in _GAPS):
             text = _SPACED.sub(lambda found: re.sub(_GAP, "", found[0]), text)
         return cls(name, cells.index, text)
 
@@ -91,12 +91,16 @@ class Notation:
         return f"{cell[:SHOWN]!r} is not a number; write plain numbers, without units, spaces or notes"
 
 
-def notation_of(columns: Sequence[Column], separator: str, mend: str) -> Notation:
-    """Return the one notation that a file's cells allow. If they allow two, refuse and advise ``mend``."""
+def notation_of(columns: Sequence[Column], doubt_points: bool, mend: str) -> Notation:
+    """Return the one notation that a file's cells allow. If they allow two, refuse and advise ``mend``.
+
+    ``1,234`` alone has two readings. With ``doubt_points``, so has ``1.234``.
+    """
     marked = {mark: [column for column in columns if mark in column.text] for mark in MARKS}
     for mark, other in MARKS.items():
         group = rf"[{other}][0-9]{{3}}"
-        if _first(marked[other], rf"[+-]?{_LEADING}(?:{group})+(?:{group}|[{mark}][0-9]+)"):
+        grouped = (each for each in marked[other] if re.search(rf"{group}[.,]", each.text))
+        if _first(grouped, rf"[+-]?{_LEADING}(?:{group})+(?:{group}|[{mark}][0-9]+)"):
             return Notation(mark, is_grouped=True)
     fractions = {mark: rf"[+-]?[0-9]*[{mark}][0-9]+{_EXPONENT}" for mark in MARKS}
     seen = {mark: cell for mark in MARKS if (cell := _first(marked[mark], fractions[mark]))}
@@ -106,17 +110,11 @@ def notation_of(columns: Sequence[Column], separator: str, mend: str) -> Notatio
             line, name, f"{text!r} has another decimal mark than {other!r} on line {other_line}; {mend}"
         )
     for mark, (line, name, text) in seen.items():
-        # Semicolons come from countries where a point separates thousands.
-        is_doubtful = mark == "," or separator == ";"
+        is_doubtful = mark == "," or doubt_points
         if is_doubtful and not _first(marked[mark], rf"(?![+-]?{_LEADING}.[0-9]{{3}}$){fractions[mark]}"):
-            raise _two_readings(line, name, text, mark, mend)
+            readings = f"{text.replace(mark, '')} or {text.replace(mark, '.')}"
+            raise fault(line, name, f"{text!r} could be {readings}; {mend}")
     return Notation(next(iter(seen), "."), is_grouped=False)
-
-
-def _two_readings(line: int, name: str, text: str, mark: str, mend: str) -> BothwaysError:
-    return fault(
-        line, name, f"{text!r} could be {text.replace(mark, '')} or {text.replace(mark, '.')}; {mend}"
-    )
 
 
 def _first(columns: Iterable[Column], pattern: str) -> Cell | None:
