@@ -48,7 +48,9 @@ class _Profile:
 
 def limits(variable: Variable) -> tuple[float, float]:
     """Return the least and the greatest value that any element may have."""
-    return float(variable.support.low.min(initial=np.inf)), float(variable.support.high.max(initial=-np.inf))
+    if not variable.value.size:
+        return 0.0, 0.0
+    return float(variable.support.low.min()), float(variable.support.high.max())
 
 
 class Survey:
