@@ -5,12 +5,14 @@ import pymc as pm
 import pytensor.tensor as pt
 import pytest
 from densities import flat_model, integrand_of, normal_mixture, normal_where
-from fault_checks import assert_moments
+from fault_checks import assert_moments, grid
+from graphs import factor_graph
 from scipy import special, stats
 
 import bothways as bw
 from bothways._exact.graph.grids import Resolution
 from bothways._exact.graph.laplace import modes
+from bothways._exact.graph.laplace.integrand import Integrand
 from bothways._exact.graph.methods.lattice import walls
 from bothways._exact.graph.methods.lattice.cover import Cover
 from bothways._exact.graph.methods.lattice.draws import Sampler
@@ -107,3 +109,17 @@ def test_draws_in_five_dimensions():
     draws = Sampler(cover.lattices(Resolution(1))).draw(np.random.default_rng(0), DRAWS)
     assert_uniform(special.expit(draws[:, 0]))
     assert_uniform(special.expit(draws[:, 4] - draws[:, 0] / 2))
+
+
+def test_a_wedge_gets_a_lattice_of_its_own_shape():
+    """The mode of a uniform law's centre and half width lies in the corner between two curved edges."""
+    y = np.random.default_rng(3).uniform(2, 5, 12)
+    with pm.Model() as model:
+        centre, half = pm.Normal("centre", 0, 10), pm.HalfNormal("half", 10)
+        pm.Uniform("y", centre - half, centre + half, observed=y)
+    (low, low_weights), (high, high_weights) = grid(-70, -3, y.min()), grid(y.max(), 9, 70)
+    centres, halves = (high + low[:, None]) / 2, (high - low[:, None]) / 2
+    logs = stats.norm(0, 10).logpdf(centres) + stats.norm(0, 10).logpdf(halves) - len(y) * np.log(2 * halves)
+    evidence = np.exp(logs + low_weights[:, None] + high_weights).sum()
+    (lattice,) = Cover(Integrand(*factor_graph(model))).lattices(Resolution(4))
+    assert total([lattice]) == pytest.approx(evidence, rel=0.01)

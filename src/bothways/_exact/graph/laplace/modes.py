@@ -1,8 +1,8 @@
 """The search for modes in a few dimensions: many starts, each climbed by Newton's method.
 
 The starts come from the prior, from clouds at every scale around the best mode, from its mirror images, and
-from scans along each axis through the landmarks of the graph, and from the points where those landmarks cross.
-No search is sure to find every mode.
+from scans along each axis through the landmarks of the graph, and from the points where those landmarks
+cross. No search is sure to find every mode.
 """
 
 from dataclasses import dataclass

@@ -17,7 +17,7 @@ from bothways._exact.graph.laplace.modes import Survey
 from bothways._exact.graph.laplace.newton import Mode, climb, pooled
 from bothways._exact.graph.laplace.rays import follow_rays
 from bothways._exact.graph.laplace.transport import TransportMap
-from bothways._exact.graph.methods.lattice import walls
+from bothways._exact.graph.methods.lattice import edges, walls
 from bothways._exact.graph.methods.lattice.growth import Lattice, Unending
 
 _MOST_POINTS = 3e6
@@ -87,6 +87,8 @@ class Cover:
         for each in surveys:
             self._add(each, points, logs.reshape(self.rays.log_masses.shape))
         self._patches.sort(key=lambda patch: -patch.modes[0].log_mass)
+        if self._is_turned:
+            self._refit()
 
     def lattices(self, resolution: Resolution) -> list[Lattice]:
         """Return a lattice for each patch."""
@@ -165,6 +167,29 @@ class Cover:
         is_known = logs > -np.inf
         self._known[box] = np.vstack([survey.points, inner[is_known]]), np.append(survey.logs, logs[is_known])
 
+    def _refit(self) -> None:
+        """Replace the modes that are stranded on an edge, where a lattice then wastes fewer points."""
+        resolution = Resolution()
+        lattices = self._grow_apart(resolution)
+        for patch, lattice in zip(list(self._patches), lattices, strict=True):
+            box, centre = patch.box, edges.fitted_mode(lattice)
+            if centre is None or patch not in self._patches:
+                continue
+            kept = [mode for mode in patch.modes if not edges.is_stranded(box, mode, centre.point)]
+            if patch.modes[0] in kept:
+                continue
+            fitted = _Patch.around(box, [centre, *kept], is_turned=True)
+            trial = self._grow(fitted, resolution, -np.inf)
+            if edges.is_better(trial, lattice):
+                self._patches[self._patches.index(patch)] = fitted
+                self._patches = [
+                    each
+                    for each in self._patches
+                    if each is fitted
+                    or each.box is not box
+                    or not all(edges.is_stranded(box, mode, centre.point) for mode in each.modes)
+                ]
+
     def _is_bridged(self, box: Box, mode: Mode, group: list[Mode]) -> bool:
         other = min(group, key=lambda other: float(mode.distance(other.point)))
         between = np.linspace(mode.point, other.point, _BRIDGE_POINTS + 2)[1:-1]
@@ -227,6 +252,7 @@ class Cover:
             has_new |= len(seeds) > 0
             peaks = [mode for mode in climb(box, seeds, known) if mode not in known]
             peaks = [mode for mode in peaks if mode.is_settled and mode.log_mass > self._least_mass]
+            peaks = [mode for mode in peaks if not edges.is_stranded(box, mode, known[0].point)]
             self._patches += [_Patch.around(box, [mode], is_turned=self._is_turned) for mode in peaks]
             if not peaks:
                 patches[0].seeds = np.vstack([patches[0].seeds, patches[0].transport.backward(seeds)])
