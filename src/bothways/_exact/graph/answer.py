@@ -206,7 +206,6 @@ def _deterministics(reading: Reading, names: Sequence[str], draws: Points) -> di
         try:
             computed |= reading.density.deterministics([name], draws)
         except Exception as error:  # A user's Op may raise anything, and the other draws do not need it.
-            warnings.warn(
-                f"{name} is left out of the draws, since it cannot be computed: {error}", stacklevel=1
-            )
+            message = f"{name} is left out of the draws, since it cannot be computed: {error}"
+            warnings.warn(message, stacklevel=1)
     return computed

@@ -1,10 +1,13 @@
 """From a PyMC model to its exact answer: read, plan, run and audit. This holds the only retry loop."""
 
+import math
 from dataclasses import replace
 from numbers import Real
 from typing import Any
 
 import numpy as np
+from pytensor.graph.traversal import ancestors
+from pytensor.tensor.type import DenseTensorType
 
 from bothways._core.errors import BothwaysError, ImpossibleEvidence, Intractable, listing
 from bothways._exact.graph.answer import ModelSolution, working
@@ -47,10 +50,18 @@ def solve_model(
         if isinstance(limit, bool) or not isinstance(limit, Real) or not limit > 0:
             raise BothwaysError(f"{name} must be a positive number, not {limit!r}")
     with working(budget := Budget(max_bytes, max_seconds), progressbar):
+        _refuse_large_arrays(model, budget)
         graphs = ModelGraphs(model)
         reading = read(graphs, ModelDensity(graphs), budget)
         marginals = _audited(reading.at(), reading, budget)
         return ModelSolution.of(reading, marginals, progressbar=progressbar)
+
+
+def _refuse_large_arrays(model: Any, budget: Budget) -> None:
+    """Go by the shapes that are declared, since PyMC computes constant arrays as it derives a log density."""
+    for array in ancestors([*model.basic_RVs, *model.potentials]):
+        if array.owner is not None and isinstance(array.type, DenseTensorType):
+            budget.hold(math.prod(length or 1 for length in array.type.shape), "an array in the model")
 
 
 def _audited(graph: FactorGraph, reading: Reading, budget: Budget) -> Marginals:

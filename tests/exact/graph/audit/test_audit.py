@@ -10,18 +10,19 @@ from planted import blind_the_audit, hide_places
 from scipy import special, stats
 
 import bothways as bw
-from bothways._exact.graph import solve
+from bothways._exact.graph import planner, solve
 from bothways._exact.graph.audit import Audit
 from bothways._exact.graph.expr import nodes
 from bothways._exact.graph.laplace.box import Box
 from bothways._exact.graph.laplace.transport import TransportMap
-from bothways._exact.graph.methods import enumeration
+from bothways._exact.graph.methods import enumeration, gaussian
 from bothways._exact.graph.methods.conjugate import coefficients, members
 from bothways._exact.graph.methods.elimination.step import EliminationStep
 from bothways._exact.graph.methods.gaussian.step import GaussianStep
 from bothways._exact.graph.methods.lattice.cover import Cover
 from bothways._exact.graph.methods.line.panels import Panels
 from bothways._exact.graph.model import ranges, support
+from bothways._exact.graph.model.factor_graph import Role
 from bothways._exact.graph.posterior import queries
 
 
@@ -67,6 +68,12 @@ def four_modes():
     pm.NormalMixture("x", [0.7, 0.3], [0, 40], sigma=1, shape=2)
 
 
+def far_bump():
+    x = pm.Normal("x", 0, 30)
+    pm.Normal("y", x, 1, observed=0.0)
+    pm.Potential("bump", pt.switch(x > 20, x**2 / 2 - (x - 30) ** 2 / 18, 0))
+
+
 def occupancy():
     count = pm.Poisson("x", 300 * pm.Bernoulli("occupied", 0.5))
     pm.Binomial("seen", count, 0.002, observed=[0, 0])
@@ -104,6 +111,16 @@ def gaussian_mean(monkeypatch):
         return replace(law, parameters=(nodes.elementwise("add", mean, sd), sd))
 
     wrap(monkeypatch, GaussianStep, "law", shifted)
+
+
+def gaussian_near_its_mode(monkeypatch):
+    """The Gaussian method overlooks every Potential."""
+
+    def blinkered(graph, budget):
+        factors = tuple(factor for factor in graph.factors if factor.role is not Role.POTENTIAL)
+        return gaussian.match(replace(graph, factors=factors), budget)
+
+    monkeypatch.setattr(planner, "CLOSED_FORMS", (blinkered,))
 
 
 def conjugate_coefficients(monkeypatch):
@@ -189,6 +206,7 @@ def mistranslated_gammaln(monkeypatch):
 PLANTED = [
     (normal_mean, gaussian_normaliser, True),
     (normal_mean, gaussian_mean, True),
+    (far_bump, gaussian_near_its_mode, True),
     (poisson_rate, conjugate_coefficients, True),
     (laplace_location, false_conjugacy, True),
     (ordered_shares, false_simplex, True),

@@ -10,6 +10,7 @@ import numpy as np
 from scipy import special
 
 from bothways._core.errors import listing
+from bothways._exact.graph.audit.density import are_extreme, check_gaps
 from bothways._exact.graph.audit.wide import Wide
 from bothways._exact.graph.audit.witness import (
     FALSE_ALARM,
@@ -33,6 +34,10 @@ _LEAST_MASS = 1e-9
 _SUSPECTS = 8
 # A count's ladder reaches this far from its value at a draw.
 _LADDER_REACH = 1e12
+# An element of a closed form is moved up to this many times as far from its centre.
+_MOST_STRETCH = 1e3
+# Out there, mass is missed where the model's density is this many nats above the answer's.
+_FAR_GAP = 1.0
 
 
 def check_coverage(witness: Witness, draws: Examined, stated_error: float, rng: np.random.Generator) -> None:
@@ -40,7 +45,13 @@ def check_coverage(witness: Witness, draws: Examined, stated_error: float, rng: 
     posterior = witness.posterior
     gridded = [part[0] for part in posterior.parts if part[0].dimension]
     counts = [v for v, states in posterior.graph.states.items() if v.value.size and states.is_rim.any()]
-    if not (gridded or counts):
+    closed = [
+        variable.coordinate
+        for step in posterior.closed_forms
+        for variable in step.variables
+        if variable.coordinate.size and not variable.is_discrete
+    ]
+    if not (gridded or counts or closed):
         return
     prior = _prior_points(witness, len(draws) // 2, rng)
     search = _Search(witness, draws, prior, max(stated_error, _LEAST_MASS), rng)
@@ -49,6 +60,8 @@ def check_coverage(witness: Witness, draws: Examined, stated_error: float, rng: 
     for variable in counts:
         search.prior_of_count(variable)
         search.ladder_of_count(variable)
+    if closed:
+        search.beyond_closed_forms(closed)
 
 
 @dataclass(frozen=True)
@@ -68,6 +81,7 @@ def _prior_points(witness: Witness, count: int, rng: np.random.Generator) -> _Pr
     natural, is_drawn = witness.density.prior_draws(count, rng)
     coordinates = witness.density.coordinates(natural)
     values = {v.coordinate: coordinates[v.name][:, None] for v in witness.posterior.graph.variables}
+    values = witness.only_coordinates(values)
     terms = witness.terms(values, count)
     log_priors = {name: np.where(is_drawn[name], terms[name], np.nan) for name in is_drawn}
     log_likelihood = log_sum([term for name, term in terms.items() if name not in is_drawn], count)
@@ -114,6 +128,27 @@ class _Search:
         allowed = -special.ndtri(FALSE_ALARM) * np.sqrt(variance) + 2 * self.limit + unjudged
         if abs(from_wide.mean() - from_answer.mean()) > allowed:
             raise Mismatch(f"the quadrature over {listing(step.names)} does not add up to 1", step=step)
+
+    def beyond_closed_forms(self, inputs: list[nodes.Node]) -> None:
+        """Weigh the prior's draws, and draws in which one element of some coordinates is moved far out.
+
+        A closed form has some density everywhere, so a mode that it missed shows as a gap.
+        """
+        count, drawn = len(self.draws) // 2, as_vectors(self.draws.values, inputs)
+        rows, elements = np.arange(count), self.rng.integers(drawn.shape[1], size=count)
+        stretches, centres = _MOST_STRETCH ** self.rng.random(count), np.median(drawn, axis=0)[elements]
+        moved = drawn[:count]
+        moved[rows, elements] = centres + stretches * (moved[rows, elements] - centres)
+        far = self.witness.only_coordinates(at_rows(self.draws.values, rows))
+        far |= nodes.split_vectors(inputs, moved[:, None])
+
+        values = {node: np.concatenate([far[node], x]) for node, x in self.prior.values.items()}
+        log_prior = np.sum(list(self.prior.log_priors.values()), axis=0)
+        log_proposal = np.append(self.draws.answer[:count] - np.log(stretches), log_prior)
+        points = self.witness.examine(values, 2 * count)
+        is_missed = (self.witness.gaps(points) > _FAR_GAP) & ~are_extreme(self.witness, points)
+        log_weights = finite_or_impossible(np.where(is_missed, points.answer - log_proposal, -np.inf))
+        check_gaps(self.witness, points, log_weights, self.limit)
 
     def prior_of_count(self, variable: Variable) -> None:
         """Weigh the prior's draws at which a count was cut off, each by its likelihood."""

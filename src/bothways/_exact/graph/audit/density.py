@@ -52,7 +52,7 @@ def check_density(witness: Witness, draws: Examined, stated_error: float) -> flo
     _check_round_trip(witness, draws)
     _check_support(witness, draws, stated_error)
     _check_defined(witness, draws)
-    _check_gaps(witness, draws, np.zeros(len(draws)), limit)
+    check_gaps(witness, draws, np.zeros(len(draws)), limit)
     _check_stretched(witness, draws, limit)
 
     gaps = np.abs(witness.gaps(draws))
@@ -80,15 +80,15 @@ def _check_round_trip(witness: Witness, draws: Examined) -> None:
 def _check_support(witness: Witness, draws: Examined, stated_error: float) -> None:
     """The answer must have a density at its own draws, unless they lie where doubles give out."""
     is_examined = np.isfinite(draws.answer)
-    strays = np.count_nonzero(~is_examined & ~_is_extreme(witness, draws))
+    strays = np.count_nonzero(~is_examined & ~are_extreme(witness, draws))
     allowed = _MOST_STRAYS + _STRAYS_PER_ERROR * stated_error * len(draws)
     if strays > allowed or is_examined.mean() < _LEAST_EXAMINED:
         step = min(draws.steps, key=lambda step: np.isfinite(draws.steps[step]).sum())
         raise Mismatch(f"draws of {listing(step.names)} lie where the answer has no density", step=step)
 
 
-def _is_extreme(witness: Witness, draws: Examined) -> np.ndarray:
-    """Return which draws have overflowed, or may have been rounded onto the edge of their support."""
+def are_extreme(witness: Witness, draws: Examined) -> np.ndarray:
+    """Return which points have overflowed, or may have been rounded onto the edge of their support."""
     is_extreme = np.zeros(len(draws), bool)
     for variable in witness.posterior.graph.variables:
         if variable.is_discrete:
@@ -126,10 +126,10 @@ def _check_stretched(witness: Witness, draws: Examined, limit: float) -> None:
         values[node] = centre + stretch * (values[node] - centre)
     stretched = witness.examine(values, count)
     log_weights = stretched.answer - draws.answer[:count] + dimension * np.log(stretch)
-    _check_gaps(witness, stretched, np.minimum(log_weights, 0), limit)
+    check_gaps(witness, stretched, np.minimum(log_weights, 0), limit)
 
 
-def _check_gaps(witness: Witness, points: Examined, log_weights: np.ndarray, limit: float) -> None:
+def check_gaps(witness: Witness, points: Examined, log_weights: np.ndarray, limit: float) -> None:
     """Raise if gaps that rounding cannot explain stand for too much mass. A draw has a log weight of 0."""
     log_limit = np.log(limit * len(points))
     log_masses = finite_or_impossible(log_weights + _log_excess(witness, points))

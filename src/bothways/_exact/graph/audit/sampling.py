@@ -69,14 +69,12 @@ class _Trial:
         vectors, others = as_vectors(self._first, inputs), as_vectors(self._second, inputs)
         centre, log_stretch = others.mean(axis=0), _STRETCH / np.sqrt(vectors.size)
         is_moved = log_stretch * others.std(axis=0) > _LEAST_SPACINGS * np.spacing(np.abs(centre))
-        log_products = []
-        for log_scale in (log_stretch, -log_stretch):
-            moved = np.where(is_moved, centre + np.exp(log_scale) * (vectors - centre), vectors)
-            values = self._first | nodes.split_vectors(inputs, moved[:, None])
-            log_ratios = self._model(values) - self._first_logs + log_scale * is_moved.sum()
-            ratios = np.exp(np.minimum(log_ratios, _MOST_LOG_RATIO))
-            log_products.append(np.log(_HEDGE + (1 - _HEDGE) * ratios).sum())
-        return float(max(log_products))
+        log_scales = np.array([[log_stretch], [-log_stretch]])
+        scaled = np.where(is_moved, centre + np.exp(log_scales)[..., None] * (vectors - centre), vectors)
+        logs = self._model([self._first | nodes.split_vectors(inputs, each[:, None]) for each in scaled])
+        log_ratios = logs - self._first_logs + log_scales * is_moved.sum()
+        ratios = np.exp(np.minimum(log_ratios, _MOST_LOG_RATIO))
+        return float(np.log(_HEDGE + (1 - _HEDGE) * ratios).sum(axis=1).max())
 
     def _swapped(self, inputs: Sequence[nodes.Node]) -> float:
         """Swap elements between the halves: in some pairs of draws only a few, and in others up to half."""
@@ -85,12 +83,16 @@ class _Trial:
             return 0.0
         chances = (size / 2) ** self._rng.random((self._count, 1, 1)) / size
         masks = nodes.split_vectors(inputs, self._rng.random((self._count, 1, size)) < chances)
-        log_ratios = -self._first_logs - self._second_logs
-        for kept, taken in ((self._first, self._second), (self._second, self._first)):
-            swapped = {node: np.where(mask, taken[node], kept[node]) for node, mask in masks.items()}
-            log_ratios += self._model(kept | swapped)
+        swapped = [
+            kept | {node: np.where(mask, taken[node], kept[node]) for node, mask in masks.items()}
+            for kept, taken in ((self._first, self._second), (self._second, self._first))
+        ]
+        log_ratios = self._model(swapped).sum(axis=0) - self._first_logs - self._second_logs
         t = np.tanh(log_ratios / 2)
         return float(np.log1p(t + t**2).sum())
 
-    def _model(self, values: nodes.Values) -> np.ndarray:
-        return finite_or_impossible(self._witness.model(values, self._count))
+    def _model(self, halves: Sequence[nodes.Values]) -> np.ndarray:
+        """Return PyMC's log density at some moved halves, shaped (half, point)."""
+        values = {node: np.concatenate([half[node] for half in halves]) for node in self._first}
+        logs = self._witness.model(values, len(halves) * self._count)
+        return finite_or_impossible(logs).reshape(len(halves), self._count)

@@ -90,7 +90,10 @@ class Witness:
         return {v.name: values[v.coordinate][:, 0] for v in self.posterior.graph.variables}
 
     def only_coordinates(self, values: Values) -> dict[nodes.Node, np.ndarray]:
-        return {v.coordinate: values[v.coordinate] for v in self.posterior.graph.variables}
+        """Return the coordinates among some values, each with a row for every point."""
+        inputs = [variable.coordinate for variable in self.posterior.graph.variables]
+        count = max((len(values[node]) for node in inputs), default=1)
+        return {node: np.broadcast_to(values[node], (count, 1, *node.shape)) for node in inputs}
 
     def terms(self, values: Values, count: int, *, careful: bool = False) -> dict[str, np.ndarray]:
         """Return PyMC's log density of each variable and ``Potential``, shaped (point,)."""
