@@ -74,3 +74,11 @@ def inlined(node: Any) -> list[Any]:
     """The outputs of a PyTensor ``OpFromGraph`` node, as an ordinary graph of its inputs."""
     home = "pytensor.tensor.rewriting.ofg" if OLD_PYMC else "pytensor.compile.rewriting"
     return import_module(home).inline_ofg_node(node)
+
+
+def if_else_class() -> type:
+    """Return the class of PyTensor's lazy conditional, which moved in PyTensor 3."""
+    try:
+        return import_module("pytensor.conditional.op").IfElse
+    except ImportError:
+        return import_module("pytensor.ifelse").IfElse

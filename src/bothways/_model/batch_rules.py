@@ -14,6 +14,9 @@ import numpy as np
 import pytensor.scalar as ps
 from pymc.logprob.utils import CheckParameterValue
 from pytensor.compile.ops import DeepCopyOp, TypeCastingOp
+from pytensor.graph.basic import Apply
+from pytensor.graph.op import Op
+from pytensor.link.c.op import COp
 from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor import basic, elemwise, special, subtensor
 from pytensor.tensor.extra_ops import CumOp
@@ -21,6 +24,8 @@ from pytensor.tensor.math import Dot
 from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
 from pytensor.tensor.utils import import_func_from_string
 from scipy import special as scipy_special
+
+from bothways._core import stack
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +39,7 @@ Results = list[Any] | None
 Rule = Callable[[Any, Sequence[Any]], Results]
 
 SHORT_AXIS = 4  # NumPy reduces along one this short more slowly than a loop over its slices does.
+MAX_GROUPED_INDICES = 8  # An index with more elements seldom has the same value at two points.
 
 _WIDE = {"f": np.float64, "i": np.int64, "u": np.int64, "b": np.bool_, "c": np.complex128}
 
@@ -64,8 +70,20 @@ def perform(step: Any, values: Sequence[Any]) -> list[Any]:
     """Return the results of an Op's own Python code, at one point."""
     cells: list[list[Any]] = [[None] for _ in step.outputs]
     pairs = zip(step.inputs, values, strict=True)
-    step.op.perform(step, [x[()] if isinstance(v.type, ps.ScalarType) else x for v, x in pairs], cells)
+    inputs = [x[()] if isinstance(v.type, ps.ScalarType) else x for v, x in pairs]
+    if type(step.op).make_thunk in (Op.make_thunk, COp.make_thunk):
+        step.op.perform(step, inputs, cells)
+    else:
+        _run_thunk(step, inputs, cells)
     return [widened(cell[0]) for cell in cells]
+
+
+def _run_thunk(step: Any, inputs: Sequence[Any], cells: list[list[Any]]) -> None:
+    """Fill the cells of an Op that makes its own thunk, and so may have no ``perform``."""
+    copy = Apply(step.op, [v.type() for v in step.inputs], [v.type() for v in step.outputs])
+    storage = dict(zip([*copy.inputs, *copy.outputs], [*([x] for x in inputs), *cells], strict=True))
+    is_computed = {v: [v.owner is None] for v in storage}
+    step.op.make_thunk(copy, storage, is_computed, [], impl="py")()
 
 
 def _bare(value: Any) -> Any:
@@ -131,7 +149,24 @@ def _elementwise(step: Any, args: Sequence[Any]) -> Results:
     if dtype is not np.bool_ and not isinstance(scalar, ps.Switch):
         # NumPy adds truth values as logic does, and refuses negative powers of integers.
         arrays = [x if x.dtype.kind == "f" else x.astype(dtype, copy=False) for x in arrays]
-    return _like(np.asarray(_kernel(scalar, dtype)(*arrays), dtype), args)
+    result = np.asarray(_kernel(scalar, dtype)(*arrays), dtype)
+    if dtype is np.int64:  # Narrow integers overflow, as they do in PyTensor.
+        result = widened(result.astype(step.outputs[0].dtype, copy=False))
+    return _like(result, args)
+
+
+def _branched(step: Any, args: Sequence[Any]) -> Results:
+    """Take one branch of an ``IfElse`` at each point."""
+    condition, count = args[0], len(step.outputs)
+    if_true, if_false = args[1 : 1 + count], args[1 + count :]
+    if not isinstance(condition, Rows):
+        return list(if_true if condition else if_false)
+    if list(map(shape_of, if_true)) != list(map(shape_of, if_false)):
+        return None
+    return [
+        Rows(np.where(condition.array.reshape(-1, *(1 for _ in shape_of(a))), _bare(a), _bare(b)))
+        for a, b in zip(if_true, if_false, strict=True)
+    ]
 
 
 def _shuffled(step: Any, args: Sequence[Any]) -> Results:
@@ -196,12 +231,35 @@ def _shape(step: Any, args: Sequence[Any]) -> Results:
 
 def _moved(step: Any, args: Sequence[Any]) -> Results:
     """Run an Op that only moves the elements of its first argument once, on their positions."""
-    if not isinstance(args[0], Rows) or has_rows(args[1:]):
+    if has_rows(args[1:]):
+        return _moved_in_groups(step, args)
+    if not isinstance(args[0], Rows):
         return None
     array = args[0].array
     size = math.prod(array.shape[1:])
     positions = perform(step, [np.arange(size).reshape(array.shape[1:]), *args[1:]])[0]
     return [Rows(array.reshape(len(array), size).take(positions, axis=1))]
+
+
+def _moved_in_groups(step: Any, args: Sequence[Any]) -> Results:
+    """The same for an index that varies. The Op runs once for each of its distinct values."""
+    count, source = _count(args), args[0]
+    indices = np.hstack([x.array.reshape(count, x.array[0].size) for x in args[1:] if isinstance(x, Rows)])
+    if not 0 < indices.shape[1] <= MAX_GROUPED_INDICES:
+        return None
+    keys = indices[:, 0] if indices.shape[1] == 1 else indices
+    _, firsts, groups = np.unique(keys, axis=0, return_index=True, return_inverse=True)
+    numbered = np.arange(math.prod(shape_of(source))).reshape(shape_of(source))
+    try:
+        at_firsts = (
+            [x.array[first, ...] if isinstance(x, Rows) else x for x in args[1:]] for first in firsts
+        )
+        positions = np.stack([perform(step, [numbered, *index])[0] for index in at_firsts])[groups.ravel()]
+    except (IndexError, ValueError):  # Some index is out of range, or the shapes differ.
+        return None
+    if isinstance(source, Rows):
+        positions = (positions.T + numbered.size * np.arange(count)).T
+    return [Rows(_bare(source).take(positions))]
 
 
 def _overwritten(step: Any, args: Sequence[Any]) -> Results:
@@ -246,6 +304,7 @@ _RULES: list[tuple[Any, Rule]] = [
     (elemwise.DimShuffle, _shuffled),
     (elemwise.CAReduce, _reduced),
     (CheckAndRaise, _checked),
+    (stack.if_else_class(), _branched),
     ((Shape, Shape_i), _shape),
     (
         (TypeCastingOp, DeepCopyOp, SpecifyShape, basic.ScalarFromTensor, basic.TensorFromScalar),

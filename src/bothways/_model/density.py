@@ -20,6 +20,7 @@ from bothways._model.batches import Batched
 from bothways._model.evaluation import simplified
 from bothways._model.graphs import FreeVariable, ModelGraphs, naming_failures
 from bothways._model.precision import in_double_precision
+from bothways._model.saturation import with_exact_tails
 
 Points = dict[str, np.ndarray]
 Columns = dict[Any, np.ndarray]  # By placeholder.
@@ -122,7 +123,7 @@ class ModelDensity:
     @cached_property
     def _careful_terms(self) -> Batched:
         terms = simplified([in_double_precision(term) for _, term in self._terms])
-        return Batched(terms, self._inputs, self.shared, is_summed=True)
+        return Batched(with_exact_tails(terms), self._inputs, self.shared, is_summed=True)
 
     def _evaluate(self, graph: Any, columns: Columns, count: int, rng: Any = None) -> np.ndarray:
         if graph in columns:

@@ -42,6 +42,9 @@ WITH_ATOMS = {
     "hurdle by hand": lambda: written_as(lambda x: pt.switch(pt.eq(x, 0), -1.0, -pt.log(x) / 2 - x)),
     "added": lambda: written_as(lambda x: pt.log(FAINT * pt.eq(x, 0.3) + pt.exp(slab(x))), shape=2),
     "shifted": lambda: written_as(lambda x: pt.switch(pt.neq(x - 2, 0), slab(x), -1.0)),
+    "close": lambda: written_as(lambda x: pt.switch(pt.isclose(x, 0), np.log(FAINT), slab(x))),
+    "close, reversed": lambda: written_as(lambda x: pt.switch(pt.isclose(2, x), -1.0, slab(x)), shape=2),
+    "censored inside": lambda: pm.Censored("x", pm.Uniform.dist(pm.Normal("a"), 9), lower=-8, upper=None),
     "at a parent": lambda: written_as(lambda x, c: pt.switch(pt.eq(x, c), -3.0, slab(x)), pm.Normal("c")),
 }
 WITHOUT = {
@@ -52,6 +55,12 @@ WITHOUT = {
     "mixture": lambda: pm.Mixture("x", [0.5, 0.5], [pm.Gamma.dist(0.5, 1), pm.Exponential.dist(1)]),
     "truncated": lambda: pm.Truncated("x", pm.Gamma.dist(1, 1), upper=3),
     "not censored": lambda: pm.Censored("x", pm.Normal.dist(), lower=None, upper=None),
+    "censored at the edge": lambda: pm.Censored("x", pm.Exponential.dist(pm.HalfNormal("a")), 0, None),
+    "censored outside": lambda: pm.Censored("x", pm.Beta.dist(2, 2), lower=-1, upper=2),
+    "narrow window": lambda: written_as(lambda x: pt.switch(pt.abs(x - 1) <= 1e-8, 9.0, slab(x))),
+    "close and removable": lambda: written_as(
+        lambda x: pt.switch(pt.isclose(x, 0), 0, pt.log(pt.expm1(x) / x)) - x**2
+    ),
     "removable": lambda: written_as(lambda x: pt.switch(pt.eq(x, 0), 0, pt.log(pt.expm1(x) / x)) - x**2),
     "hole": lambda: written_as(lambda x: pt.switch(pt.eq(x, 0), -np.inf, slab(x))),
     "smooth function": lambda: drawn_as(pt.exp),

@@ -29,6 +29,8 @@ def solve_triangular(matrices: np.ndarray, right: np.ndarray, *, lower: bool = T
     if not lower:
         return solve_triangular(matrices[..., ::-1, ::-1], right[..., ::-1, :])[..., ::-1, :]
     lead, order = np.broadcast_shapes(matrices.shape[:-2], right.shape[:-2]), matrices.shape[-1]
+    if order <= SMALL and right.shape[-1] == 1:
+        return _substitute_vectors(matrices, np.broadcast_to(right[..., 0], (*lead, order)))[..., None]
     result = np.array(np.broadcast_to(right, lead + right.shape[-2:]), dtype=float)
     if order <= SMALL:
         for i in range(order):
@@ -42,6 +44,15 @@ def solve_triangular(matrices: np.ndarray, right: np.ndarray, *, lower: bool = T
         sides = np.moveaxis(result[shared], -2, 0)
         solved, failed = lapack.dtrtrs(matrices[at].T, sides.reshape(order, -1), trans=1)
         sides[...] = np.nan if failed else solved.reshape(sides.shape)
+    return result
+
+
+def _substitute_vectors(matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    """Solve lower triangular systems for vectors, shaped (..., n). A stack of tiny products would be slow."""
+    result = np.array(vectors, dtype=float, order="C")
+    for i in range(matrices.shape[-1]):
+        rest = result[..., i] - np.einsum("...j,...j->...", matrices[..., i, :i], result[..., :i])
+        result[..., i] = rest / matrices[..., i, i]
     return result
 
 

@@ -79,7 +79,7 @@ def _sort(function: Kernel, apply: Any, args: Sequence[Node]) -> list[Node] | No
         return None
     axis = args[1].value.item() if len(args) > 1 else apply.op.axis  # PyTensor 2 passes it as an input.
     kernel = partial(function, axis=axis % len(node.shape) + 2, kind=apply.op.kind)
-    is_integer = np.dtype(apply.outputs[0].dtype).kind != "f"
+    is_integer = node.is_integer or function is np.argsort
     work = node.size * math.log2(1 + node.shape[axis])
     return [Node("opaque", [node], node.shape, kernel, is_integer=is_integer, work=work)]
 

@@ -83,8 +83,8 @@ def _degree(kind: str, degrees: list[float]) -> float:
     """Return the degree of an operation, given those of its arguments, which are not all zero."""
     if kind == "check":
         return degrees[1]
-    if kind in ("cumsum", "scatter") and degrees[0] > 1:
-        return math.inf  # The rules for quadratic forms do not follow these.
+    if kind == "cumsum" and degrees[0] > 1:
+        return math.inf  # The rules for quadratic forms do not follow it.
     if kind in LINEAR:
         return max(degrees)
     if kind in ("mul", "matmul"):
@@ -93,6 +93,8 @@ def _degree(kind: str, degrees: list[float]) -> float:
         return 2 * degrees[0]
     if (kind == "switch" and not degrees[0]) or (kind == "truediv" and not degrees[1]):
         return max(degrees)
-    if (kind == "pick" and degrees == [1, 0]) or (kind == "solve" and degrees == [0, 1]):
+    if kind == "solve" and not degrees[0]:
+        return degrees[1]
+    if kind == "pick" and degrees == [1, 0]:
         return 1
     return math.inf

@@ -95,6 +95,12 @@ def _log1mexp(x: np.ndarray) -> np.ndarray:
     return np.where(x < -math.log(2), np.log1p(-np.exp(x)), np.log(-np.expm1(x)))
 
 
+def _cdf_difference(cdf: np.ufunc, upper: np.ndarray, lower: np.ndarray) -> np.ndarray:
+    """Return cdf(upper) - cdf(lower) for a symmetric law, from the tail in which it does not cancel."""
+    sign = np.where(upper + lower > 0, -1.0, 1.0)
+    return sign * (cdf(sign * upper) - cdf(sign * lower))
+
+
 def _round_half_away_from_zero(x: np.ndarray) -> np.ndarray:
     integer = np.trunc(x)
     return np.where(np.abs(x - integer) >= 0.5, integer + np.sign(x), integer)
@@ -122,6 +128,8 @@ FUNCTIONS: dict[str, Kernel] = {
     "log_ndtr": special.log_ndtr,
     "log_softplus": lambda x: np.where(x < LINEAR_TAIL, x, np.log(_softplus(x))),
     "log_inverse_cloglog": lambda x: np.where(x < LINEAR_TAIL, x, _log1mexp(-np.exp(x))),
+    "sigmoid_difference": partial(_cdf_difference, special.expit),
+    "ndtr_difference": partial(_cdf_difference, special.ndtr),
     "switch": np.where,
     "clip": lambda x, low, high: np.where(x < low, low, np.where(x > high, high, x)),
     "identity": lambda x: x,

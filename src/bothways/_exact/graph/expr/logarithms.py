@@ -15,13 +15,8 @@ from typing import NamedTuple
 import numpy as np
 
 from bothways._exact.graph.expr import nodes
+from bothways._exact.graph.expr.links import CDFS, MAX_DEPTH, Link, as_link, scaled
 from bothways._exact.graph.expr.nodes import Node, constant, elementwise
-
-# How many operations deep a form is sought. An unrolled loop would otherwise be rewritten at every step.
-MAX_DEPTH = 16
-
-# The limits of some S-shaped functions, at -inf and at +inf.
-_LIMITS = {"sigmoid": (0, 1), "tanh": (-1, 1), "erf": (-1, 1), "erfc": (2, 0)}
 
 
 class _Factored(NamedTuple):
@@ -29,18 +24,6 @@ class _Factored(NamedTuple):
 
     scale: Node | None
     exponent: Node | None
-
-
-class _Link(NamedTuple):
-    """The function offset + slope × f(argument), where f is "exp" or one of the S-shaped functions."""
-
-    offset: float
-    slope: float
-    function: str
-    argument: Node
-
-    def mapped(self, offset: float, slope: float) -> "_Link":
-        return self._replace(offset=offset + slope * self.offset, slope=slope * self.slope)
 
 
 def log(node: Node, depth: int = MAX_DEPTH) -> Node | None:
@@ -73,14 +56,14 @@ def log1p(node: Node) -> Node | None:
         return elementwise("softplus", node.args[0])
     if node.kind == "neg":
         return _log_complement(node.args[0])
-    link = _as_link(node)
+    link = as_link(node)
     logarithm = link and _log_link(link.mapped(1, 1), _Factoriser())
     return logarithm and nodes.broadcast(logarithm, node.shape)
 
 
 def log1mexp(node: Node) -> Node | None:
     """Return log(1 - exp(node)) in a stable form, or None if there is no better form than the plain."""
-    return _log_link(_Link(1, -1, "exp", node), _Factoriser())
+    return _log_link(Link(1, -1, "exp", node), _Factoriser())
 
 
 def stable_log(node: Node) -> Node:
@@ -104,7 +87,7 @@ def _log_complement(node: Node) -> Node | None:
     if inner := uncomplemented(node):
         return log(inner) or elementwise("log", inner)
     factorise = _Factoriser()
-    if link := _as_link(node):
+    if link := as_link(node):
         complement = link.mapped(1, -1)
         logarithm = (
             complement.argument if complement[:3] == (0, 1, "exp") else _log_link(complement, factorise)
@@ -149,20 +132,6 @@ def _combine(kind: str, args: Sequence[Node]) -> Node:
     return args[0] if len(args) == 1 else elementwise(kind, *args)
 
 
-def _scaled(node: Node, factor: float) -> Node:
-    if factor == -1:
-        return node.args[0] if node.kind == "neg" and not node.is_integer else elementwise("neg", node)
-    return node if factor == 1 else elementwise("mul", constant(float(factor)), node)
-
-
-def _number(node: Node) -> float | None:
-    """Return the one finite number that all the elements of a constant hold, or None."""
-    if node.inputs or not node.size:
-        return None
-    first = float(node.value.flat[0])
-    return first if math.isfinite(first) and node.equals(first) else None
-
-
 def _absorb_constant(part: _Factored) -> _Factored:
     """Move a constant scale that is nowhere negative into the exponent."""
     if part.scale is None or part.scale.inputs or not (part.scale.value >= 0).all():
@@ -173,48 +142,7 @@ def _absorb_constant(part: _Factored) -> _Factored:
     )
 
 
-def _as_link(node: Node, depth: int = MAX_DEPTH) -> _Link | None:
-    """Recognise a shifted and scaled exponential or S-shaped function. Its argument is not broadcast."""
-    kind, args = node.kind, node.args
-    if kind == "exp" or kind in _LIMITS:
-        return _Link(0, 1, kind, nodes.as_float(args[0]))
-    if kind == "expm1":
-        return _Link(-1, 1, "exp", nodes.as_float(args[0]))
-    if not depth or kind not in ("reshape", "take", "neg", "add", "sub", "mul", "truediv", "reciprocal"):
-        return None
-    if kind in ("truediv", "reciprocal") and args[-1].inputs:
-        return _as_logistic(args[0] if kind == "truediv" else constant(1.0), args[-1], depth - 1)
-    varying = [arg for arg in args if arg.inputs]
-    if len(varying) != 1 or not (link := _as_link(varying[0], depth - 1)):
-        return None
-    if kind in ("reshape", "take"):
-        return link._replace(argument=nodes.with_args(node, [nodes.broadcast(link.argument, args[0].shape)]))
-    numbers = [number for arg in args if (number := _number(arg)) is not None]
-    if len(numbers) != len(args) - 1:
-        return None
-    if kind == "neg":
-        return link.mapped(0, -1)
-    if kind == "add":
-        return link.mapped(sum(numbers), 1)
-    if kind == "sub":
-        return link.mapped(-numbers[0], 1) if args[0].inputs else link.mapped(numbers[0], -1)
-    if kind == "mul":
-        return link.mapped(0, math.prod(numbers))
-    return link.mapped(0, 1 / numbers[0]) if numbers[0] else None
-
-
-def _as_logistic(top: Node, bottom: Node, depth: int) -> _Link | None:
-    """Recognise c / (1 + exp(x)) and exp(x) / (1 + exp(x))."""
-    link = _as_link(bottom, depth)
-    if link is None or link[:3] != (1, 1, "exp"):
-        return None
-    if (number := _number(top)) is not None:
-        return _Link(0, number, "sigmoid", _scaled(link.argument, -1))
-    is_same = top.kind == "exp" and top.args[0] is link.argument
-    return _Link(0, 1, "sigmoid", link.argument) if is_same else None
-
-
-def _log_link(link: _Link, factorise: Callable[[Node], _Factored]) -> Node | None:
+def _log_link(link: Link, factorise: Callable[[Node], _Factored]) -> Node | None:
     """Return the logarithm of a link that is positive and tends to zero at one end, and otherwise None."""
     offset, slope, function, argument = link
     if function == "exp":
@@ -226,15 +154,15 @@ def _log_link(link: _Link, factorise: Callable[[Node], _Factored]) -> Node | Non
         log_rate = elementwise("add", elementwise("log", elementwise("neg", scale)), exponent)
         height, logarithm = offset, elementwise("log_inverse_cloglog", log_rate)
     else:
-        left, right = (offset + slope * limit for limit in _LIMITS[function])
+        left, right = link.limits
         if min(left, right) != 0 or left == right:
             return None
-        height, direction = left + right, 1 if right else -1
-        if function in ("erf", "erfc"):
-            logarithm = elementwise("log_ndtr", _scaled(argument, direction * math.sqrt(2)))
+        cdf, rate = CDFS[function]
+        height, rate = left + right, rate if right else -rate
+        if cdf == "ndtr":
+            logarithm = elementwise("log_ndtr", scaled(argument, rate))
         else:
-            rate = 2 if function == "tanh" else 1
-            logarithm = elementwise("neg", elementwise("softplus", _scaled(argument, -direction * rate)))
+            logarithm = elementwise("neg", elementwise("softplus", scaled(argument, -rate)))
     return logarithm if height == 1 else elementwise("add", constant(math.log(height)), logarithm)
 
 
@@ -261,7 +189,7 @@ class _Factoriser:
             return _Factored(None, nodes.as_float(args[0]))
         if kind == "softplus":
             return _Factored(None, elementwise("log_softplus", nodes.as_float(args[0])))
-        if (link := _as_link(node)) and (logarithm := _log_link(link, self)):
+        if (link := as_link(node)) and (logarithm := _log_link(link, self)):
             return _Factored(None, logarithm)
         if kind not in _RULES:
             return None
@@ -319,7 +247,7 @@ def _factor_power(node: Node, parts: list[_Factored]) -> _Factored:
         exponent = elementwise("mul", power, exponent, kernel=_times_log)
         return _Factored(scale and elementwise("pow", scale, power), exponent)
     return _Factored(
-        scale and elementwise(node.kind, scale), _scaled(exponent, 2 if node.kind == "sqr" else 0.5)
+        scale and elementwise(node.kind, scale), scaled(exponent, 2 if node.kind == "sqr" else 0.5)
     )
 
 

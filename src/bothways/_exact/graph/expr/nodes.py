@@ -313,23 +313,22 @@ def join(nodes: Sequence[Node]) -> Node:
 
 
 def pick(node: Node, index: Node, reach: tuple[np.ndarray, np.ndarray]) -> Node:
-    """Return elements at flat positions that vary. A negative position gives NaN, or 0 for integers.
+    """Return elements at flat positions that vary. A negative position gives NaN, so integers become floats.
 
     ``reach``, its detail, holds the first position that each result can come from, and the offsets from
     that of all the others.
     """
-    missing = False if node.is_integer else np.nan
 
     def kernel(x: np.ndarray, at: np.ndarray) -> np.ndarray:
         chosen = np.take_along_axis(flat(x), np.maximum(flat(at), 0), axis=2)
         chosen = chosen.reshape(chosen.shape[:2] + index.shape)
-        return chosen if at.min(initial=0) >= 0 else np.where(at < 0, missing, chosen)
+        return chosen if at.min(initial=0) >= 0 else np.where(at < 0, np.nan, chosen)
 
-    return Node("pick", [node, index], index.shape, kernel, is_integer=node.is_integer, detail=reach)
+    return Node("pick", [as_float(node), index], index.shape, kernel, detail=reach)
 
 
 def scatter(node: Node, index: np.ndarray, shape: Shape) -> Node:
-    """Return zeros of some shape, with each element of a node added at a flat position."""
+    """Return zeros of some shape, with each element of a node added at a flat position, its detail."""
     ones = np.ones(node.size, int if node.is_integer else float)
     places = np.arange(node.size), index.ravel()
     matrix = sparse.csr_array((ones, places), shape=(node.size, math.prod(shape)))
@@ -337,7 +336,7 @@ def scatter(node: Node, index: np.ndarray, shape: Shape) -> Node:
     def kernel(x: np.ndarray) -> np.ndarray:
         return (x.reshape(x.shape[0] * x.shape[1], node.size) @ matrix).reshape(x.shape[:2] + shape)
 
-    return Node("scatter", [node], shape, kernel, is_integer=node.is_integer)
+    return Node("scatter", [node], shape, kernel, is_integer=node.is_integer, detail=index)
 
 
 def is_reduction(node: Node) -> bool:

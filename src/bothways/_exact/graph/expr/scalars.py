@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from bothways._core.errors import Intractable
-from bothways._exact.graph.expr import catalogue, logarithms, nodes
+from bothways._exact.graph.expr import catalogue, links, logarithms, nodes
 from bothways._exact.graph.expr.logarithms import stable_log as stable_log
 from bothways._exact.graph.expr.nodes import Kernel, Node, constant, elementwise
 
@@ -132,6 +132,8 @@ class _Operation:
             simpler = _Operation("sqr", np.square, self.result_kind).build(first)
         elif kind == "sub" and first.equals(1):
             simpler = logarithms.uncomplemented(args[1])
+        elif kind == "sub" and self.result_kind == "f":
+            simpler = links.cdf_difference(*args)
         elif kind in _STABLE_FORMS and first.inputs and not first.is_integer:
             simpler = _STABLE_FORMS[kind](first)
         return simpler and nodes.broadcast(simpler, np.broadcast_shapes(*(arg.shape for arg in args)))

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.scalar as ps
+from pymc.distributions.continuous import PositiveContinuous, UnitContinuous
 from pymc.distributions.custom import CustomSymbolicDistRV
 from pytensor.tensor.basic import Join, MakeVector
 from pytensor.tensor.elemwise import Elemwise
@@ -20,7 +21,7 @@ from bothways._core.errors import Intractable
 from bothways._exact.graph.expr import nodes
 from bothways._exact.graph.expr.nodes import Node, Program, Values
 from bothways._exact.graph.model.factor_graph import FactorGraph, Role, Variable
-from bothways._exact.graph.model.families import is_draw, is_random
+from bothways._exact.graph.model.families import family_of, is_draw, is_random, parameters_of
 from bothways._model.batches import Batched
 from bothways._model.graphs import FAILURES, ModelGraphs
 
@@ -81,7 +82,9 @@ def _makes_point_mass(variable: Any, shared: Mapping[Any, Any]) -> bool:
         return True
     if is_draw(variable) and not variable.dtype.startswith("float"):
         return True
-    if isinstance(op, pm.Censored) or isinstance(scalar, _CHOICES):
+    if isinstance(op, pm.Censored):
+        return _censors_mass(*inputs[:3], shared)
+    if isinstance(scalar, _CHOICES):
         return any(not is_random(v) and not _is_infinite(v, shared) for v in inputs)
     if isinstance(scalar, ps.Switch):
         return not all(map(is_random, inputs[1:]))
@@ -90,11 +93,35 @@ def _makes_point_mass(variable: Any, shared: Mapping[Any, Any]) -> bool:
     return False
 
 
+def _censors_mass(uncensored: Any, lower: Any, upper: Any, shared: Mapping[Any, Any]) -> bool:
+    """Return whether a distribution may have mass beyond the bounds at which it is censored."""
+    low, high = _limits(uncensored, shared)
+    return not ((_fixed(lower, shared) <= low).all() and (_fixed(upper, shared) >= high).all())
+
+
+def _limits(distribution: Any, shared: Mapping[Any, Any]) -> tuple[Any, Any]:
+    """Return limits that a distribution's values never pass."""
+    op = distribution.owner.op
+    if not family_of(distribution):
+        return -np.inf, np.inf
+    if isinstance(op, pm.Uniform):
+        low, high = (_fixed(limit, shared) for limit in parameters_of(distribution))
+        return np.fmax(low, -np.inf), np.fmin(high, np.inf)
+    if isinstance(op, UnitContinuous):
+        return 0, 1
+    return 0 if isinstance(op, PositiveContinuous) else -np.inf, np.inf
+
+
 def _is_infinite(bound: Any, shared: Mapping[Any, Any]) -> bool:
+    return bool(np.isinf(_fixed(bound, shared)).all())
+
+
+def _fixed(graph: Any, shared: Mapping[Any, Any]) -> np.ndarray:
+    """Return the value of a graph, or NaN if it depends on a variable."""
     try:
-        return bool(np.isinf(Batched([bound], [], shared)({}, 1)[0]).all())
-    except FAILURES:  # It depends on a variable.
-        return False
+        return Batched([graph], [], shared)({}, 1)[0][0]
+    except FAILURES:
+        return np.array(np.nan)
 
 
 def _jumps_at_equality(variable: Variable, graph: FactorGraph) -> bool:
@@ -104,15 +131,29 @@ def _jumps_at_equality(variable: Variable, graph: FactorGraph) -> bool:
     parents = {node: rows[:PARENT_POINTS] for node, rows in graph.starts.items()}
     steps = nodes.ancestors(densities, stops=[v.value for v in graph.variables])
     for test in steps:
-        if test.kind not in ("eq", "neq") or variable.coordinate not in test.inputs:
+        if variable.coordinate not in test.inputs or not (sides := _equated(test, steps)):
             continue
         # A switch to -inf empties one component of a mixture, and the rest may then seem to jump.
         readers = [step for step in steps if test in step.args]
         switches = [readers] if all(reader.kind == "switch" for reader in readers) else []
-        for place in _places(test, variable.value, parents):
+        for place in _places(sides, variable.value, parents):
             if all(_jumps(group, test, variable.value, place, parents) for group in (densities, *switches)):
                 return True
     return False
+
+
+def _equated(test: Node, steps: Sequence[Node]) -> Sequence[Node]:
+    """Return the two sides of a test of equality, or nothing if a node is no such test.
+
+    ``isclose`` is one. It is |a - b| <= tolerance, and differs from a narrow window by also asking for NaN.
+    """
+    if test.kind in ("eq", "neq"):
+        return test.args
+    if test.kind != "le" or test.args[0].kind != "abs" or test.args[0].args[0].kind != "sub":
+        return ()
+    sides = test.args[0].args[0].args
+    unshaped = {*sides, *(side.args[0] for side in sides if side.kind == "reshape")}
+    return sides if any(step.kind == "isnan" and step.args[0] in unshaped for step in steps) else ()
 
 
 def _evaluate(outputs: Sequence[Node], value: Node, probes: np.ndarray, parents: Values) -> list[np.ndarray]:
@@ -123,9 +164,9 @@ def _evaluate(outputs: Sequence[Node], value: Node, probes: np.ndarray, parents:
     return [np.broadcast_to(nodes.flat(x), (*lead, n.size)) for x, n in zip(results, outputs, strict=True)]
 
 
-def _places(test: Node, value: Node, parents: Values) -> list[np.ndarray]:
+def _places(sides: Sequence[Node], value: Node, parents: Values) -> list[np.ndarray]:
     """Return values at which the two sides of a test may meet, each shaped (point, 1)."""
-    left, right = (x.astype(float) for x in _evaluate(test.args, value, np.array([[0.0, 1.0]]), parents))
+    left, right = (x.astype(float) for x in _evaluate(sides, value, np.array([[0.0, 1.0]]), parents))
     gaps = left - right
     roots = gaps[:, 0] / (gaps[:, 0] - gaps[:, 1])
     # The root is exact only up to rounding, so the sides themselves are tried too.
@@ -143,8 +184,8 @@ def _jumps(outputs: Sequence[Node], test: Node, value: Node, place: np.ndarray, 
     results = zip(
         _evaluate(outputs, value, place, parents),
         _evaluate(without, value, place, parents),
-        _evaluate(outputs, value, place + steps, parents),
-        _evaluate(outputs, value, place + 2 * steps, parents),
+        _evaluate(without, value, place + steps, parents),
+        _evaluate(without, value, place + 2 * steps, parents),
         strict=True,
     )
     for at_place, untested, near, far in results:

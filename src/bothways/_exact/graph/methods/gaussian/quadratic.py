@@ -99,6 +99,11 @@ def _take_apart(factor: Node, degree: Degrees) -> Iterator[Product]:
             right = reshape(right, (*right.shape[:-2], 1, *right.shape[-2:]))
             summed = nodes.reduction("sum", elementwise("mul", left, right), [-2])
             yield from _take_apart(elementwise("mul", summed, weight), degree)
+        elif node.kind == "solve":
+            matrix, right = node.args
+            identity = nodes.broadcast(constant(np.eye(matrix.shape[-1])), matrix.shape)
+            inverse = Node("solve", [matrix, identity], matrix.shape, node.kernel, work=node.work)
+            yield from _take_apart(elementwise("mul", nodes.matmul(inverse, right), weight), degree)
         elif node.kind == "mul" and len(sides) == 2:
             weight = elementwise("mul", weight, *(arg for arg in node.args if not degree(arg)))
             left, right = (nodes.broadcast(side, node.shape) for side in sides)
@@ -119,6 +124,8 @@ def _pass_down(node: Node, weight: Node, degree: Degrees) -> Iterator[tuple[Node
             yield arg, nodes.scatter(nodes.broadcast(weight, node.shape), node.detail, arg.shape)
         elif weight.size == 1:
             yield arg, reshape(weight, ())
+        elif node.kind == "scatter":
+            yield arg, take(nodes.broadcast(weight, node.shape), node.detail.reshape(arg.shape))
         elif node.kind == "sum":
             kept = reshape(nodes.broadcast(weight, node.shape), nodes.kept_shape(arg.shape, node.detail))
             yield arg, nodes.broadcast(kept, arg.shape)
