@@ -125,6 +125,7 @@ class _Search:
         from_answer = np.exp(np.fmin(wide.log_density(drawn) - self.draws.steps[step], 0))
         variance = sum((each.var() + 1 / len(each)) / len(each) for each in (from_wide, from_answer))
         unjudged = (is_covered & ~is_sound)[:count].mean()
+        unjudged += np.mean(~(np.abs(self.witness.gaps(self.draws)) < tails.MOST_NOISE))  # PyMC underflows.
         allowed = -special.ndtri(FALSE_ALARM) * np.sqrt(variance) + 2 * self.limit + unjudged
         if abs(from_wide.mean() - from_answer.mean()) > allowed:
             raise Mismatch(f"the quadrature over {listing(step.names)} does not add up to 1", step=step)
