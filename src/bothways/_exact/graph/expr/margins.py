@@ -36,6 +36,8 @@ _NEAR_ROOT = np.array([-1e-2, -1e-5, -1e-9, -1e-13, 0, 1e-13, 1e-9, 1e-5, 1e-2])
 _MOST_ROUNDS = 33
 # Each pass can uncover the margins that are nested one deeper, as in abs(x - c) < w.
 _MOST_PASSES = 8
+# A margin has few roots if a pass shows no more than this.
+_RARE_ROOTS = 2
 # A margin that dips towards zero is looked at more closely if a parabola says that it gets this much nearer.
 _DIP = 0.7
 
@@ -200,8 +202,8 @@ def find_landmarks(
     grid
         The places to start from, in rising order.
     most
-        About how many roots to follow. Margins that have few are preferred, and each pass follows some, since
-        a staircase could otherwise use them all up before a window inside it is uncovered.
+        About how many roots to follow. A margin that has only a few is followed even when they are used up,
+        as by a staircase, since it may be the far side of a window.
     is_wanted
         Says whether to look between each pair of places.
     """
@@ -214,11 +216,13 @@ def find_landmarks(
         is_open = np.nextafter(grid[:-1], np.inf) < grid[1:]
         is_open &= True if is_wanted is None else is_wanted(grid[:-1], grid[1:])
         columns, cells = np.nonzero((table.differs(heights[:-1], heights[1:]) & is_open[:, None]).T)
-        kept = _fair_share(table.owners[columns], max(most - len(below), most // _MOST_PASSES))
+        owners = table.owners[columns]
+        is_rare = np.bincount(owners)[owners] <= _RARE_ROOTS
+        kept = np.union1d(_fair_share(owners, most - len(below)), np.flatnonzero(is_rare)[:most])
         columns, cells = columns[kept], cells[kept]
         low, high = _bracket(table, columns, grid[cells], grid[cells + 1])
         below = np.append(below, low)
-        new_dips = _dips(grid, heights[:, ~table.is_label], is_open)[: max(most - len(dips), 0)]
+        new_dips = _dips(grid, heights, is_open, ~table.is_label)[: max(most - len(dips), 0)]
         dips = np.append(dips, new_dips)
         new = np.setdiff1d(np.concatenate([low, high, new_dips]), grid)
         if not len(new):
@@ -291,12 +295,13 @@ def _bracket(
     return low, high
 
 
-def _dips(grid: np.ndarray, heights: np.ndarray, is_open: np.ndarray) -> np.ndarray:
+def _dips(grid: np.ndarray, heights: np.ndarray, is_open: np.ndarray, is_counted: np.ndarray) -> np.ndarray:
     """Return the vertices of parabolas through three places, where a column turns back just short of zero."""
-    sizes = np.abs(heights)
-    turns = (sizes[1:-1] < sizes[:-2]) & (sizes[1:-1] < sizes[2:]) & (is_open[:-1] & is_open[1:])[:, None]
-    place, column = np.nonzero(turns & (heights[:-2] * heights[1:-1] > 0) & (heights[2:] * heights[1:-1] > 0))
-    left, middle, right = (sizes[place + k, column] for k in range(3))
+    is_falling, is_rising = heights[1:] < heights[:-1], heights[1:] > heights[:-1]
+    is_trough = is_falling[:-1] & is_rising[1:] & (heights[1:-1] > 0)
+    is_crest = is_rising[:-1] & is_falling[1:] & (heights[1:-1] < 0)
+    place, column = np.nonzero((is_trough | is_crest) & is_counted & (is_open[:-1] & is_open[1:])[:, None])
+    left, middle, right = (np.abs(heights[place + k, column]) for k in range(3))
     before, after = grid[place + 1] - grid[place], grid[place + 2] - grid[place + 1]
     bend = ((right - middle) / after + (left - middle) / before) / (before + after)
     slope = (right - middle) / after - bend * after

@@ -68,6 +68,14 @@ class Integrand:
             logs[rows] = nodes.total(self.program({**fixed, **self.values(points[rows])}))[:, 0]
         return np.where(logs == np.inf, np.nan, logs)
 
+    def count_impossible(self, points: np.ndarray) -> np.ndarray:
+        """Return how many of the factors' elements are not finite at each point."""
+        counts = np.zeros(len(points))
+        for batch in self.budget.batches(len(points), self.program.width, self.program.calls):
+            terms = self.program({**Resolution().values, **self.values(points[batch])})
+            counts[batch] = nodes.total([1.0 - np.isfinite(term) for term in terms])[:, 0]
+        return counts
+
     def affordable(self, work: float, least: int, most: int) -> int:
         """Return how many points so much work pays for, within some limits."""
         return int(np.clip(work / self.work, least, most))

@@ -30,8 +30,10 @@ _RESOLVED = 0.5
 # A peak or an edge is closed in on unless it is surely this many nats below the bulk.
 _HOPELESS = 150
 _MOST_ROUNDS = 40
+# Where no place is possible, each round of the search for one tries so many.
+_TRIALS = 33
 # A cell is vast if its ends differ in size by more than this many nats.
-_VAST_SPAN = 5.0
+VAST_SPAN = 5.0
 # Only so many of the highest peaks are measured.
 _MOST_MEASURED = 2048
 # Around a peak, the scan is repeated out to this many of its widths.
@@ -78,6 +80,17 @@ class Line:
         places = np.concatenate([-magnitudes, magnitudes, bulk, [self.base[self.axis]]])
         return np.unique(np.clip(places, *self.reach))
 
+    def most_possible(self, places: np.ndarray) -> np.ndarray:
+        """Close in, from some places in rising order, on where the fewest observations are impossible."""
+        for _ in range(_MOST_ROUNDS):
+            counts = self.integrand.count_impossible(self.points(places))
+            best = np.flatnonzero(counts == counts.min())
+            low, high = places[max(best[0] - 1, 0)], places[min(best[-1] + 1, len(places) - 1)]
+            if not counts.min() or (low, high) == (places[0], places[-1]):
+                return places[best]
+            places = np.union1d(np.linspace(low, high, _TRIALS), places[best])
+        return places
+
     def landmarks(self, chosen: Sequence[Margin], scan: "Scan | None" = None, depth: float = 0) -> Landmarks:
         """Return the landmarks of some margins: anywhere, or where a scan has mass down to some depth."""
         probes = self.integrand.probe_count
@@ -121,6 +134,8 @@ class Scan:
         # Landmarks come after the test for rounding, which would take a steep kink or a pole for noise.
         scan = cls(line, places, line(places))._trusted().with_places(landmarks)
         if not np.isfinite(scan.logs).any():
+            scan = scan.with_places(line.most_possible(scan.places))
+        if not np.isfinite(scan.logs).any():
             return scan
         scan = scan.zoomed(count)
         peaks, widths = scan.peaks(tails.NEGLIGIBLE)
@@ -148,7 +163,7 @@ class Scan:
         """Of each cell, as if the density were an exponential in it or, across many decades, a power."""
         log_sizes = np.log(np.abs(self.places))
         spans = np.abs(np.diff(log_sizes))
-        is_vast = (spans > _VAST_SPAN) & (np.sign(self.places[:-1]) * np.sign(self.places[1:]) > 0)
+        is_vast = (spans > VAST_SPAN) & (np.sign(self.places[:-1]) * np.sign(self.places[1:]) > 0)
         as_exponential = _log_integrals(self.heights, np.diff(self.places))
         return np.where(is_vast, _log_integrals(self.heights + log_sizes, spans), as_exponential)
 
@@ -234,10 +249,15 @@ class Scan:
         is_wide = np.nextafter(self.places[:-1], np.inf) < self.places[1:]
         # A jump that has been closed in on says nothing about the slope beside it.
         slopes = np.pad(np.where(is_wide, rises / widths, np.sign(rises) * np.finfo(float).tiny), 1)
+        # A root that is no jump may be the very top of a peak, which then shows in the cells beside it.
+        is_root = np.pad(~is_wide & (np.abs(rises) < _RESOLVED), 1)
+        signs = np.sign(slopes) * np.finfo(float).tiny
+        before = np.where(is_root, np.roll(signs, 1), slopes)[:-2]
+        after = np.where(is_root, np.roll(signs, -1), slopes)[2:]
         # If the log density is concave, it stays under the lines through the cells on either side.
-        is_after_peak = (rises <= 0) & (slopes[:-2] > 0)
-        is_before_peak = (rises >= 0) & (slopes[2:] < 0)
-        gains = np.where(is_after_peak, slopes[:-2], np.where(is_before_peak, -slopes[2:], 0)) * widths
+        is_after_peak = (rises <= 0) & (before > 0)
+        is_before_peak = (rises >= 0) & (after < 0)
+        gains = np.where(is_after_peak, before, np.where(is_before_peak, -after, 0)) * widths
         is_steep = (is_after_peak | is_before_peak) & (np.fmax(np.abs(rises), gains) > 2 * _RESOLVED)
         is_edge = np.isinf(rises)
         is_promising = tops + 2 * gains > self._hopeless_height

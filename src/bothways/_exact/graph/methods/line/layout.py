@@ -6,19 +6,19 @@ from functools import cached_property, partial
 import numpy as np
 
 from bothways._exact.graph.budget import Budget
-from bothways._exact.graph.expr.margins import Feature, Landmarks
+from bothways._exact.graph.expr.margins import Feature, Landmarks, between, is_ragged
 from bothways._exact.graph.expr.nodes import Program
 from bothways._exact.graph.grids import MAX_DEPTH, PANEL_SIZE, Rays, Resolution
 from bothways._exact.graph.laplace import tails
 from bothways._exact.graph.laplace.integrand import FARTHEST, Integrand, NoMass
-from bothways._exact.graph.laplace.scan import Line, Scan
+from bothways._exact.graph.laplace.scan import VAST_SPAN, Line, Scan
 from bothways._exact.graph.methods.line.panels import Panels, within
 
 # The scan takes as many points as this much work pays for, within these limits.
 _SCAN_WORK, _FEWEST_SCANNED, _MOST_SCANNED = 2e6, 96, 2048
 # And so do the panels of level 0, which are counted here.
 _PANEL_WORK, _FEWEST_PANELS, _MOST_PANELS = 5e7, 150, 6000
-# An opaque density is scanned at more places, twice over: by its mass, and evenly down to this depth.
+# A ragged density is scanned at more places, twice over: by its mass, and evenly down to this depth.
 _BLIND_WORK, _MOST_BLIND, _BLIND_DEPTH = 5e7, 2**13, 16.0
 # A peak this much narrower than the bulk is a pole, and sets no scale.
 _POLE_WIDTH = 1e-14
@@ -34,6 +34,8 @@ _SPAN_UNIT = 32.0
 _NEAR_ENDS = np.array([1e-9, 1 - 1e-9])
 # A misfit this small that splitting does not reduce is rounding.
 _MOST_ROUNDING, _NO_PROGRESS = 0.02, 0.1
+# In an opaque density, one that is larger than this is more likely to come from a kink in each half.
+_MOST_BLIND_ROUNDING = 1e-6
 # Beside a cut the density may have a pole, so the panel there is split at this share of its width.
 _BESIDE_CUT = 1 / 16
 _MOST_ROUNDS, _FEWEST_DOUBLES = 80, 64
@@ -71,7 +73,8 @@ class Layout:
         abrupt = [margin for margin in margins if margin.feature > Feature.PEAK]
         gentle = [margin for margin in margins if margin.feature == Feature.PEAK and margin.node.size == 1]
         self._landmarks = [landmarks, self._line.landmarks(abrupt + gentle, scan, tails.NEGLIGIBLE)]
-        if integrand.is_opaque:  # No margin shows its features, so only a close look can.
+        # No margin shows the features of an opaque operation, nor all those of a periodic one.
+        if is_ragged(integrand.model_nodes, integrand.inputs, integrand.graph.smooth):
             extra = integrand.affordable(_BLIND_WORK, _FEWEST_SCANNED, _MOST_BLIND)
             scan = scan.with_places(scan.quantiles(np.linspace(0, 1, extra))).filled(extra, _BLIND_DEPTH)
         self._scan = scan.with_places(self._landmarks[1].places).zoomed(count)
@@ -200,6 +203,7 @@ class Layout:
     def _adapted(self, low: np.ndarray, high: np.ndarray) -> _Fit:
         """Split intervals until their polynomials fit, or the work runs out."""
         room = self._integrand.affordable(_PANEL_WORK / PANEL_SIZE, _FEWEST_PANELS, _MOST_PANELS)
+        most_rounding = _MOST_BLIND_ROUNDING if self._integrand.is_opaque else _MOST_ROUNDING
         done: list[Panels] = []
         unresolved, parent_misfits = 0.0, np.full(len(low), np.inf)
         for round_number in range(_MOST_ROUNDS):
@@ -207,7 +211,7 @@ class Layout:
             errors, room = shares * np.minimum(misfits, 1), room - len(panels)
             is_bad = errors * np.exp(self._leverage((low + high) / 2)) > _TOLERANCE
             is_stuck = _is_narrow(low, high)
-            is_rounding = (misfits > _NO_PROGRESS * parent_misfits) & (misfits < _MOST_ROUNDING)
+            is_rounding = (misfits > _NO_PROGRESS * parent_misfits) & (misfits < most_rounding)
             if round_number:  # Rounding spoils both halves of a panel alike, and a kink only one.
                 is_stuck |= is_rounding.reshape(-1, 2).all(axis=1).repeat(2)
             worst = np.argsort(-errors)
@@ -249,6 +253,9 @@ class Layout:
         at_low, at_high = (np.isin(ends, self._cuts) & (misfits > _MOST_ROUNDING) for ends in (low, high))
         shares = np.where(at_low == at_high, 0.5, np.where(at_low, _BESIDE_CUT, 1 - _BESIDE_CUT))
         middles = low + (high - low) * shares
+        # A power of the place is smooth only in its logarithm.
+        is_vast = (np.abs(np.log(high / low)) > VAST_SPAN) & (low != 0) & (high != 0)
+        middles = np.where(is_vast, between(low, high, 1)[:, 0], middles)
         return np.column_stack([low, middles]).ravel(), np.column_stack([middles, high]).ravel()
 
 
