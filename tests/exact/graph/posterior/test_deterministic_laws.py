@@ -58,6 +58,29 @@ def test_a_narrow_window_on_a_line_is_cut_whatever_it_multiplies():
     assert_moments(exact, "f", 6 * chance, np.sqrt(120 * chance - 36 * chance**2))
 
 
+@pytest.mark.parametrize(
+    ("function", "edge", "density"),
+    [
+        (lambda: 2 * pm.HalfNormal("x"), 0, stats.norm.pdf(0)),
+        (lambda: 2 * pm.Exponential("x", 1) + 1, 1, 0.5),
+        (lambda: pt.sqrt(pm.Gamma("x", 0.5, 0.5)), 0, 2 * stats.norm.pdf(0)),
+        (lambda: pt.exp(-pm.Exponential("x", 1)), [0, 1], 1),
+        (lambda: pt.sigmoid(pm.Logistic("x")), [0, 1], 1),
+        (lambda: (lambda p: p / (1 - p))(pm.Beta("x", 1, 3)), 0, 3),
+        (lambda: abs(pm.Normal("x")), 0, 2 * stats.norm.pdf(0)),
+        (lambda: pm.Normal("x") ** 2, 0, np.inf),
+    ],
+    ids=["scaled", "shifted", "root", "exponential", "sigmoid", "odds", "absolute", "square"],
+)
+def test_the_density_at_an_edge_is_the_limit_from_inside(function, edge, density):
+    np.testing.assert_allclose(solved(function).posterior["f"].pdf(edge), density, rtol=1e-3)
+
+
+def test_a_vast_matrix_is_left_out_before_it_is_traced():
+    exact = solved(lambda: (lambda x: pt.outer(x, x))(pm.Normal("x", shape=1100)))
+    assert "x" in exact.posterior and "too many elements" in exact.untested[0]
+
+
 def test_a_small_disc_is_not_given_a_chance_of_zero():
     exact = solved(lambda: (pm.Normal("x", shape=2) ** 2).sum() < 1e-3)
     if "f" in exact.posterior:
@@ -76,6 +99,16 @@ def test_the_floor_of_an_exponential_is_geometric():
     reference, counts = stats.geom(-np.expm1(-0.5), loc=-1), np.arange(30)
     assert exact.error < 1e-6
     np.testing.assert_allclose(exact.posterior["f"].pmf(counts), reference.pmf(counts), atol=exact.error)
+
+
+def test_rounding_does_not_hide_a_pole():
+    assert np.isnan(solved(lambda: pt.floor(100 / pm.Normal("x", 20, 1))).posterior["f"].mean())
+
+
+def test_an_infinite_variance_that_no_ray_shows_does_not_cost_the_mean():
+    """The mean of exp(t x y) is 1 / sqrt(1 - t²), and infinite from t = 1."""
+    law = solved(lambda: pt.exp(0.7 * pm.Normal("x") * pm.Normal("y"))).posterior["f"]
+    assert np.isnan(law.std()) and abs(law.mean() - 0.51**-0.5) <= law.error
 
 
 def test_a_jump_that_the_likelihood_shares_keeps_its_accuracy():

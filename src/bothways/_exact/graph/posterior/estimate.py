@@ -8,10 +8,10 @@ from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from bothways._exact.graph.expr.margins import Feature
 from bothways._exact.graph.grids import MAX_DEPTH, SHRINKAGE, Points, Resolution
-from bothways._exact.graph.model.factor_graph import Support
 from bothways._exact.graph.posterior.laws import Law, changes
 from bothways._exact.graph.posterior.moments import FarField
 from bothways._exact.graph.posterior.queries import Query, Result
@@ -120,7 +120,12 @@ class Estimate:
         # A moment that is far from settled when the probabilities are settled may not exist.
         if len(self._history) > 1 and new.errors[2].max(initial=0) < AIMS[level.dimension]:
             new = new.withholding(TOLERABLE)
-        return replace(new, _history=(*self._history, new.error))
+        new = replace(new, _history=(*self._history, new.error))
+        if new.has_stalled:  # If only a moment held it up, the rest starts afresh.
+            rest = new.withholding(TOLERABLE)
+            if rest.error < new.error:
+                return replace(rest, _history=(rest.error,))
+        return new
 
     def withholding(self, limit: float) -> Self:
         """Return it without the moments whose errors are past a limit, and far past the probabilities'."""
@@ -139,11 +144,10 @@ class Estimate:
         can_deepen = level.resolution.depth(level.dimension) < MAX_DEPTH
         return is_line and can_deepen and self.tail_error > TOLERABLE
 
-    def finished(self, least_error: float, support: Support | None = None) -> Law:
+    def finished(self, least_error: float, limits: tuple[ArrayLike, ArrayLike] = (-np.inf, np.inf)) -> Law:
         """Return the law with its error, its limits, and NaN for the moments that it lacks."""
         assert self.law is not None
-        endless = np.full(self.query.size, np.inf)
-        low, high = (support.low.ravel(), support.high.ravel()) if support else (-endless, endless)
+        low, high = limits
         error = max(self.error, least_error)
         return self.law.finished(error=error, low=low, high=high, has_moments=self.has_moments)
 

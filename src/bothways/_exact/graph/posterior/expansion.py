@@ -29,6 +29,9 @@ SCORES = Node("input", (), (MAX_SCORES,))
 # The first spacing of the scores, and by the number of them, what each level multiplies it by.
 _SPACING, _SHRINKAGE = 0.7, (1, 0.62, 0.72, 0.8)
 _MOST_PAIRS = 2**23
+# The most pairs of an output element and a source element to trace, and of elements in all their copies.
+_MOST_FLAGS, _MOST_COPIED = 1e9, 1e7
+_TOO_MANY_ELEMENTS = "it has too many elements to integrate one by one"
 # A lone score is scanned for landmarks at so many places, this far out, and at most so many become cuts.
 _SCANNED, _FARTHEST_SCORE, _MOST_CUTS = 161, 12.0, 64
 # If there are no more cuts than this, panels shrink towards each, in case it is a pole or a narrow peak.
@@ -162,6 +165,8 @@ def _without(step: Step, expansion: Expansion) -> Expansion:
     shape = expansion.outputs[0].shape
     varying = [node for node in expansion.every_node if step.touches(node)]
     sources = step.sources(varying)
+    if math.prod(shape) * sum(source.size for source in sources) > _MOST_FLAGS:
+        raise Intractable(_TOO_MANY_ELEMENTS)
     patterns = dependence([nodes.broadcast(node, shape) for node in varying], sources)
     pattern = sparse.csr_array(sum(patterns[1:], patterns[0]))
     rows_of: dict[Group, list[int]] = {}
@@ -173,7 +178,7 @@ def _without(step: Step, expansion: Expansion) -> Expansion:
     noise = (_Cases if step.variables[0].is_discrete else _Scores)(step, sources, rows_of, expansion)
     starts = np.cumsum([0, *(source.size for source in sources)])
     copies, round_of = [], np.zeros(math.prod(shape), int)
-    for number, groups in enumerate(_rounds(list(rows_of), step)):
+    for number, groups in enumerate(_rounds(list(rows_of), step, math.prod(shape))):
         joined = noise.values(groups)
         pieces = {
             s: nodes.take(joined, nodes.positions(s) + at) for s, at in zip(sources, starts, strict=False)
@@ -218,13 +223,18 @@ def _with_saturation(
     return replace(expansion, edge_weight=nodes.elementwise("add", expansion.edge_weight, *terms))
 
 
-def _rounds(groups: list[Group], step: Step) -> list[list[Group]]:
-    """Sort groups into lists within which none shares an element, and so all can be given values at once."""
+def _rounds(groups: list[Group], step: Step, size: int) -> list[list[Group]]:
+    """Sort groups into lists within which none shares an element, and so all can be given values at once.
+
+    Each list will cost a copy of the outputs, which have ``size`` elements.
+    """
     rounds: list[tuple[set[int], list[Group]]] = []
     for group in groups:
         step.budget.tick()
         fitting = next((each for each in rounds if each[0].isdisjoint(group)), None)
         if fitting is None:
+            if len(rounds) * size > _MOST_COPIED:
+                raise Intractable(_TOO_MANY_ELEMENTS)
             rounds.append(fitting := (set(), []))
         fitting[0].update(group)
         fitting[1].append(group)

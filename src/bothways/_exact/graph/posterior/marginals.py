@@ -12,6 +12,7 @@ from bothways._exact.graph.model.factor_graph import Variable
 from bothways._exact.graph.posterior.estimate import Estimate
 from bothways._exact.graph.posterior.joint import Part, Posterior
 from bothways._exact.graph.posterior.laws import Law
+from bothways._exact.graph.posterior.limits import limits
 from bothways._exact.graph.posterior.queries import Query, query_of
 from bothways._exact.graph.posterior.refinement import Refinement
 
@@ -100,8 +101,9 @@ class Marginals:
         return replace(self, estimates=estimates, omitted=omitted, waiting=())
 
     def _finished(self, name: str) -> Law:
-        support = self.variables[name].support if name in self.variables else None
-        return self.estimates[name].finished(max(self.variables_error, self.floors.get(name, 0.0)), support)
+        graph, error = self.posterior.graph, max(self.variables_error, self.floors.get(name, 0.0))
+        node = self.variables[name].value if name in self.variables else graph.deterministics[name]
+        return self.estimates[name].finished(error, limits(node, graph))
 
 
 class FirstLevel:

@@ -304,7 +304,8 @@ def query_of(node: Node, posterior: Posterior) -> Query:
     is_discrete = all(source.is_integer for source in node.inputs)
     if is_cut or is_discrete or not (pieces := piecewise(node, posterior.graph.smooth)):
         return query_of_law(point, posterior)
-    direct = None if pieces.is_staircase else query_of_law(point, posterior)
+    is_bounded = pieces.is_staircase and pieces.cuts is not None
+    direct = None if is_bounded else query_of_law(point, posterior)
     if isinstance(direct, ComponentQuery) and direct.expansion.cuts is not None:
         return direct
     source, folded = query_of(pieces.source, posterior), is_folded(pieces.source, posterior.graph.smooth)

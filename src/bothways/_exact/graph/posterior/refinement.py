@@ -20,14 +20,15 @@ from bothways._exact.graph.protocol import conditional_in
 # What is optional is left out if its error is above this.
 TOLERABLE_OPTIONAL = 0.01
 
-# What is optional and has a kink or a jump aims no lower than this.
-_ABRUPT_AIM = 1e-4
+# What is optional and has a kink or a jump aims no lower than this. So does any, on several axes, from this
+# level on, since a smooth law would have settled by then.
+_ABRUPT_AIM, _LATE = 1e-4, 7
 # A moment is withheld in the end if its error is above this, and far above that of the probabilities.
 _TOLERABLE_MOMENT = 1e-3
 # The numbers that one level may compute to better a tolerable error, or for an optional query.
 _POLISHING_WORK, _OPTIONAL_WORK = 3e9, 1.2e9
-# The level that first gives an optional query an error is worth more.
-_FIRST_OPTIONAL_WORK = 2.4e9
+# The level that first gives an optional query an error is worth more, and a late one less.
+_FIRST_OPTIONAL_WORK, _LATE_OPTIONAL_WORK = 2.4e9, 3e8
 # Such work may take this share of the time that is left, since the audit comes after it.
 _POLISHING_TIME = 0.6
 # No point costs less than this, for the laws that are made of it.
@@ -118,7 +119,8 @@ class Refinement:
             if not (self._dimension or estimate.query.has_grid):
                 return True
             has_given_up = estimate.has_stalled and (name not in self._required or estimate.error < TOLERABLE)
-            is_abrupt = name not in self._required and estimate.query.feature >= Feature.KINK
+            is_late = self.level.resolution.level >= _LATE and self._dimension + estimate.query.dimension > 1
+            is_abrupt = name not in self._required and (is_late or estimate.query.feature >= Feature.KINK)
             return has_given_up or estimate.is_settled(max(self.aim, _ABRUPT_AIM * is_abrupt))
 
         # The required laws go on together, so that all come from the same points.
@@ -168,7 +170,8 @@ class Refinement:
         is_rough = points.is_rough or query.feature >= Feature.KINK
         first_judged = 1 + is_rough if self._dimension or query.has_grid else 0
         if resolution.level > first_judged:
-            return len(points) * len(query.noise(resolution)) * query.work > _OPTIONAL_WORK
+            allowed = _LATE_OPTIONAL_WORK if resolution.level > _LATE else _OPTIONAL_WORK
+            return len(points) * len(query.noise(resolution)) * query.work > allowed
         growth = SHRINKAGE[self._dimension] ** (self._dimension * (first_judged - resolution.level))
         pairs = growth * len(points) * len(query.noise(replace(resolution, level=first_judged)))
         return pairs * query.work > _FIRST_OPTIONAL_WORK
