@@ -83,7 +83,7 @@ def _makes_point_mass(variable: Any, shared: Mapping[Any, Any]) -> bool:
     if is_draw(variable) and not variable.dtype.startswith("float"):
         return True
     if isinstance(op, pm.Censored):
-        return _censors_mass(*inputs[:3], shared)
+        return _censors_mass(inputs[0], inputs[1], inputs[2], shared)
     if isinstance(scalar, _CHOICES):
         return any(not is_random(v) and not _is_infinite(v, shared) for v in inputs)
     if isinstance(scalar, ps.Switch):
