@@ -2,7 +2,8 @@
 
 On a smooth density its error falls geometrically with the spacing. Edges, jumps and kinks that lie across an
 axis become the walls of boxes (``walls``). In each box, lattices grow outward from the modes until no mass is
-left (``cover``, ``growth``). Draws are made by rejection from the lattices' cells (``draws``).
+left (``cover``, ``growth``), and one that meets a slanted edge is fitted to its own mass (``edges``). Draws
+are made by rejection from the lattices' cells (``draws``).
 
 Reference: Trefethen and Weideman, "The exponentially convergent trapezoidal rule" (2014), SIAM Review 56(3).
 """

@@ -17,7 +17,7 @@ _REACH = 1.5
 _PATH_POINTS, _VALLEY = 33, 1.0
 # A frame that is fitted to a lattice is this share of its sds, since an edge needs close points.
 _FRAME_SHARE = 0.5
-# A lattice says nothing about a covariance unless it has this many effective points for each axis.
+# A fitted lattice must have this many effective points for each axis.
 _FEWEST_PER_AXIS = 4
 # Two coarse lattices over the same mass differ by less than this many nats.
 _SAME_MASS = 0.3
@@ -39,16 +39,16 @@ def effective_points(lattice: Lattice) -> float:
 
 
 def is_better(new: Lattice, old: Lattice) -> bool:
-    """Return whether a lattice holds about the same mass as another, spread over more of its points."""
+    """Return whether a lattice holds about as much mass as another or more, spread over more of its points."""
     effective = effective_points(new)
     is_even = effective >= _FEWEST_PER_AXIS * new.dimension
     is_thriftier = effective / len(new.index) > effective_points(old) / len(old.index)
-    return is_even and is_thriftier and abs(new.log_total - old.log_total) < _SAME_MASS
+    return is_even and is_thriftier and new.log_total > old.log_total - _SAME_MASS
 
 
 def fitted_mode(lattice: Lattice) -> Mode | None:
     """Return a mode at the mean of a lattice, with the shape of its covariance, if that has mass."""
-    if effective_points(lattice) < _FEWEST_PER_AXIS * lattice.dimension:
+    if effective_points(lattice) <= lattice.dimension:
         return None
     is_possible = lattice.log_weights > -np.inf
     points = lattice.transport.forward(lattice.scores(lattice.index[is_possible]))[0]
