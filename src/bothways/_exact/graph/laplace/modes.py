@@ -260,8 +260,8 @@ def _crossings(box: Box, sections: list[Section]) -> np.ndarray:
         landmarks = section.landmarks
         is_jump = landmarks.features == Feature.JUMP
         jumps = landmarks.above[is_jump]
-        places = [landmarks.above[~is_jump], landmarks.dips, (jumps[1:] + jumps[:-1]) / 2]
-        choices.append(np.unique(np.concatenate([*places, base[[section.scan.line.axis]]])))
+        marks = [landmarks.above[~is_jump], landmarks.dips, (jumps[1:] + jumps[:-1]) / 2]
+        choices.append(np.unique(np.concatenate([*marks, base[[section.scan.line.axis]]])))
     most = box.integrand.affordable(_SCAN_WORK, _FEWEST_CROSSINGS, _MOST_CROSSINGS)
     sizes = [len(each) for each in choices]
     count = int(np.prod(sizes))

@@ -39,7 +39,7 @@ def effective_points(lattice: Lattice) -> float:
 
 
 def is_better(new: Lattice, old: Lattice) -> bool:
-    """Return whether a lattice holds about as much mass as another or more, spread over more of its points."""
+    """Return whether a lattice holds hardly less mass than another, and spreads it more evenly."""
     effective = effective_points(new)
     is_even = effective >= _FEWEST_PER_AXIS * new.dimension
     is_thriftier = effective / len(new.index) > effective_points(old) / len(old.index)
