@@ -28,7 +28,7 @@ def _compound(law: NamedLaw, step: Step) -> NamedLaw | TableLaw | None:
     if law.family == "norm":
         return _normal(law.parameters[0], law.parameters[1], step)
     if law.family == "lognorm":
-        return _log_normal(*law.parameters, step)
+        return _log_normal(law, step)
     *others, last = law.parameters
     if law.family not in ("binom", "bernoulli", "poisson") or step.touches(*others):
         return None
@@ -44,8 +44,9 @@ def _compound(law: NamedLaw, step: Step) -> NamedLaw | TableLaw | None:
     return None
 
 
-def _log_normal(sd: Node, location: Node, scale: Node, step: Step) -> NamedLaw | None:
+def _log_normal(law: NamedLaw, step: Step) -> NamedLaw | None:
     """Return a log-normal law, if the logarithm of its scale is normal."""
+    sd, location, scale = law.parameters
     if scale.kind != "exp" or step.touches(location):
         return None
     match _normal(scale.args[0], sd, step):

@@ -75,7 +75,7 @@ class Piecewise:
     def _endless_table(self, source_law: Law) -> tuple[Table, np.ndarray]:
         low, high = source_law.ppf(np.array([[_LUMPED], [1 - _LUMPED]]))
         ends = np.array([low.min(), high.max()])
-        cuts = _cuts(self.function, self.stand_in, np.linspace(*ends, _MOST_STEPS), _MOST_STEPS)
+        cuts = _cuts(self.function, self.stand_in, np.linspace(ends[0], ends[1], _MOST_STEPS), _MOST_STEPS)
         if len(cuts) >= _MOST_STEPS or not np.isfinite(ends).all():
             raise Intractable("it takes too many values to list")
         law = self._table(source_law, np.append(cuts, ends[1]))

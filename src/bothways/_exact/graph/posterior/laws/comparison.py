@@ -53,7 +53,7 @@ def changes(old: Law, new: Law, has_sd: np.ndarray) -> Changes:
 
         scale, leverage, cdf_gaps = sds.copy(), np.ones(len(sds)), np.zeros(len(sds))
         is_rough = False
-        for element in np.flatnonzero(~(sds > 0) & ~is_fixed):
+        for element in np.flatnonzero(~(sds > 0) & ~is_fixed).tolist():
             scale[element] = _normal_scale(new, element)[1]
         for element in _probed(new, np.nansum(moves, axis=0) / scale):
             if not is_fixed[element]:
