@@ -38,6 +38,7 @@ _MOST_POINTS, _MOST_LEVELS = 1.5e6, 16
 _GROWTH, _GROWTH_DEEPER = 1.1, 1.5
 # The points go deeper if what lies beyond them takes this share of the aim.
 _TAIL_SHARE = 0.25
+_TOO_SLOW = "it would take too long to integrate accurately"
 
 
 class Refinement:
@@ -75,6 +76,7 @@ class Refinement:
             if any(step.conditional in query.reached for query in queries.values())
         ]
         points = posterior.points(parts, Resolution())
+        self._is_rough = points.is_rough
         self._shed(points, Resolution())
         for name, query in self._active.items():
             field = far_field(query)
@@ -94,9 +96,11 @@ class Refinement:
         Intractable
             If a required law is not good enough.
         """
-        while self._retire() and (resolution := self._next()):
+        while self._retire():
             is_needed = self._worst() > TOLERABLE
             try:
+                if (resolution := self._next()) is None:
+                    break
                 with nullcontext() if is_needed else self._posterior.budget.share(_POLISHING_TIME):
                     points = self._posterior.points(self._parts, resolution)
                     self._shed(points, resolution)
@@ -144,7 +148,13 @@ class Refinement:
             is_worth |= last.level + 1 in self._levels_at_hand
         if not is_worth or last.level >= _MOST_LEVELS:
             return None
-        return replace(last, level=last.level + 1, extra_depth=last.extra_depth + is_deeper)
+        resolution = replace(last, level=last.level + 1, extra_depth=last.extra_depth + is_deeper)
+        if not self._required & self._active.keys():  # Lay no points that no query could afford.
+            fewest = len(self.level.points) * SHRINKAGE[self._dimension] ** self._dimension
+            if all(self._is_too_dear(query, fewest, resolution) for query in self._active.values()):
+                self.failures |= dict.fromkeys(self._active, _TOO_SLOW)
+                return None
+        return resolution
 
     @property
     def _levels_at_hand(self) -> range:
@@ -159,21 +169,22 @@ class Refinement:
             try:
                 numbers = len(points) * len(query.noise(resolution)) * query.numbers_kept
                 self._posterior.budget.hold(kept + 3 * numbers, f"the law of {name}")
-                if name not in self._required and self._is_too_dear(query, points, resolution):
-                    raise OverBudget("it would take too long to integrate accurately")
+                if name not in self._required and self._is_too_dear(query, len(points), resolution):
+                    raise OverBudget(_TOO_SLOW)
                 kept += numbers
             except Intractable as error:
                 self._stop(name, error)
 
-    def _is_too_dear(self, query: Query, points: Points, resolution: Resolution) -> bool:
+    def _is_too_dear(self, query: Query, count: float, resolution: Resolution) -> bool:
         """Return whether a level takes too much work, or else the first that would give an error at all."""
-        is_rough = points.is_rough or query.feature >= Feature.KINK
-        first_judged = 1 + is_rough if self._dimension or query.has_grid else 0
+        first_judged = (
+            1 + (self._is_rough or query.feature >= Feature.KINK) if self._dimension or query.has_grid else 0
+        )
         if resolution.level > first_judged:
             allowed = _LATE_OPTIONAL_WORK if resolution.level > _LATE else _OPTIONAL_WORK
-            return len(points) * len(query.noise(resolution)) * query.work > allowed
+            return count * len(query.noise(resolution)) * query.work > allowed
         growth = SHRINKAGE[self._dimension] ** (self._dimension * (first_judged - resolution.level))
-        pairs = growth * len(points) * len(query.noise(replace(resolution, level=first_judged)))
+        pairs = growth * count * len(query.noise(replace(resolution, level=first_judged)))
         return pairs * query.work > _FIRST_OPTIONAL_WORK
 
     def _stop(self, name: str, error: Intractable) -> None:
