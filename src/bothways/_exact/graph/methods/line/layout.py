@@ -34,11 +34,11 @@ _SPAN_UNIT = 32.0
 _NEAR_ENDS = np.array([1e-9, 1 - 1e-9])
 # A misfit this small that splitting does not reduce is rounding.
 _MOST_ROUNDING, _NO_PROGRESS = 0.02, 0.1
-# In an opaque density, one that is larger than this is more likely to come from a kink in each half.
-_MOST_BLIND_ROUNDING = 1e-6
+# In an opaque density, or one with too many kinks to follow, a larger misfit is likelier to come from them.
+_MOST_BLIND_ROUNDING, _MANY_KINKS = 1e-6, 400
 # Beside a cut the density may have a pole, so the panel there is split at this share of its width.
 _BESIDE_CUT = 1 / 16
-_MOST_ROUNDS, _FEWEST_DOUBLES = 80, 64
+_MOST_ROUNDS, _FEWEST_DOUBLES, _ROUND_SHARE = 80, 64, 0.5
 # An end that lies this far out on a logarithmic coordinate may come from underflow.
 _FAR_LOG = 30
 # The posterior is improper if the first or last cell of the scan has a share of the mass within this many
@@ -64,6 +64,8 @@ class Layout:
         self._budget: Budget = integrand.budget
         margins = integrand.margins(integrand.model_nodes)
         landmarks = self._line.landmarks(margins)
+        kinks = sum(margin.node.size for margin in margins if margin.feature == Feature.KINK)
+        self._may_hide_kinks = integrand.is_opaque or kinks > _MANY_KINKS
         count = integrand.affordable(_SCAN_WORK, _FEWEST_SCANNED, _MOST_SCANNED)
         scan = Scan.of(self._line, np.append(landmarks.places, integrand.hints), count)
         if not np.isfinite(scan.log_total):
@@ -203,7 +205,7 @@ class Layout:
     def _adapted(self, low: np.ndarray, high: np.ndarray) -> _Fit:
         """Split intervals until their polynomials fit, or the work runs out."""
         room = self._integrand.affordable(_PANEL_WORK / PANEL_SIZE, _FEWEST_PANELS, _MOST_PANELS)
-        most_rounding = _MOST_BLIND_ROUNDING if self._integrand.is_opaque else _MOST_ROUNDING
+        most_rounding = _MOST_BLIND_ROUNDING if self._may_hide_kinks else _MOST_ROUNDING
         done: list[Panels] = []
         unresolved, parent_misfits = 0.0, np.full(len(low), np.inf)
         for round_number in range(_MOST_ROUNDS):
@@ -215,9 +217,9 @@ class Layout:
             if round_number:  # Rounding spoils both halves of a panel alike, and a kink only one.
                 is_stuck |= is_rounding.reshape(-1, 2).all(axis=1).repeat(2)
             worst = np.argsort(-errors)
-            chosen = worst[(is_bad & ~is_stuck)[worst]][
-                : max(room, 0) // 2 * (round_number + 1 < _MOST_ROUNDS)
-            ]
+            # A round takes only part of the room, so that the worst panels can be split again and again.
+            allowed = int(max(room, 0) * _ROUND_SHARE / 2) if round_number + 1 < _MOST_ROUNDS else 0
+            chosen = worst[(is_bad & ~is_stuck)[worst]][:allowed]
             is_split = np.isin(np.arange(len(panels)), chosen)
             done.append(panels[~is_split])
             unresolved += errors[is_bad & ~is_split].sum()
