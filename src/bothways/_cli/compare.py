@@ -9,7 +9,7 @@ from bothways._cli.output import add_verdict_flags, reported
 from bothways._cli.problem import add_problem_flags, chosen, loaded
 from bothways._core.errors import BothwaysError
 
-_DRAWS = "files of CmdStan CSV, CODA (with the index), tables with a header, or netCDF"
+_DRAWS = "files of CmdStan CSV, CODA (with the index), tables with a header, netCDF, or a Zarr store"
 
 
 def register(commands: "argparse._SubParsersAction[Any]") -> None:

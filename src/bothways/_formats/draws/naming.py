@@ -3,7 +3,7 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Mapping
+from collections.abc import Collection, Hashable, Mapping, Sequence
 
 import numpy as np
 
@@ -26,7 +26,7 @@ _STATISTIC = re.compile(
     r"|perf_counter_(start|diff)|process_time_diff|step_size_bar|(max_)?energy_error|index_in_trajectory"
     r"|reached_max_treedepth|(largest|smallest)_eigval|divergences|logl_birth|nlive"
 )
-# Beside weights or births, these describe a nested run, and rise from row to row.
+# Beside weights or births, these describe a nested run, if they rise or fall from row to row.
 _NESTED = re.compile(r"-?2?\*?log_?(l|like|likelihood|z|zerr|x|vol)")
 _BRACKETS = re.compile(r"([^][]+?) *((?:\[[^][]+\])+)")
 _DOTS = re.compile(r"(.+?)((?:\.\d+)+)")
@@ -74,17 +74,31 @@ def renamed(part: Part, names: Mapping[str, str], library: str) -> Part:
     return result
 
 
-def with_statistics(part: Part, variables: Collection[str], library: str) -> Part:
+def nested_columns(parts: Sequence[Part], variables: Collection[str]) -> set[str]:
+    """Return the names that describe a nested run. A parameter called ``logZ`` does not move one way."""
+    names = {name.lower() for _, name in parts[0] if name not in variables}
+    has_births = weights.BIRTHS[1] in names
+    if not has_births and not any(map(weights.is_name, names)):
+        return set()
+    keys = [key for key in parts[0] if _NESTED.fullmatch(key[1].lower())]
+    nested = {key[1] for key in keys if all(_is_monotonic(part[key]) for part in parts)}
+    nested |= {name for _, name in keys if has_births and name.lower() == weights.DEATHS[1]}
+    return nested | {name for _, name in keys if nested and name.lower().endswith("err")}
+
+
+def _is_monotonic(values: np.ndarray) -> bool:
+    """Return whether chains of numbers, shaped (chain, draw), only rise or only fall."""
+    if values.ndim != 2 or values.dtype.kind not in "iuf":
+        return False
+    return bool((values[:, 1:] > values[:, :-1]).any() != (values[:, 1:] < values[:, :-1]).any())
+
+
+def with_statistics(part: Part, variables: Collection[str], library: str, nested: Collection[str]) -> Part:
     """The same, with what describes the sampler set apart from the posterior, under ArviZ's names."""
     result: Part = {}
     mixed = library in ("", TABLE)  # A known library keeps them apart, or marks them as Stan does.
-    is_weighted = mixed and any(
-        name not in variables and (weights.is_name(name) or name.lower() == weights.BIRTHS[1])
-        for _, name in part
-    )
-    patterns = (_STATISTIC, _NESTED) if is_weighted else (_STATISTIC,)
     for (group, name), values in part.items():
-        is_listed = mixed and values.ndim == 2 and any(each.fullmatch(name.lower()) for each in patterns)
+        is_listed = mixed and values.ndim == 2 and (name in nested or _STATISTIC.fullmatch(name.lower()))
         describes = name.endswith("__") or is_listed
         if group == STATS or (group == POSTERIOR and name not in variables and describes):
             group, name = STATS, name.lower().removesuffix("__")

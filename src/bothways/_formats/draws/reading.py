@@ -46,7 +46,9 @@ def load(
     """
     renames, columns = _checked(names)
     known = {**{v.alias: v for v in wanted.values() if v.alias}, **wanted}
-    theirs = {old: known[new] for old, new in renames.items() if new in known}
+    # A column that the user names is a variable, even if it looks like row numbers.
+    theirs = {old: Variable(None, required=False) for old in renames if not weights.is_name(old)}
+    theirs |= {old: known[new] for old, new in renames.items() if new in known}
     theirs |= {n: v for n, v in wanted.items() if n not in renames.values() and n not in renames}
     found = sources.gather(source, theirs, columns)
     first, notes = found[0], list(dict.fromkeys(note for each in found for note in each.notes))
@@ -55,10 +57,10 @@ def load(
     if first.library == TABLE:
         renames = _by_case(first.parts[0], known) | renames
     for each in found:
-        each.parts = [
-            naming.with_statistics(naming.renamed(part, renames, first.library), known, first.library)
-            for part in each.parts
-        ]
+        each.parts = [naming.renamed(part, renames, first.library) for part in each.parts]
+    nested = naming.nested_columns([part for each in found for part in each.parts], known)
+    for each in found:
+        each.parts = [naming.with_statistics(part, known, first.library, nested) for part in each.parts]
     with np.errstate(all="ignore"):
         keys = weights.named(first.parts[0], known, first.library, renames.values(), notes)
         if log_weights is not None:

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from bothways._core.errors import BothwaysError, listing
+from bothways._core.text import counted
 from bothways._formats.draft import fault
 from bothways._formats.draws.found import POSTERIOR, STATS, TABLE, Found, Key, Part
 from bothways._formats.draws.naming import element
@@ -28,9 +29,15 @@ _OTHER_GROUPS = re.compile(r"log_(likelihood|prior)|(posterior|prior)_predictive
 def read(text: Text, columns: Sequence[str] | None, variables: Collection[str]) -> Found:
     """A text table. ``columns`` name those of one that has no header."""
     layout = layout_of(text, columns)
-    if not (draws := text.under(layout.line)).rows:
+    header_end = layout.line + "".join(layout.headings).count("\n")  # A quoted heading may span lines.
+    if not (draws := text.under(header_end)).rows:
         raise fault(layout.line, "the header has no draws under it")
-    return replace(of_frame(frame_of(draws, layout), variables), library=TABLE)
+    found = of_frame(frame_of(draws, layout), variables)
+    notes = list(found.notes)
+    if empty := [line for line in text.empty if draws.lines[0] < line < draws.lines[-1]]:
+        rows = f"{counted(len(empty), 'row')} of empty cells, from line {empty[0]:,} on"
+        notes.append(f"Left out: {rows}. pandas writes a draw of NaN so, unless it is given na_rep='nan'.")
+    return replace(found, library=TABLE, notes=notes)
 
 
 def of_frame(frame: pd.DataFrame, variables: Collection[str]) -> Found:
@@ -54,7 +61,8 @@ def of_frame(frame: pd.DataFrame, variables: Collection[str]) -> Found:
     whole = _part_of(frame if len(kept) == len(header) else frame.iloc[:, kept], [labels[i] for i in kept])
     notes = []
     if unusual := [header[i] for i in counters if not _ROW.fullmatch(header[i])]:
-        notes.append(f"Columns that only number the rows were left out: {listing(unusual)}.")
+        mend = "to keep one, give it in names="
+        notes.append(f"Columns that only number the rows were left out: {listing(unusual)}; {mend}.")
     if not chain and not draw:
         return Found([whole], notes=notes)
     keys = frame.iloc[:, [*chain[:1], *draw[:1]]].reset_index(drop=True)
@@ -72,10 +80,10 @@ def of_frame(frame: pd.DataFrame, variables: Collection[str]) -> Found:
     return Found(parts, notes=notes, order=np.concatenate(chains), ensemble=walkers)
 
 
-def _are_row_numbers(column: pd.Series, key: Key, variables: Collection[str]) -> bool:
+def _are_row_numbers(column: pd.Series, key: Key, variables: set[str]) -> bool:
     """Return whether whole numbers count the rows. None of the ``variables``, in lower case, does."""
     group, name = key
-    if group != POSTERIOR or name.casefold() in variables or element(name)[0].casefold() in variables:
+    if group != POSTERIOR or "[" in name or {name.casefold(), element(name)[0].casefold()} & variables:
         return False
     values = column.to_numpy(float, na_value=np.nan)
     rises = values[1:] > values[:-1]

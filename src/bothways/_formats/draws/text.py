@@ -24,11 +24,15 @@ _MOST_SEARCHED = 20_000  # Characters, past those lines.
 
 @dataclass(frozen=True)
 class Text:
-    """The lines of a file that are not blank: the numbers and text of its rows, and its comments by line."""
+    """The lines of a file that are not blank: the numbers and text of its rows, and its comments by line.
+
+    ``empty`` numbers the rows of empty cells, which is how pandas writes a draw that is all NaN.
+    """
 
     lines: list[int]
     rows: list[str]
     comments: dict[int, str]
+    empty: list[int]
 
     @property
     def top(self) -> list[Line]:
@@ -43,15 +47,21 @@ class Text:
 
 
 def scan(path: str | PathLike[str]) -> Text:
-    """Return a file's lines, sorted into rows and comments."""
-    text = Text([], [], {})
-    for line, row in read_lines(path, mend=f"{RESAVE} or, if it is netCDF, name it .nc"):
+    """Return a file's lines, sorted into rows and comments. Only the draws themselves must be UTF-8."""
+    text = Text([], [], {}, [])
+    for line, row in read_lines(path, errors="replace"):
+        if not text.rows and "\0" in row:
+            raise BothwaysError(
+                f"is not UTF-8 text, since it holds NUL bytes; {RESAVE} or, if it is netCDF, name it .nc"
+            )
         is_plain = _PLAIN.match(row)
         if not is_plain and _COMMENT.match(row):
             text.comments[line] = row.strip().lstrip('"#').strip()
         elif is_plain or not is_blank(row):
             text.lines.append(line)
             text.rows.append(row)
+        elif row.strip(" \n"):
+            text.empty.append(line)
     if not text.rows:
         raise BothwaysError("holds no draws")
     return text
@@ -79,6 +89,9 @@ def layout_of(text: Text, columns: Sequence[str] | None = None) -> Layout:
 
 def frame_of(text: Text, layout: Layout) -> pd.DataFrame:
     """Return the rows of ``text`` under their headings, as numbers or labels."""
+    for line, row in zip(text.lines, text.rows, strict=True):
+        if "\N{REPLACEMENT CHARACTER}" in row:
+            raise fault(line, f"this row is not UTF-8 text; {RESAVE}")
     try:
         frame = layout.values(text.lines, text.rows, labels=True)
     except BothwaysError:  # A quoted cell may span lines, which is too rare to look for first.
@@ -87,9 +100,27 @@ def frame_of(text: Text, layout: Layout) -> pd.DataFrame:
             raise
         frame = layout.values(list(joined), list(joined.values()), labels=True)
     refuse_total(frame[0])
+    if frame[0].dtype.kind not in "biuf":
+        _refuse_rows_like_comments(text, layout, set(frame[0]))
     for place in (place for place, name in enumerate(layout.headings) if not name):
         column = frame[place]
-        are_row_names = place == 0 and (column.dtype.kind != "f" or (column % 1 == 0).mean() > _WHOLE_SHARE)
-        if not are_row_names and (column != "").any():
+        if not (place == 0 and _are_row_names(column)) and (column != "").any():
             raise fault(layout.line, f"column {place + 1} has no name; give it one, or delete it")
     return frame.set_axis(layout.headings, axis=1)
+
+
+def _are_row_names(column: pd.Series) -> bool:
+    """Return whether a column holds labels, row numbers or rising times, and so no draws."""
+    if column.dtype.kind != "f":
+        return True
+    return (column % 1 == 0).mean() > _WHOLE_SHARE or (column.is_monotonic_increasing and column.is_unique)
+
+
+def _refuse_rows_like_comments(text: Text, layout: Layout, labels: set[str]) -> None:
+    """Raise if a comment may be a row whose label starts with ``#``. The other rows have ``labels``."""
+    for line, comment in text.comments.items():
+        label, *cells = split(comment, layout.separator) or [""]
+        is_row = len(cells) == len(layout.headings) - 1 and any(map(is_number, cells))
+        if line > layout.line and is_row and label not in labels:
+            mend = "delete a comment, and rename a label or put another column first"
+            raise fault(line, f"this may be a comment, or a draw whose label starts with #; {mend}")

@@ -3,8 +3,9 @@
 Where a file has two readings, the error names the key of the model file's ``[data]`` table that chooses.
 """
 
+import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import closing
 from itertools import chain
 from os import PathLike
@@ -21,6 +22,7 @@ from bothways._formats.tables.lines import RESAVE, is_blank, read_lines
 from bothways._formats.tables.numbers import MARKS, SHOWN, Column, Notation, is_number, notation_of
 from bothways._problems.cases import folded
 
+_FEWEST_SUMMED = 3  # Rows. Fewer too often add up to the next by chance.
 _SET_ENCODING = f'{RESAVE}, or set its encoding in [data], such as encoding = "cp1252" or "utf-16"'
 _SET_DECIMAL = 'set decimal = "." or decimal = "," in [data], and the other mark may separate thousands'
 
@@ -57,16 +59,19 @@ def read_columns(
             raise fault(layout.line, f"the header has no rows under it; {mend}")
         if not numeric:
             return {name: list(chain.from_iterable(part)) for name, part in parts.items()}
-        refuse_total(batch[0])
+        labels = next((cells for _, cells in batch.items() if (cells != "").any()), batch[0])
+        refuse_total(labels)
         columns = list(chain.from_iterable(parts.values()))
         if decimal:
             notation = Notation(decimal, is_grouped=True)
         else:
             notation = notation_of(columns, layout.has_semicolons, _SET_DECIMAL)
-        return {
+        values = {
             name: np.concatenate([notation.convert(column, finite=True) for column in part])
             for name, part in parts.items()
         }
+        _refuse_bare_total(labels, values.values())
+        return dict(values)
 
 
 def _check_settings(
@@ -74,8 +79,8 @@ def _check_settings(
 ) -> None:
     if not names or not all(isinstance(name, str) and name.strip() for name in names):
         raise BothwaysError(f"choose columns by the names in the header, not by {names!r}")
-    if separator is not None and not (isinstance(separator, str) and re.fullmatch(r"[\t !#-~]", separator)):
-        raise BothwaysError(f'separator must be one ASCII character, such as ";" or "\\t", not {separator!r}')
+    if separator is not None and not (isinstance(separator, str) and re.fullmatch(r'[^"\r\n\0]', separator)):
+        raise BothwaysError(f'separator must be one character, such as ";" or "\\t", not {separator!r}')
     if decimal not in (None, *MARKS):
         raise BothwaysError(f'decimal must be "." or ",", not {decimal!r}')
     if header_line is not None and not (type(header_line) is int and header_line > 0):
@@ -119,6 +124,20 @@ def _check_header(layout: Layout, column: pd.Series, numeric: bool) -> None:
         return fits and (not numeric or is_number(cells[place]))
 
     layout.refuse_data_above(is_data, "data", f"if it is a title, {mend}")
+
+
+def _refuse_bare_total(labels: pd.Series, columns: Iterable[np.ndarray]) -> None:
+    """Raise if the last row sums the others, and alone has no label or follows a gap."""
+    if len(labels) <= _FEWEST_SUMMED:
+        return
+    is_unlabelled, is_after_gap = (labels == "").to_numpy(), np.diff(labels.index) > 1
+    is_apart = any(marks[-1] and not marks[:-1].any() for marks in (is_unlabelled, is_after_gap))
+    if is_apart and any(
+        np.count_nonzero(values[:-1]) >= _FEWEST_SUMMED and math.isclose(values[:-1].sum(), values[-1])
+        for values in columns
+    ):
+        cause = "the last row looks like a total, since it stands apart and is the sum of the others"
+        raise fault(labels.index[-1], f"{cause}; delete it or, if it is data, lay it out as they are")
 
 
 def _filled(name: str, column: pd.Series) -> list[str]:

@@ -24,6 +24,7 @@ _VOTING = 5  # The last rows searched choose the separator, since titles come fi
 _RISING = 5  # So many rising numbers are more likely row numbers with some left out than chance.
 _COUNTER = re.compile(r"\.?(id|index|no\.?|row|draw|iter|iteration|sample|step)", re.I)
 _ENCLOSED = re.compile(r'"[^"]*"|\[[^][]*\]')
+_QUOTED = re.compile(r'(?:"(?:\\"|[^"])*+")++( *+.?)')  # A quoted cell, and what follows it.
 _UNSPLIT = re.compile(r'\.|"-?[0-9]+,[0-9]+"')  # Either shows that no comma splits a number.
 _NOT_FROM_R = re.compile(r'"-?[0-9]*,[0-9]+"|("[^"]*+"[^"]?\s*+)++$')  # Numbers in quotes.
 
@@ -99,14 +100,32 @@ def find_layout(
 
 
 def find_separator(top: Sequence[Line]) -> str:
-    """Return the separator that most of the last of these lines hold, outside quotes and brackets."""
-    voting = [_ENCLOSED.sub("_", text) for _, text in top if not is_blank(text)][-_VOTING:]
-    for mark in _SEPARATORS:
-        if sum(mark in text for text in voting) > len(voting) / 2:
-            # Runs of tabs line columns up. If every row has as many, they stand around empty cells.
-            is_padded = "\t\t" in voting[-1] and len({text.count(mark) for text in voting[1:]}) > 1
-            return SPACES if mark == "\t" and is_padded else mark
-    return SPACES
+    """Return the separator that most of the last of these lines hold, outside quotes and brackets.
+
+    One that parts no number from the rest yields to one that does, since a remark may hold a semicolon.
+    """
+    texts = [_ENCLOSED.sub("_", text) for _, text in top if not is_blank(text)]
+    voting = texts[-_VOTING:]
+    marks = [mark for mark in _SEPARATORS if sum(mark in text for text in voting) > len(voting) / 2]
+    if not marks:
+        return SPACES
+    mark = max(marks, key=lambda mark: any(any(map(is_number, split(text, mark))) for text in voting))
+    if (mark == "\t" and _is_padded(texts)) or (mark == "," and _has_only_decimal_commas(texts)):
+        return SPACES
+    return mark
+
+
+def _is_padded(texts: Sequence[str]) -> bool:
+    """Return whether runs of tabs line columns up. If every row has as many, they part empty cells."""
+    may_be_named = not _is_fraction(texts[-1].partition("\t")[0])  # A header over row names is a tab short.
+    compared = texts[-_VOTING:][1:] if may_be_named else [text for text in texts if "\t" in text]
+    return "\t\t" in texts[-1] and len({text.count("\t") for text in compared}) > 1
+
+
+def _has_only_decimal_commas(texts: Sequence[str]) -> bool:
+    """Return whether spaces part the rows, and each comma stands inside a number."""
+    words = (word for text in texts for word in text.split() if "," in word)
+    return len(texts[-1].split()) > 1 and all(is_number(word) and word == word.strip(",") for word in words)
 
 
 def _rows(top: Sequence[Line], separator: str) -> list[Row]:
@@ -211,7 +230,9 @@ def _has_row_names(
     if len(longer) <= len(rows) / 2 or len(set(names)) < len(names):
         return False
     is_counted = any(names == [str(start + row) for row in range(len(names))] for start in (0, 1))
-    is_quoted = texts[0].startswith('"') and not (numeric and _NOT_FROM_R.match(texts[0]))
+    quoted = _QUOTED.match(texts[0])
+    is_quoted = quoted is not None and mark in quoted[1].replace("\t", f"\t{SPACES}")
+    is_quoted = is_quoted and not (numeric and _NOT_FROM_R.match(texts[0]))
     if mark == SPACES:
         has_gap = all("" in cells for cells in longer)
     else:

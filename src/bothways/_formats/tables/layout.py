@@ -18,7 +18,16 @@ from bothways._formats.tables.numbers import MISSING, NAN, Column, is_number, no
 
 BATCH = 8192  # Rows of text that are held at once, where a file need not be held whole.
 _SAMPLED = 100  # Rows whose text shows what the points mean in columns that pandas has read as floats.
-_TOTAL = re.compile(r"((grand )?totals?|sum):?", re.I)
+# As spreadsheets and pandas label a summary, in the commonest languages.
+_TOTAL = re.compile(
+    r"((grand |sub)?totals?|sum|mean|average|all|summe|gesamt(ergebnis)?|ergebnis|mittelwert|somme|moyenne"
+    r"|total g[eé]n[eé]ral|suma|totale|totaal):?",
+    re.I,
+)
+_DECIMAL_POINT = re.compile(r"\.(?:(?![0-9]{3}\b)|(?<=\b0\.)|(?<=[0-9]{4}\.))")  # It cannot mark thousands.
+# Before 3.1, pandas may misread a float's last digits unless it is asked not to.
+_PANDAS = tuple(map(int, pd.__version__.split(".")[:2]))
+_EXACT_DIGITS = {"float_precision": "round_trip"} if _PANDAS < (3, 1) else {}
 _PLAIN_NUMBERS = "save plain numbers, with decimal points and no thousands marks, and commas between cells"
 
 Row = tuple[int, list[str]]  # A line's number, and its cells.
@@ -73,7 +82,7 @@ class Layout:
 
     def values(self, lines: Sequence[int], texts: Sequence[str], *, labels: bool = False) -> pd.DataFrame:
         """Return the cells as numbers, NaN included. With ``labels``, a column of words stays text."""
-        frame = self._parse(lines, texts, keep_default_na=False, na_values=NAN)
+        frame = self._parse(lines, texts, keep_default_na=False, na_values=NAN, **_EXACT_DIGITS)
         kinds = [dtype.kind for dtype in frame.dtypes]
         columns = {}
         for i in (i for i, kind in enumerate(kinds) if kind not in "biuf"):
@@ -87,6 +96,8 @@ class Layout:
         # Whether pandas was right to take points for decimal marks depends on the other columns.
         floats = [i for i, kind in enumerate(kinds) if kind == "f"]
         pointed = list(islice((i for i, text in enumerate(texts) if "." in text), _SAMPLED))
+        plain = islice((i for i, text in enumerate(texts) if _DECIMAL_POINT.search(text)), _SAMPLED)
+        pointed = sorted({*pointed, *plain})
         sample = self._columns([lines[i] for i in pointed], [texts[i] for i in pointed], floats)
         notation = notation_of([*columns.values(), *sample.values()], self.has_semicolons, _PLAIN_NUMBERS)
         if notation.decimal == "," and sample:
@@ -102,12 +113,15 @@ class Layout:
 
     def _parse(self, lines: Sequence[int], texts: Sequence[str], **options: Any) -> pd.DataFrame:
         """Return a column for each heading. pandas pads a short row, so rows are counted if one may be."""
-        content = "".join(texts).encode()
+        separator, rows = self.separator, texts
+        if not separator.isascii():  # pandas splits at one byte.
+            separator, rows = ",", [_with_commas(split(text, self.separator)) for text in texts]
+        content = "".join(rows).encode()
         if b"\0" in content:  # pandas would end the cell there.
             line = next(line for line, text in zip(lines, texts, strict=True) if "\0" in text)
             raise fault(line, f"this row holds a NUL byte; delete it, or {RESAVE}")
         options |= {
-            "sep": r"\s+" if self.separator == SPACES else self.separator,
+            "sep": r"\s+" if separator == SPACES else separator,
             "header": None,
             "skipinitialspace": True,
             "skip_blank_lines": False,
@@ -160,6 +174,11 @@ def refuse_total(first: pd.Series) -> None:
     if _TOTAL.fullmatch(label) and (first == first.iloc[-1]).sum() == 1:
         cause = f"the last row, {label!r}, looks like a total"
         raise fault(first.index[-1], f"{cause}; delete it, or rename it if it is data")
+
+
+def _with_commas(cells: Iterable[str]) -> str:
+    """Return some cells as a row of CSV."""
+    return ",".join('"' + cell.replace('"', '""') + '"' for cell in cells) + "\n"
 
 
 def _are_labels(cells: pd.Series) -> bool:

@@ -20,12 +20,12 @@ _INDICES = re.compile(r"\[[^][]*\]")
 
 
 def read_lines(
-    path: str | PathLike[str], encoding: str | None = None, mend: str = RESAVE
+    path: str | PathLike[str], encoding: str | None = None, mend: str = RESAVE, *, errors: str = "strict"
 ) -> Generator[Line, None, None]:
     """Yield the lines of a file, which may be gzipped. ``mend`` says what to do about another encoding."""
     opener = gzip.open if str(path).lower().endswith(".gz") else open
     try:
-        with opener(path, "rt", encoding=encoding or "utf-8-sig") as stream:
+        with opener(path, "rt", encoding=encoding or "utf-8-sig", errors=errors) as stream:
             yield from enumerate(stream, 1)
     except (OSError, EOFError, zlib.error) as error:
         raise BothwaysError(f"cannot be read ({getattr(error, 'strerror', None) or error})") from None
