@@ -27,6 +27,8 @@ FIRST_CHUNK_ROWS = 4  # Before the width is known.
 MAX_REJECTION_ROUNDS = 50  # A truncated draw that needs more has failed, and the caller finds another point.
 
 # What an Op raises at a point where it is undefined. LinAlgError is a ValueError.
+# Draws that fail, as rejection from a far tail does, are slow to fail. Their points are halved so many times.
+MAX_DRAW_HALVINGS = 3
 _POINT_FAILURES = (ArithmeticError, IndexError, ValueError, AssertionError)
 
 
@@ -68,16 +70,22 @@ class Batched:
             self._rows, start = max(1, CHUNK_VALUES // self._walk.width), end
         return [self._joined([chunk[i] for chunk in chunks], v) for i, v in enumerate(self._outputs)]
 
-    def _guarded(self, columns: Mapping[Any, np.ndarray], count: int, rng: Any) -> list[list[Any]]:
+    def _guarded(
+        self, columns: Mapping[Any, np.ndarray], count: int, rng: Any, halvings: int = 0
+    ) -> list[list[Any]]:
         """Return the outputs for some runs of points. A point that fails is halved down to, and is None."""
         try:
             results = self._walk({v: Rows(x) for v, x in columns.items()}, count, rng)
         except _POINT_FAILURES:
+            if rng is not None and halvings == MAX_DRAW_HALVINGS:
+                return [[None] * len(self._outputs)] * count
             if count == 1:
                 return [[self._alone(output, columns, rng) for output in self._outputs]]
             half = count // 2
-            first = self._guarded({v: x[:half] for v, x in columns.items()}, half, rng)
-            return first + self._guarded({v: x[half:] for v, x in columns.items()}, count - half, rng)
+            first = self._guarded({v: x[:half] for v, x in columns.items()}, half, rng, halvings + 1)
+            return first + self._guarded(
+                {v: x[half:] for v, x in columns.items()}, count - half, rng, halvings + 1
+            )
         arrays = [spread(result, count) for result in results]
         return [[x.sum(axis=tuple(range(1, x.ndim))) for x in arrays] if self._is_summed else arrays]
 

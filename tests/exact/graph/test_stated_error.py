@@ -273,3 +273,32 @@ def test_the_limits_apply(monkeypatch):
     monkeypatch.setattr(time, "monotonic", lambda: next(ticks))
     with pytest.raises(bw.Intractable, match="max_seconds=20"):
         bw.solve(model, max_seconds=20)
+
+
+def test_an_ordered_pair_has_accurate_quantiles():
+    with pm.Model() as model:
+        pm.Normal("x", shape=2, transform=pm.distributions.transforms.ordered, initval=[-1, 1])
+    exact = bw.solve(model)
+    assert exact.error <= 1e-6
+    assert exact.posterior["x"].cdf(0.3)[1] == pytest.approx(stats.norm.cdf(0.3) ** 2, abs=exact.error)
+
+
+def test_a_variance_that_converges_slowly_but_surely_is_given():
+    with pm.Model() as model:
+        pm.MvStudentT("x", nu=2.5, mu=np.zeros(2), scale=np.array([[1, 0.5], [0.5, 1]]))
+    exact = bw.solve(model)
+    assert exact.posterior["x"].std() == pytest.approx(5**0.5, rel=exact.error)
+
+
+def test_a_density_that_grows_without_bound_is_refused():
+    with pm.Model() as model:
+        pm.Potential("product", pm.Normal("a") * pm.Gamma("x", 2, 5))
+    with pytest.raises(bw.Intractable):
+        bw.solve(model)
+
+
+def test_a_count_truncated_far_into_its_tail():
+    with pm.Model() as model:
+        pm.Truncated("n", pm.Poisson.dist(3), lower=12)
+    mean = stats.poisson(3).expect(lb=12, ub=99, conditional=True)
+    assert bw.solve(model).posterior["n"].mean() == pytest.approx(mean, abs=1e-8)

@@ -102,6 +102,8 @@ class Line:
         grid, is_wanted = self.spread(count), None
         if scan:
             is_heavy = scan.is_heavy(depth)
+            if not is_heavy.any():  # The density is too large for its mass to have digits.
+                return find_landmarks([], self.integrand.with_others, grid, most)
             heavy = np.union1d(scan.places[:-1][is_heavy], scan.places[1:][is_heavy])
             fine = np.interp(np.linspace(0, len(heavy) - 1, count), np.arange(len(heavy)), heavy)
             grid, before = np.unique(fine), np.append(0, np.cumsum(is_heavy))
@@ -259,6 +261,9 @@ class Scan:
         is_before_peak = (rises >= 0) & (after < 0)
         gains = np.where(is_after_peak, before, np.where(is_before_peak, -after, 0)) * widths
         is_steep = (is_after_peak | is_before_peak) & (np.fmax(np.abs(rises), gains) > 2 * _RESOLVED)
+        # Not even a peak one double wide could rise from so far down. What looks like one is rounding.
+        doubles = 1 + widths / np.spacing(np.abs(self.places[1:]))
+        is_steep &= heights.max() - tops < _HOPELESS * doubles**2
         is_edge = np.isinf(rises)
         is_promising = tops + 2 * gains > self._hopeless_height
         cells = np.flatnonzero((is_steep | is_edge) & is_promising & is_wide)

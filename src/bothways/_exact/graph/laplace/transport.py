@@ -68,6 +68,8 @@ class TransportMap:
         correlations = (axes * sizes**2) @ axes.T
         if np.abs(correlations - np.eye(len(sds))).max() < _RIDGE:
             matrix = matrix @ axes.T
+        if (axis := _ordered_axis(box)) is not None:
+            matrix = _along_axis(matrix, axis)
         if is_turned:
             angles = np.triu(_TURN * np.sqrt(np.arange(1, 1 + matrix.size)).reshape(matrix.shape), 1)
             matrix = matrix @ linalg.expm(angles - angles.T)
@@ -146,6 +148,23 @@ def _even_part(modes: list[Mode], matrix: np.ndarray) -> tuple[np.ndarray, np.nd
     widths = np.array([1 / np.linalg.norm(np.linalg.solve(mode.frame, matrix), axis=0) for mode in modes])
     shortfalls = _SHORTFALL * np.maximum(widths - widths.min(axis=0), 0)
     return (places + shortfalls).min(axis=0), (places - shortfalls).max(axis=0)
+
+
+def _ordered_axis(box: Box) -> int | None:
+    """Return the first axis of a vector whose transform ties its elements, as ordering does, if any."""
+    for axis, variable in enumerate(box.integrand.axes):
+        if variable.coordinate.size > 1 and not (variable.support.is_box or variable.support.is_simplex):
+            return axis
+    return None
+
+
+def _along_axis(matrix: np.ndarray, axis: int) -> np.ndarray:
+    """Return a matrix with the same product with its transpose, whose first column moves only one axis.
+
+    Every element of an ordered vector rises with its first coordinate, so each cdf is found along that.
+    """
+    direction = np.linalg.solve(matrix, np.eye(len(matrix))[axis])
+    return matrix @ np.linalg.qr(np.column_stack([direction, np.eye(len(matrix))]))[0]
 
 
 def _shapes(scores: np.ndarray, low: float = 0.0, high: float = 0.0) -> np.ndarray:

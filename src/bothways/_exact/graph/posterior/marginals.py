@@ -23,6 +23,8 @@ _LIGHT_WORK = 2e4
 _OPTIONAL_TIME = 0.6
 # A rim must be widened if what lies past it could move a moment by more than this, in sds.
 _NOTHING = 1e-12
+# Or by more than this, if quadrature leaves an error of its own.
+_NOTHING_BESIDE_GRID = 2e-7
 _LEAST_VARIANCE = 1e-6
 
 
@@ -133,12 +135,13 @@ class FirstLevel:
         """Return the states at the rim of each count beyond which there may be mass that matters."""
         estimates = {name: e for each in self._refinements.values() for name, e in each.estimates.items()}
         heavy = {}
+        limit = _NOTHING_BESIDE_GRID if any(step.dimension for step in self._posterior.steps) else _NOTHING
         for variable, states in self._posterior.graph.states.items():
             if states.is_rim.any() and (law := estimates[variable.name].law):
                 rim = states.values[states.is_rim]
                 masses = law.pmf(rim.reshape(-1, *(1 for _ in law.shape))).reshape(len(rim), -1)
                 squares = (rim[:, None] - law.means) ** 2 / np.maximum(law.variances, _LEAST_VARIANCE)
-                if (is_heavy := (masses * len(states) * (1 + squares) > _NOTHING).any(axis=1)).any():
+                if (is_heavy := (masses * len(states) * (1 + squares) > limit).any(axis=1)).any():
                     heavy[variable] = rim[is_heavy]
         return heavy
 

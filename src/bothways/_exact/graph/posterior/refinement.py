@@ -25,6 +25,8 @@ TOLERABLE_OPTIONAL = 0.01
 _ABRUPT_AIM, _LATE = 1e-4, 7
 # A moment is withheld in the end if its error is above this, and far above that of the probabilities.
 _TOLERABLE_MOMENT = 1e-3
+# It may have more error if the rays show it to fall no more than this many times as slowly as the mass.
+_MOST_SLOWNESS = 8
 # The numbers that one level may compute to better a tolerable error, or for an optional query.
 _POLISHING_WORK, _OPTIONAL_WORK = 3e9, 1.2e9
 # The level that first gives an optional query an error is worth more, and a late one less.
@@ -236,8 +238,12 @@ class Refinement:
         return results, rounding
 
     def _conclude(self) -> None:
-        limit = max(self.aim, _TOLERABLE_MOMENT)
-        self.estimates = {name: estimate.withholding(limit) for name, estimate in self.estimates.items()}
+        for name, estimate in self.estimates.items():
+            is_sure = (
+                estimate.far_field is not None and estimate.far_field.slowness.max(initial=1) < _MOST_SLOWNESS
+            )
+            limit = TOLERABLE_OPTIONAL if is_sure else _TOLERABLE_MOMENT
+            self.estimates[name] = estimate.withholding(max(self.aim, limit))
         if (worst := self._worst()) > TOLERABLE:
             raise self._refusal(worst)
         for name, estimate in list(self.estimates.items()):
