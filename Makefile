@@ -2,15 +2,19 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 4
 
-.PHONY: demo test lint
+.PHONY: demo test test-slow lint
 
 demo: $(VENV)/.installed
 	$(BIN)/bothways check models/gaussian_mean.toml --seed 1
 	$(BIN)/bothways check models/fred.toml --seed 1
 
 test: $(VENV)/.installed-test
-	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile
+	$(PYTEST) -m "not slow" --dist loadfile
+
+test-slow: $(VENV)/.installed-test
+	$(PYTEST) -m slow --dist worksteal
 
 lint: $(VENV)/.installed-lint
 	$(BIN)/ruff check .

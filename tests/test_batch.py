@@ -69,6 +69,7 @@ def test_alpha_is_shared_and_each_problem_has_its_own_seed():
 
 
 @pytest.mark.parametrize("kind", ["threads", "processes"])
+@pytest.mark.slow
 def test_local_executors_give_the_same_reports(kind):
     spawn = multiprocessing.get_context("spawn")
     with ThreadPoolExecutor(3) if kind == "threads" else ProcessPoolExecutor(2, spawn) as executor:

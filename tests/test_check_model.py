@@ -29,6 +29,7 @@ def exact_draws():
     return {"mu": z[..., 0], "theta": z[..., 1:]}
 
 
+@pytest.mark.slow
 def test_pm_sample_runs_and_the_models_own_density_does_not_count(counties):
     report = bw.check(counties, seed=1, tolerance=0.2)
     report.require_agreement()

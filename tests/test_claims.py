@@ -12,6 +12,7 @@ import bothways as bw
 
 
 @pytest.mark.parametrize("name", faults.FAULTS)
+@pytest.mark.slow
 def test_each_fault_in_the_gallery_is_caught_and_its_twin_agrees(name):
     assert faults.checked(name, wrong=True, seed=1)[1].verdict == "disagree"
     faults.checked(name, wrong=False, seed=1)[1].require_agreement()
@@ -98,6 +99,7 @@ def test_discrete_and_continuous_variables_together():
 
 
 @pytest.mark.parametrize(("scale", "verdict"), [(2, "agree"), (2.6, "disagree")])
+@pytest.mark.slow
 def test_a_claim_with_no_variance_is_judged_by_its_quantiles(scale, verdict):
     with pm.Model() as model:
         pm.Cauchy("x", 1, 2)

@@ -116,6 +116,7 @@ def test_jobs_change_nothing_in_the_output(run):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a pseudo-terminal")
+@pytest.mark.slow
 def test_a_terminal_sees_progress():
     ours, theirs = os.openpty()
     command = [sys.executable, "-m", "bothways", "check", "--seed=1", MODELS / "fred.toml"]

@@ -33,6 +33,7 @@ def test_network_draws_may_be_indices_or_labels():
 
 
 @pytest.mark.parametrize("method", ["NUTS", "Metropolis", "Slice", "nutpie"])
+@pytest.mark.slow
 def test_real_samplers_agree_with_the_right_answer_and_not_with_a_wrong_one(method):
     with bw.build_model(MIDGE):
         if method == "nutpie":

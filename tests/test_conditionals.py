@@ -32,6 +32,7 @@ def rate(point):
 
 
 @pytest.mark.parametrize("kind", SAMPLERS)
+@pytest.mark.slow
 def test_the_gallery_twins_agree_with_no_chain(kind):
     report = bw.check(kind().claim(), seed=1)
     assert report.verdict == "agree", report

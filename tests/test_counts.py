@@ -114,6 +114,7 @@ def test_rare_successes_are_predicted_as_events_are():
     ],
     ids=["none", "all", "no data", "rare", "long", "zeros", "huge", "many"],
 )
+@pytest.mark.slow
 def test_check_agrees_at_the_edges(problem):
     bw.check(problem, seed=1).require_agreement()
 

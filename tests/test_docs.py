@@ -66,5 +66,6 @@ def test_every_public_name_and_flag_is_in_the_reference():
 
 
 @pytest.mark.parametrize("script", sorted(ROOT.glob("examples/*.py")), ids=lambda script: script.name)
+@pytest.mark.slow
 def test_the_research_scripts_reach_agreement(script):
     assert runpy.run_path(str(script))["report"].verdict == "agree"

@@ -183,6 +183,7 @@ def test_a_default_row_cannot_fill_an_absurd_table(tmp_path):
 
 
 @pytest.mark.parametrize("name", FILES)
+@pytest.mark.slow
 def test_a_mangled_file_gives_a_network_or_a_refusal(name, tmp_path):
     rng, path, refused = np.random.default_rng(0), tmp_path / name, 0
     pieces = re.findall(rb"\w+|\W", (DATA / name).read_bytes())

@@ -98,6 +98,7 @@ def test_an_offset_of_1e9_changes_nothing_else():
     ],
     ids=["no data", "one point", "flat", "1e9", "1e9, far prior", "prior only", "heavy tails", "long"],
 )
+@pytest.mark.slow
 def test_check_agrees_at_the_edges(arguments):
     bw.check(bw.GaussianMean(**arguments), seed=1).require_agreement()
 

@@ -79,6 +79,7 @@ def some_blocks(posterior):
 
 @pytest.mark.parametrize("seed", range(12))
 @pytest.mark.parametrize("ready_tables", [True, False])
+@pytest.mark.slow
 def test_every_move_leaves_the_posterior_invariant(seed, ready_tables, monkeypatch):
     if not ready_tables:
         monkeypatch.setattr(planning, "SMALL_TABLE", 0)
@@ -149,12 +150,14 @@ def test_check_agrees_on_random_networks_with_zeros(seed):
 
 
 @pytest.mark.parametrize("name", ["alarm", "hailfinder", "andes", "pigs"])
+@pytest.mark.slow
 def test_check_agrees_on_real_networks(name, shared):
     network = bw.load(shared / "networks" / f"{name}.bif.gz")
     evidence = json.loads((shared / "networks" / f"{name}.json").read_text())["cases"][0]["evidence"]
     bw.check(network.given(evidence), seed=1).require_agreement()
 
 
+@pytest.mark.slow
 def test_a_grid_too_wide_to_solve_can_be_sampled():
     grid = grid_network(30).given({f"29,{c}": "a" for c in range(30)} | {"0,1": "b", "1,0": "a"})
     posterior = bw.sample(grid, seed=1, draws=500)["posterior"]

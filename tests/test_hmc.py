@@ -32,6 +32,7 @@ def run(sampler, draws=200, **options):
     ("sampler", "words"), [("hmc", "HMC"), ("pymc", "PyMC's NUTS"), ("nutpie", "nutpie")]
 )
 @pytest.mark.parametrize("name", CONTINUOUS)
+@pytest.mark.slow
 def test_every_sampler_agrees_on_every_continuous_model(name, sampler, words, monkeypatch):
     if sampler == "nutpie":
         pytest.importorskip("nutpie")

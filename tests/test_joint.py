@@ -58,6 +58,7 @@ def mixed(rng):
 
 
 @pytest.mark.parametrize("case", [funnel, ridge, triangle, mixed])
+@pytest.mark.slow
 def test_right_marginals_with_the_dependence_lost_contradict_a_log_density(case):
     model, log_density, draws = case(np.random.default_rng(0))
     claim = bw.Claim(model, log_density=log_density)
@@ -77,6 +78,7 @@ def test_a_density_with_no_model_is_held_against_the_draws(shift, stretch, verdi
 
 
 @pytest.mark.parametrize(("share", "agrees"), [(0.5, True), (0.8, False), (1.0, False)])
+@pytest.mark.slow
 def test_separate_modes_must_each_have_their_weight(share, agrees):
     with pm.Model() as model:
         pm.NormalMixture("x", [0.5, 0.5], [-4, 4], 0.2)

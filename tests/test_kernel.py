@@ -35,6 +35,7 @@ def check(model, step, **options):
 
 
 @pytest.mark.parametrize("kind", SAMPLERS)
+@pytest.mark.slow
 def test_the_gallery_is_caught_and_its_twins_agree(kind):
     assert check(kind.model(), kind().step, steps=1, tolerance=0.15).verdict == "agree"
     for fault in kind.faults:

@@ -17,11 +17,13 @@ from bothways._sampled.network.target import NetworkTarget
 QUIET = {"progressbar": False, "compute_convergence_checks": False, "random_seed": 1}
 
 
+@pytest.mark.slow
 def test_a_plain_pm_sample_is_not_trapped_on_asia():
     draws = pm.sample(model=bw.build_model(ASIA), cores=1, chains=2, **QUIET)
     assert (draws["posterior"]["lung"] == 0).mean() == pytest.approx(0.621, abs=0.1)
 
 
+@pytest.mark.slow
 def test_a_plain_pm_sample_starts_from_a_possible_state():
     network = ASIA.given(either="yes")
     model = bw.build_model(network)
@@ -152,6 +154,7 @@ def test_the_density_of_uncertain_evidence_keeps_its_scale():
     assert logp({v.name: best[v.name] for v in target.model.free_RVs}) == pytest.approx(logs.max())
 
 
+@pytest.mark.slow
 def test_every_sampler_heeds_uncertain_evidence():
     bw.check(UNCERTAIN, seed=1).require_agreement()
     draws = pm.sample(model=bw.build_model(UNCERTAIN), cores=1, chains=4, **QUIET)
@@ -191,6 +194,7 @@ SPLIT = bw.Network(
         (pm.do, {"c": 0}, SPLIT.do(c="x")),
     ],
 )
+@pytest.mark.slow
 def test_pm_sample_is_not_trapped_after_pm_observe_or_pm_do(change, values, same):
     draws = pm.sample(model=change(bw.build_model(SPLIT), values), cores=1, chains=4, **QUIET)["posterior"]
     for name, chances in bw.solve(same).posterior.items():

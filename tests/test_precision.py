@@ -54,6 +54,7 @@ CASES = {
 
 
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.slow
 def test_single_precision_constants_raise_no_alarm_and_hide_no_fault(name):
     build, distribution = CASES[name]
     with pm.Model() as model:

@@ -146,6 +146,7 @@ def test_new_inputs_are_matched_by_column_name():
         "Filip",
     ],
 )
+@pytest.mark.slow
 def test_check_agrees_on_badly_conditioned_problems(problem):
     bw.check(problem, seed=1).require_agreement()
 

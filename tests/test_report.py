@@ -45,6 +45,7 @@ EVERY = [*KINDS, "stuck", "density", "error", "odd"]
 
 
 @pytest.mark.parametrize("name", EVERY)
+@pytest.mark.slow
 def test_json_is_strict_and_comes_back_whole(name, tmp_path):
     report = report_on(name)
     report.save(tmp_path / "first.json")

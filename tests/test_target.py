@@ -36,6 +36,7 @@ def mixed_model():
 
 
 @pytest.mark.parametrize("name", ["gaussian_unknown_variance", "curve_fitting", "learned_sprinkler", "mixed"])
+@pytest.mark.slow
 def test_vectorised_graphs_give_pymcs_own_logp_and_gradient(name):
     target = target_of(mixed_model() if name == "mixed" else bw.load(MODELS / f"{name}.toml"))
     ours, model = target.compiled, target.model
@@ -229,6 +230,7 @@ def test_a_model_of_pymc_dims_is_read_with_the_data_that_it_held():
         assert target.log_joint({"mu": np.zeros(1)}) == pytest.approx([stats.norm.logpdf([0, y, y]).sum()])
 
 
+@pytest.mark.slow
 def test_threads_give_the_reports_of_one_process_and_leave_the_settings_alone():
     problems = [bw.GaussianMean([float(i), 2.0], noise_sd=1, prior_sd=3) for i in range(4)]
     before = pytensor.config.mode, pytensor.config.cxx

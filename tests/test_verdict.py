@@ -18,6 +18,7 @@ ALLOWED = {
 
 
 @pytest.mark.parametrize("scenario", verdict_rates.SYNTHETIC)
+@pytest.mark.slow
 def test_the_verdict_in_each_scenario(scenario):
     seen = {verdict_rates.one(scenario, seed) for seed in range(2 if "1,000" in scenario else 15)}
     assert seen <= ALLOWED[scenario.partition(":")[0]]

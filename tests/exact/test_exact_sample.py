@@ -44,6 +44,7 @@ def test_compare_and_arviz_take_the_draws(path):
 
 
 @each_model
+@pytest.mark.slow
 def test_the_draws_are_laid_out_as_those_of_mcmc(path):
     problem = bw.load(path)
     exact = bw.solve(problem)
@@ -203,6 +204,7 @@ def test_too_many_draws_are_refused_before_allocating(name):
         bw.solve(model(name)).sample(draws=10**12)
 
 
+@pytest.mark.slow
 def test_drawing_does_not_import_pymc():
     script = (
         "import sys, bothways as bw; bw.solve(bw.load(sys.argv[1])).sample(); print('pymc' in sys.modules)"

@@ -71,6 +71,7 @@ def test_its_own_draws_agree_with_it(schools):
 
 
 @pytest.mark.parametrize("dimension", [2, 3, 5])
+@pytest.mark.slow
 def test_draws_from_a_lattice_have_its_dependence_and_no_extra_spread(dimension):
     """The increments are independent and logistic."""
     with pm.Model() as model:
@@ -100,6 +101,7 @@ def test_draws_leave_a_gap_empty():
     )
 
 
+@pytest.mark.slow
 def test_labels_their_effects_and_their_weight_are_drawn_together():
     y = np.linspace(-4, 4, 15)
     with pm.Model() as model:

@@ -15,6 +15,7 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 
 
 @pytest.mark.parametrize("seed", range(40))
+@pytest.mark.slow
 def test_a_random_model_is_answered_within_its_stated_error(seed):
     case = random_model(seed)
     assert case.reference.accuracy < (3e-5 if len(case.sketch.axes) == 1 else 3e-4), case.description
@@ -23,6 +24,7 @@ def test_a_random_model_is_answered_within_its_stated_error(seed):
 
 
 @pytest.mark.parametrize("seed", range(8))
+@pytest.mark.slow
 def test_the_batched_density_is_the_one_that_pymc_samples(seed):
     case = random_model(seed)
     model = case.model

@@ -29,6 +29,7 @@ def assert_same(law, expected, tolerance=1e-9):
         assert np.all(np.abs(read(law) - read(expected)) <= tolerance * expected.std())
 
 
+@pytest.mark.slow
 def test_the_textbook_models_lie_within_their_stated_errors(shared):
     module, expected = collection("textbook", shared / "models")
     for name, build in module["MODELS"].items():
@@ -45,6 +46,7 @@ def test_the_textbook_models_lie_within_their_stated_errors(shared):
 
 
 @pytest.mark.parametrize("name", ["arma-arma11", "gp_pois_regr-gp_regr", "kilpisjarvi_mod-kilpisjarvi"])
+@pytest.mark.slow
 def test_posteriordb_matches_its_reference_draws(shared, name):
     module, expected = collection("posteriordb", shared / "models")
     laws = bw.solve(module["MODELS"][name]()).posterior
@@ -53,6 +55,7 @@ def test_posteriordb_matches_its_reference_draws(shared, name):
 
 
 @pytest.mark.parametrize("seed", range(10))
+@pytest.mark.slow
 def test_random_compositions_lie_within_their_stated_errors(seed):
     model, known = composition(seed)
     exact = bw.solve(model)

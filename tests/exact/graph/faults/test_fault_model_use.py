@@ -67,6 +67,7 @@ def test_a_plateau_on_a_disc_has_its_log_evidence():
     assert_log_evidence(bw.solve(model), np.log1p(np.pi / 4))
 
 
+@pytest.mark.slow
 def test_a_costly_deterministic_does_not_cost_the_answer():
     """A Gaussian process written out by hand, whose predictive covariance has 2,500 elements."""
     x, new = np.linspace(-3, 3, 6), np.linspace(-4, 4, 50)

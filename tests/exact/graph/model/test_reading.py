@@ -90,6 +90,7 @@ def assert_matches_pymc(model, tolerance=1e-5):
     return reading
 
 
+@pytest.mark.slow
 def test_the_log_density_of_many_distributions_is_pymcs():
     reading = assert_matches_pymc(zoo(), tolerance=1e-4)
     assert reading.density.undrawable == () and not reading.unreadable

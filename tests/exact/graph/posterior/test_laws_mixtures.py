@@ -78,6 +78,7 @@ def test_a_limit_that_varies_is_no_limit():
 
 @pytest.mark.parametrize("unit", [1e-150, 1e-12, 1, 1e9])
 @pytest.mark.parametrize("shape", [0.3, 1, 2])
+@pytest.mark.slow
 def test_a_tabulated_mixture_keeps_its_density_at_the_edge(unit, shape):
     scales = unit * np.linspace(1, 2, 200)
     law = mixture("gamma", (shape, 0, scales), np.ones(200))

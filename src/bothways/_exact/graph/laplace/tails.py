@@ -21,8 +21,9 @@ NEGLIGIBLE = 36.0
 
 # Nearer than this, rounding is not looked for, and a ray that ends says nothing about the tail.
 _NEAR, _SHORTEST = 8, 12
-# Up to this distance a density of zero is taken for an edge, and beyond it for underflow.
-_FARTHEST_EDGE = 48
+# Up to this distance a density of zero is taken for an edge. Soon after, a ratio such as x / (x + 5) rounds
+# to 1, and the density with it to zero.
+_FARTHEST_EDGE = 28
 # A density is untrusted where rounding moves its logarithm by more than this, and this share of its size.
 MOST_NOISE, _MOST_RELATIVE_NOISE = 4e-3, 1e-9
 # Rounding is measured by a third difference over steps of this share of a coordinate.
