@@ -92,11 +92,14 @@ def end_slopes(distances: np.ndarray, logs: np.ndarray) -> tuple[np.ndarray, np.
     distances = np.broadcast_to(distances, logs.shape)
     stages = np.arange(logs.shape[-1])
     last = np.where(np.isfinite(logs), stages, 0).max(axis=-1, keepdims=True)
-    final = np.clip(last + np.array([-2, -1, 0, 1]), 0, stages[-1])
+    following = np.minimum(last + 1, stages[-1])
+    has_vanished = np.take_along_axis(logs, following, -1) == -np.inf
+    meets_edge = has_vanished & (np.take_along_axis(distances, following, -1) <= _FARTHEST_EDGE)
+    last = np.maximum(last - (has_vanished & ~meets_edge), 0)  # It is inexact just before it rounds to zero.
+    final = np.maximum(last + np.array([-2, -1, 0]), 0)
     heights, places = np.take_along_axis(logs, final, -1), np.take_along_axis(distances, final, -1)
-    slopes = np.diff(heights[..., :3]) / np.diff(places[..., :3])
-    meets_edge = (heights[..., 3] == -np.inf) & (places[..., 3] <= _FARTHEST_EDGE)
-    slopes[meets_edge | (places[..., 2] < _SHORTEST) | (heights[..., 2] < _ASTRONOMICAL)] = np.nan
+    slopes = np.diff(heights) / np.diff(places)
+    slopes[meets_edge[..., 0] | (places[..., 2] < _SHORTEST) | (heights[..., 2] < _ASTRONOMICAL)] = np.nan
     return slopes[..., 1], slopes[..., 0], last[..., 0]
 
 
