@@ -259,3 +259,20 @@ def test_only_known_chatter_is_silenced():
         np.log(np.zeros(1))
         warnings.warn("going away", DeprecationWarning, stacklevel=1)
     assert [str(warning.message) for warning in heard] == ["going away"]
+
+
+def test_a_long_custom_likelihood_keeps_the_order_of_its_data():
+    """A chain that flips with chance p, under a uniform prior, gives Beta(1 + flips, 1 + stays)."""
+    flips = np.random.default_rng(2).random(sums.MOST_ROWS + 500) < 0.3
+    states = np.append(0, flips.cumsum() % 2)
+
+    def logp(value, p):
+        steps = pt.where(pt.eq(value[1:], value[:-1]), pt.log1p(-p), pt.log(p))
+        return pt.concatenate([pt.zeros(1), steps])
+
+    with pm.Model() as model:
+        pm.CustomDist("y", pm.Beta("p", 1, 1), logp=logp, observed=states, dtype="int64")
+    right = stats.beta(1 + flips.sum(), 1 + (~flips).sum())
+    unordered = stats.beta(1 + states.sum(), 1 + (1 - states).sum())
+    assert bw.check_density(bw.Claim(model, {"p": right}), seed=1).verdict == "agree"
+    assert bw.check_density(bw.Claim(model, {"p": unordered}), seed=1).verdict == "disagree"

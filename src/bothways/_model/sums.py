@@ -16,6 +16,9 @@ from scipy.optimize import nnls
 
 MOST_ROWS = 2000  # Fewer observations than this are left as they are.
 
+# Where a logp is known to treat each element alone. That of a user's own distribution may read their order.
+_ELEMENTWISE = ("pytensor.", "pymc.distributions.continuous", "pymc.distributions.discrete")
+
 _STATISTICS: dict[str, Callable[[np.ndarray], list[np.ndarray]]] = {
     "normal": lambda y: [y, (y - y.mean()) ** 2],
     "halfnormal": lambda y: [y**2],
@@ -28,9 +31,11 @@ _STATISTICS: dict[str, Callable[[np.ndarray], list[np.ndarray]]] = {
 
 
 def has_one_distribution(variable: Any) -> bool:
-    """Whether all the elements of a random variable share their parameters."""
+    """Whether the elements of a random variable are independent and share their parameters."""
     op = variable.owner.op
     if not isinstance(op, RandomVariable) or op.ndim_supp or not variable.ndim:
+        return False
+    if not type(op).__module__.startswith(_ELEMENTWISE):
         return False
     pairs = zip(op.dist_params(variable.owner), op.ndims_params, strict=True)
     return all(all(p.type.broadcastable[: p.ndim - core]) for p, core in pairs)
@@ -44,9 +49,7 @@ def weighted(variable: Any, observed: np.ndarray) -> tuple[np.ndarray, np.ndarra
     if len(values) <= MOST_ROWS:
         return values, counts.astype(float)
     op = variable.owner.op
-    if op.name not in _STATISTICS or not type(op).__module__.startswith(
-        ("pytensor.", "pymc.distributions.cont")
-    ):
+    if op.name not in _STATISTICS:
         return None
     table = np.array(_STATISTICS[op.name](values.astype(float)))
     table -= (table * counts).sum(axis=1, keepdims=True) / observed.size
