@@ -76,6 +76,7 @@ def test_local_executors_give_the_same_reports(kind):
         assert bw.check_many(problems(), seed=1, executor=executor) == here()
 
 
+@pytest.mark.slow
 def test_a_dask_cluster_gives_the_same_reports():
     distributed = pytest.importorskip("distributed")
     settings = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
@@ -115,6 +116,7 @@ def test_a_report_that_could_not_be_saved_is_found_before_any_check(tmp_path):
         bw.check_many([lambda: pytest.fail("a check began"), MODELS / "fred.toml"], out=tmp_path)
 
 
+@pytest.mark.slow
 def test_a_bare_model_is_checked_and_not_called():
     with pm.Model() as model:
         pm.Binomial("y", 10, pm.Beta("p", 2, 2), observed=3)

@@ -251,6 +251,7 @@ def test_a_distribution_that_the_user_wrote_is_not_taken_to_be_normalised():
 EITHER = [{"Burglar": "yes"}, {"Earthquake": "yes"}]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("off", "verdict"), [(0, "agree"), (0.002, "disagree")])
 def test_the_probability_of_an_event_is_held_to_both_sides(off, verdict):
     exact, event, given = bw.solve(FRED), {"Burglar": "yes"}, {"Earthquake": "yes"}

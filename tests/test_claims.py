@@ -91,6 +91,7 @@ def test_vectors_transforms_initvals_deterministics_and_potentials_leave_the_mod
     assert bw.check(bw.Claim(model, {"total": stats.gamma(5, scale=0.55)}), seed=1).verdict == "disagree"
 
 
+@pytest.mark.slow
 def test_discrete_and_continuous_variables_together():
     with pm.Model() as model:
         pm.Normal("y", pm.Normal("mu", pm.Bernoulli("on", 0.3), 1), 1, observed=1.0)

@@ -93,6 +93,7 @@ def test_the_command_spells_out_what_the_stream_cannot_encode(run, monkeypatch):
     assert len(set(map(len, printed.splitlines()[1:5]))) == 1  # The columns still line up.
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("copies", "jobs"), [(1, 1), (2, 1), (2, 2)])
 def test_what_a_script_prints_stays_out_of_the_json(copies, jobs, tmp_path, capfd):
     (tmp_path / "talk.py").write_text(
@@ -110,6 +111,7 @@ def test_what_a_script_prints_stays_out_of_the_json(copies, jobs, tmp_path, capf
     assert (status, json.loads(out)["verdict"]) == (0, "agree") and "called" in err
 
 
+@pytest.mark.slow
 def test_jobs_change_nothing_in_the_output(run):
     line = "check fred.toml gaussian_mean.toml --seed 1 --json"
     assert run(f"{line} --jobs 2") == run(line)

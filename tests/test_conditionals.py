@@ -39,6 +39,7 @@ def test_the_gallery_twins_agree_with_no_chain(kind):
     assert report.draws is None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "fault"), WRONG)
 def test_the_reason_names_the_wrong_conditional_of_the_gallery(kind, fault):
     claim, name = kind(fault).claim(), kind.faults[fault]
@@ -93,6 +94,7 @@ def test_a_block_is_one_joint_law():
     assert "(a, b) is wrong: the numbers fit if a precision was given" in report(np.asarray).reason
 
 
+@pytest.mark.slow
 def test_tables_for_labels_and_a_dirichlet_for_their_weights():
     centres = np.array([-3.0, 0, 9])
     with pm.Model() as model:

@@ -77,6 +77,7 @@ def test_evidence_for_and_against_cancels_along_a_deterministic_chain():
     assert exact.posterior["h1000"]["a"] == pytest.approx(0.3, abs=1e-9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["enumeration", "elimination"])
 def test_too_wide_a_network_is_refused_before_its_tables_are_allocated(method):
     grid = grid_network(30)

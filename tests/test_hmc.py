@@ -43,6 +43,7 @@ def test_every_sampler_agrees_on_every_continuous_model(name, sampler, words, mo
     assert words in report.settings["sampler"]
 
 
+@pytest.mark.slow
 def test_pymc_samples_a_bare_model_and_confirms_what_hmc_finds():
     with pm.Model() as model:
         pm.Normal("x", 3, 2)
@@ -108,6 +109,7 @@ def test_both_labellings_of_a_mixture_are_explored():
     assert (first > second + 10).any() and (second > first + 10).any()
 
 
+@pytest.mark.slow
 def test_chains_start_on_each_mode_and_are_not_trusted_to_weigh_them(monkeypatch):
     monkeypatch.setattr(libraries, "TUNE", 50)
     draws = run(sampling(mirrored(abs, others=40), "pymc").draw, 20)
@@ -115,6 +117,7 @@ def test_chains_start_on_each_mode_and_are_not_trusted_to_weigh_them(monkeypatch
     assert "separated modes" in draws.trouble
 
 
+@pytest.mark.slow
 def test_modes_that_chains_cross_and_modes_without_mass_are_no_trouble(monkeypatch):
     monkeypatch.setattr(libraries, "TUNE", 200)
     with pm.Model() as crossed:
@@ -145,6 +148,7 @@ def test_a_singular_matrix_rejects_its_proposal_alone():
     assert draws.std() == pytest.approx(1, abs=0.05)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("problem", "law"),
     [

@@ -42,6 +42,7 @@ def test_the_gallery_is_caught_and_its_twins_agree(kind):
         assert bw.check_kernel(kind.model(), kind(fault).step, seed=1, steps=2).verdict == "disagree", fault
 
 
+@pytest.mark.slow
 def test_the_report_states_its_bound_its_unit_and_its_limit(model, tmp_path):
     report = bw.check_kernel(model, exact, seed=1)
     assert report.verdict == "agree"
@@ -129,6 +130,7 @@ def test_a_broken_step_is_named_with_the_point(model, step, words):
         check(model, step)
 
 
+@pytest.mark.slow
 @interpreting()
 def test_pymcs_own_step_method_agrees_on_a_transformed_variable():
     with pm.Model() as model:

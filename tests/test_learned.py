@@ -41,6 +41,7 @@ def test_cases_may_be_columns_records_or_a_data_frame():
         assert bw.solve(replace(PROBLEM, cases=cases)).log_evidence == bw.solve(PROBLEM).log_evidence
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("prior", [1, 0.5])
 def test_check_tests_the_tables_and_the_predictive(prior):
     report = bw.check(replace(PROBLEM, prior_counts=prior), seed=1)
@@ -50,6 +51,7 @@ def test_check_tests_the_tables_and_the_predictive(prior):
     )
 
 
+@pytest.mark.slow
 def test_reserved_names_work():
     states = {"chain": ["a", "b"], "x/y": ["a", "b"]}
     problem = bw.LearnedNetwork(states, {"x/y": ["chain"]}, {"chain": list("aab"), "x/y": list("abb")})

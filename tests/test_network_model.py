@@ -31,6 +31,7 @@ def test_a_plain_pm_sample_starts_from_a_possible_state():
     bw.compare(network, pm.sample(model=model, cores=1, chains=4, **QUIET)).require_agreement()
 
 
+@pytest.mark.slow
 def test_the_step_method_gives_the_same_draws_on_one_core_or_two():
     with bw.build_model(ASIA):
         one, two = (pm.sample(step=bw.BlockedGibbs(), tune=0, chains=4, cores=n, **QUIET) for n in (1, 2))
@@ -45,6 +46,7 @@ def test_the_step_method_refuses_a_model_that_has_gained_a_term():
             bw.BlockedGibbs()
 
 
+@pytest.mark.slow
 def test_pymcs_own_steps_can_be_chosen():
     report = bw.check(FRED, sampler="pymc", seed=1, tolerance=0.2)
     report.require_agreement()
@@ -103,6 +105,7 @@ def test_a_model_with_a_wrong_table_is_caught_by_the_density(monkeypatch):
     assert (report.verdict, set(report.table.status)) == ("disagree", {"confirmed"})
 
 
+@pytest.mark.slow
 def test_pm_do_and_pm_observe_work_on_a_network_with_zeros():
     network = bw.Network(
         dict.fromkeys(["Key", "Engine"], ("on", "off")),
@@ -130,6 +133,7 @@ def test_the_target_gives_no_density_to_values_that_are_not_states():
     assert np.isfinite(target.unconstrained.log_density(rows)).tolist() == [True, False, False, False]
 
 
+@pytest.mark.slow
 def test_nothing_keeps_a_model_alive():
     model = bw.build_model(ASIA.given(either="yes"))
     pm.sample(20, model=model, cores=1, chains=1, **QUIET)
@@ -227,6 +231,7 @@ def test_a_step_does_not_outlive_the_value_of_an_intervention():
         step.step(model.initial_point())
 
 
+@pytest.mark.slow
 def test_a_model_that_is_no_longer_a_network_gets_pymcs_steps_and_a_warning():
     with bw.build_model(SPLIT) as model:
         pm.Normal("y", model["a"], observed=1.0)

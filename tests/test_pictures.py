@@ -60,6 +60,7 @@ def assert_can_be_followed(network, posterior):
     assert all(np.hypot(*(a.tip - b.tip)) > 0.04 for a, b in combinations(routes.values(), 2))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["asia", "alarm", "hepar2"])
 def test_no_edge_of_a_real_network_crosses_a_box(name, shared):
     network = bw.load(shared / "networks" / f"{name}.bif.gz")

@@ -116,6 +116,7 @@ class Page(HTMLParser):
         self.text += data
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", EVERY)
 def test_the_page_is_self_contained(name, tmp_path):
     report_on(name).save(tmp_path / "r.html")

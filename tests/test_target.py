@@ -54,6 +54,7 @@ def test_vectorised_graphs_give_pymcs_own_logp_and_gradient(name):
     np.testing.assert_allclose(target.unconstrained.log_density(vectors), found[0], rtol=1e-12)
 
 
+@pytest.mark.slow
 def test_a_variable_may_have_more_than_32_children():
     with pm.Model() as model:
         top = pm.Normal("top")
@@ -240,6 +241,7 @@ def test_threads_give_the_reports_of_one_process_and_leave_the_settings_alone():
     assert reports == bw.check_many(problems, seed=1) and all(reports)
 
 
+@pytest.mark.slow
 def test_two_users_samplers_can_run_at_once_and_call_the_library():
     meeting = threading.Barrier(2, timeout=100)
 

@@ -95,6 +95,7 @@ def test_chains_trapped_by_an_or_node_never_agree():
     assert "blocked sampler" in report.advice
 
 
+@pytest.mark.slow
 def test_thousands_of_quantities_print_as_one_screen():
     with pm.Model() as model:
         pm.Normal("x", shape=400)

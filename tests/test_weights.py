@@ -47,6 +47,7 @@ def test_a_draw_of_weight_zero_counts_for_nothing():
     assert bw.compare(problem, p, log_weights=np.maximum(logs, -3)).verdict == "disagree"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("logs", "words"),
     [
