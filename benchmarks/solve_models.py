@@ -7,9 +7,9 @@ bothways. An error is the largest of any mean or sd, in sds. That against poster
 includes their own, of about 0.01 to 0.03, so nutpie's is also given against our answer.
 
 ``--textbook`` compares instead the stated error with the real one, on models whose answers are known.
+``--random N`` does the same on N random compositions of the rules.
 ``--wild`` compares the answers on models from public notebooks with long runs of nutpie.
 ``--draws`` times a million joint draws of the eight schools, beside nutpie's effective draws a second.
-``--random N`` does the same on N random compositions of the rules.
 ``--check`` runs ``check`` on the textbook models, with ``--limit`` as its ``max_seconds``.
 """
 

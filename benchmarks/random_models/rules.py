@@ -33,7 +33,8 @@ class Effort:
 LINE = Effort(
     (8, 11), (128, 256), 1e-8, 4.0 ** np.arange(-6, 2), 4.0 ** np.arange(-50, 0), 3.0 ** np.arange(25), False
 )
-PLANE = Effort((7, 8), (96, 192), 3e-5, np.ones(1), 8.0 ** np.arange(-6, 0), 4.0 ** np.arange(1, 11), True)
+# The tails reach well past `reference.FAR`, or a moment that they cut short would seem to be contained.
+PLANE = Effort((7, 8), (96, 192), 3e-5, np.ones(1), 8.0 ** np.arange(-6, 0), 4.0 ** np.arange(1, 21), True)
 
 
 @cache

@@ -81,3 +81,13 @@ def test_the_reference_gives_a_function_of_two_variables():
     law = stats.norm(0, 5**0.5)
     assert reference.marginals["sum"].quantiles == pytest.approx(law.ppf(LEVELS), abs=3e-4)
     assert find_misses(answer(0.0, sum=law), reference) == []
+
+
+def test_the_reference_gives_no_sd_that_its_grid_cuts_short():
+    """The variance of this tail converges only as the root of the distance."""
+    with pm.Model() as model:
+        pm.StudentT("a", nu=2.5, sigma=10)
+        pm.Normal("b")
+    axes = tuple(Axis(name, -np.inf, np.inf, 1.0, (0.0,)) for name in "ab")
+    reference = brute_force(model, Sketch("", axes, (Quantity("a", ("a",), Tail(2.5, 2.5)),)))
+    assert np.isnan(reference.marginals["a"].sd)
