@@ -14,7 +14,8 @@ from scipy import stats
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 
-@pytest.mark.parametrize("seed", range(40))
+# In the last, a Deterministic has a jump, and the density has another elsewhere.
+@pytest.mark.parametrize("seed", [*range(40), 1974])
 @pytest.mark.slow
 def test_a_random_model_is_answered_within_its_stated_error(seed):
     case = random_model(seed)

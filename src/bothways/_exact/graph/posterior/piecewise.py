@@ -7,6 +7,7 @@ law is found first, and the function is integrated over that, piece by piece.
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.polynomial import legendre
 from scipy import special
 
 from bothways._core.errors import Intractable
@@ -19,7 +20,7 @@ from bothways._exact.graph.expr.margins import (
     worst_feature,
 )
 from bothways._exact.graph.expr.nodes import COMPARISONS, Node, Program
-from bothways._exact.graph.grids import PANEL_NODES, PANEL_WEIGHTS
+from bothways._exact.graph.grids import PANEL_NODES, PANEL_SIZE, PANEL_WEIGHTS
 from bothways._exact.graph.posterior.laws import Law, Lines, Sliced, Table
 
 # Cuts are looked for at every scale, and a function with more than this many is not taken.
@@ -32,6 +33,10 @@ _MOST_STEPS, _MOST_ENDLESS_ELEMENTS, _LUMPED = 4096, 16, 1e-11
 _SCORES = np.arange(-6.5, 6.6, 0.5)
 # A panel's mass is taken from the cdf if it is above this, and otherwise from the density alone.
 _LEAST_DIFFERENCE = 1e-7
+# While a panel may misplace more mass than this, so many of the worst are quartered, up to so many times.
+_MISPLACED, _MOST_ROUGH, _MOST_QUARTERINGS = 1e-6, 4, 8
+# From the masses at a panel's nodes to the last two coefficients of its density in Legendre polynomials.
+_LAST_TERMS = legendre.legvander(2 * PANEL_NODES - 1, PANEL_SIZE - 1)[:, -2:].T
 # Beyond the outermost panels lies at most about this many times their own mass.
 _BEYOND = 2.0
 _ARITHMETIC = ("reshape", "add", "sub", "mul", "truediv", "neg", "exp", "log", "sqrt", "sigmoid")
@@ -96,10 +101,8 @@ class Piecewise:
         quantiles = source_law.ppf(special.ndtr(_SCORES)[:, None])
         ends = np.sort(np.vstack([quantiles, np.clip(cuts[:, None], quantiles[0], quantiles[-1])]), axis=0)
         finer = np.linspace(ends[:-1], ends[1:], level + 1, endpoint=False, axis=1)
-        ends = np.vstack([*finer, ends[-1:]])
-        widths = np.diff(ends, axis=0)[:, None]
-        places = ends[:-1, None] + widths * PANEL_NODES[:, None]  # Shaped (panel, node, element).
-        weights = np.nan_to_num(source_law.pdf(places) * widths * PANEL_WEIGHTS[:, None], posinf=0)
+        ends = _closing_in(source_law, np.vstack([*finer, ends[-1:]]))
+        places, weights = _panels(source_law, ends[:-1], ends[1:])
         masses, totals = np.diff(source_law.cdf(ends), axis=0)[:, None], weights.sum(axis=1, keepdims=True)
         weights *= np.where((masses > _LEAST_DIFFERENCE) & (totals > 0), masses / totals, 1)
         places, weights = (x.reshape(-1, self.source.size) for x in (places, weights))
@@ -111,6 +114,30 @@ class Piecewise:
             np.where(outer > 0, outer * np.abs(values - law.means) ** k, 0).sum(axis=0) for k in range(3)
         ]
         return law, np.array(beyond)
+
+
+def _panels(law: Law, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return places and their masses, shaped (panel, node, element), for ends shaped (panel, element)."""
+    widths = (high - low)[:, None]
+    places = low[:, None] + widths * PANEL_NODES[:, None]
+    return places, np.nan_to_num(law.pdf(places) * widths * PANEL_WEIGHTS[:, None], posinf=0)
+
+
+def _closing_in(law: Law, ends: np.ndarray) -> np.ndarray:
+    """Return panels' ends, shaped (end, element), with more around each jump or kink of a law's density."""
+    low, high, found = ends[:-1], ends[1:], [ends]
+    for _ in range(_MOST_QUARTERINGS):
+        weights = _panels(law, low, high)[1]
+        # The polynomial shows a jump between two nodes, and the total one that lies outside them all.
+        misplaced = np.abs(_LAST_TERMS @ weights).sum(axis=1)
+        misplaced += np.abs(law.cdf(high) - law.cdf(low) - weights.sum(axis=1))
+        if not (misplaced > _MISPLACED).any():
+            break
+        worst = np.argsort(-misplaced, axis=0)[:_MOST_ROUGH]
+        quarters = np.linspace(np.take_along_axis(low, worst, 0), np.take_along_axis(high, worst, 0), 5)
+        found += list(quarters[1:-1])
+        low, high = np.concatenate(quarters[:-1]), np.concatenate(quarters[1:])
+    return np.sort(np.vstack(found), axis=0)
 
 
 def piecewise(node: Node, smooth: frozenset[Node]) -> Piecewise | None:
