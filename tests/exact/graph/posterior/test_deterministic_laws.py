@@ -119,3 +119,20 @@ def test_a_jump_that_the_likelihood_shares_keeps_its_accuracy():
         pm.Normal("y", level, pm.HalfNormal("noise"), observed=[0.5, 1.2, 2, 0.8])
     exact = bw.solve(model)
     assert "level" in exact.posterior and exact.error < 1e-3
+
+
+@pytest.mark.slow
+def test_a_function_with_a_jump_keeps_the_many_jumps_of_the_density():
+    """The child integrates to 1, so x is a normal law with its pieces weighted anew."""
+    jumps, rises = np.array([-1.3, -0.7, -0.2, 0.6, 1.1, 1.7]), np.array([1, -1.5, 2, -1, 1.5, -2])
+    with pm.Model() as model:
+        x = pm.Normal("x")
+        pm.StudentT("child", nu=6, mu=x)
+        pm.Potential("steps", sum(pt.switch(x > at, rise, 0) for at, rise in zip(jumps, rises, strict=True)))
+        pm.Deterministic("f", pt.switch(x > 0.3, x + 1, x / 2))
+    places = np.add.outer(jumps, np.linspace(-0.03, 0.03, 13)).ravel()
+    ends = np.concatenate([[-np.inf], jumps, [np.inf]])
+    below = stats.norm.cdf(np.minimum(ends, np.append(places, np.inf)[:, None]))
+    masses = np.diff(below) @ np.exp(np.append(0, rises.cumsum()))
+    found = bw.solve(model).posterior["f"].cdf(np.where(places > 0.3, places + 1, places / 2))
+    assert found == pytest.approx(masses[:-1] / masses[-1], abs=1e-5)

@@ -34,7 +34,7 @@ _SCORES = np.arange(-6.5, 6.6, 0.5)
 # A panel's mass is taken from the cdf if it is above this, and otherwise from the density alone.
 _LEAST_DIFFERENCE = 1e-7
 # While a panel may misplace more mass than this, so many of the worst are quartered, up to so many times.
-_MISPLACED, _MOST_ROUGH, _MOST_QUARTERINGS = 1e-6, 4, 8
+_MISPLACED, _MOST_ROUGH, _MOST_QUARTERINGS = 1e-6, 24, 8
 # From the masses at a panel's nodes to the last two coefficients of its density in Legendre polynomials.
 _LAST_TERMS = legendre.legvander(2 * PANEL_NODES - 1, PANEL_SIZE - 1)[:, -2:].T
 # Beyond the outermost panels lies at most about this many times their own mass.
@@ -131,9 +131,9 @@ def _closing_in(law: Law, ends: np.ndarray) -> np.ndarray:
         # The polynomial shows a jump between two nodes, and the total one that lies outside them all.
         misplaced = np.abs(_LAST_TERMS @ weights).sum(axis=1)
         misplaced += np.abs(law.cdf(high) - law.cdf(low) - weights.sum(axis=1))
-        if not (misplaced > _MISPLACED).any():
+        if not (rough := (misplaced > _MISPLACED).sum(axis=0).max()):
             break
-        worst = np.argsort(-misplaced, axis=0)[:_MOST_ROUGH]
+        worst = np.argsort(-misplaced, axis=0)[: min(rough, _MOST_ROUGH)]
         quarters = np.linspace(np.take_along_axis(low, worst, 0), np.take_along_axis(high, worst, 0), 5)
         found += list(quarters[1:-1])
         low, high = np.concatenate(quarters[:-1]), np.concatenate(quarters[1:])
