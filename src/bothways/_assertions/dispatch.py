@@ -28,7 +28,8 @@ def statement_of(problem: Any, inquiry: Inquiry) -> Statement:
     if isinstance(problem, Claim):
         return of_claim(problem, inquiry)
     if is_model(problem):
-        return of_model(solve(problem, progressbar=inquiry.progressbar, **inquiry.options), problem, inquiry)
+        limits = {"max_seconds": inquiry.max_seconds, **inquiry.options}
+        return of_model(solve(problem, progressbar=inquiry.progressbar, **limits), problem, inquiry)
     return _of_answer(solve(problem, **inquiry.options), problem, inquiry)
 
 

@@ -22,6 +22,7 @@ Blocks = Mapping[tuple[str, ...], Law]  # The law of one variable, or of several
 Probe = Callable[[Draws], Points]  # Points at which to compare densities. Any draws add to them.
 
 LEAST_EVIDENCE_ERROR = 1e-6
+MOST_EVIDENCE_ERROR = 1e-3  # Nats. A reference must be this good, unless the claim says how good it is.
 POINTS = 24  # From the model's side.
 _EACH = 16  # Points from the answer's side, of each kind.
 _FAR = np.geomspace(4, 300, _EACH)  # In sds, both ways. A second mode may lie anywhere.
@@ -99,6 +100,8 @@ def of_evidence(
                 return Outcome(
                     Status.CONTRADICTED, "the densities match, but the log evidence does not", (note,)
                 )
+            if untestable.outcome.status == Status.UNDECIDED:
+                raise
             cause = (
                 "nothing shows that log_density is normalised" if ratio else "it needs the joint posterior"
             )
@@ -111,6 +114,9 @@ def of_evidence(
                 else "solve finds another log evidence"
             )
             return Outcome(Status.CONTRADICTED, cause, tuple(diagnosis.of_evidence(claimed, claimed - true)))
+        if error > LEAST_EVIDENCE_ERROR + (rounding or MOST_EVIDENCE_ERROR):
+            cause = f"solve finds it only to be within {error:.2g} of {true:.8g}, too coarse to confirm it"
+            raise Untestable(cause, "Claim fewer digits, with digits= or decimals=.")
         witness = "They confirm" if proof else "An exact solution confirms"
         within = f", to {error:.1g}" if error > 100 * LEAST_EVIDENCE_ERROR else ""
         note = f"{witness} the log evidence {true:.8g}{within}."

@@ -71,6 +71,7 @@ def of_new(
         test,
         required=required,
         follows_from=tuple(follows_from),
+        predicted=(name,),
     )
 
 

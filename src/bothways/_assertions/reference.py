@@ -1,7 +1,6 @@
 """A third opinion: what ``solve`` gives for the problem that a claim is about."""
 
 import math
-import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,7 +12,7 @@ from bothways._assertions.marginals import LEVELS, Rounding
 from bothways._assertions.statement import Inquiry
 from bothways._core.assertion import Outcome, Status, Untestable
 from bothways._core.draws import Draws
-from bothways._core.errors import BothwaysError, ImpossibleEvidence
+from bothways._core.errors import BothwaysError, ImpossibleEvidence, OutOfTime
 from bothways._core.laws import Law, law_of
 from bothways._core.marginal import Marginal
 from bothways._core.marginals import Table, each
@@ -21,8 +20,13 @@ from bothways._core.quantities import LEAST_SD
 from bothways._exact.solve import solve
 from bothways._problems.claim import is_model
 
-# Seconds for solving a PyMC model: if the draws can test the claim about as well, and if they cannot.
-BRIEF, PATIENT = 5.0, 30.0
+# The share of max_seconds that solving a PyMC model is worth: if the draws can test the claim about as well,
+# and if they cannot. It is turned into counted work, so that the answer is the same on a busy machine.
+BRIEF, PATIENT = 1 / 24, 1 / 4
+_WORK_PER_SECOND = 4.5e7  # As the solver counts it, on one idle core.
+_LEAST_WORK = 5 * _WORK_PER_SECOND  # What even a brief attempt gets, if a patient one would.
+_SOLVING_TIME = 0.75  # The share of max_seconds after which the clock stops it.
+_COARSE = 1e-3  # In sds, or in probability. An answer with more error confirms no figure finer than itself.
 _LEAST_ERROR = 1e-6  # In sds, or in probability. A user's own arithmetic is allowed this much.
 _MOST_TYPED_ERROR = 0.02  # In sds: how far a short figure may be rounded, if the claim does not say.
 _CONFIRMED = Outcome(Status.CONFIRMED, "the claim is what solve gives")
@@ -34,11 +38,11 @@ class Reference:
 
     problem: Callable[[], object]
     inquiry: Inquiry
-    seconds: float = PATIENT
+    patience: float = PATIENT
 
     def exact(self, draws: Draws) -> Any:
-        if isinstance(self._solved, str):
-            raise Untestable(f"solve has no answer ({self._solved})")
+        if isinstance(refusal := self._solved, Outcome):
+            raise Untestable(f"solve has no answer ({refusal.cause})", refusal.mend, refusal.status)
         if missed(self._solved, self.problem(), draws):
             raise Untestable("the draws found mass that solve's quadrature missed")
         return self._solved
@@ -77,12 +81,16 @@ class Reference:
     def _solved(self) -> Any:
         problem, options = self.problem(), dict(self.inquiry.options)
         if is_model(problem):
-            seconds = max(min(self.seconds, (self.inquiry.deadline - time.monotonic()) / 2), 1e-3)
-            options |= {"max_seconds": seconds, "progressbar": False}
+            whole = _WORK_PER_SECOND * self.inquiry.max_seconds
+            options |= {
+                "max_seconds": _SOLVING_TIME * self.inquiry.max_seconds,
+                "max_work": max(self.patience * whole, min(_LEAST_WORK, PATIENT * whole)),
+                "progressbar": False,
+            }
         try:
             return self.asked(lambda: solve(problem, **options))
         except Untestable as untestable:
-            return untestable.outcome.cause
+            return untestable.outcome
 
     @staticmethod
     def asked(question: Callable[[], Any]) -> Any:
@@ -90,6 +98,8 @@ class Reference:
             return question()
         except ImpossibleEvidence:
             raise
+        except OutOfTime:  # The verdict must not be one that a quicker machine would have overturned.
+            raise Untestable("time ran out in solving", "Raise max_seconds.", Status.UNDECIDED) from None
         except BothwaysError as refusal:
             raise Untestable(str(refusal).split(". ")[0].split("; ")[0]) from None
 
@@ -103,7 +113,7 @@ def missed(exact: Any, problem: Any, draws: Draws) -> bool:
     points = {
         name: draws.posterior[name].reshape(-1, *draws.posterior[name].shape[2:])[::step] for name in free
     }
-    return bool(np.mean(exact._missed(points)) > max(0.005, 3 * exact.error))
+    return bool(np.mean(Reference.asked(lambda: exact._missed(points))) > max(0.005, 3 * exact.error))
 
 
 def same_law(
@@ -121,11 +131,12 @@ def same_law(
     claimed, true, labels = each(law.marginal, size), each(exact, size), names(size)
     if isinstance(claimed, Table):
         chances = np.exp(true.log_density(claimed.values[:, None])).T
-        allowed = (
-            _allowed(claimed.chances, rounding, np.sqrt(chances * (1 - chances)).clip(LEAST_SD)) + exact.error
-        )
+        allowed = _allowed(claimed.chances, rounding, np.sqrt(chances * (1 - chances)).clip(LEAST_SD))
         shown = [states[int(value)] if states else f"{value:g}" for value in claimed.values]
-        return same_figures(lambda i, k: f"P({labels[i]}={shown[k]})", claimed.chances, chances, allowed)
+        outcome = same_figures(
+            lambda i, k: f"P({labels[i]}={shown[k]})", claimed.chances, chances, allowed + exact.error
+        )
+        return _unless_coarse(outcome, exact.error, allowed.min())
     if claimed.discrete != true.discrete:
         raise Untestable("only one of them is discrete")
     cuts = true.ppf(LEVELS[:, None])
@@ -137,7 +148,8 @@ def same_law(
     allowed = np.full_like(chances, _LEAST_ERROR + 2 * exact.error + law.step) + true.discrete * rounding(
         chances
     )
-    return same_figures(lambda k, i: f"P({labels[i]} ≤ {cuts[k, i]:.6g})", nearest, chances, allowed)
+    outcome = same_figures(lambda k, i: f"P({labels[i]} ≤ {cuts[k, i]:.6g})", nearest, chances, allowed)
+    return _unless_coarse(outcome, exact.error, law.step)
 
 
 def same_moments(
@@ -153,17 +165,20 @@ def same_moments(
         "sd": (np.sqrt(variance), sd),
         "variance": (variance, 2 * variance),
     }
+    finest = math.inf
     for moment, claimed in moments.items():
         true, unit = truths[moment]
         if not np.isfinite(true).all():
             name = names[int(np.isfinite(true).argmin())]
             cause = f"solve finds no {moment} of {name}: its tails are too heavy"
             raise Untestable(cause, "Claim its distribution instead.", Status.UNDECIDED)
-        allowed = _allowed(claimed.ravel(), rounding, unit) + exact.error * unit + 1e-13 * np.abs(true)
+        claimed_to = _allowed(claimed.ravel(), rounding, unit)
+        allowed = claimed_to + exact.error * unit + 1e-13 * np.abs(true)
+        finest = min(finest, (claimed_to / unit).min())
         labels = [f"the {moment} of {name}" for name in names]
         if (outcome := same_figures(labels.__getitem__, claimed.ravel(), true, allowed)) is not _CONFIRMED:
             return outcome
-    return _CONFIRMED
+    return _unless_coarse(_CONFIRMED, exact.error, finest)
 
 
 def same_chance(name: str, claimed: float, true: float, rounding: Rounding) -> Outcome:
@@ -190,6 +205,13 @@ def same_figures(
         cause,
         ("If the claim is rounded, say how far with digits= or decimals=.",) * int(close),
     )
+
+
+def _unless_coarse(outcome: Outcome, error: float, claimed_to: float) -> Outcome:
+    """A coarse answer can contradict a claim, but cannot confirm more digits than it has itself."""
+    if outcome.status == Status.CONFIRMED and error > max(claimed_to, _COARSE):
+        raise Untestable(f"solve is good only to {error:.2g} sd")
+    return outcome
 
 
 def _allowed(claimed: np.ndarray, rounding: Rounding, unit: np.ndarray) -> np.ndarray:

@@ -34,6 +34,8 @@ class Inquiry:
         Whether the model is going to be run in any case, so that density checks cost little.
     options
         For ``solve``.
+    max_seconds
+        For solving a PyMC model.
     """
 
     rng: np.random.Generator = field(default_factory=lambda: np.random.default_rng(_SEED))
@@ -42,6 +44,7 @@ class Inquiry:
     runs_model: bool = True
     deadline: float = math.inf
     options: Mapping[str, object] = field(default_factory=dict)
+    max_seconds: float = 120.0
     progressbar: bool = False
 
     @property
@@ -91,7 +94,7 @@ class Statement:
         """Whether draws would serve any test, if only as points at which to compare densities."""
         return any(assertion.test.uses_draws for assertion in self.assertions)
 
-    def only(self, wanted: Callable[[Assertion], bool], cause: str, *, required: bool = True) -> "Statement":
+    def only(self, wanted: Callable[[Assertion], bool], cause: str) -> "Statement":
         """The same, testing only some assertions and those that they need. The rest get a cause."""
         chosen = {each for a in self.assertions if wanted(a) for each in (a, *a.needs)}
         new: dict[Assertion, Assertion] = {}
@@ -99,7 +102,7 @@ class Statement:
             new[a] = replace(
                 a,
                 test=a.test if a in chosen else no_test(cause),
-                required=a.required and required and a in chosen,
+                required=a.required and a in chosen,
                 follows_from=tuple(new[premise] for premise in a.follows_from),
                 needs=tuple(new[premise] for premise in a.needs if a in chosen),
             )

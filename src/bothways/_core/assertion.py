@@ -112,8 +112,8 @@ class Assertion:
         Assertions of which any one, if confirmed, shows that its formula is right.
     needs
         Assertions that must be confirmed before its test means anything.
-    variables
-        Those whose draws it needs.
+    variables, predicted
+        Those whose draws it needs: from the posterior, and as new observations.
     """
 
     name: str
@@ -124,6 +124,7 @@ class Assertion:
     follows_from: tuple["Assertion", ...] = ()
     needs: tuple["Assertion", ...] = ()
     variables: tuple[str, ...] = ()
+    predicted: tuple[str, ...] = ()
 
 
 Outcomes = Mapping[Assertion, Outcome]

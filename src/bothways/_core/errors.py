@@ -21,6 +21,10 @@ class Intractable(BothwaysError):
     """The model has no exact answer that can be found. The message names the variables in the way."""
 
 
+class OutOfTime(Intractable):
+    """The clock stopped the solver. With more time, or on a quicker machine, there may be an answer."""
+
+
 class SamplingFailed(BothwaysError):
     """No usable draws could be made. ``check`` turns this into an inconclusive verdict."""
 

@@ -18,7 +18,7 @@ from bothways._core.progress import progress
 from bothways._core.sampler import CHAINS, Sampler
 from bothways._formats.draws.reading import read
 from bothways._judge.record import judge
-from bothways._pipeline.reporting import checked_limits, report_on
+from bothways._pipeline.reporting import checked_limits, report_on, solve_options
 from bothways._pipeline.rounds import Draw, until_decided
 from bothways._pipeline.sample import checked_seed, refuse_if_large, room_for
 from bothways._problems import values
@@ -56,7 +56,7 @@ def check(
     tolerance
         For "agree", every error must be shown to be under this many posterior sds.
     max_seconds
-        Sampling and judging stop here, with the verdict reached so far.
+        Solving, sampling and judging stop here, with the verdict reached so far.
     sampler
         A name, as for ``sample``, or your own function. That is called as
         ``sampler(model, draws=, chains=, seed=)``, and returns anything that ``compare`` takes.
@@ -79,9 +79,8 @@ def check(
         sampler="auto" if callable(sampler) else sampler,
         foreign=callable(sampler),
         deadline=time.monotonic() + seconds,
-        options={
-            key: value for key, value in (("method", method), ("max_bytes", max_bytes)) if value is not None
-        },
+        options=solve_options(method, max_bytes),
+        max_seconds=seconds,
         progressbar=progressbar,
     )
     statement = _with_model(problem, inquiry)
@@ -112,7 +111,7 @@ def check(
     )
 
 
-def check_density(problem: Any, *, seed: int | None = None) -> Report:
+def check_density(problem: Any, *, seed: int | None = None, max_seconds: float = 120.0) -> Report:
     """Check only the density, full conditionals, the log evidence and the MAP, which need no chain.
 
     The verdict is "inconclusive" if the answer gives none of them.
@@ -123,9 +122,14 @@ def check_density(problem: Any, *, seed: int | None = None) -> Report:
         A problem or a ``Claim``.
     seed
         The same seed gives the same report.
+    max_seconds
+        As in ``solve``, if a PyMC model must be solved for its log evidence.
     """
     settings = {"seed": checked_seed(seed)}
-    statement = _with_model(problem, Inquiry(rng=np.random.default_rng(settings["seed"])))
+    seconds = values.limit("max_seconds", max_seconds)
+    statement = _with_model(
+        problem, Inquiry(rng=np.random.default_rng(settings["seed"]), max_seconds=seconds)
+    )
     statement = statement.only(lambda assertion: assertion.part == Part.DENSITY, "use check")
     return report_on(replace(statement, about_draws=False), judge(statement.assertions, Draws({})), settings)
 

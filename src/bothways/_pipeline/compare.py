@@ -10,7 +10,8 @@ from bothways._core.assertion import Assertion, Part, Witness
 from bothways._core.errors import BothwaysError, listing, unknown
 from bothways._formats.draws.reading import read
 from bothways._judge.record import judge
-from bothways._pipeline.reporting import checked_limits, report_on
+from bothways._pipeline.reporting import checked_limits, report_on, solve_options
+from bothways._problems import values
 from bothways._report.report import Report
 
 
@@ -26,6 +27,7 @@ def compare(
     burn_in: float | None = None,
     method: str | None = None,
     max_bytes: float | None = None,
+    max_seconds: float = 120.0,
 ) -> Report:
     """Judge any sampler's draws against the exact answer. Nothing is sampled.
 
@@ -53,17 +55,18 @@ def compare(
     burn_in
         The number, or the share, of draws to drop from the start of each chain. By default only an emcee
         sampler loses any.
-    method, max_bytes
-        As in ``solve``.
+    method, max_bytes, max_seconds
+        As in ``solve``. Only a PyMC model takes time enough for ``max_seconds`` to apply.
     """
     limits = checked_limits(alpha, tolerance)
-    options = {
-        key: value for key, value in (("method", method), ("max_bytes", max_bytes)) if value is not None
-    }
-    statement = statement_of(problem, Inquiry(foreign=True, runs_model=False, options=options))
-    statement = statement.only(
-        lambda assertion: assertion.test.against != Witness.MODEL, "use check", required=False
+    inquiry = Inquiry(
+        foreign=True,
+        runs_model=False,
+        options=solve_options(method, max_bytes),
+        max_seconds=values.limit("max_seconds", max_seconds),
     )
+    statement = statement_of(problem, inquiry)
+    statement = statement.only(lambda assertion: assertion.test.against != Witness.MODEL, "use check")
     notes = []
     if variables is not None:
         chosen = chosen_variables(variables, [n for n, v in statement.wanted.items() if v.observed is None])
@@ -80,6 +83,8 @@ def compare(
         burn_in=burn_in,
     )
     given = replace(given, notes=(*notes, *given.notes))
+    # Whoever hands in no new observations of a variable is not asking about them.
+    statement = statement.only(lambda a: set(a.predicted) <= set(given.predicted), "the draws have none")
     return report_on(statement, judge(statement.assertions, given, **limits), limits)
 
 

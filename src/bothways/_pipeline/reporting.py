@@ -20,6 +20,11 @@ def checked_limits(alpha: Any, tolerance: Any) -> dict[str, Any]:
     return {"alpha": values.fraction("alpha", alpha), "tolerance": values.scale("tolerance", tolerance)}
 
 
+def solve_options(method: str | None, max_bytes: float | None) -> dict[str, object]:
+    """Those that the user gave."""
+    return {key: value for key, value in (("method", method), ("max_bytes", max_bytes)) if value is not None}
+
+
 def report_of(title: str, record: Record, settings: Mapping[str, object], *, about_draws: bool) -> Report:
     """The verdict, the blame and the rest, all from the outcomes. The caller adds any plots."""
     found, outcomes, draws = (

@@ -44,12 +44,18 @@ class Impossible(Intractable, ImpossibleEvidence):
 
 
 def solve_model(
-    model: Any, *, max_bytes: float = 2e9, max_seconds: float = 120, progressbar: bool = True
+    model: Any,
+    *,
+    max_bytes: float = 2e9,
+    max_seconds: float = 120,
+    progressbar: bool = True,
+    max_work: float = math.inf,
 ) -> ModelSolution:
+    """Return the audited answer. ``max_work`` is for bothways' own checks, and ``Budget`` describes it."""
     for name, limit in (("max_bytes", max_bytes), ("max_seconds", max_seconds)):
         if isinstance(limit, bool) or not isinstance(limit, Real) or not limit > 0:
             raise BothwaysError(f"{name} must be a positive number, not {limit!r}")
-    with working(budget := Budget(max_bytes, max_seconds), progressbar):
+    with working(budget := Budget(max_bytes, max_seconds, max_work), progressbar):
         _refuse_large_arrays(model, budget)
         graphs = ModelGraphs(model)
         reading = read(graphs, ModelDensity(graphs), budget)

@@ -174,8 +174,8 @@ class _Meter(Budget):
     def cap_at(self, operations: int) -> None:
         self._cap = operations
 
-    def tick(self, ahead: float = 0.0) -> None:
-        self.budget.tick(ahead)
+    def tick(self, ahead: float = 0.0, work: float = 0.0) -> None:
+        self.budget.tick(ahead, work)
         self.operations += 1
         if self.operations > self._cap:
             raise OverBudget("it has too many steps to follow, as a long scan does")

@@ -94,7 +94,7 @@ class System:
             if product.right:
                 precision -= self._gram(product, product.right, at_zero[product.weight], entries)
         has_overflowed = ~np.isfinite(precision.sum(axis=1))
-        self.budget.tick(ahead=self.layout.work * SECONDS_PER_NUMBER)
+        self.budget.tick(ahead=self.layout.work * SECONDS_PER_NUMBER, work=self.layout.work)
         cholesky = self.layout.factorise(precision)
 
         mean = cholesky.solve(self._gradient(at_zero, entries, points))
