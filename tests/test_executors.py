@@ -8,7 +8,8 @@ from functools import partial
 import pytest
 
 import bothways as bw
-from bothways._pipeline.executors import Workers, finished
+from bothways._pipeline.executors import finished
+from bothways._pipeline.workers import Workers
 
 
 @pytest.fixture(scope="module")

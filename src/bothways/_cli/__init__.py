@@ -11,6 +11,7 @@ from typing import NoReturn
 from bothways._cli import check, compare, solve
 from bothways._cli.output import STATUS, complain
 from bothways._core.errors import BothwaysError
+from bothways._core.interrupts import interruptible
 from bothways._core.text import SPELL_OUT
 
 
@@ -26,7 +27,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             stream.reconfigure(errors=SPELL_OUT)
     try:
         arguments = _parser().parse_args(argv)
-        return arguments.run(arguments)
+        with interruptible():
+            return arguments.run(arguments)
     except BothwaysError as error:
         complain(str(error))
         return STATUS["error"]
@@ -44,7 +46,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = _Parser(
         prog="bothways",
         description="Answer a Bayesian question exactly and by MCMC, and say whether the answers agree.",
-        epilog="Exit status: 0 agree (or solved), 1 disagree, 2 bad input, 3 inconclusive.",
+        epilog="Exit status: 0 agree (or solved), 1 disagree, 2 bad input, 3 inconclusive, 130 Ctrl-C.",
     )
     parser.add_argument("--version", action="version", version=f"bothways {version('bothways')}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")

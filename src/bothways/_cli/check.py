@@ -43,7 +43,7 @@ def _check(arguments: argparse.Namespace) -> int:
 
 def _many(arguments: argparse.Namespace, options: dict[str, Any]) -> int:
     from bothways._pipeline.batch import check_named
-    from bothways._pipeline.executors import Workers
+    from bothways._pipeline.workers import Workers
     from bothways._report import saved, text
 
     if arguments.out is not None and Path(arguments.out).suffix.lower() in (".html", ".htm", ".json", ".nc"):

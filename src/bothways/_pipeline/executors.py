@@ -3,25 +3,23 @@
 The standard pickle cannot carry a PyMC model or a lambda, so tasks travel by cloudpickle. That carries a
 script's classes, but not what was registered for them, such as a family's ``solve`` or the log density of a
 ``CustomDist``. So those registrations travel too.
+
+An executor cannot stop a task that has begun. So each task watches for a file, which asks it to stop.
 """
 
+import atexit
 import io
-import multiprocessing
 import os
 import pickle
 import sys
-import threading
+import tempfile
 import traceback
 import uuid
 from collections.abc import Callable, Generator, Iterable
-from concurrent.futures import (
-    BrokenExecutor,
-    Executor,
-    Future,
-    ProcessPoolExecutor,
-    ThreadPoolExecutor,
-    as_completed,
-)
+from concurrent.futures import Executor, Future, as_completed, wait
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
 from pkgutil import resolve_name
 from types import FunctionType
 from typing import Any, TypeVar
@@ -29,11 +27,13 @@ from typing import Any, TypeVar
 import cloudpickle
 
 from bothways._core.errors import BothwaysError
+from bothways._core.interrupts import interruptible, unless_stopped
 
 T = TypeVar("T")
 
 _LIBRARIES = ("bothways", "pymc", "pytensor")  # Those whose functions dispatch on a user's classes.
 _IMPORT = uuid.uuid4()  # With the process id, this tells a thread from a worker on any machine.
+_STOPPING_SECONDS = 0.5  # How long stopped tasks are waited for. One that is in a compiler stops after it.
 
 
 def checked_executor(executor: Any) -> Executor | None:
@@ -51,64 +51,44 @@ def finished(
     """Each task's place and result, as it finishes. With no executor, the tasks run here, in order.
 
     The result is the exception if the task raised one, could not be sent, or lost its worker.
-    Closing the iterator cancels the tasks that have not begun.
+    Ctrl-C, here or in a worker, stops every task, and so does closing the iterator.
     """
     if executor is None:
         yield from enumerate(map(_attempt, tasks))
         return
     futures, dispatchers = {}, _dispatchers()
+    stop_file = os.path.join(tempfile.gettempdir(), f"bothways-stop-{uuid.uuid4().hex}")
     try:
         for place, task in enumerate(tasks):
             try:
-                futures[executor.submit(_run_packed, _packed(task, dispatchers))] = place
+                futures[executor.submit(_run_packed, _packed(task, dispatchers), stop_file)] = place
             except Exception as error:
                 yield place, error
         for future in as_completed(futures):
-            yield futures.pop(future), _attempt(lambda: pickle.loads(future.result()))  # noqa: B023
-    finally:
-        for future in futures:
-            future.cancel()
+            yield futures.pop(future), _attempt(partial(_result_of, future))
+    except BaseException:
+        _stop(futures, Path(stop_file))
+        raise
 
 
-class Workers(ThreadPoolExecutor):
-    """Processes of which one can die and lose only its own task.
-
-    A death breaks a whole ``ProcessPoolExecutor``, so each thread here drives a pool of one.
-    """
-
-    def __init__(self, count: int) -> None:
-        super().__init__(count)
-        self._pools: dict[int, ProcessPoolExecutor] = {}  # By thread.
-
-    def submit(self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
-        return super().submit(self._in_own_process, function, args, kwargs)
-
-    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
-        super().shutdown(wait, cancel_futures=cancel_futures)
-        for pool in list(self._pools.values()):
-            pool.shutdown(wait)
-
-    def _in_own_process(self, function: Callable[..., T], args: tuple, kwargs: dict[str, Any]) -> T:
-        thread = threading.get_ident()
-        if thread not in self._pools:
-            self._pools[thread] = ProcessPoolExecutor(
-                1, multiprocessing.get_context("spawn"), _print_to_stderr
-            )
-        try:
-            return self._pools[thread].submit(function, *args, **kwargs).result()
-        except BrokenExecutor:
-            self._pools.pop(thread).shutdown()
-            raise BothwaysError("its process died, perhaps for lack of memory; run it alone") from None
+def _stop(futures: Iterable[Future], stop_file: Path) -> None:
+    """The file stays until this process ends, since a pool may have queued a task beyond recall."""
+    with suppress(OSError):
+        stop_file.touch(exist_ok=False)
+        atexit.register(stop_file.unlink, missing_ok=True)
+    wait([future for future in futures if not future.cancel()], _STOPPING_SECONDS)
 
 
-def _print_to_stderr() -> None:
-    """Standard output is the command's, and may have to be JSON."""
-    sys.stdout = sys.stderr
+def _result_of(future: Future) -> Any:
+    if (packed := future.result()) is None:
+        raise KeyboardInterrupt
+    return pickle.loads(packed)
 
 
 def _attempt(task: Callable[[], T]) -> T | Exception:
     try:
-        return task()
+        with interruptible():
+            return task()
     except Exception as error:
         return error
 
@@ -163,7 +143,15 @@ def _comes_with_import(kind: type, function: Any) -> bool:
     return named and kind.__module__ != "__main__" and home.partition(".")[0] in _LIBRARIES
 
 
-def _run_packed(packed: bytes) -> bytes:
+def _run_packed(packed: bytes, stop_file: str) -> bytes | None:
+    """Return None if the task is interrupted. Dask would close a worker on which that was raised."""
+    try:
+        return unless_stopped(partial(_packed_result, packed), partial(os.path.exists, stop_file))
+    except KeyboardInterrupt:
+        return None
+
+
+def _packed_result(packed: bytes) -> bytes:
     unpickler = pickle.Unpickler(io.BytesIO(packed))
     *sender, task = unpickler.load()
     while sender != [_IMPORT, os.getpid()] and (registrations := unpickler.load()):

@@ -3,7 +3,8 @@
 import math
 import re
 import time
-from contextlib import ExitStack
+import traceback
+from contextlib import ExitStack, suppress
 from functools import cached_property
 from typing import Any
 
@@ -15,6 +16,7 @@ from pymc.exceptions import SamplingError
 from bothways._core import containers, stack
 from bothways._core.draws import Draws
 from bothways._core.errors import SamplingFailed
+from bothways._core.interrupts import POLL_SECONDS, Interrupted, interruptible
 from bothways._core.sampler import stop_if_late
 from bothways._model.evaluation import COMPILING
 from bothways._model.precision import shielded
@@ -24,6 +26,7 @@ TUNE = 1000
 _TUNE_STEP_SIZE = 300  # Where the scales are given.
 
 
+@interruptible()
 def by_pymc(
     target: ModelTarget,
     *,
@@ -63,8 +66,12 @@ def by_pymc(
         except SamplingError as error:
             cause = re.split("[:!\n]", str(error))[0]
             raise SamplingFailed(f"PyMC could not start: {cause}. Set initval") from error
+        except ValueError as error:
+            # PyMC's complaint that no chain got past its tuning, which only an interrupt brings about.
+            if traceback.extract_tb(error.__traceback__)[-1].name != "_choose_chains":
+                raise
     if clock.finished < chains:
-        raise KeyboardInterrupt  # pm.sample swallows it, and returns what it has.
+        raise Interrupted  # pm.sample swallowed it in the last chain.
     nuts = not model.discrete_value_vars and "tree_depth" in _statistics(result)
     scaled = "" if covariance is None else " (scaled by the curvature)"
     return _draws(target, result, f"PyMC's {'NUTS' if nuts else 'steps'}{scaled}")
@@ -78,6 +85,8 @@ class _Clock:
         self.share, self.finished = math.nan, 0
 
     def __call__(self, trace: Any, draw: Any) -> None:
+        if draw.chain != self.finished:
+            raise Interrupted  # pm.sample swallowed it, and has gone on to the next chain.
         now = time.monotonic()
         if math.isnan(self.share):
             self.compiling.close()
@@ -95,6 +104,7 @@ class Nutpie:
     def __init__(self, target: ModelTarget) -> None:
         self.target = target
 
+    @interruptible()
     def __call__(self, *, draws: int, chains: int, seed: int, deadline: float) -> Draws:
         import nutpie
 
@@ -103,14 +113,12 @@ class Nutpie:
         with stack.quietly():
             job = nutpie.sample(self._compiled, cores=1, progress_bar=False, blocking=False, **options)
             try:
-                result = job.wait(
-                    timeout=None if deadline == math.inf else max(deadline - time.monotonic(), 0)
-                )
-            except TimeoutError:
-                job.cancel()
-                raise SamplingFailed("time ran out before nutpie had finished; allow more seconds") from None
+                result = _awaited(job, deadline)
             except RuntimeError as error:
                 raise SamplingFailed(f"nutpie failed: {str(error).splitlines()[0]}") from error
+            except BaseException:
+                job.cancel()  # Its chains run in threads of their own.
+                raise
         return _draws(self.target, result, "nutpie")
 
     @cached_property
@@ -119,6 +127,14 @@ class Nutpie:
 
         with COMPILING, pytensor.config.change_flags(traceback__limit=0):
             return nutpie.compile_pymc_model(self.target.model, var_names=self.target.kept)
+
+
+def _awaited(job: Any, deadline: float) -> Any:
+    """Return nutpie's result. The waits are short, since only the main thread can be interrupted in one."""
+    while time.monotonic() < deadline:
+        with suppress(TimeoutError):
+            return job.wait(timeout=POLL_SECONDS)
+    raise SamplingFailed("time ran out before nutpie had finished; allow more seconds")
 
 
 def _statistics(result: Any) -> dict[str, np.ndarray]:

@@ -18,6 +18,7 @@ from pytensor.graph import Apply, Op
 from bothways._core import stack
 from bothways._core.draws import Draws, Points
 from bothways._core.errors import BothwaysError, SamplingFailed, unknown
+from bothways._core.interrupts import Interrupted, interruptible
 from bothways._core.sampler import CHAINS, stop_if_late
 from bothways._model.evaluation import interpreting
 from bothways._model.prediction import from_prior
@@ -46,6 +47,7 @@ class ModelSampler:
         self._kernel: hmc.Hmc | None = None
         self._untuned = sampler in ("auto", "hmc") and self._real.all()
 
+    @interruptible()
     @stack.quietly()
     def run(
         self, *, draws: int, chains: int | None, rng: np.random.Generator, deadline: float = math.inf
@@ -197,6 +199,7 @@ class ModelSampler:
         return modes.missed(self._compiled.logp, vectors, self._real, rng)
 
 
+@interruptible()
 def _maximum(frame: Whitened) -> np.ndarray:
     """``pm.find_MAP`` in whitened coordinates, since it stops far short on a badly scaled model."""
     known = inspect.signature(pm.find_MAP).parameters
@@ -221,7 +224,11 @@ class _Logp(Op):
         return Apply(self, [vector], [pt.dscalar(), vector.type()])
 
     def perform(self, node: Apply, inputs: Sequence[np.ndarray], outputs: Sequence[list[Any]]) -> None:
-        for cell, result in zip(outputs, self.function(inputs[0][None]), strict=True):
+        try:
+            results = self.function(inputs[0][None])
+        except KeyboardInterrupt:  # find_MAP would return the point that it had reached.
+            raise Interrupted from None
+        for cell, result in zip(outputs, results, strict=True):
             cell[0] = np.asarray(result[0])
 
     def pullback(self, inputs: Sequence[Any], outputs: Sequence[Any], gradients: Sequence[Any]) -> list[Any]:

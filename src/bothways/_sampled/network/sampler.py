@@ -8,6 +8,7 @@ import numpy as np
 
 from bothways._core.draws import Draws
 from bothways._core.errors import unknown
+from bothways._core.interrupts import interruptible
 from bothways._core.sampler import CHAINS, Sampling
 from bothways._problems.network import Network
 from bothways._sampled.network.functional import has_free_zeros
@@ -34,6 +35,7 @@ class NetworkSampler:
             raise unknown("sampler", sampler, SAMPLERS)
         self.target, self.sampler = NetworkTarget(network), sampler
 
+    @interruptible()
     def run(
         self, *, draws: int, chains: int | None, rng: np.random.Generator, deadline: float = math.inf
     ) -> Draws:
