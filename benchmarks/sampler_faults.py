@@ -1,10 +1,11 @@
-"""Faulty hand-written samplers and their correct twins, on five models with no closed form.
+"""Faulty hand-written samplers and their correct twins, on five usual models and four hard to cross.
 
 Run ``python benchmarks/sampler_faults.py [--seeds 3] [--calibrate] [--show] [WORD ...]``.
 
 Each model is a class whose methods give the parameters of its full conditionals. The Gibbs sweep and the
 claimed conditionals both read them, so a slip in the algebra reaches both, as it would in a user's hands.
-With ``fault=None`` the class is the correct twin of all its faults.
+With ``fault=None`` the class is the correct twin of all its faults. A fault that lies along a
+direction in which its sampler hardly moves cannot be caught; it is listed as ``hidden``, and must not agree.
 """
 
 import argparse
@@ -24,9 +25,10 @@ import bothways as bw
 class Sampler:
     # By fault: the variable whose conditional is wrong, or None if the fault lies in the sweep.
     faults: ClassVar[dict[str, str | None]]
+    hidden: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self, fault=None):
-        assert fault is None or fault in self.faults
+        assert fault is None or fault in (*self.faults, *self.hidden)
         self.fault = fault
 
     def claim(self):
@@ -350,7 +352,129 @@ class StateSpace(Sampler):
         return p
 
 
+class Ridge(Sampler):
+    """A grand mean and four group effects, of which the data tell only the sums. Each is drawn in turn."""
+
+    faults: ClassVar = {"the grand mean's prior left out": "mu", "the effects' prior sd for a variance": "u"}
+    sd, rows = 4.0, 10
+
+    @classmethod
+    @cache
+    def model(cls):
+        with pm.Model() as model:
+            mean = pm.Normal("mu", 0, cls.sd) + pm.Normal("u", 0, cls.sd, shape=4)
+            pm.Normal("y", mean, 1, observed=np.random.default_rng(6).normal(size=(cls.rows, 4)))
+        return model
+
+    def start(self, data):
+        return {"mu": data["y"].mean(), "u": np.zeros(4)}
+
+    def mu(self, p, data):
+        precision = 4 * self.rows + (self.fault != "the grand mean's prior left out") / self.sd**2
+        return (data["y"].sum() - self.rows * p["u"].sum()) / precision, precision**-0.5
+
+    def u(self, p, data):
+        precision = self.rows + self.sd ** (
+            -1 if self.fault == "the effects' prior sd for a variance" else -2
+        )
+        return (data["y"].sum(axis=0) - self.rows * p["mu"]) / precision, precision**-0.5
+
+    def laws(self):
+        return {
+            "mu": lambda p, data: stats.norm(*self.mu(p, data)),
+            "u": lambda p, data: stats.norm(*self.u(p, data)),
+        }
+
+    def step(self, point, data, rng):
+        mu = rng.normal(*self.mu(point, data))
+        mean, sd = self.u({"mu": mu}, data)
+        return {"mu": mu, "u": mean + sd * rng.standard_normal(4)}
+
+
+class LongRidge(Ridge):
+    """The same, thousands of sweeps long. The twin also draws a shift along the ridge."""
+
+    faults: ClassVar = {"the grand mean's prior left out of the shift": None}
+    hidden = ("the grand mean's prior left out",)
+    sd, rows = 20.0, 40
+
+    def step(self, point, data, rng):
+        p = super().step(point, data, rng)
+        if self.fault in self.hidden:
+            return p
+        prior = self.fault is None
+        shift = rng.normal((p["u"].sum() - prior * p["mu"]) / (4 + prior), self.sd / (4 + prior) ** 0.5)
+        return {"mu": p["mu"] + shift, "u": p["u"] - shift}
+
+
+class Product(Sampler):
+    """Two factors whose product is well measured, so the ridge is curved. The twin also rescales them."""
+
+    faults: ClassVar = {"one prior left out of the rescaling": None}
+    hidden = ("one prior left out, and no rescaling",)
+    precision = 1e4
+
+    @staticmethod
+    @cache
+    def model():
+        with pm.Model() as model:
+            pm.Normal("y", pm.Normal("a", 4, 1) * pm.Normal("b", 4, 1), tau=Product.precision, observed=15.0)
+        return model
+
+    def start(self, data):
+        return {"a": 4.0, "b": data["y"] / 4}
+
+    def factor(self, other, data, prior=1):
+        precision = prior + self.precision * other**2
+        return (4 * prior + self.precision * other * data["y"]) / precision, precision**-0.5
+
+    def laws(self):
+        return {
+            "a": lambda p, data: stats.norm(*self.factor(p["b"], data)),
+            "b": lambda p, data: stats.norm(*self.factor(p["a"], data)),
+        }
+
+    def step(self, point, data, rng):
+        a = rng.normal(*self.factor(point["b"], data, self.fault not in self.hidden))
+        b = rng.normal(*self.factor(a, data))
+        scale = np.exp(0.4 * rng.normal())
+        gain = (b - 4) ** 2 - (b / scale - 4) ** 2 + ((a - 4) ** 2 - (a * scale - 4) ** 2) * (not self.fault)
+        if self.fault not in self.hidden and np.log(rng.random()) < gain / 2:
+            a, b = a * scale, b / scale
+        return {"a": a, "b": b}
+
+
+class TwoModes(Sampler):
+    """A number whose size is well measured and whose sign is not. The twin also proposes the other sign."""
+
+    faults: ClassVar = {"the prior left out of the change of sign": None}
+    hidden = ("the prior's mean left out, and no change of sign",)
+
+    @staticmethod
+    @cache
+    def model():
+        with pm.Model() as model:
+            pm.Normal("y", abs(pm.Normal("x", 0.5, 1)), 0.01, observed=1.0)
+        return model
+
+    def start(self, data):
+        return {"x": float(data["y"])}
+
+    def laws(self):
+        return {}
+
+    def step(self, point, data, rng):
+        x, y, centre = float(point["x"]), float(data["y"]), 0.5 * (self.fault not in self.hidden)
+        new = x + 0.02 * rng.normal()
+        gain = (x - centre) ** 2 - (new - centre) ** 2 + ((abs(x) - y) ** 2 - (abs(new) - y) ** 2) / 0.01**2
+        x = new if np.log(rng.random()) < gain / 2 else x
+        if self.fault not in self.hidden and rng.random() < special.expit(-x * (not self.fault)):
+            x = -x
+        return {"x": x}
+
+
 SAMPLERS = [Hierarchical, Probit, Mixture, Lasso, StateSpace]
+HARD_TO_CROSS = [Ridge, LongRidge, Product, TwoModes]
 
 
 def named(report):
@@ -365,14 +489,14 @@ def main(options):
     }
     if options.calibrate:
         checks["calibration"] = lambda sampler, seed: bw.calibrate(sampler.model(), sampler.fit, seed=seed)
-    print(f"{f'verdicts in {options.seeds} runs':58}" + "".join(f"{name:>26}" for name in checks))
-    for kind in SAMPLERS:
-        for fault in (None, *kind.faults):
+    print(f"{f'verdicts in {options.seeds} runs':62}" + "".join(f"{name:>26}" for name in checks))
+    for kind in (*SAMPLERS, *HARD_TO_CROSS):
+        for fault in (None, *kind.faults, *kind.hidden):
             title, cells = f"{kind.__name__}: {fault or 'correct'}", []
             if not any(word in title for word in options.words):
                 continue
             for name, check in checks.items():
-                if name == "conditionals" and fault and not kind.faults[fault]:
+                if name == "conditionals" and not (kind.faults.get(fault) if fault else kind().laws()):
                     cells.append("-")
                     continue
                 start, verdicts = time.process_time(), Counter()
@@ -380,11 +504,16 @@ def main(options):
                     report = check(kind(fault), seed)
                     misnamed = name == "conditionals" and fault and named(report) != {kind.faults[fault]}
                     verdicts["misnamed" if misnamed else str(report.verdict)] += 1
-                    if options.show or misnamed or report.verdict != ("disagree" if fault else "agree"):
+                    is_missed = (
+                        report.verdict == "agree"
+                        if fault in kind.hidden
+                        else report.verdict != ("disagree" if fault else "agree")
+                    )
+                    if options.show or misnamed or is_missed:
                         print(report, end="\n\n")
                 seconds = (time.process_time() - start) / options.seeds
                 cells.append(", ".join(f"{n} {word}" for word, n in verdicts.items()) + f" {seconds:5.1f} s")
-            print(f"{title:58}" + "".join(f"{cell:>26}" for cell in cells), flush=True)
+            print(f"{title:62}" + "".join(f"{cell:>26}" for cell in cells), flush=True)
 
 
 if __name__ == "__main__":

@@ -1,10 +1,12 @@
 """check_kernel."""
 
+import tracemalloc
+
 import numpy as np
 import pymc as pm
 import pytest
 from pymc.step_methods.compound import BlockedStep
-from sampler_faults import SAMPLERS
+from sampler_faults import HARD_TO_CROSS, SAMPLERS, Ridge
 
 import bothways as bw
 from bothways._model.evaluation import interpreting
@@ -40,6 +42,110 @@ def test_the_gallery_is_caught_and_its_twins_agree(kind):
     assert check(kind.model(), kind().step, steps=1, tolerance=0.15).verdict == "agree"
     for fault in kind.faults:
         assert bw.check_kernel(kind.model(), kind(fault).step, seed=1, steps=2).verdict == "disagree", fault
+
+
+@pytest.mark.parametrize("kind", HARD_TO_CROSS)
+@pytest.mark.slow
+def test_a_fault_along_a_ridge_or_between_modes_never_agrees(kind):
+    assert check(kind.model(), kind().step).verdict == "agree"
+    for fault in kind.faults:
+        assert bw.check_kernel(kind.model(), kind(fault).step, seed=1).verdict == "disagree", fault
+    for fault in kind.hidden:
+        report = check(kind.model(), kind(fault).step, steps=4)
+        assert report.verdict == "inconclusive", fault
+        assert "too little" in report.reason
+        assert "Raise steps" in report.advice
+
+
+@pytest.mark.slow
+def test_a_ridge_gets_the_steps_that_it_needs_whatever_the_time_allowed():
+    """By linear algebra, a sweep forgets 0.8% of its place along this ridge."""
+    short, long = (check(Ridge.model(), Ridge().step, tolerance=0.2, max_seconds=s) for s in (100, 10_000))
+    assert 16 <= short.settings["steps"] == long.settings["steps"] <= 64
+    assert short.table.equals(long.table)
+    assert check(Ridge.model(), Ridge().step, steps=2).verdict == "inconclusive"
+
+
+@pytest.mark.parametrize(("size", "pace", "words"), [(2, 0, "never moves"), (30, 0.01, "too little")])
+@pytest.mark.slow
+def test_a_slow_direction_is_found_though_every_element_moves_freely(size, pace, words):
+    """The kernel draws all but the mean of x exactly. The mean creeps towards a wrong centre, or stays."""
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("x", 0, 100, shape=size), 1, observed=np.zeros(size))
+
+    def stepping(pace, bias):
+        def step(point, data, rng):
+            centre, sd = data["y"] / (1 + 1e-4), (1 + 1e-4) ** -0.5
+            noise, old = sd * rng.standard_normal(size), (point["x"] - centre).mean() - bias
+            mean = bias + (1 - pace**2) ** 0.5 * old + pace * noise.mean()
+            return {"x": centre + noise - noise.mean() + mean}
+
+        return step
+
+    assert check(model, stepping(1, 0)).verdict == "agree"
+    report = check(model, stepping(pace, 0.3), steps=2)
+    assert report.verdict == "inconclusive"
+    assert words in report.reason
+    assert "a combination of x[" in report.reason
+
+
+@pytest.mark.slow
+def test_a_direction_that_the_model_fixes_needs_no_movement():
+    with pm.Model() as model:
+        pm.Multinomial("y", 6, pm.Dirichlet("p", np.ones(3)), observed=[1, 2, 3])
+    assert check(model, lambda point, data, rng: {"p": rng.dirichlet(1 + data["y"])}).verdict == "agree"
+
+
+@pytest.mark.slow
+def test_integers_that_can_only_change_together_must_be_seen_to():
+    """One of two switches is on. Drawn in turn, they trade places only under the rare data between."""
+    with pm.Model() as model:
+        pm.Normal("y", pm.Bernoulli("z", [0.3, 0.6]).sum(), 0.17, observed=1.0)
+    states = np.array([[0, 0], [0, 1], [1, 0], [1, 1]])
+
+    prior = np.array([0.3, 0.6])
+
+    def stepping(together):
+        def step(point, data, rng):
+            weights = np.where(states, prior, 1 - prior).prod(axis=1)
+            weights *= np.exp(-(((data["y"] - states.sum(axis=1)) / 0.17) ** 2) / 2)
+            if not together:
+                held = rng.integers(2)
+                weights *= states[:, held] == point["z"][held]
+            return {"z": states[rng.choice(4, p=weights / weights.sum())]}
+
+        return step
+
+    assert check(model, stepping(together=True)).verdict == "agree"
+    report = check(model, stepping(together=False), steps=4)
+    assert report.verdict == "inconclusive"
+    assert "z[0], z[1] moved too little" in report.reason
+
+
+def test_an_element_far_from_zero_is_still_watched():
+    with pm.Model() as model:
+        pm.Uniform("x", 1e11, 1e11 + 1)
+        pm.Normal("other")
+
+    def stepping(width):
+        return lambda point, data, rng: {"x": 1e11 + width * rng.random(), "other": rng.normal()}
+
+    assert check(model, stepping(1)).verdict == "agree"
+    assert check(model, stepping(0.5)).verdict == "disagree"
+
+
+@pytest.mark.parametrize("function", [bw.check_kernel, bw.calibrate])
+@pytest.mark.parametrize(("free", "seen"), [(10_000, 1), (10**8, 1), (1, 200_000)])
+def test_too_large_a_model_is_refused_before_it_is_simulated(function, free, seen):
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("x", shape=free).sum(), observed=np.zeros(seen))
+    tracemalloc.start()
+    try:
+        with pytest.raises(bw.TooLarge):
+            function(model, lambda *arguments: None)
+        assert tracemalloc.get_traced_memory()[1] < 20e6
+    finally:
+        tracemalloc.stop()
 
 
 @pytest.mark.slow
@@ -91,6 +197,7 @@ def test_a_kernel_that_shows_nothing_is_inconclusive(model, step, words):
     assert words in report.reason
 
 
+@pytest.mark.slow
 def test_small_moves_get_more_steps_and_tiny_ones_no_agreement(model):
     assert check(model, walk(0.2), tolerance=0.2).settings["steps"] > 4
     assert "too little" in check(model, walk(0.001, prior_sd=2), steps=4).reason
@@ -150,6 +257,7 @@ class Conjugate(BlockedStep):
         return {"mu": self.mean + 0.5**0.5 * self.rng.standard_normal(2)}, [{}]
 
 
+@pytest.mark.slow
 def test_a_step_method_that_reads_the_data_once_is_built_for_each_replicate(model):
     with model:
         right, wrong = (Conjugate(model["mu"], shrinkage) for shrinkage in (0.5, 0.8))

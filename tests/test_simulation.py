@@ -2,7 +2,9 @@
 
 import numpy as np
 import pymc as pm
+import pytensor.tensor as pt
 import pytest
+from pytensor.graph import Op
 from scipy import stats
 
 import bothways as bw
@@ -73,6 +75,38 @@ def test_a_function_written_for_one_replicate_is_called_for_one():
 
     r = simulator(model_of(body)).draw(50, np.random.default_rng(1))
     assert np.abs(r["y"] - r["m"][:, None]).max() < 0.1
+
+
+class Opaque(Op):
+    """The identity, with no gradient."""
+
+    itypes = otypes = (pt.dvector,)
+
+    def perform(self, node, inputs, outputs):
+        outputs[0][0] = inputs[0].copy()
+
+
+def test_a_model_with_no_gradient_still_has_slopes():
+    simulated = simulator(model_of(lambda: pm.Normal("y", Opaque()(pm.Normal("m", shape=4)), observed=Y)))
+    r = simulated.draw(20, np.random.default_rng(1))
+    assert np.allclose(simulated.slopes(r)["m"], r["y"] - 2 * r["m"], atol=1e-3)
+
+
+def test_a_rival_is_a_draw_from_the_posterior():
+    simulated = simulator(model_of(lambda: pm.Normal("y", pm.Normal("m"), observed=0.0)))
+    r = simulated.draw(2000, rng := np.random.default_rng(1))
+    errors = [(each["m"] - r["y"] / 2) * 2**0.5 for each in (r, simulated.rivals(r, rng))]
+    assert stats.kstest(errors[1], "norm").pvalue > 1e-4
+    assert abs(np.corrcoef(errors)[0, 1]) < 0.1
+
+
+def test_a_variable_that_is_listed_twice_counts_once():
+    model = model_of(lambda: pm.Normal("y", pm.Normal("m"), observed=Y))
+    model.observed_RVs.append(model["y"])  # As PyMC 5 does in some models.
+    simulated = simulator(model)
+    assert (simulated.observed, simulated.size) == (["y"], 5)
+    r = simulated.draw(5, np.random.default_rng(1))
+    assert np.allclose(simulated.slopes(r)["m"], r["y"].sum(axis=1) - 5 * r["m"])
 
 
 def test_new_data_are_seen_and_the_model_is_left_alone():

@@ -13,7 +13,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from scipy import special
 
-from bothways._assertions.features import TIED, Features
+from bothways._assertions.features import Features
 from bothways._core.assertion import Assertion, ByDraws, Direct, Outcome, Part, Status, Witness
 from bothways._core.draws import Draws, Points
 from bothways._core.quantities import Quantities
@@ -58,7 +58,7 @@ class Calibration:
         drawn |= {name: np.concatenate([fit[name] for fit in fits]) for name in self._free}
         true = np.repeat(self.features(truths)[0], sizes, axis=1)
         gaps, starts = self.features(drawn)[0] - true, np.cumsum(sizes) - sizes
-        tied = np.abs(gaps) <= TIED * np.abs(true)
+        tied = np.abs(gaps) <= self.features.tied[:, None] * np.abs(true)
         below, ties = (np.add.reduceat(a, starts, axis=1, dtype=int) for a in ((gaps < 0) & ~tied, tied))
         # Drawn fit by fit, so that it does not matter how the fits were grouped.
         self._ranks.append((below + (ties + 1) * self._rng.random(below.shape[::-1]).T) / (sizes + 1))

@@ -27,8 +27,9 @@ if TYPE_CHECKING:
     from bothways._model.simulation import Simulator
 
 _TOTALS = _PRIOR, _LIKELIHOOD, _JOINT = "log prior", "log likelihood", "log joint"
-TIED = 1e-11  # Two values this close, for their size, may differ by rounding alone.
-_CONSTANT = 1e-10  # The same for a feature's whole range.
+_TIED = 1e-11  # Two computed values this close, for their size, may differ by rounding alone.
+_CONSTANT = 1e-10  # The same for a computed feature's whole range.
+_TIED_ELEMENT = 1e-14  # Both, for an element. A model that can tell closer values apart is not simulated.
 
 
 class Features:
@@ -40,6 +41,12 @@ class Features:
         For each row. What is the same in all replicates has none, unless it is an integer.
     slopes
         The first rows are the free variables' elements. For each, this is the row of its slope, or -1.
+    whole
+        For each element, whether it is an integer.
+    levels
+        The rows that are not slopes.
+    tied
+        For each row, the relative difference that rounding alone may cause.
     pilot
         The features of the simulator's pilot.
     """
@@ -51,9 +58,11 @@ class Features:
         self._kept, blocks = [], []
         for variable, prefix, block in self._blocks(simulator.pilot):
             finite = np.nan_to_num(block, nan=0, posinf=0, neginf=0)
-            size = np.maximum(np.abs(finite).max(axis=1), bool(prefix) or variable not in simulator.free)
-            whole = not prefix and variable in simulator.free and variable not in simulator.continuous
-            self._kept.append(kept := (np.ptp(finite, axis=1) > _CONSTANT * size) | whole)
+            size = np.abs(finite).max(axis=1)
+            is_element = not prefix and variable in simulator.free
+            least = _TIED_ELEMENT * size if is_element else _CONSTANT * np.maximum(size, 1)
+            is_whole = is_element and variable not in simulator.continuous
+            self._kept.append(kept := (np.ptp(finite, axis=1) > least) | is_whole)
             shape = () if prefix.startswith("log") else simulator.shapes.get(variable, ())
             names = [prefix + name for name in simulator.coords.names(variable, shape)]
             self.names += [name for name, keep in zip(names, kept, strict=True) if keep]
@@ -63,6 +72,9 @@ class Features:
         rows = {name: row for row, name in enumerate(self.names)}
         elements = self.names[: sum(map(len, blocks[: len(simulator.free)]))]
         self.slopes = np.array([rows.get(f"slope in {name}", -1) for name in elements], int)
+        self.whole = ~np.isin(self.variables[: len(elements)], simulator.continuous)
+        self.levels = np.flatnonzero([not name.startswith("slope in ") for name in self.names])
+        self.tied = np.where(np.arange(len(self.names)) < len(elements), _TIED_ELEMENT, _TIED)
 
     def __call__(self, replicates: Points) -> tuple[np.ndarray, np.ndarray]:
         """The features, and the log joint whether or not it is one of them."""

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from bothways._assertions.features import TIED, Features
+from bothways._assertions.features import Features
 from bothways._core.assertion import Assertion, ByDraws, Direct, Outcome, Part, Status, Witness
 from bothways._core.draws import Draws, Points
 from bothways._core.errors import listing
@@ -25,32 +25,41 @@ from bothways._model.simulation import Simulator
 UNIT = "sd of the change"
 STATISTICS = ("level", "spread")
 # A reach is the mean size of an element's move, in units of its full conditional's width, counted up to 1.
-GOOD_REACH = 0.4  # An exact draw from a normal conditional has 0.55.
+# An exact draw from a normal conditional has 0.55.
 LEAST_REACH = 0.08  # Below this, a bias of a whole conditional sd could stay within the default tolerance.
-_OFTEN = 0.1  # The share of replicates in which an integer must change, for a good reach.
 _KNOTS = np.linspace(0, 1, 33)
 _NUDGE = 1e-9  # Of the way back to the start. It undoes a rounding onto the edge of the support.
 
 
 class Invariance:
-    """The changes that a kernel has made to some replicates."""
+    """The changes that a kernel has made to some replicates.
 
-    def __init__(self, simulator: Simulator) -> None:
-        self._simulator, self._features = simulator, Features(simulator)
+    Attributes
+    ----------
+    steps
+        That each replicate took.
+    stray
+        What came of the first replicate that the kernel made impossible, or not finite.
+    """
+
+    def __init__(self, simulator: Simulator, steps: int) -> None:
+        self._simulator, self.features = simulator, Features(simulator)
         self._knots = [
             np.unique(row)
-            for row in np.quantile(np.nan_to_num(self._features.pilot), _KNOTS, axis=1, method="nearest").T
+            for row in np.quantile(np.nan_to_num(self.features.pilot), _KNOTS, axis=1, method="nearest").T
         ]
-        self._elements = self._features.names[: len(self._features.slopes)]
-        self._whole = ~np.isin(self._features.variables[: len(self._elements)], simulator.continuous)
-        self._changes: list[np.ndarray] = []
-        self._reached = np.zeros(len(self._elements))
-        self._stray: Outcome | None = None
-        self.count, self.quantities, self.steps = 0, len(STATISTICS) * len(self._knots), 1
+        self._elements = self.features.names[: len(self.features.slopes)]
+        self._whole = self.features.whole
+        self.quantities = len(STATISTICS) * len(self._knots)
+        self.stray: Outcome | None = None
+        self._slowest = Outcome(Status.UNDECIDED, "the kernel's movement was not measured", growth=1e6)
+        self._restart(steps)
 
-    def reach(self, before: Points, after: Points) -> np.ndarray:
-        """Of each element. That of an integer goes by the share of replicates in which it changed."""
-        return self._measured(before, after)[1].mean(axis=1) * np.where(self._whole, GOOD_REACH / _OFTEN, 1)
+    def settle(self, steps: int, slowest: Outcome) -> None:
+        """Take in how so many steps move along the slowest direction. Replicates of other lengths go."""
+        self._slowest = slowest
+        if steps != self.steps:
+            self._restart(steps)
 
     def add(self, before: Points, after: Points) -> bool:
         """Take in some replicates, and say whether there is a point in more."""
@@ -60,31 +69,36 @@ class Invariance:
             self._reached += reach[:, possible].sum(axis=1)
             self.count += int(possible.sum())
             stray = self._impossible(before, after, np.flatnonzero(possible & ~landed))
-        self._stray = self._stray or stray
-        return not self._stray
+        self.stray = self.stray or stray
+        return not self.stray
 
     def assertions(self) -> list[Assertion]:
-        inside = self._stray or Outcome(Status.CONFIRMED, "the kernel stays in the support")
-        moving = self._moving()
+        inside = self.stray or Outcome(Status.CONFIRMED, "the kernel stays in the support")
+        moving = self.stray or self._moving()
         return [
             Assertion("the support", Part.POSTERIOR, Direct(lambda draws, earlier: inside)),
             Assertion("invariance", Part.POSTERIOR, ByDraws(self._tested), required=False),
             Assertion("movement", Part.POSTERIOR, Direct(lambda draws, earlier: moving, Witness.DRAWS)),
         ]
 
+    def _restart(self, steps: int) -> None:
+        self._changes: list[np.ndarray] = []
+        self._reached = np.zeros(len(self._elements))
+        self.count, self.steps = 0, steps
+
     def _tested(self, draws: Draws) -> Iterator[Quantities]:
         if self._changes:
             self._changes = [np.concatenate(self._changes, axis=-1)]
             for statistic, values in zip(STATISTICS, self._changes[0], strict=True):
-                yield from self._features.quantities(statistic, values, math.nan)
+                yield from self.features.quantities(statistic, values, math.nan)
 
     @np.errstate(all="ignore")
     def _measured(self, before: Points, after: Points) -> tuple[np.ndarray, ...]:
         """The changes, each element's reach, and whether the start and the end are in the support."""
-        (old, old_log), (new, new_log) = self._features(before), self._features(after)
-        new = np.where(np.abs(new - old) <= TIED * np.abs(old), old, new)
+        (old, old_log), (new, new_log) = self.features(before), self.features(after)
+        new = np.where(np.abs(new - old) <= self.features.tied[:, None] * np.abs(old), old, new)
         start, end = self._placed(old), self._placed(new)
-        change, rows, slopes = end - start, slice(len(self._elements)), self._features.slopes
+        change, rows, slopes = end - start, slice(len(self._elements)), self.features.slopes
         # Where the conditional is flat, its width is taken to be the prior's.
         felt = np.abs((new[rows] - old[rows]) * np.where(slopes[:, None] < 0, 0, old[slopes]))
         reach = np.where(
@@ -102,11 +116,16 @@ class Invariance:
         nudged = {name: column[suspects] for name, column in after.items()}
         for name in self._simulator.continuous:
             nudged[name] = nudged[name] + _NUDGE * (before[name][suspects] - nudged[name])
-        for name, term in self._simulator.log_terms(nudged).items():
+        terms = self._simulator.log_terms(nudged)
+        for name, term in terms.items():
             for i in suspects[term == -np.inf]:
                 cause = f"the kernel leaves the support: the density of {name} is zero at {place(after, i)}"
                 mend = "Look for a truncation or a constraint that an update ignores."
                 return Outcome(Status.CONTRADICTED, cause, mend=mend)
+        for name, term in terms.items():
+            for i in suspects[np.isnan(term)]:
+                cause = f"the kernel goes where the density of {name} is NaN, at {place(after, i)}"
+                return Outcome(Status.UNDECIDED, cause, mend="Mend the update, or the model's logp there.")
         return None
 
     def _moving(self) -> Outcome:
@@ -122,7 +141,7 @@ class Invariance:
             )
             mend = "Raise steps, or widen the proposals."
         else:
-            return Outcome(Status.CONFIRMED, "the kernel moves every variable")
+            return self._slowest
         # The variables that do move are still worth testing, and a rare state may yet be left.
         return Outcome(Status.UNDECIDED, cause, mend=mend, growth=1e6 if reach.any() else math.inf)
 

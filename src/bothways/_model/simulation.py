@@ -16,12 +16,11 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pytensor.gradient import NullTypeGradError
-from pytensor.graph.traversal import graph_inputs, walk
-from pytensor.tensor.shape import Shape, Shape_i
+from pytensor.graph.traversal import graph_inputs
 
 from bothways._core import stack
 from bothways._core.draws import Coords, Points
-from bothways._core.errors import BothwaysError
+from bothways._core.errors import BothwaysError, TooLarge
 from bothways._model.evaluation import BOUNDS, interpreting, simplified
 from bothways._model.precision import in_double_precision, unrounded_logps
 from bothways._model.simulation_graphs import (
@@ -30,12 +29,19 @@ from bothways._model.simulation_graphs import (
     batched,
     data_of,
     frozen_data,
+    is_handwritten,
+    numbers_read,
+    sizes_of,
     substituted,
 )
 
 PILOT = 1000  # Replicates, on which a model is tried before it is accepted.
+MOST_SIZE = 10**5  # Values in one replicate, data included.
 MOST_LOST = 0.002  # The share of replicates that may overflow. Leaving them out moves no mean by more.
 _NUDGE, _FELT = 1e-14, 0.05  # Rounding rules a replicate if so small a relative change moves a logp so far.
+_DIFFERENCE = 1e-7  # Of an element's size: the step of a finite difference.
+_RIVALS, _RIVAL_VALUES = 512, 4 * 10**6  # The most candidates for each replicate, and values in them all.
+_TOGETHER = 16  # Candidates for each replicate that are drawn at once.
 
 _thread = threading.local()  # Two threads cannot run one PyTensor function at once.
 
@@ -51,6 +57,23 @@ def simulator(model: pm.Model) -> "Simulator":
         return known[model][1]
 
 
+def free_elements(model: pm.Model) -> tuple[int, int]:
+    """Return the numbers of real and of all free elements. Refuse a model that is too large to simulate."""
+    _refuse_by_form(model)
+    variables = list(dict.fromkeys(model.basic_RVs))
+    try:
+        sizes = dict(zip(variables, sizes_of(variables), strict=True))
+    except (NotImplementedError, ValueError, ArithmeticError):
+        return 0, 0  # A shape needs a draw that fails. The simulator will name the variable.
+    if (total := sum(sizes.values())) > MOST_SIZE:
+        raise TooLarge(
+            f"a replicate of the model has {total:,} values, over the limit of {MOST_SIZE:,}; check a "
+            "version with fewer observations or parameters"
+        )
+    free = {v: sizes[v] for v in model.free_RVs}
+    return sum(size for v, size in free.items() if v.dtype.startswith("float")), sum(free.values())
+
+
 class Simulator:
     """Replicates are ``Points`` that hold the free variables, on their natural scales, and the observed ones.
 
@@ -58,6 +81,10 @@ class Simulator:
     ----------
     free, observed, continuous
         Names. The last are those of the free variables that are not integers.
+    parents
+        The names of the variables on which each depends.
+    handwritten
+        The names of those whose draws may not follow their logp.
     pilot
         Some replicates, always the same, which set scales.
     """
@@ -72,7 +99,9 @@ class Simulator:
         frozen, variables = frozen_data(model.basic_RVs), ancestors_first(model.basic_RVs)
         values = {v: v.type(name=v.name) for v in variables}
         self._inputs = list(values.values())
-        self._drawers: dict[str, tuple[Drawer, list[str]]] = {}  # With the names of the parents.
+        self._drawers: dict[str, Drawer] = {}
+        self.parents: dict[str, list[str]] = {}
+        self.handwritten: list[str] = []
         self._example: dict[str, np.ndarray] = {}
         for v in variables:
             self._add_drawer(v, {**frozen, **{other: values[other] for other in variables if other is not v}})
@@ -98,16 +127,43 @@ class Simulator:
         more = self.draw(count - int(kept.sum()), rng)
         return {name: np.concatenate([column[kept], more[name]]) for name, column in replicates.items()}
 
+    def redraw(self, name: str, replicates: Points, rng: np.random.Generator) -> np.ndarray:
+        """Return new draws of one variable, given its parents in each replicate."""
+        with stack.quietly():
+            return self._one(name, len(replicates[name]), replicates, rng)
+
+    def rivals(self, replicates: Points, rng: np.random.Generator) -> Points:
+        """Return the same data, each with a second posterior draw, which is often the first again.
+
+        It is chosen, by likelihood, from among the first and some draws from the prior.
+        """
+        count = len(replicates[self.free[0]])
+        best = {name: column.copy() for name, column in replicates.items()}
+        highest = self._lots(replicates, rng)
+        candidates = min(_RIVALS, _RIVAL_VALUES // (count * self.size) + 1)
+        together = min(_TOGETHER, candidates)
+        for _ in range(candidates // together):
+            drawn = {name: np.concatenate([column] * together) for name, column in replicates.items()}
+            for name in filter(self.free.__contains__, self._drawers):
+                drawn[name] = self.redraw(name, drawn, rng)
+            lots = self._lots(drawn, rng)
+            winners = lots.reshape(together, count).argmax(axis=0) * count + np.arange(count)
+            is_better = lots[winners] > highest
+            highest = np.maximum(highest, lots[winners])
+            for name in self.free:
+                best[name][is_better] = drawn[name][winners[is_better]]
+        return best
+
     def log_terms(self, replicates: Points) -> dict[str, np.ndarray]:
         """The logp of each variable, free or observed, given its parents."""
         with stack.quietly():
             return dict(zip(self._drawers, self._log_terms(*self._columns(replicates)), strict=True))
 
     def slopes(self, replicates: Points) -> dict[str, np.ndarray]:
-        """The gradient of the log joint in each continuous free variable; nothing if it has none."""
+        """The gradient of the log joint in each continuous free variable; by differences if it has none."""
         with stack.quietly():
             if not self._slopes:
-                return {}
+                return {name: self._differences(name, replicates) for name in self.continuous}
             return dict(zip(self.continuous, self._slopes(*self._columns(replicates)), strict=True))
 
     def transformed(self, replicates: Points) -> Points:
@@ -117,6 +173,24 @@ class Simulator:
     def natural(self, replicates: Points) -> Points:
         """The inverse of ``transformed``."""
         return self._converted(replicates, 1)
+
+    def _lots(self, replicates: Points, rng: np.random.Generator) -> np.ndarray:
+        """Return log likelihoods plus Gumbel noise: the highest is a choice in proportion to likelihood."""
+        terms = self.log_terms(replicates)
+        is_possible = np.isfinite(list(terms.values())).all(axis=0)
+        lots = rng.gumbel(size=len(is_possible)) + sum(terms[name] for name in self.observed)
+        return np.where(is_possible, lots, -np.inf)
+
+    @np.errstate(all="ignore")
+    def _differences(self, name: str, replicates: Points) -> np.ndarray:
+        column, here = replicates[name], sum(self.log_terms(replicates).values())
+        slopes = np.zeros(as_rows(column).shape)
+        for i, element in enumerate(as_rows(column).T):
+            moved = as_rows(column).astype(float)
+            moved[:, i] *= 1 + _DIFFERENCE
+            there = sum(self.log_terms({**replicates, name: moved.reshape(column.shape)}).values())
+            slopes[:, i] = (there - here) / (_DIFFERENCE * element)
+        return np.nan_to_num(slopes, posinf=0, neginf=0).reshape(column.shape)
 
     def _converted(self, replicates: Points, way: int) -> Points:
         if not self._transforms:
@@ -165,7 +239,9 @@ class Simulator:
         graph = substituted([variable], known)[0]
         parents = [v for v in self._inputs if v in set(graph_inputs([graph]))]
         drawer = Drawer(parents, graph, [self._example[v.name] for v in parents])
-        self._drawers[variable.name] = drawer, [v.name for v in parents]
+        self._drawers[variable.name], self.parents[variable.name] = drawer, [v.name for v in parents]
+        if is_handwritten([graph]):
+            self.handwritten.append(variable.name)
         self._example[variable.name] = self._one(variable.name, 3, self._example, np.random.default_rng(0))
 
     def _forward(self, count: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
@@ -175,9 +251,8 @@ class Simulator:
         return replicates
 
     def _one(self, name: str, count: int, given: Points, rng: np.random.Generator) -> np.ndarray:
-        drawer, parents = self._drawers[name]
         try:
-            return drawer(count, [given[parent] for parent in parents], rng)
+            return self._drawers[name](count, [given[parent] for parent in self.parents[name]], rng)
         except NotImplementedError:
             raise _refusal(
                 f"PyMC has no way to draw {name}; give it a proper, forward distribution"
@@ -203,7 +278,7 @@ class Simulator:
             _refuse_if_many(change > _FELT, f"{name} is lost to rounding", mend)
         back = self.natural(self.transformed(pilot))
         for name in self._transforms:
-            changed = _rows(~np.isclose(back[name], pilot[name], rtol=1e-5, atol=1e-7)).any(axis=1)
+            changed = as_rows(~np.isclose(back[name], pilot[name], rtol=1e-5, atol=1e-7)).any(axis=1)
             cause = f"the transform of {name} forbids what its prior draws"
             _refuse_if_many(changed, cause, "; take the transform off for this check")
         kept = np.isfinite(sum(terms.values()))
@@ -220,20 +295,13 @@ def _refuse_by_form(model: pm.Model) -> None:
             raise _refusal(f"{v.name} has a flat prior; give it a proper one for this check")
         if type(v.owner.op).__name__ == "MinibatchRandomVariable":
             raise _refusal(f"{v.name} has a total_size; give it all the data")
-    read = set(walk(model.basic_RVs, _numbers_read))
+    read = set(numbers_read(model.basic_RVs))
     for v in model.observed_RVs:
         for data in read.intersection(data_of([model.rvs_to_values[v]])):
             raise _refusal(
                 f"{data.name} is both observed, as {v.name}, and a predictor; write a time series with a "
                 "distribution such as pm.AR"
             )
-
-
-def _numbers_read(variable: Any) -> Sequence[Any]:
-    """What a variable is computed from, leaving out what lends only its shape."""
-    return (
-        () if not variable.owner or isinstance(variable.owner.op, Shape | Shape_i) else variable.owner.inputs
-    )
 
 
 def _refuse_if_many(lost: np.ndarray, cause: str, mend: str, *, most: float = MOST_LOST) -> None:
@@ -245,9 +313,10 @@ def _refusal(cause: str) -> BothwaysError:
     return BothwaysError(f"the model cannot be simulated: {cause}")
 
 
-def _rows(column: np.ndarray) -> np.ndarray:
+def as_rows(column: np.ndarray) -> np.ndarray:
+    """Return a variable's values, shaped (replicate, element)."""
     return column.reshape(len(column), math.prod(column.shape[1:]))
 
 
 def _finite(column: np.ndarray) -> np.ndarray:
-    return np.isfinite(_rows(column)).all(axis=1)
+    return np.isfinite(as_rows(column)).all(axis=1)

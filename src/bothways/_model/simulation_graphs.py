@@ -7,12 +7,15 @@ from typing import Any
 import numpy as np
 import pytensor
 import pytensor.tensor as pt
-from pymc.distributions.custom import CustomDistRV
+from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
+from pymc.distributions.distribution import PartialObservedRV
+from pymc.distributions.simulator import SimulatorRV
 from pymc.pytensorf import compile as compile_graph
 from pytensor.compile import SharedVariable
 from pytensor.compile.builders import OpFromGraph
+from pytensor.graph.op import HasInnerGraph
 from pytensor.graph.replace import vectorize_graph
-from pytensor.graph.traversal import ancestors, graph_inputs, toposort
+from pytensor.graph.traversal import ancestors, graph_inputs, toposort, walk
 from pytensor.scan.op import Scan
 from pytensor.tensor.basic import Alloc, Split
 from pytensor.tensor.random.op import RandomVariable
@@ -44,13 +47,45 @@ def frozen_data(graphs: Sequence[Any]) -> dict[Any, Any]:
     return {v: pt.constant(v.get_value()) for v in data_of(graphs)}
 
 
+def numbers_read(graphs: Sequence[Any]) -> list[Any]:
+    """Return what some graphs are computed from, leaving out what lends only its shape."""
+
+    def sources(v: Any) -> Sequence[Any]:
+        return () if not v.owner or isinstance(v.owner.op, Shape | Shape_i) else v.owner.inputs
+
+    return list(walk(graphs, sources))
+
+
+def sizes_of(variables: Sequence[Any]) -> list[int]:
+    """Return the number of elements in each random variable, drawing none whose shape can be inferred."""
+    own = {v: pytensor.shared(np.random.default_rng(0)) for v in graph_inputs(variables) if _is_rng(v)}
+    with interpreting():
+        return [int(size) for size in interpreted([], [v.size for v in substituted(variables, own)])()]
+
+
+def is_handwritten(graphs: Sequence[Any]) -> bool:
+    """Return whether some random node has a way to draw and a logp that PyMC does not keep in step."""
+    for node in toposort(graphs):
+        op = node.op
+        if isinstance(op, CustomDistRV | SimulatorRV | PartialObservedRV):
+            return True
+        if isinstance(op, CustomSymbolicDistRV) and not op.inline_logprob:
+            return True
+        if any(map(_is_rng, node.inputs)) and type(op).__module__.split(".")[0] not in ("pymc", "pytensor"):
+            return True
+        if isinstance(op, HasInnerGraph) and is_handwritten(op.inner_outputs):
+            return True
+    return False
+
+
 class Drawer:
     """Draws a random variable, given a column for each of ``parents``. Its generators are its own."""
 
     def __init__(self, parents: Sequence[Any], variable: Any, example: Columns) -> None:
         # PyTensor cannot vectorise every graph, and it has no one error for those that it cannot.
         with suppress(Exception):
-            self._together = self._vectorised(parents, variable, example)
+            build = self._looped if isinstance(variable.owner.op, CustomDistRV) else self._vectorised
+            self._together = build(parents, variable, example)
             if self(3, example, np.random.default_rng(0)).ndim == variable.ndim + 1:
                 return
         own = {v: pytensor.shared(np.random.default_rng(0)) for v in graph_inputs([variable]) if _is_rng(v)}
@@ -72,6 +107,26 @@ class Drawer:
         for generator, own in zip(self._generators, rng.spawn(len(self._generators)), strict=True):
             generator.set_value(own, borrow=True)
         return self._together(np.zeros(count, "int8"), *given)[0]
+
+    def _looped(self, parents: Sequence[Any], variable: Any, example: Columns) -> Callable[..., Columns]:
+        """Find all the parameters at once, and call the user's function for each replicate."""
+        op, (_, size, *parameters) = variable.owner.op, variable.owner.inputs
+        if any(map(_is_rng, graph_inputs([size, *parameters]))):
+            raise NotImplementedError("The replicates would share these random numbers.")
+        zero, is_sized = pt.scalar(dtype="int8"), isinstance(size.type, pt.TensorType)
+        outputs = [size if is_sized else zero, *parameters]
+        arguments = batched([zero, *parents], outputs, [np.zeros(1, "int8"), *example])
+        self._generators = [generator := pytensor.shared(np.random.default_rng(0))]
+
+        def together(*given: np.ndarray) -> Columns:
+            rng, (sizes, *columns) = generator.get_value(borrow=True), arguments(*given)
+            shape, columns = tuple(sizes[0]) if is_sized else None, [column.copy() for column in columns]
+            draws = [
+                op.rng_fn(rng, *(column[i, ...] for column in columns), shape) for i in range(len(sizes))
+            ]
+            return [np.array(draws, variable.dtype)]
+
+        return together
 
     def _vectorised(self, parents: Sequence[Any], variable: Any, example: Columns) -> Callable[..., Columns]:
         """A column of zeros, added to its parameters, makes a random node draw for each replicate."""

@@ -1,6 +1,7 @@
 """Simulation-based calibration of a whole fitting routine."""
 
 import inspect
+import math
 import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
@@ -11,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bothways._assertions.calibration import UNIT, Calibration
+from bothways._assertions.calibration import STATISTICS, UNIT, Calibration
 from bothways._assertions.features import reworded
 from bothways._core.draws import Coords, Draws, Points, Variable
 from bothways._core.errors import BothwaysError
@@ -19,13 +20,21 @@ from bothways._core.places import place
 from bothways._core.progress import Update, progress
 from bothways._core.text import counted
 from bothways._formats.draws.reading import read
-from bothways._judge.thinning import lowest_ess, thinned
+from bothways._judge.thinning import MOST_KEPT, lowest_ess, thinned
 from bothways._model.simulation import Simulator, simulator
+from bothways._model.simulation_audit import Audit
 from bothways._pipeline.executors import checked_executor, finished
-from bothways._pipeline.replicates import checked_settings, planned, report_of_replicates, until_decided
+from bothways._pipeline.replicates import (
+    FIRST_AUDIT,
+    affordable_model,
+    checked_settings,
+    planned,
+    report_of_replicates,
+    until_decided,
+    with_model_cleared,
+)
 from bothways._report.ranks import rank_panels
 from bothways._report.report import Report
-from bothways._sampled.build import build_model
 from bothways._sampled.kernels import rows
 from bothways._sampled.step_methods import DefaultFit
 
@@ -34,6 +43,7 @@ _DEFAULT_ESS = 20  # At which the default fit stops.
 _TASK = 8  # Fits that travel to a worker together.
 _BATCH = 2048  # Fits that are handed out at once.
 _RANKED = 128  # Fits that are ranked at once.
+_BATCH_VALUES = 2 * 10**7  # In either, which holds fewer fits of a large model.
 
 
 def calibrate(
@@ -52,7 +62,7 @@ def calibrate(
     Parameters
     ----------
     model
-        A ``pm.Model`` that can be simulated, or a problem. Only the shapes of its observed data are used.
+        A ``pm.Model`` that can be simulated, a Bambi model or a problem. Its observed data are replaced.
     fit
         A function ``fit(data, rng)`` of a dict of the observed variables. It returns draws of every free
         variable, in any form that ``compare`` takes. By default, a short chain of PyMC's step methods.
@@ -73,16 +83,19 @@ def calibrate(
     settings = checked_settings(seed, alpha, tolerance, max_seconds, UNIT)
     deadline, executor = time.monotonic() + settings["max_seconds"], checked_executor(executor)
     name = "PyMC's sampler" if fit is None else _name_of(fit)
-    simulated = simulator(model := build_model(model))
+    model = affordable_model(model, len(STATISTICS), settings, FIRST_LOOK)
+    audit = Audit(simulated := simulator(model))
+    audit.extend(FIRST_AUDIT, deadline)
     rng, ties_rng = np.random.default_rng(settings["seed"]).spawn(2)
     evidence = Calibration(simulated, settings["tolerance"], ties_rng)
     wanted = {free: Variable(simulated.shapes[free]) for free in simulated.free}
     routine = _Routine(
         DefaultFit(model, _long_enough) if fit is None else fit, name, wanted, simulated.coords
     )
-    with progress(planned(evidence, settings), shown=progressbar) as update:
+    with progress(planned(evidence.quantities, settings, FIRST_LOOK), shown=progressbar) as update:
         fits = _Fits(routine, simulated, evidence, rng, executor, deadline, update)
         record = until_decided(evidence, fits.extend, settings, first=FIRST_LOOK, deadline=deadline)
+    record = with_model_cleared(record, model, audit, evidence.count, deadline)
     mend = "Check the fit's updates with conditionals or check_kernel, and then its warm-up."
     kept = (
         f", each thinned to about {np.median(evidence.kept):.0f} independent draws" if evidence.kept else ""
@@ -153,18 +166,22 @@ class _Fits:
     _done: int = 0
 
     def extend(self, size: int) -> None:
+        simulator = self.simulator
+        elements = sum(math.prod(simulator.shapes[name]) for name in simulator.free)
+        batch = min(_BATCH, _BATCH_VALUES // (simulator.size + MOST_KEPT * elements) + _TASK)
+        ranked = min(_RANKED, _BATCH_VALUES // (MOST_KEPT * (simulator.size + self.evidence.quantities)) + 1)
         while (
             wanted := size - self.evidence.count - len(self.evidence.failures)
         ) > 0 and time.monotonic() < self.deadline:
-            truths = self.simulator.draw(min(wanted, _BATCH), self.rng)
+            truths = simulator.draw(min(wanted, batch), self.rng)
             results = self._results(truths)
             failed = [result for result in results.values() if result.failure]
             if failed and len(failed) == len(results) and not self.evidence.count:
                 raise BothwaysError(f"every fit failed: {failed[0].failure}") from failed[0].error
             self.evidence.failures += [result.failure for result in failed]
             good = [i for i, result in results.items() if not result.failure]
-            for start in range(0, len(good), _RANKED):
-                some = good[start : start + _RANKED]
+            for start in range(0, len(good), ranked):
+                some = good[start : start + ranked]
                 self.evidence.add({n: c[some] for n, c in truths.items()}, [results[i].kept for i in some])
             if counts := [r.divergences for r in results.values() if r.divergences is not None]:
                 self.divergences = (self.divergences or 0) + sum(counts)

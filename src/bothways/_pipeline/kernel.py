@@ -1,29 +1,45 @@
 """Checking a transition kernel on a model that has no exact posterior."""
 
+import math
 import time
 from typing import Any
 
 import numpy as np
 
-from bothways._assertions.features import reworded
-from bothways._assertions.invariance import GOOD_REACH, UNIT, Invariance
+from bothways._assertions.features import Features, reworded
+from bothways._assertions.invariance import STATISTICS, UNIT, Invariance
+from bothways._assertions.movement import GOOD_SLOWNESS, STRIDES, slowest
+from bothways._core.assertion import Outcome, Status
 from bothways._core.draws import Points
+from bothways._core.errors import BothwaysError
 from bothways._core.progress import progress
 from bothways._core.text import counted
+from bothways._judge.verdict import having
 from bothways._model.simulation import simulator
-from bothways._pipeline.replicates import checked_settings, planned, report_of_replicates, until_decided
+from bothways._model.simulation_audit import Audit
+from bothways._pipeline.replicates import (
+    EARLY_SHARE,
+    FIRST_AUDIT,
+    affordable_model,
+    checked_settings,
+    look,
+    planned,
+    report_of_replicates,
+    until_decided,
+    with_model_cleared,
+)
 from bothways._problems import values
 from bothways._report.report import Report
-from bothways._sampled.build import build_model
 from bothways._sampled.kernels import Kernel, of_function
 from bothways._sampled.step_methods import is_step_method, of_step_method
 
-USUAL_STEPS, MOST_STEPS = 4, 64
+USUAL_STEPS, MOST_STEPS = 4, 256
+_STEPS_IN_VAIN = 64  # For a kernel too slow for "agree", which may still show a gross fault.
 FIRST_LOOK = 2000  # Replicates.
-_TRIAL = 200  # Replicates, on which the number of steps is chosen.
-_TRIAL_TIME = 0.25  # The share of the time that those may take.
+_PATHS = 100  # Replicates, on which movement is measured.
+_ELEMENTS_PER_PATH = 4  # A wide model has more of them.
+_PATHS_TIME = 0.5  # The share of the time left at which they are stopped.
 _BATCH, _BATCH_VALUES = 2000, 10**6
-_STILL_GROWING = 1.2  # A random walk's reach grows by √2 when its steps are doubled.
 
 
 def check_kernel(
@@ -40,12 +56,13 @@ def check_kernel(
     """Test that an MCMC transition leaves the joint distribution of parameters and data unchanged.
 
     Each replicate is drawn from the model, data included, and then takes a few steps. "Agree" shows that the
-    kernel has the right stationary distribution, but not that a chain mixes.
+    kernel has the right stationary distribution, but not that a chain mixes. It is withheld unless those
+    steps move far enough, along the direction in which they are slowest, for a fault to show.
 
     Parameters
     ----------
     model
-        A ``pm.Model`` that can be simulated, or a problem. Only the shapes of its observed data are used.
+        A ``pm.Model`` that can be simulated, a Bambi model or a problem. Its observed data are replaced.
     step
         A function ``step(point, data, rng)`` that returns the next point. ``point`` is a dict of the free
         variables on their natural scales, and ``data`` one of the observed variables. Or a PyMC step method,
@@ -59,21 +76,20 @@ def check_kernel(
     max_seconds
         Replicates stop here, with the verdict reached so far.
     steps
-        For each replicate. By default 4 (1 for a PyMC step method), and up to 64 if a variable moves slowly.
+        For each replicate. By default 4 (1 for a PyMC step method), and up to 256 if some direction is slow.
     progressbar
         Whether to show progress on a terminal.
     """
     settings = checked_settings(seed, alpha, tolerance, max_seconds, UNIT)
     steps = steps if steps is None else values.whole("steps", steps, least=1)
     deadline = time.monotonic() + settings["max_seconds"]
-    simulated = simulator(model := build_model(model))
-    evidence = Invariance(simulated)
-    total = planned(evidence, settings)
+    model = affordable_model(model, len(STATISTICS), settings, FIRST_LOOK)
+    audit = Audit(simulated := simulator(model))
+    audit.extend(FIRST_AUDIT, deadline)
     kernel = of_step_method(step, model, simulated) if is_step_method(step) else of_function(step, simulated)
-    rng, steps_rng = np.random.default_rng(settings["seed"]).spawn(2)
-    evidence.steps = steps or _enough_steps(
-        kernel, evidence, simulated.draw(_TRIAL, rng), steps_rng, total, deadline
-    )
+    evidence = Invariance(simulated, steps or (1 if kernel.transformed else USUAL_STEPS))
+    total = planned(evidence.quantities, settings, FIRST_LOOK)
+    rng, steps_rng, paths_rng = np.random.default_rng(settings["seed"]).spawn(3)
     batch = min(_BATCH, _BATCH_VALUES // (evidence.quantities + simulated.size) + 1)
 
     def extend(size: int) -> None:
@@ -85,7 +101,22 @@ def check_kernel(
                 return
 
     with progress(total, shown=progressbar) as update:
-        record = until_decided(evidence, extend, settings, first=FIRST_LOOK, deadline=deadline)
+        # A gross fault is caught first, since a long path of such a kernel may drift until it overflows.
+        extend(FIRST_LOOK)
+        record = look(evidence, settings, EARLY_SHARE)
+        if not evidence.stray and not having(record.outcomes, Status.CONTRADICTED):
+            update("measuring movement", min(evidence.count, total))
+            most = steps or MOST_STEPS
+            enough, moving = _enough_steps(
+                kernel, evidence.features, evidence.steps, most, paths_rng, deadline
+            )
+            if not (can_agree := moving.status == Status.CONFIRMED):
+                enough = steps or min(enough, _STEPS_IN_VAIN)
+            evidence.settle(enough, moving)
+            record = until_decided(
+                evidence, extend, settings, first=FIRST_LOOK, deadline=deadline, can_agree=can_agree
+            )
+    record = with_model_cleared(record, model, audit, evidence.count, deadline)
     mend = "Check the updates of those variables and their neighbours, and look for stale values."
     return report_of_replicates(
         f"The kernel {kernel.name}, on replicates of the model",
@@ -97,22 +128,39 @@ def check_kernel(
 
 
 def _enough_steps(
-    kernel: Kernel, evidence: Invariance, start: Points, rng: np.random.Generator, total: int, deadline: float
-) -> int:
-    """Double the steps while that carries a slow element further, and there is time for so many."""
-    began, end, steps, reach = time.monotonic(), start, 0, np.zeros(1)
+    kernel: Kernel, features: Features, steps: int, most: int, rng: np.random.Generator, deadline: float
+) -> tuple[int, Outcome]:
+    """Double the steps until they move well in every direction. Return them, and whether they move enough."""
+    until = deadline - (1 - _PATHS_TIME) * (deadline - time.monotonic())
+    path = [kernel.simulator.draw(max(_PATHS, len(features.whole) // _ELEMENTS_PER_PATH), rng)]
+    rivals = kernel.simulator.rivals(path[0], rng)
+    late = "time ran out before the kernel's movement was measured"
+    found = steps, Outcome(Status.UNDECIDED, late, mend="Raise max_seconds.", growth=1e6)
     while True:
-        end = kernel.advance(end, max(steps, 1), rng, began + _TRIAL_TIME * (deadline - began))
-        steps, now = max(2 * steps, 1), time.monotonic()
-        if not all(np.isfinite(column).all() for column in end.values()):
-            return steps
-        stepping = (now - began) / len(next(iter(end.values())))
-        last, reach = reach, evidence.reach(_as_many(start, end), end)
-        began += time.monotonic() - now
-        slow = (reach < GOOD_REACH) & (reach > _STILL_GROWING * last)
-        wanted = slow.any() or (steps < USUAL_STEPS and not kernel.transformed)
-        if not wanted or steps >= MOST_STEPS or now + 2 * stepping * total > deadline:
-            return steps
+        try:
+            while len(path) <= STRIDES:
+                path.append(_stride(kernel, path[-1], steps, rng, until))
+        except TimeoutError:
+            return found
+        except BothwaysError as error:
+            cause = f"on a path of up to {STRIDES * steps:,} steps, {error}"
+            mend = "Mend its arithmetic there, or narrow the priors."
+            return found[0], Outcome(Status.UNDECIDED, cause, mend=mend, growth=1e6)
+        movement = slowest(features, path, rivals, steps)
+        found = steps, movement.outcome
+        if not GOOD_SLOWNESS < movement.slowness < math.inf or 2 * steps > most:
+            return found
+        path, steps = path[::2], 2 * steps
+
+
+def _stride(kernel: Kernel, start: Points, steps: int, rng: np.random.Generator, until: float) -> Points:
+    end = kernel.advance(start, steps, rng, until)
+    if time.monotonic() > until:
+        raise TimeoutError
+    for name in kernel.simulator.free:
+        if not np.isfinite(end[name]).all():
+            raise BothwaysError(f"{kernel.name} made {name} NaN or infinite")
+    return {**start, **{name: end[name] for name in kernel.simulator.free}}  # The stages share their data.
 
 
 def _as_many(start: Points, end: Points) -> Points:

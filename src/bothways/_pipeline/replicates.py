@@ -11,23 +11,34 @@ from dataclasses import replace
 from typing import Any, Protocol
 
 import numpy as np
+import pymc as pm
 from scipy import special
 
 from bothways._core.assertion import Assertion, ByDraws, Outcome, Status
 from bothways._core.draws import Draws
-from bothways._core.errors import TooLarge
+from bothways._core.errors import BothwaysError, TooLarge
 from bothways._judge.health import LEAST_DRAWS
 from bothways._judge.record import Record, judge
 from bothways._judge.verdict import Verdict, ruling
+from bothways._model.simulation import free_elements
+from bothways._model.simulation_audit import Audit
+from bothways._model.simulation_echoes import echoed
 from bothways._pipeline.reporting import checked_limits, report_of
 from bothways._pipeline.sample import checked_seed
 from bothways._problems import values
+from bothways._problems.bambi import pymc_model_of
 from bothways._report.report import Report
+from bothways._sampled.build import build_model
 
 MOST_VALUES = 10**8  # Replicates times quantities.
 GROWTH = 1.5  # From one look to the next, after the planned one.
-_EARLY_SHARE, _PLANNED_SHARE = 0.05, 0.5  # Of alpha. The later looks halve what is left, one after another.
+EARLY_SHARE, _PLANNED_SHARE = 0.05, 0.5  # Of alpha. The later looks halve what is left, one after another.
+_EARLY_LOOKS = 3  # Two here, and one that a check may take before it begins.
 _PLANNED_MISSES = 0.1  # The chance that a right sampler needs a further look.
+FIRST_AUDIT = 2000  # Replicates, on which the model's own distributions are tested before any sampler is run.
+# Then for each replicate of the check. Blame needs more: whatever the check saw, the audit must see too.
+_AUDITED = {Verdict.AGREE: 2, Verdict.DISAGREE: 16}
+_LEAST_AUDITED = 20_000
 
 
 class Evidence(Protocol):
@@ -45,16 +56,34 @@ def checked_settings(seed: Any, alpha: Any, tolerance: Any, max_seconds: Any, un
     return {"seed": checked_seed(seed), **limits, "unit": unit}
 
 
-def planned(evidence: Evidence, settings: Mapping[str, Any]) -> int:
+def affordable_model(given: Any, statistics: int, settings: Mapping[str, Any], first: int) -> pm.Model:
+    """Return the PyMC model, if a check with so many statistics of each feature would fit in memory."""
+    model = build_model(pymc_model_of(given))
+    real, elements = free_elements(model)
+    planned(statistics * max(elements + real, 1), settings, first)  # Each real element has a slope too.
+    return model
+
+
+def planned(quantities: int, settings: Mapping[str, Any], first: int) -> int:
     """How many replicates leave room for the confidence limit, and for the largest error of chance."""
-    reach = special.ndtri([_PLANNED_SHARE * settings["alpha"], _PLANNED_MISSES / 2 / evidence.quantities])
+    reach = special.ndtri([_PLANNED_SHARE * settings["alpha"], _PLANNED_MISSES / 2 / quantities])
     count = math.ceil(min(abs(reach.sum()) / settings["tolerance"], 1e9) ** 2)
-    if count * evidence.quantities > MOST_VALUES:
+    if (most := max(count, first + 1)) * quantities > MOST_VALUES:
         raise TooLarge(
-            f"{evidence.quantities:,} quantities in {count:,} replicates are over the limit of "
-            f"{MOST_VALUES:,} values; check a smaller version of the model, or raise the tolerance"
+            f"{quantities:,} quantities in {most:,} replicates are over the limit of "
+            f"{MOST_VALUES:,} values; check a smaller version of the model"
+            + (", or raise the tolerance" if count > first else "")
         )
     return count
+
+
+def look(evidence: Evidence, settings: Mapping[str, Any], share: float) -> Record:
+    """Judge the replicates so far, with a share of ``alpha``."""
+    draws: Draws | Outcome = Draws({"": np.empty((1, evidence.count))}, independent=True)
+    if evidence.count < LEAST_DRAWS:
+        draws = Outcome(Status.UNDECIDED, f"too few replicates were finished: {evidence.count}", growth=2)
+    alpha, tolerance = share * settings["alpha"], settings["tolerance"]
+    return judge(evidence.assertions(), draws, alpha=alpha, tolerance=tolerance, unit=settings["unit"])
 
 
 def until_decided(
@@ -64,19 +93,17 @@ def until_decided(
     *,
     first: int,
     deadline: float,
+    can_agree: bool = True,
 ) -> Record:
-    """``extend`` brings the number of replicates that have been tried up to some size."""
-    for size, share in _looks(first, planned(evidence, settings), MOST_VALUES // evidence.quantities):
+    """``extend`` brings the number of replicates that have been tried up to some size.
+
+    Unless the check ``can_agree``, it stops at the planned size: more would only narrow the bound.
+    """
+    plan = planned(evidence.quantities, settings, first)
+    most = MOST_VALUES // evidence.quantities if can_agree else plan
+    for size, share in _looks(first, plan, most):
         extend(size)
-        draws: Draws | Outcome = Draws({"": np.empty((1, evidence.count))}, independent=True)
-        if evidence.count < LEAST_DRAWS:
-            draws = Outcome(Status.UNDECIDED, f"too few replicates were finished: {evidence.count}", growth=2)
-        options = {
-            "alpha": share * settings["alpha"],
-            "tolerance": settings["tolerance"],
-            "unit": settings["unit"],
-        }
-        record = judge(evidence.assertions(), draws, **options)
+        record = look(evidence, settings, share)
         verdict, _, _, growth = ruling(record.outcomes, about_draws=True)
         unsettled = any(
             isinstance(a.test, ByDraws) and o.status == Status.UNDECIDED for a, o in record.outcomes.items()
@@ -91,6 +118,23 @@ def until_decided(
     return record
 
 
+def with_model_cleared(record: Record, model: pm.Model, audit: Audit, count: int, deadline: float) -> Record:
+    """Return the record of ``count`` replicates, unless the model itself may have caused its verdict."""
+    verdict = ruling(record.outcomes, about_draws=True).verdict
+    if verdict == Verdict.DISAGREE and (name := echoed(model)):
+        raise BothwaysError(
+            f"the model cannot be simulated: values of {name} are both observed and a constant of the model, "
+            "as in a lagged predictor. The constant keeps its old values in every replicate, so the sampler "
+            "cannot be blamed for failing there. Write a time series with a distribution such as pm.AR; or, "
+            "if the sampler takes that constant as fixed, observe zeros for this check"
+        )
+    if verdict not in _AUDITED or audit.extend(max(_AUDITED[verdict] * count, _LEAST_AUDITED), deadline):
+        return record
+    cause = "time ran out before the model's own distributions were shown to draw what their logps describe"
+    late = Outcome(Status.UNDECIDED, cause, mend="Raise max_seconds.")
+    return Record(dict.fromkeys(record.outcomes, late))
+
+
 def report_of_replicates(title: str, record: Record, settings: Mapping[str, Any], *notes: str) -> Report:
     """The replicates are no posterior draws, so the report keeps none."""
     mend = "It needs more replicates: raise max_seconds or tolerance."
@@ -103,10 +147,10 @@ def report_of_replicates(title: str, record: Record, settings: Mapping[str, Any]
 
 
 def _looks(first: int, plan: int, most: int) -> Iterator[tuple[int, float]]:
-    yield first, _EARLY_SHARE
+    yield first, EARLY_SHARE
     if plan // 3 > first:
-        yield plan // 3, _EARLY_SHARE
-    size, share, left = max(plan, first + 1), _PLANNED_SHARE, 1 - 2 * _EARLY_SHARE - _PLANNED_SHARE
+        yield plan // 3, EARLY_SHARE
+    size, share, left = max(plan, first + 1), _PLANNED_SHARE, 1 - _EARLY_LOOKS * EARLY_SHARE - _PLANNED_SHARE
     while size <= most:
         yield size, share
         size, share, left = math.ceil(GROWTH * size), left / 2, left / 2
