@@ -108,8 +108,12 @@ def main(options):
             for seed in range(options.runs):
                 verdicts[str(check(seed).verdict)] += 1
                 if (seed + 1) % 100 == 0 or seed + 1 == options.runs:
+                    decided = verdicts["agree"] + verdicts["disagree"]
                     print(
-                        f"{check.__name__}: {dict(verdicts)}, {time.process_time() - start:.0f} s", flush=True
+                        f"{check.__name__}: {verdicts['agree']} of {seed + 1} runs agree, and "
+                        f"{verdicts['disagree']} of {decided} verdicts are false alarms, "
+                        f"{time.process_time() - start:.0f} s",
+                        flush=True,
                     )
     if "timing" in options.parts:
         timing()

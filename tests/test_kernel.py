@@ -3,6 +3,7 @@
 import tracemalloc
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 import pytest
 from pymc.step_methods.compound import BlockedStep
@@ -97,6 +98,14 @@ def test_a_direction_that_the_model_fixes_needs_no_movement():
 
 
 @pytest.mark.slow
+def test_a_heavy_tail_is_not_taken_for_a_mode_out_of_reach():
+    with pm.Model() as model:
+        pm.Pareto("x", 0.3, 1, shape=20)
+    report = check(model, lambda point, data, rng: {"x": 1 + rng.pareto(0.3, 20)})
+    assert (report.verdict, report.settings["steps"]) == ("agree", 4)
+
+
+@pytest.mark.slow
 def test_integers_that_can_only_change_together_must_be_seen_to():
     """One of two switches is on. Drawn in turn, they trade places only under the rare data between."""
     with pm.Model() as model:
@@ -146,6 +155,24 @@ def test_too_large_a_model_is_refused_before_it_is_simulated(function, free, see
         assert tracemalloc.get_traced_memory()[1] < 20e6
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.slow
+def test_both_checks_take_a_bambi_model_with_the_intercept_that_it_reports():
+    bambi = pytest.importorskip("bambi")
+    x = np.array([1.0, 2.5, 3.0, 5.0])
+    priors = {name: bambi.Prior("Normal", mu=0, sigma=1) for name in ("Intercept", "x")} | {"sigma": 1}
+    model = bambi.Model("y ~ x", pd.DataFrame({"x": x, "y": np.zeros(4)}), priors=priors)
+    centred = x - x.mean()
+
+    def draw(data, rng, size=None):
+        """Bambi's prior is on the intercept at the mean of x."""
+        precision = 1 + centred @ centred
+        slope = rng.normal(centred @ data["y"] / precision, precision**-0.5, size)
+        return {"x": slope, "Intercept": rng.normal(data["y"].sum() / 5, 5**-0.5, size) - x.mean() * slope}
+
+    assert check(model, lambda point, data, rng: draw(data, rng)).verdict == "agree"
+    assert bw.calibrate(model, lambda data, rng: draw(data, rng, 60), seed=1).verdict == "agree"
 
 
 @pytest.mark.slow

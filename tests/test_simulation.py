@@ -33,10 +33,14 @@ REFUSED = {
     "no way to draw y": lambda: pm.CustomDist("y", pm.Normal("m"), logp=lambda v, m: -abs(v - m), observed=Y),
     "y overflows": lambda: pm.Normal("y", tau=pm.Gamma("t", 0.001, 0.001), observed=Y),
     "y is lost to rounding": lambda: pm.Normal("y", pm.Normal("m", 0, 1e16), observed=Y),
+    "multivariate variable with missing values": lambda: pm.MvNormal(
+        "y", pm.Normal("m") * np.ones(2), np.eye(2) + 1, observed=np.array([1, np.nan])
+    ),
     "series is both observed": lagged,
 }
 
 
+@pytest.mark.filterwarnings("ignore::pymc.exceptions.ImputationWarning")
 @pytest.mark.parametrize("words", REFUSED)
 def test_a_model_that_cannot_be_simulated_is_refused_by_name(words):
     for check, function in ((bw.check_kernel, lambda point, data, rng: point), (bw.calibrate, None)):

@@ -178,6 +178,13 @@ def test_a_sampler_that_shares_the_mistake_of_random_does_not_agree():
             check()
 
 
+def test_nothing_is_decided_if_time_runs_out_on_the_models_own_distributions(monkeypatch):
+    monkeypatch.setattr(Audit, "extend", lambda self, count, deadline: False)
+    check, _ = checks(model_of(MISMATCHED["a rate for a scale"]), rates(7))
+    report = check()
+    assert (report.verdict, report.advice) == ("inconclusive", "Raise max_seconds.")
+
+
 @pytest.mark.slow
 def test_samplers_are_judged_as_usual_by_a_sound_custom_distribution():
     model = model_of(MATCHED["waiting times"])

@@ -70,30 +70,40 @@ def slowest(features: Features, path: Sequence[Points], rivals: Points, steps: i
     values = np.array([features(stage)[0][features.levels].T for stage in [*path, rivals]])
     names = np.array(features.names, object)[features.levels]
     tied, count = features.tied[features.levels], len(features.whole)
-    moves = _change(values[:-2], values[1:-1], tied)  # (stride, replicate, feature)
-    spans = _change(values[0], values[-2:], tied)  # To the end of the path, and to the rival.
-
-    each = _slowness(moves, spans)
-    is_stuck = ~moves.any(axis=0)
-    each[:count] += STRIDES * is_stuck[:, :count].mean(axis=0)
     whole, real = np.flatnonzero(features.whole), np.flatnonzero(~features.whole)
-    each[whole] = _pooled_slowness(moves[..., whole], spans[..., whole])
-    if len(unmoved := real[is_stuck[:, real].all(axis=0)]):
+    has_moved = np.abs(np.diff(values[:-1], axis=0)) > tied * np.abs(values[:-2])
+    if len(unmoved := real[~has_moved[..., real].any(axis=(0, 1))]):
         return Movement(steps, math.inf, listing(names[unmoved]))
+
+    # On the scale of ranks in the prior, a rival from a heavy tail does not pass for another mode.
+    ranks = _ranks(values, features.pilot[features.levels])
+    ranks[..., whole] = values[..., whole]
+    moves = np.diff(ranks[:-1], axis=0) * has_moved  # (stride, replicate, feature)
+    spans = ranks[-2:] - ranks[0]  # To the end of the path, and to the rival.
+    spans *= np.abs(values[-2:] - values[0]) > tied * np.abs(values[0])
+    each = _slowness(moves, spans)
+    each[:count] += STRIDES * (~has_moved[..., :count].any(axis=0)).mean(axis=0)
+    each[whole] = _pooled_slowness(moves[..., whole], spans[..., whole])
     if each[:count].max(initial=0) > MOST_SLOWNESS:
         return Movement(steps, each.max(), listing(names[:count][each[:count] > MOST_SLOWNESS]))
 
     found = [Movement(steps, each.max(), names[each.argmax()])]
-    for view in _views(values[..., :count], features.whole):
-        if (weights := _conserved(view[:-1][..., real])) is not None:
-            return Movement(steps, math.inf, _combination(names[real], weights))
-        for slowness, weights in _slow_directions(np.diff(view[:-1], axis=0), view[-2:] - view[0]):
-            found.append(Movement(steps, slowness, _combination(names[:count], weights)))
+    if count > 1:
+        found += _slow_directions(moves[..., :count], spans[..., :count], names[:count], steps)
+        for view in _views(values[:-1, :, :count], features.whole):
+            if (weights := _conserved(view[..., real])) is not None:
+                return Movement(steps, math.inf, _combination(names[real], weights))
+            found += _slow_directions(np.diff(view, axis=0), view[-1:] - view[0], names[:count], steps)
     return max(found, key=lambda movement: movement.slowness)
 
 
-def _change(old: np.ndarray, new: np.ndarray, tied: np.ndarray) -> np.ndarray:
-    return np.where(np.abs(new - old) <= tied * np.abs(old), 0, new - old)
+def _ranks(values: np.ndarray, pilot: np.ndarray) -> np.ndarray:
+    """Return the interpolated ranks of (stage, replicate, feature) values, each in its row of the pilot."""
+    ranks = np.empty(values.shape)
+    for i, row in enumerate(pilot):
+        knots = np.unique(np.nan_to_num([*row, values[..., i].min(), values[..., i].max()]))
+        ranks[..., i] = np.interp(values[..., i], knots, np.arange(len(knots)))
+    return ranks
 
 
 def _slowness(moves: np.ndarray, spans: np.ndarray) -> np.ndarray:
@@ -112,10 +122,9 @@ def _pooled_slowness(moves: np.ndarray, spans: np.ndarray) -> np.ndarray:
 
 def _views(elements: np.ndarray, whole: np.ndarray) -> Iterator[np.ndarray]:
     """Yield the elements, and then with logs for the positive ones, which straightens a product's ridge."""
-    if len(whole) > 1:
-        yield elements
-        if (positive := (elements > 0).all(axis=(0, 1)) & ~whole).any():
-            yield np.where(positive, np.log(elements), elements)
+    yield elements
+    if (positive := (elements > 0).all(axis=(0, 1)) & ~whole).any():
+        yield np.where(positive, np.log(elements), elements)
 
 
 def _conserved(path: np.ndarray) -> np.ndarray | None:
@@ -131,8 +140,10 @@ def _conserved(path: np.ndarray) -> np.ndarray | None:
     return None
 
 
-def _slow_directions(moves: np.ndarray, spans: np.ndarray) -> Iterator[tuple[float, np.ndarray]]:
-    """Yield a slowness and the weights of its direction, for each kind of span."""
+def _slow_directions(
+    moves: np.ndarray, spans: np.ndarray, names: np.ndarray, steps: int
+) -> Iterator[Movement]:
+    """Yield the slowest combination of the elements, for each kind of span."""
     scale = _typical(np.sqrt((moves**2).mean(axis=0)))
     moves, spans = moves / scale, spans / scale
     size = np.sqrt((moves**2).mean(axis=(0, 2)))[:, None]
@@ -151,7 +162,7 @@ def _slow_directions(moves: np.ndarray, spans: np.ndarray) -> Iterator[tuple[flo
             along = span[None, held_out] @ weights
             along = np.where(np.abs(along) > _FAINT * np.abs(weights).max(), along, 0)
             measured.append(_slowness(moves[:, held_out] @ weights, along))
-        yield float(np.mean(measured)), weights
+        yield Movement(steps, float(np.mean(measured)), _combination(names, weights))
 
 
 def _principal(vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -168,4 +179,5 @@ def _typical(sizes: np.ndarray) -> np.ndarray:
 
 
 def _combination(names: np.ndarray, weights: np.ndarray) -> str:
-    return f"a combination of {listing(names[np.abs(weights) >= _NAMED * np.abs(weights).max()])}"
+    named = names[np.abs(weights) >= _NAMED * np.abs(weights).max()]
+    return f"a combination of {listing(named)}" if len(named) > 1 else named[0]

@@ -15,6 +15,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from pymc.distributions.distribution import PartialObservedRV
 from pytensor.gradient import NullTypeGradError
 from pytensor.graph.traversal import graph_inputs
 
@@ -295,6 +296,11 @@ def _refuse_by_form(model: pm.Model) -> None:
             raise _refusal(f"{v.name} has a flat prior; give it a proper one for this check")
         if type(v.owner.op).__name__ == "MinibatchRandomVariable":
             raise _refusal(f"{v.name} has a total_size; give it all the data")
+        if isinstance(v.owner.op, PartialObservedRV) and v.owner.inputs[0].owner.op.ndim_supp:
+            raise _refusal(
+                f"{v.name} is part of a multivariate variable with missing values, and cannot be drawn "
+                "apart from the rest; observe all of it for this check"
+            )
     read = set(numbers_read(model.basic_RVs))
     for v in model.observed_RVs:
         for data in read.intersection(data_of([model.rvs_to_values[v]])):

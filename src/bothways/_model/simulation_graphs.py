@@ -8,7 +8,6 @@ import numpy as np
 import pytensor
 import pytensor.tensor as pt
 from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
-from pymc.distributions.distribution import PartialObservedRV
 from pymc.distributions.simulator import SimulatorRV
 from pymc.pytensorf import compile as compile_graph
 from pytensor.compile import SharedVariable
@@ -67,13 +66,14 @@ def is_handwritten(graphs: Sequence[Any]) -> bool:
     """Return whether some random node has a way to draw and a logp that PyMC does not keep in step."""
     for node in toposort(graphs):
         op = node.op
-        if isinstance(op, CustomDistRV | SimulatorRV | PartialObservedRV):
-            return True
-        if isinstance(op, CustomSymbolicDistRV) and not op.inline_logprob:
-            return True
-        if any(map(_is_rng, node.inputs)) and type(op).__module__.split(".")[0] not in ("pymc", "pytensor"):
-            return True
-        if isinstance(op, HasInnerGraph) and is_handwritten(op.inner_outputs):
+        if isinstance(op, CustomSymbolicDistRV):
+            is_own = not op.inline_logprob  # Otherwise PyMC derives the logp from the draws' graph.
+        else:
+            is_foreign = type(op).__module__.partition(".")[0] not in ("pymc", "pytensor")
+            is_own = isinstance(op, CustomDistRV | SimulatorRV) or (
+                is_foreign and any(map(_is_rng, node.inputs))
+            )
+        if is_own or (isinstance(op, HasInnerGraph) and is_handwritten(op.inner_outputs)):
             return True
     return False
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from bothways._assertions.features import Features, reworded
 from bothways._assertions.invariance import STATISTICS, UNIT, Invariance
-from bothways._assertions.movement import GOOD_SLOWNESS, STRIDES, slowest
+from bothways._assertions.movement import GOOD_SLOWNESS, MOST_SLOWNESS, STRIDES, slowest
 from bothways._core.assertion import Outcome, Status
 from bothways._core.draws import Points
 from bothways._core.errors import BothwaysError
@@ -134,6 +134,7 @@ def _enough_steps(
     until = deadline - (1 - _PATHS_TIME) * (deadline - time.monotonic())
     path = [kernel.simulator.draw(max(_PATHS, len(features.whole) // _ELEMENTS_PER_PATH), rng)]
     rivals = kernel.simulator.rivals(path[0], rng)
+    good = MOST_SLOWNESS if kernel.transformed else GOOD_SLOWNESS  # The steps of PyMC's methods are dear.
     late = "time ran out before the kernel's movement was measured"
     found = steps, Outcome(Status.UNDECIDED, late, mend="Raise max_seconds.", growth=1e6)
     while True:
@@ -148,7 +149,7 @@ def _enough_steps(
             return found[0], Outcome(Status.UNDECIDED, cause, mend=mend, growth=1e6)
         movement = slowest(features, path, rivals, steps)
         found = steps, movement.outcome
-        if not GOOD_SLOWNESS < movement.slowness < math.inf or 2 * steps > most:
+        if not good < movement.slowness < math.inf or 2 * steps > most:
             return found
         path, steps = path[::2], 2 * steps
 
