@@ -8,8 +8,10 @@ from specimens import DATA, FRED, MIDGE, ar1, midge_draws
 
 import bothways as bw
 from bothways._core.draws import Draws
-from bothways._core.marginals import Frozen
+from bothways._core.marginals import Frozen, Table
 from bothways._judge import distances
+from bothways._judge.estimates import effective_sizes
+from bothways._judge.sizes import sizes_for
 
 NAMES = ["mean_error", "sd_ratio", "kolmogorov", "wasserstein"]
 
@@ -58,6 +60,28 @@ def test_a_network_has_a_row_for_each_state():
     assert report.distances.kolmogorov["Burglar=yes"] == pytest.approx(gap)
     shown = [label.get_text() for label in report.plot("Burglar").axes[0].get_yticklabels()]
     assert sorted(shown) == ["P(Burglar=no)", "P(Burglar=yes)"]
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_a_states_row_is_that_of_its_indicator(weighted):
+    indices, chances = np.digitize(ar1(0, 0.6), [-0.5, 1]), np.array([0.35, 0.45, 0.2])
+    log_weights = 0.3 * ar1(1, 0) if weighted else None
+    states = {"sky": ["sun", "cloud", "rain"]}
+    draws = Draws({"sky": indices}, log_weights=log_weights)
+    found = distances.from_exact(draws, {"sky": Table(np.arange(3), chances)}, states, states)
+    indicators = Draws({"x": indices[..., None] == np.arange(3)}, log_weights=log_weights)
+    laws = {"x": Table(np.arange(2), np.column_stack([1 - chances, chances]))}
+    pd.testing.assert_frame_equal(found, distances.from_exact(indicators, laws, {"x": found.index}, {}))
+
+
+@pytest.mark.parametrize("shape", [(4, 1000), (3, 2333), (1, 500), (24, 9), (2, 7)])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_the_quick_ess_is_the_judges_own(shape, weighted):
+    white, slow = ar1(0, 0, shape), ar1(1, 0.95, shape)
+    values = np.stack([white, 1e-20 * slow, slow > 1, np.full(shape, 0.1), np.full(shape, np.nan)], axis=-1)
+    draws = Draws({"x": white}, log_weights=0.5 * white if weighted else None)
+    with np.errstate(all="ignore"):
+        np.testing.assert_allclose(sizes_for(draws)(values), effective_sizes([values], draws))
 
 
 def test_distances_are_saved_and_a_released_report_has_none(tmp_path):

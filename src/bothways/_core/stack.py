@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from importlib import import_module
 from importlib.metadata import version
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -68,6 +68,28 @@ def arviz() -> Any:
     """The module that holds ``ess``, ``rhat`` and ``summary``."""
     with quietly():
         return import_module("arviz")
+
+
+class SummaryStyle(NamedTuple):
+    """What ArviZ's ``summary`` shows, under the user's ``rcParams``."""
+
+    is_hdi: bool
+    probability: float  # Of the interval.
+    ends: tuple[str, str]  # The names of the interval's columns.
+    tail: float  # The tail ESS is that of this quantile and its mirror image.
+    diagnostics: tuple[str, ...]  # The names of the other columns, in order.
+
+
+def summary_style() -> SummaryStyle:
+    settings = arviz().rcParams
+    probability = settings["stats.ci_prob"]
+    mixing, errors = ("ess_bulk", "ess_tail", "r_hat"), ("mcse_mean", "mcse_sd")
+    if OLD_ARVIZ:
+        ends = f"hdi_{50 * (1 - probability):g}%", f"hdi_{50 * (1 + probability):g}%"
+        return SummaryStyle(True, probability, ends, 0.05, errors + mixing)
+    kind = settings["stats.ci_kind"]
+    ends = f"{kind}{int(100 * probability)}_lb", f"{kind}{int(100 * probability)}_ub"
+    return SummaryStyle(kind == "hdi", probability, ends, 1 - probability, mixing + errors)
 
 
 def inlined(node: Any) -> list[Any]:

@@ -11,6 +11,7 @@ from bothways._core.empirical import Empirical
 from bothways._core.marginal import Marginal
 from bothways._core.marginals import each
 from bothways._core.quantities import flat
+from bothways._judge.blocks import parts
 from bothways._report.panels import Panel
 
 Labels = Mapping[str, Sequence[str]]
@@ -71,14 +72,16 @@ def _law(draws: Draws, name: str, places: np.ndarray) -> Empirical:
 def _panels(
     draws: Draws, reference: Reference, labels: Labels, table: pd.DataFrame, chosen: Chosen
 ) -> list[Panel]:
-    scalars, even = [], draws.resampled().posterior
+    scalars = []
     for name, names in labels.items():
         places = np.flatnonzero([chosen is None or name in chosen or each in chosen for each in names])
-        if len(places) and even[name].size and np.isfinite(even[name]).all():
+        values = draws.posterior[name]
+        if len(places) and values.size and np.isfinite(values).all():
             # The quantiles of the draws say as much as all their ranks, for far fewer evaluations.
-            cuts = np.quantile(flat(even[name])[..., places].astype(float), _LEVELS, axis=(0, 1))
-            misfits = np.abs(_LEVELS[:, None] - reference(name, places).cdf(cuts)).max(axis=0)
-            scalars += [(name, i, misfit) for i, misfit in zip(places.tolist(), misfits, strict=True)]
+            for part in parts(places, draws.count):
+                cuts = _law(draws, name, part).ppf(_LEVELS[:, None])
+                misfits = np.abs(_LEVELS[:, None] - reference(name, part).cdf(cuts)).max(axis=0)
+                scalars += [(name, i, misfit) for i, misfit in zip(part.tolist(), misfits, strict=True)]
     if chosen is None or len(scalars) > MOST_CHOSEN:
         scalars.sort(key=lambda scalar: -scalar[2])
     panels: list[Panel] = []

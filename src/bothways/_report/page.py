@@ -4,14 +4,20 @@ import base64
 import io
 import math
 from collections.abc import Iterable, Sequence
+from functools import partial
 from html import escape
 from typing import Any
+
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
 
 from bothways._core import stack
 from bothways._core.text import printable, resolved
 from bothways._report import text
 from bothways._report.plots import figure
 
+_DPI = 120
+_COMPRESSION = 3  # Of zlib's 9. Higher levels cost much more time than they save room.
 _STYLE = """
 .bothways { font: 15px/1.45 system-ui, sans-serif; max-width: 62em;
             color: #222; background: #fff; padding: 1em }
@@ -56,10 +62,12 @@ def render(report: Any, *, whole_page: bool) -> str:
 
 def _details(report: Any, rows: list[list[str]]) -> list[str]:
     summary = [["variable", *report.summary.columns]]
-    for name, row in report.summary.iterrows():
-        summary.append([name, *("-" if math.isnan(v) else resolved(v, row["sd"] / 10, least=4) for v in row)])
+    for (name, *row), sd in zip(
+        report.summary.itertuples(name=None), report.summary.get("sd", ()), strict=True
+    ):
+        summary.append([name, *("-" if math.isnan(v) else resolved(v, sd / 10, least=4) for v in row)])
     distances = [["scalar", *(column.replace("_", " ") for column in report.distances.columns)]]
-    for name, row in report.distances.iterrows():
+    for name, *row in report.distances.itertuples(name=None):
         distances.append([name, *("-" if math.isnan(v) else f"{v:.3f}" for v in row)])
     settings = [
         ["setting", "value"],
@@ -79,7 +87,9 @@ def _details(report: Any, rows: list[list[str]]) -> list[str]:
 def _image(report: Any) -> str:
     picture = io.BytesIO()
     with stack.quietly():  # A name may have letters that the font lacks.
-        figure(report).savefig(picture, format="png", dpi=120)
+        # Unlike savefig, the canvas draws only once.
+        canvas = FigureCanvasAgg(figure(report, partial(Figure, dpi=_DPI)))
+        canvas.print_png(picture, pil_kwargs={"compress_level": _COMPRESSION})
     encoded = base64.b64encode(picture.getvalue()).decode()
     return f'<img alt="Plots of the two sides" src="data:image/png;base64,{encoded}">'
 
@@ -94,4 +104,4 @@ def _table(rows: Sequence[Iterable[str]]) -> str:
 
 def _safe(words: str) -> str:
     # Notebooks typeset whatever lies between two dollar signs, unless a tag comes between them.
-    return escape(printable(words)).replace("$", "<span>$</span>")
+    return escape(words if words.isprintable() else printable(words)).replace("$", "<span>$</span>")

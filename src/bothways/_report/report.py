@@ -79,7 +79,7 @@ class Report:
 
     @cached_property
     def summary(self) -> pd.DataFrame:
-        """ArviZ's summary of the draws. A network's has a row for each state, whose mean is its share."""
+        """The summary that ArviZ would give. A network's has a row for each state, with its share."""
         return summary_of(self._given, self._states)
 
     @cached_property

@@ -23,11 +23,18 @@ _TEXT = ("variable", "status", "problem")
 
 def plain(value: Any) -> Any:
     """A value in JSON's own types."""
+    if isinstance(value, str):
+        return value
     if isinstance(value, pd.DataFrame):
         return {
             "index": list(value.index),
             "columns": {name: plain(value[name].to_numpy()) for name in value},
         }
+    if isinstance(value, np.ndarray) and value.ndim == 1 and value.dtype.kind == "f":
+        cells = value.tolist()
+        for i in np.flatnonzero(~np.isfinite(value)):
+            cells[i] = plain(cells[i])
+        return cells
     if isinstance(value, np.ndarray | np.generic):
         return plain(value.tolist())
     if isinstance(value, Mapping):

@@ -1,60 +1,122 @@
-"""ArviZ's summary of some draws."""
+"""The summary that ArviZ would give of some draws, worked out for a block of scalars at a time."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 
-from bothways._core import containers, stack
+from bothways._core import stack
 from bothways._core.draws import Draws
 from bothways._core.empirical import Empirical
 from bothways._core.quantities import flat
-from bothways._judge.estimates import effective_sizes
+from bothways._judge.blocks import Scalars, blocks
+from bothways._judge.convergence import LEAST_DRAWS, ess, halves, normal_scores, r_hat
+from bothways._judge.sizes import Sizes, sizes_for
+
+Columns = dict[str, np.ndarray]
 
 
+@np.errstate(all="ignore")
 def summary_of(draws: Draws, states: Mapping[str, Sequence[str]]) -> pd.DataFrame:
     """A row for each element or, where the values are the indices of ``states``, for each state."""
+    names = [name for name, values in draws.posterior.items() if values.size]
     if draws.log_weights is not None:
-        return _weighted(draws, states)
-    arrays = {name: values for name, values in draws.posterior.items() if values.size}
-    parts = [_of_states(name, values, states[name]) for name, values in arrays.items() if name in states]
-    if numeric := {name: values for name, values in arrays.items() if name not in states}:
-        # ArviZ is several times quicker on one long vector than on many variables.
-        joined = np.concatenate(list(map(flat, numeric.values())), axis=-1, dtype=float)
-        with stack.quietly():
-            summary = stack.arviz().summary(containers.dataset({"all": joined}), round_to="none")
-        names = [each for name, v in numeric.items() for each in draws.coords.names(name, v.shape[2:])]
-        parts.append(pd.DataFrame(summary.to_numpy(float), index=names, columns=list(summary.columns)))
-    return pd.concat(parts) if parts else pd.DataFrame()
-
-
-def _weighted(draws: Draws, states: Mapping[str, Sequence[str]]) -> pd.DataFrame:
-    """ArviZ's summary knows no weights, and its ESS of resampled draws would count the copies."""
-    parts = []
-    for name, values in draws.posterior.items():
-        names, values = draws.coords.names(name, values.shape[2:]), flat(values)
-        if name in states:
-            names, values = (
-                [f"{name}={state}" for state in states[name]],
-                values == np.arange(len(states[name])),
+        scalars, sizes = _scalars(draws, states, names), sizes_for(draws)
+        parts = [pd.DataFrame(_weighted(values, draws, sizes), index) for index, values in blocks(scalars)]
+    else:
+        parts = [
+            pd.DataFrame(summarise(values), index)
+            for summarise, is_labelled in ((_of_states, True), (_of_numbers, False))
+            for index, values in blocks(
+                _scalars(draws, states, [name for name in names if (name in states) == is_labelled])
             )
-        if values.size:
-            with np.errstate(all="ignore"):
-                law, ess = Empirical(values, draws.weights), effective_sizes([values], draws)
-                low, high = law.ppf(np.array([[0.055], [0.945]]))
-                columns = {"mean": law.mean(), "sd": np.sqrt(law.var()), "eti89_lb": low, "eti89_ub": high}
-                parts.append(
-                    pd.DataFrame({**columns, "mcse_mean": np.sqrt(law.var() / ess), "ess_mean": ess}, names)
-                )
+        ]
     return pd.concat(parts) if parts else pd.DataFrame()
 
 
-def _of_states(name: str, values: np.ndarray, states: Sequence[str]) -> pd.DataFrame:
+def _scalars(draws: Draws, states: Mapping[str, Sequence[str]], names: Iterable[str]) -> Scalars:
+    for name in names:
+        values = draws.posterior[name]
+        if name in states:
+            yield from (
+                (f"{name}={state}", flat(values)[..., 0] == i) for i, state in enumerate(states[name])
+            )
+        else:
+            yield from zip(
+                draws.coords.names(name, values.shape[2:]), np.moveaxis(flat(values), 2, 0), strict=True
+            )
+
+
+def _of_numbers(values: np.ndarray) -> Columns:
+    style = stack.summary_style()
+    ordered = np.sort(values.reshape(len(values), -1))
+    mean, sd = values.mean(axis=(1, 2)), values.std(axis=(1, 2), ddof=1)
+    ends = (_shortest if style.is_hdi else _central)(ordered, style.probability)
+    tails = _quantiles(ordered, [style.tail, 1 - style.tail])
+    del ordered
+    found = _diagnostics(values, mean, sd, tails) if values.shape[2] >= LEAST_DRAWS else {}
+    is_known = ~np.isnan(values).any(axis=(1, 2))
+    return {
+        "mean": mean,
+        "sd": sd,
+        **dict(zip(style.ends, np.where(is_known, ends, np.nan), strict=True)),
+        **{name: np.where(is_known, found.get(name, np.nan), np.nan) for name in style.diagnostics},
+    }
+
+
+def _diagnostics(values: np.ndarray, mean: np.ndarray, sd: np.ndarray, tails: np.ndarray) -> Columns:
+    split = halves(values)
+    found = {
+        "mcse_mean": sd / np.sqrt(ess(split)),
+        "mcse_sd": _mcse_of_sd((values - mean[:, None, None]) ** 2),
+        "ess_tail": np.minimum(*(ess(split <= tail[:, None, None]) for tail in tails)),
+    }
+    scores = normal_scores(split)
+    found["ess_bulk"] = ess(scores)
+    if values.shape[1] > 1:
+        of_bulk = r_hat(scores)
+        del scores
+        middle = np.median(values if stack.OLD_ARVIZ else split, axis=(1, 2), keepdims=True)
+        found["r_hat"] = np.fmax(of_bulk, r_hat(normal_scores(np.abs(split - middle))))
+    return found
+
+
+def _mcse_of_sd(squares: np.ndarray) -> np.ndarray:
+    return np.sqrt(squares.var(axis=(1, 2)) / ess(halves(squares)) / squares.mean(axis=(1, 2))) / 2
+
+
+def _quantiles(ordered: np.ndarray, levels: Sequence[float]) -> np.ndarray:
+    """Return NumPy's linear quantiles of sorted rows, shaped (level, scalar)."""
+    places = np.multiply(levels, ordered.shape[1] - 1)
+    below, above = ordered[:, np.floor(places).astype(int)], ordered[:, np.ceil(places).astype(int)]
+    return (below + places % 1 * (above - below)).T
+
+
+def _central(ordered: np.ndarray, probability: float) -> np.ndarray:
+    return _quantiles(ordered, [(1 - probability) / 2, (1 + probability) / 2])
+
+
+def _shortest(ordered: np.ndarray, probability: float) -> np.ndarray:
+    count = ordered.shape[1]
+    span = min(int(probability * count), count - 1)
+    first = (ordered[:, span:] - ordered[:, : count - span]).argmin(axis=1)
+    return ordered[np.arange(len(ordered)), [first, first + span]]
+
+
+def _of_states(visits: np.ndarray) -> Columns:
     """Ranks and quantiles say nothing more about an indicator, so the plain ESS and R-hat will do."""
-    visits = (flat(values) == np.arange(len(states))).astype(float)
-    dataset, sd = containers.dataset({"all": visits}), visits.std(axis=(0, 1))
-    with stack.quietly():
-        ess, r_hat = stack.arviz().ess(dataset, method="mean"), stack.arviz().rhat(dataset, method="split")
-    columns = {"mean": visits.mean(axis=(0, 1)), "sd": sd, "mcse_mean": sd / np.sqrt(ess["all"].to_numpy())}
-    columns |= {"ess_bulk": ess["all"].to_numpy(), "r_hat": r_hat["all"].to_numpy()}
-    return pd.DataFrame(columns, index=[f"{name}={state}" for state in states])
+    share, unknown = visits.mean(axis=(1, 2)), np.full(len(visits), np.nan)
+    sd, is_long = np.sqrt(share * (1 - share)), visits.shape[2] >= LEAST_DRAWS
+    size = ess(halves(visits)) if is_long else unknown
+    ratio = r_hat(halves(visits)) if is_long and visits.shape[1] > 1 else unknown
+    return {"mean": share, "sd": sd, "mcse_mean": sd / np.sqrt(size), "ess_bulk": size, "r_hat": ratio}
+
+
+def _weighted(values: np.ndarray, draws: Draws, sizes: Sizes) -> Columns:
+    """ArviZ's summary knows no weights, and its ESS of resampled draws would count the copies."""
+    values = np.moveaxis(values, 0, 2)
+    law, size = Empirical(values, draws.weights), sizes(values)
+    low, high = law.ppf(np.array([[0.055], [0.945]]))
+    sd = np.sqrt(law.var())
+    columns = {"mean": law.mean(), "sd": sd, "eti89_lb": low, "eti89_ub": high}
+    return columns | {"mcse_mean": sd / np.sqrt(size), "ess_mean": size}
