@@ -10,6 +10,7 @@ from typing import NoReturn
 
 from bothways._cli import check, compare, solve
 from bothways._cli.output import STATUS, complain
+from bothways._cli.wording import with_flags
 from bothways._core.errors import BothwaysError
 from bothways._core.interrupts import interruptible
 from bothways._core.text import SPELL_OUT
@@ -25,12 +26,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors=SPELL_OUT)
+    arguments = argparse.Namespace()
     try:
         arguments = _parser().parse_args(argv)
         with interruptible():
             return arguments.run(arguments)
     except BothwaysError as error:
-        complain(str(error))
+        complain(with_flags(str(error), arguments))
         return STATUS["error"]
     except BrokenPipeError:  # The reader, such as head, has seen enough.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

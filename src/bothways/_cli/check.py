@@ -9,21 +9,21 @@ from pathlib import Path
 from typing import Any
 
 import bothways as bw
-from bothways._cli.output import STATUS, add_verdict_flags, complain, reported
-from bothways._cli.problem import add_problem_flags, chosen, loaded
+from bothways._cli.output import STATUS, add_verdict_flags, as_text, complain, reported
+from bothways._cli.problem import SOLVE_OPTIONS, add_problem_flags, chosen, loaded
+from bothways._cli.wording import reworded
 from bothways._core.errors import BothwaysError
 from bothways._core.text import printable
 
-_CHECK_OPTIONS = ("alpha", "tolerance", "max_seconds", "sampler", "draws", "chains")
+_CHECK_OPTIONS = ("alpha", "tolerance", "sampler", "draws", "chains")
 
 
 def register(commands: "argparse._SubParsersAction[Any]") -> None:
     check = commands.add_parser("check", help="solve, sample and compare")
     check.set_defaults(run=_check)
-    add_problem_flags(check)
+    add_problem_flags(check, seconds="for solving, sampling and judging each file (110)")
     add_verdict_flags(check, tolerance=0.1)
     check.add_argument("files", nargs="+", metavar="FILE", help="model or network files")
-    check.add_argument("--max-seconds", type=float, help="for each file (110)")
     check.add_argument("--sampler", help="auto, pymc, gibbs, hmc or nutpie")
     check.add_argument("--draws", type=int, help="in each chain of the first round")
     check.add_argument("--chains", type=int)
@@ -31,7 +31,7 @@ def register(commands: "argparse._SubParsersAction[Any]") -> None:
 
 
 def _check(arguments: argparse.Namespace) -> int:
-    options = chosen(arguments, *_CHECK_OPTIONS, "method", "max_bytes")
+    options = chosen(arguments, *_CHECK_OPTIONS, *SOLVE_OPTIONS)
     if arguments.jobs < 1:
         raise BothwaysError(f"--jobs must be at least 1; got {arguments.jobs}")
     to_folder = arguments.out is not None and (Path(arguments.out).is_dir() or not Path(arguments.out).suffix)
@@ -55,13 +55,14 @@ def _many(arguments: argparse.Namespace, options: dict[str, Any]) -> int:
     ):
         options = {"alpha": 0.001, **options}
         reports = check_named(jobs, seed=arguments.seed, executor=executor, out=arguments.out, **options)
+    reports = [reworded(report, arguments) for report in reports]
     outcomes = {"error" if report.error else report.verdict for report in reports}
     worst = next(outcome for outcome in ("error", "disagree", "inconclusive", "agree") if outcome in outcomes)
     for path, report in zip(arguments.files, reports, strict=True):
         if report.error:
             complain(report.error if report.error.startswith(path) else f"{path}: {report.error}")
         elif not arguments.json and report.verdict != "agree":
-            print(f"{printable(path)}\n{report}\n")
+            print(f"{printable(path)}\n{as_text(report)}\n")
     if arguments.json:
         verdict = next(
             v for v in ("disagree", "inconclusive", "agree") if any(r.verdict == v for r in reports)

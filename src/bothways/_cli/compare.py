@@ -1,12 +1,13 @@
 """``bothways compare`` and ``bothways compare-draws``."""
 
 import argparse
+import re
 from functools import partial
 from typing import Any
 
 import bothways as bw
 from bothways._cli.output import add_verdict_flags, reported
-from bothways._cli.problem import add_problem_flags, chosen, loaded
+from bothways._cli.problem import SOLVE_OPTIONS, add_problem_flags, chosen, loaded
 from bothways._core.errors import BothwaysError
 
 _DRAWS = "files of CmdStan CSV, CODA (with the index), tables with a header, netCDF, or a Zarr store"
@@ -20,6 +21,7 @@ def register(commands: "argparse._SubParsersAction[Any]") -> None:
     compare.add_argument("file", metavar="FILE", help="a model or network file")
     compare.add_argument("saved", metavar="DRAWS", nargs="+", help=_DRAWS)
     _add_reading_flags(compare, "the model's")
+    compare.add_argument("--columns", metavar="A,B", help="the names of the columns of draws that have none")
 
     both = commands.add_parser("compare-draws", help="judge two samplers' saved draws against each other")
     both.set_defaults(run=_compare_draws)
@@ -55,7 +57,12 @@ def _options(arguments: argparse.Namespace) -> dict[str, Any]:
 
 
 def _compare(arguments: argparse.Namespace) -> int:
-    options = _options(arguments) | chosen(arguments, "method", "max_bytes")
+    options = _options(arguments) | chosen(arguments, *SOLVE_OPTIONS)
+    if arguments.columns is not None:
+        if arguments.name:
+            raise BothwaysError("--columns names every column, so leave out --name")
+        # A comma within brackets belongs to an index, as in w[0,1].
+        options["names"] = [name.strip() for name in re.split(r",(?![^\[]*\])", arguments.columns)]
     problem = loaded(arguments.file, arguments)
     return reported(partial(bw.compare, problem, arguments.saved, **options), arguments.file, arguments)
 

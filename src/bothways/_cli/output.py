@@ -5,8 +5,9 @@ import sys
 from contextlib import redirect_stdout
 from typing import Any
 
+from bothways._cli.wording import reworded
 from bothways._core.atomic import refuse_unwritable
-from bothways._core.text import printable
+from bothways._core.text import for_stdout, printable
 from bothways._formats.draft import within
 
 STATUS = {"agree": 0, "disagree": 1, "error": 2, "inconclusive": 3}
@@ -27,11 +28,17 @@ def reported(work: Any, path: str, arguments: argparse.Namespace) -> int:
         checked_ending(arguments.out)
         refuse_unwritable(arguments.out)
     with within(path), redirect_stdout(sys.stderr):  # What a script prints is no part of the report.
-        report = work()
-    print(saved.dumps(report).rstrip() if arguments.json else report, flush=True)
+        report = reworded(work(), arguments)
+    print(saved.dumps(report).rstrip() if arguments.json else as_text(report), flush=True)
     if arguments.out is not None:
         report.save(arguments.out)
     return STATUS[report.verdict]
+
+
+def as_text(report: Any) -> str:
+    from bothways._report import text
+
+    return for_stdout(text.render(report, whole_table="--json or --out"))
 
 
 def complain(message: str) -> None:

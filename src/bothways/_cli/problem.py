@@ -12,10 +12,13 @@ from bothways._formats.draft import within
 
 States = Mapping[str, Sequence[str]]
 
+SOLVE_OPTIONS = ("method", "max_bytes", "max_seconds")
 _FORMS = {"given": "NAME=STATE", "do": "NAME=STATE", "likelihood": "NAME=STATE:NUMBER,..."}
 
 
-def add_problem_flags(command: argparse.ArgumentParser) -> None:
+def add_problem_flags(
+    command: argparse.ArgumentParser, *, seconds: str = "for solving a PyMC model (120)"
+) -> None:
     command.epilog = (
         "FILE may be script.py, or script.py:NAME to choose an object or a function in it. "
         "The Python file is run, though not as __main__, and must make a PyMC model, a Claim or a problem."
@@ -31,6 +34,7 @@ def add_problem_flags(command: argparse.ArgumentParser) -> None:
     add("--json", action="store_true", help="print JSON")
     add("--method", help="for a network: auto, enumeration or elimination")
     add("--max-bytes", type=float, help="the memory that solving a network or a PyMC model may take (2e9)")
+    add("--max-seconds", type=float, help=seconds)
     add("--evidence", metavar="FILE", help="the .evid file of a UAI network")
     add("--uai-order", help="the order of a UAI file's tables: standard or agrum")
 

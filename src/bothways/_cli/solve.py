@@ -6,7 +6,9 @@ import sys
 from typing import Any
 
 import bothways as bw
-from bothways._cli.problem import add_problem_flags, chosen, loaded
+from bothways._cli.problem import SOLVE_OPTIONS, add_problem_flags, chosen, loaded
+from bothways._cli.script import is_model
+from bothways._cli.wording import with_flags
 from bothways._core.errors import BothwaysError
 from bothways._formats.draft import within
 
@@ -27,7 +29,9 @@ def _solve(arguments: argparse.Namespace) -> int:
     from bothways._report import solved
 
     problem = loaded(arguments.file, arguments, claims=False)
-    options, query = chosen(arguments, "method", "max_bytes"), _query(problem, arguments)
+    options, query = chosen(arguments, *SOLVE_OPTIONS), _query(problem, arguments)
+    if "max_seconds" in options and not is_model(problem):
+        raise BothwaysError(f"{arguments.file}: solve takes --max-seconds only for PyMC models")
     if arguments.cases is not None:
         if arguments.shortcuts or arguments.path:
             raise BothwaysError("--shortcuts and --path do not apply to --cases")
@@ -44,11 +48,13 @@ def _solve(arguments: argparse.Namespace) -> int:
             results["shortcuts"] = bw.shortcuts(problem)
         if arguments.path:
             results["path"] = bw.estimate_path(problem)
-        print(
-            json.dumps(solved.as_json(**results), allow_nan=False)
-            if arguments.json
-            else solved.as_text(**results)
-        )
+        if arguments.json:
+            document = solved.as_json(**results)
+            if "untested" in document:
+                document["untested"] = [with_flags(cause, arguments) for cause in document["untested"]]
+            print(json.dumps(document, allow_nan=False))
+        else:
+            print(with_flags(solved.as_text(**results), arguments))
     return 0
 
 

@@ -14,7 +14,8 @@ _WIDTH = 100
 _RANKS = {"contradicted": 2, "undecided": 1, "confirmed": 0}
 
 
-def render(report: Any) -> str:
+def render(report: Any, *, whole_table: str = "report.table") -> str:
+    """``whole_table`` says where the rows that do not fit are found."""
     lines = [*_wrapped(headline(report)), printable(report.title, _WIDTH), ""]
     if len(table := report.table):
         shown = worst_first(table)
@@ -24,7 +25,7 @@ def render(report: Any) -> str:
             [[printable(row[0], 44), *row[1:]] for row in cells(shown[:MOST_ROWS], sides(report))]
         )
         if len(table) > MOST_ROWS:
-            lines.append(f"  ... and {len(table) - MOST_ROWS:,} more in report.table")
+            lines.append(f"  ... and {len(table) - MOST_ROWS:,} more in {whole_table}")
         lines.append("")
     return "\n".join(lines + [line for note in notes(report) for line in _wrapped(note)]).rstrip()
 
