@@ -1,5 +1,6 @@
 """Graphs of one replicate, as functions of thousands at once."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -10,6 +11,7 @@ import pytensor.tensor as pt
 from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
 from pymc.distributions.simulator import SimulatorRV
 from pymc.pytensorf import compile as compile_graph
+from pymc.pytensorf import constant_fold
 from pytensor.compile import SharedVariable
 from pytensor.compile.builders import OpFromGraph
 from pytensor.graph.op import HasInnerGraph
@@ -59,7 +61,8 @@ def sizes_of(variables: Sequence[Any]) -> list[int]:
     """Return the number of elements in each random variable, drawing none whose shape can be inferred."""
     own = {v: pytensor.shared(np.random.default_rng(0)) for v in graph_inputs(variables) if _is_rng(v)}
     with interpreting():
-        return [int(size) for size in interpreted([], [v.size for v in substituted(variables, own)])()]
+        shapes = constant_fold([v.shape for v in substituted(variables, own)], raise_not_constant=False)
+        return [math.prod(shape.tolist()) for shape in interpreted([], list(map(pt.as_tensor, shapes)))()]
 
 
 def is_handwritten(graphs: Sequence[Any]) -> bool:
