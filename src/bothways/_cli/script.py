@@ -12,6 +12,7 @@ from typing import Any
 import bothways as bw
 from bothways._core.errors import BothwaysError, listing, unknown
 from bothways._formats.draft import fault, within
+from bothways._problems.bambi import is_bambi, pymc_model_of
 
 SCRIPT = re.compile(r"(.+\.py)(?::([^/\\]*))?", re.I)
 _KINDS = "PyMC model, Claim or problem"
@@ -34,6 +35,7 @@ def from_script(path: str, name: str | None, *, claims: bool) -> Any:
             problem = problem() if callable(problem) and not _is_problem(problem) else problem
         if not _is_problem(problem):
             raise BothwaysError(f"{name} gives no {_KINDS}, but {problem!r:.60}")
+        problem = pymc_model_of(problem)
     return problem.model if isinstance(problem, bw.Claim) and not claims else problem
 
 
@@ -44,7 +46,7 @@ def is_model(value: Any) -> bool:
 
 def _is_problem(value: Any) -> bool:
     families = tuple(family for family in bw.solve.registry if family is not object)
-    return is_model(value) or isinstance(value, (*families, bw.Claim))
+    return is_model(value) or is_bambi(value) or isinstance(value, (*families, bw.Claim))
 
 
 def _candidates(found: Mapping[str, Any]) -> list[str]:
@@ -59,7 +61,7 @@ def _chosen(found: Mapping[str, Any], path: str, claims: bool) -> str:
     names = _candidates(found)
     made = [name for name in names if isinstance(found[name], bw.Claim)]
     if claims:
-        names = [name for name in names if not any(found[name] is found[claim].model for claim in made)]
+        names = [name for name in names if not any(id(found[name]) == found[c]._subject_id for c in made)]
     else:
         names = [name for name in names if name not in made] or made
     if len({id(found[name]) for name in names}) == 1:

@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from bothways._core.setting import Setting
+
 Arrays = Mapping[str, np.ndarray]  # By variable name, shaped (chain, draw, ...).
 Points = Mapping[str, np.ndarray]  # By variable name, with the points along the first axis.
 Shape = tuple[int, ...]
@@ -20,16 +22,20 @@ STATE_INDICES = "bothways_state_indices"
 
 @dataclass(frozen=True)
 class Coords:
-    """A model's names for the axes of its variables, and for the places along them."""
+    """A model's names for the axes of its variables, and for the places along them.
+
+    Others' draws are fitted to these, and must have been made for the same ``setting``.
+    """
 
     dims: Mapping[str, Sequence[str | None]] = field(default_factory=dict)
     labels: Mapping[str, Sequence[Hashable]] = field(default_factory=dict)
+    setting: Setting = field(default_factory=Setting, compare=False, repr=False)
 
     @classmethod
     def of_model(cls, model: Any) -> "Coords":
         """Those of a ``pm.Model``."""
         labels = {dim: labels for dim, labels in model.coords.items() if labels is not None}
-        return cls(dict(model.named_vars_to_dims), labels)
+        return cls(dict(model.named_vars_to_dims), labels, Setting.of_model(model))
 
     def along(self, name: str, shape: Shape) -> list[Sequence[Hashable]]:
         """The labels along each axis of a variable, or else its positions."""
@@ -125,6 +131,8 @@ class Draws:
         Why the sampler itself distrusts these draws. They then confirm and contradict nothing.
     notes
         What was done to them in reading, in sentences for the report.
+    origin
+        By group of the container that they were read from, a Dataset that shows what they were made for.
     """
 
     posterior: Arrays
@@ -140,6 +148,7 @@ class Draws:
     seen_to_mix: bool = False
     trouble: str = ""
     notes: tuple[str, ...] = ()
+    origin: Mapping[str, Any] = field(default_factory=dict)
 
     @property
     def shape(self) -> tuple[int, int]:

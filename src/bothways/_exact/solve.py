@@ -9,6 +9,7 @@ from bothways._exact.gaussian import solve_gaussian
 from bothways._exact.learned import solve_learned
 from bothways._exact.network.solution import solve_network
 from bothways._exact.regression import solve_regression
+from bothways._problems.bambi import pymc_model_of
 from bothways._problems.claim import is_model
 from bothways._problems.counts import BetaBinomial, GammaPoisson
 from bothways._problems.gaussian import GaussianMean
@@ -26,7 +27,7 @@ def solve(problem: Any, **options: Any) -> Any:
     Parameters
     ----------
     problem
-        A PyMC model, a built-in problem, or what ``load`` returns.
+        A PyMC or Bambi model, a built-in problem, or what ``load`` returns.
     **options
         A network takes ``method`` ("auto", "enumeration" or "elimination") and ``max_bytes``. A PyMC model
         takes ``max_bytes`` (2e9), ``max_seconds`` (120) and ``progressbar``.
@@ -42,10 +43,11 @@ def solve(problem: Any, **options: Any) -> Any:
     >>> round(exact.map["mu"], 4)
     1.3333
     """
-    if is_model(problem):
+    if is_model(model := pymc_model_of(problem)):
         from bothways._exact.graph.solve import solve_model
+        from bothways._model.uncentring import for_solving
 
-        return solve_model(problem, **options)
+        return solve_model(for_solving(model), **options)
     raise BothwaysError(
         f"cannot solve a {type(problem).__name__}; give a PyMC model, or a problem such as a GaussianMean, a "
         "Network or what load() returns"

@@ -5,7 +5,7 @@ import re
 import warnings
 from collections.abc import Iterable, Mapping
 from concurrent.futures import Executor
-from contextlib import closing, nullcontext
+from contextlib import closing, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from os import PathLike
@@ -22,6 +22,7 @@ from bothways._pipeline.check import check
 from bothways._pipeline.executors import checked_executor, finished
 from bothways._pipeline.sample import checked_seed
 from bothways._problems import values
+from bothways._problems.bambi import pymc_model_of
 from bothways._report.report import Report, failure
 
 
@@ -41,7 +42,7 @@ def check_many(
     Parameters
     ----------
     problems
-        Problems, PyMC models, claims or the paths of model files.
+        Problems, PyMC or Bambi models, claims or the paths of model files.
     seed
         Each problem's seed follows from this and its place, so every executor gives the same reports.
     alpha
@@ -79,7 +80,7 @@ def check_named(
     executor = checked_executor(executor)
     paths = [] if out is None else _paths(out, [name for _, name in jobs])
     tasks = [
-        partial(_run, problem, {**options, "seed": own, "alpha": share, "progressbar": False})
+        partial(_run, _portable(problem), {**options, "seed": own, "alpha": share, "progressbar": False})
         for (problem, _), own in zip(jobs, seeds, strict=True)
     ]
     reports = {}
@@ -113,6 +114,13 @@ def _paths(out: Any, names: list[str]) -> list[Path]:
         paths.append(Path(out, f"{number:0{len(str(len(names)))}}-{stem}.json"))
         refuse_unwritable(paths[-1])
     return paths
+
+
+def _portable(problem: Any) -> Any:
+    """A Bambi model holds its author's namespace, which may not pickle, so its PyMC model travels instead."""
+    with suppress(Exception):  # Then check raises it again, for this problem's report alone.
+        return pymc_model_of(problem)
+    return problem
 
 
 def _run(problem: Any, options: dict[str, Any]) -> Report:

@@ -20,7 +20,8 @@ def read_draws(
 
     Columns such as ``beta[1]`` or ``beta.1`` become arrays. What describes the sampler goes to
     ``sample_stats``, as do importance weights, under ``log_weight``. What was done in reading, such as
-    dropping a warm-up, is in ``posterior.attrs["bothways_notes"]``.
+    dropping a warm-up, is in ``posterior.attrs["bothways_notes"]``. A container's ``predictions`` and
+    groups of data are kept.
 
     Parameters
     ----------
@@ -47,4 +48,13 @@ def read_draws(
     draws = load(source, {}, names=names, log_weights=log_weights, burn_in=burn_in)
     safe = model_names(draws.posterior)
     posterior = {safe[name]: values for name, values in draws.posterior.items()}
-    return containers.container_of(replace(draws, posterior=posterior), draws.sampler)
+    groups = containers.groups_of(containers.container_of(replace(draws, posterior=posterior), draws.sampler))
+    assert groups is not None
+    for name, group in draws.origin.items():
+        if name in groups:
+            groups[name] = groups[name].assign_attrs(group.attrs | groups[name].attrs)
+        elif group.data_vars:
+            groups[name] = group.isel(
+                draw=slice(-draws.shape[1], None), missing_dims="ignore"
+            )  # Past burn-in.
+    return containers.container(groups)

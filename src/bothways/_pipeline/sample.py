@@ -26,7 +26,7 @@ def sample(
     Parameters
     ----------
     problem
-        A problem, a ``Claim`` or a ``pm.Model``.
+        A problem, a ``Claim``, a ``pm.Model`` or a Bambi model.
     seed
         The same seed gives the same draws.
     draws, chains

@@ -1,12 +1,65 @@
-"""Bambi models, read as the PyMC models that they stand for. Bambi itself is never imported."""
+"""Bambi models, read as the PyMC models that they stand for. Bambi itself is never imported.
 
+Bambi centres its predictors, samples, and then subtracts ``mean(X) @ coefficients`` from each intercept. So
+the ``Intercept`` of ``model.backend.model`` is not the one that ``fit`` returns.
+"""
+
+from pkgutil import resolve_name
 from typing import Any
+
+import numpy as np
+
+from bothways._core.errors import BothwaysError
+
+Centres = dict[str, dict[str, np.ndarray]]  # For each intercept, the column means of each term beside it.
+
+# It needs PyMC, which solving a built-in problem must not import.
+_REWRITER = "bothways._model.uncentring:as_reported"
+
+
+def is_bambi(obj: Any) -> bool:
+    """Return whether an object is a ``bambi.Model``."""
+    return any(
+        kind.__module__.partition(".")[0] == "bambi" and kind.__name__ == "Model"
+        for kind in type(obj).__mro__
+    )
 
 
 def pymc_model_of(obj: Any) -> Any:
-    """Return the PyMC model of a Bambi model, and anything else unchanged."""
-    if not any(kind.__module__.startswith("bambi.") and kind.__name__ == "Model" for kind in type(obj).__mro__):
+    """Return a Bambi model as a PyMC model of the variables that ``fit`` returns, and all else unchanged.
+
+    A Bambi model that is not yet built gets built, as ``fit`` would do.
+    """
+    if not is_bambi(obj):
         return obj
-    if not obj.built:
+    if not getattr(obj, "built", True):
         obj.build()
-    return obj.backend.model
+    try:
+        model, centres = obj.backend.model, _centres(obj)
+    except (AttributeError, KeyError) as error:
+        raise BothwaysError(
+            f"cannot tell how this version of Bambi shifts its intercepts ({error}); "
+            "give its PyMC model, with draws that pm.sample made of that"
+        ) from None
+    return resolve_name(_REWRITER)(model, centres)
+
+
+def _centres(spec: Any) -> Centres:
+    """Return what ``fit`` takes off the intercept of each parameter that has a formula."""
+    centres: Centres = {}
+    if not spec.center_predictors:
+        return centres
+    for built in spec.backend.distributional_components.values():
+        intercept, terms = built.component.intercept_term, built.component.common_terms.values()
+        if intercept and terms:
+            widths = [np.column_stack([term.data]).shape[1] for term in terms]
+            means = np.split(built.design_matrix_without_intercept.mean(axis=0), np.cumsum(widths)[:-1])
+            centres[_name(intercept)] = dict(zip(map(_name, terms), means, strict=True))
+    free = {variable.name for variable in spec.backend.model.free_RVs}
+    for name in {*centres, *(name for terms in centres.values() for name in terms)} - free:
+        raise KeyError(name)
+    return centres
+
+
+def _name(term: Any) -> str:
+    return term.alias or term.name

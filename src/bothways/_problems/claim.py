@@ -1,7 +1,7 @@
 """A model, together with the answer that its author derived."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from bothways._core.errors import BothwaysError, listing, unknown
 from bothways._core.laws import Joint, Law, direction_law, grid_law, law_of
 from bothways._core.marginals import Frozen, Table
 from bothways._problems import events, values
+from bothways._problems.bambi import pymc_model_of
 from bothways._problems.frozen import FrozenDict, assign, read_only
 from bothways._problems.network import Network
 from bothways._problems.structure import mapping
@@ -31,7 +32,7 @@ class Claim:
     Parameters
     ----------
     model
-        A ``pm.Model``, which is never changed, or a problem. For ``compare`` it may be None.
+        A ``pm.Model``, which is never changed, a Bambi model or a problem. For ``compare`` it may be None.
     posterior
         For each variable, a SciPy distribution of the variable's shape, or one for all its elements; a dict
         from states to probabilities, or a list of those of the states 0, 1, 2 and so on; or a grid, as a
@@ -73,6 +74,7 @@ class Claim:
     digits: int | None = None
     decimals: int | None = None
     independent: bool = False
+    _subject_id: int = field(init=False)  # Of the model as it was given. Bambi's may not pickle.
     _laws: Mapping[tuple[str, ...], Law] = field(init=False)
     _predictive_laws: Mapping[str, Law] = field(init=False)
     _events: Sequence[tuple[events.Event, events.Event, float]] = field(init=False)
@@ -80,6 +82,7 @@ class Claim:
     def __post_init__(self) -> None:
         if isinstance(self.model, Claim):
             raise BothwaysError("a Claim is about a PyMC model or a problem, not about another Claim")
+        assign(self, _subject_id=id(self.model), model=pymc_model_of(self.model))
         if not (self.log_density is None or callable(self.log_density)):
             raise BothwaysError("log_density must be a function of a dict from variable name to value")
         if self.digits is not None and self.decimals is not None:
@@ -120,7 +123,15 @@ class Claim:
 
     @property
     def _coords(self) -> Coords:
-        return Coords.of_model(self.model) if self._is_pymc else Coords()
+        if not self._is_pymc:
+            return Coords()
+        coords, data = Coords.of_model(self.model), self.predictive_data if self.predictive else None
+        return replace(coords, setting=replace(coords.setting, predictive_data=data))
+
+    @property
+    def _observed(self) -> list[str]:
+        """PyMC 5 lists an observed variable again after it has drawn from the posterior predictive."""
+        return list(dict.fromkeys(v.name for v in self.model.observed_RVs))
 
     @property
     def _rounded(self) -> bool:
@@ -141,7 +152,7 @@ class Claim:
         if isinstance(self.model, Network):
             known, observed = list(self.model.states), list(self.model.evidence)
         elif self._is_pymc:
-            observed = [v.name for v in self.model.observed_RVs]
+            observed = self._observed
             known = [v.name for v in (*self.model.free_RVs, *self.model.deterministics)] + observed
         elif isinstance(name, str):
             return name
@@ -218,7 +229,7 @@ class Claim:
                 "claim: a network has no predictive; give the posterior of an unobserved variable"
             )
         if not (isinstance(given, Mapping) and all(isinstance(name, str) for name in given)):
-            observed = [v.name for v in self.model.observed_RVs] if self._is_pymc else ["y_new"]
+            observed = self._observed if self._is_pymc else ["y_new"]
             if len(observed) != 1:
                 raise BothwaysError("claim: give predictive as a dict, naming the variable to be predicted")
             given = {observed[0]: given}

@@ -6,6 +6,8 @@ from typing import Any
 import pymc as pm
 
 from bothways._core.errors import BothwaysError
+from bothways._model.views import without_repeats
+from bothways._problems.bambi import is_bambi, pymc_model_of
 from bothways._problems.claim import Claim
 from bothways._problems.counts import BetaBinomial, GammaPoisson
 from bothways._problems.gaussian import GaussianMean
@@ -21,6 +23,8 @@ def build_model(problem: Any) -> pm.Model:
 
     Add a family of your own with ``@build_model.register``.
     """
+    if is_bambi(problem):
+        return pymc_model_of(problem)
     raise BothwaysError(
         f"cannot build a PyMC model of a {type(problem).__name__}; give a problem such as a GaussianMean, "
         "a Network, a Claim or what load() returns"
@@ -35,7 +39,7 @@ def new_observation(problem: Any, model: pm.Model) -> Any:
 
 @build_model.register
 def _(problem: pm.Model) -> pm.Model:
-    return problem
+    return without_repeats(problem)
 
 
 @build_model.register

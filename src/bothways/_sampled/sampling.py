@@ -6,6 +6,7 @@ from functools import partial, singledispatch
 from typing import Any
 
 from bothways._core.sampler import Sampling
+from bothways._problems.bambi import pymc_model_of
 from bothways._problems.claim import Claim
 from bothways._problems.learned import LearnedNetwork
 from bothways._problems.names import model_names
@@ -20,6 +21,7 @@ def sampling_of(problem: Any, sampler: str, keep: Names, deadline: float = math.
 
     ``deadline`` limits the search for peaks behind ``explore`` and ``optimum``.
     """
+    problem = pymc_model_of(problem)
     bare = hasattr(problem, "named_vars")  # Whoever hands in a model alone is asking about PyMC's sampler.
     return _of_model(problem, "pymc" if bare and sampler == "auto" else sampler, keep, deadline)
 

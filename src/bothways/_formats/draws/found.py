@@ -1,6 +1,7 @@
 """What a source holds, under its own names, before any model is thought of."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -27,6 +28,8 @@ class Found:
         The source's row for each draw of each chain in turn, if its rows were regrouped.
     burn_in
         How many draws to drop from each chain unless the user says otherwise.
+    marks, carried
+        By group of a container: the attributes that show its origin, and the groups that need a model.
     """
 
     parts: list[Part]
@@ -37,6 +40,8 @@ class Found:
     ensemble: bool = False
     burn_in: int = 0
     place: str = "the draws"
+    marks: dict[str, dict[str, str]] = field(default_factory=dict)
+    carried: dict[str, Any] = field(default_factory=dict)
 
 
 def size(part: Part) -> tuple[int, int]:

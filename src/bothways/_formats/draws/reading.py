@@ -7,7 +7,8 @@ import numpy as np
 
 from bothways._core.draws import Coords, Draws, Variable
 from bothways._core.errors import BothwaysError, listing
-from bothways._formats.draws import fitting, naming, sources, weights
+from bothways._core.setting import Setting
+from bothways._formats.draws import fitting, naming, origin, sources, weights
 from bothways._formats.draws.found import LOGS, POSTERIOR, PREDICTED, STATS, TABLE, Found, Part, size
 
 Names = Mapping[str, str] | Sequence[str] | None
@@ -20,16 +21,23 @@ def read(source: Any, wanted: Wanted, *, coords: Coords | None = None, **options
     Parameters
     ----------
     coords
-        The model's, whose order the draws are put in.
+        The model's, whose order the draws are put in, and whose setting they must have been made for.
     options
         Those of ``load``.
     """
+    coords = coords or Coords()
     with np.errstate(all="ignore"):
-        return fitting.fitted(load(source, wanted, **options), wanted, coords or Coords())
+        return fitting.fitted(load(source, wanted, setting=coords.setting, **options), wanted, coords)
 
 
 def load(
-    source: Any, wanted: Wanted, *, names: Names = None, log_weights: Any = None, burn_in: float | None = None
+    source: Any,
+    wanted: Wanted,
+    *,
+    names: Names = None,
+    log_weights: Any = None,
+    burn_in: float | None = None,
+    setting: Setting | None = None,
 ) -> Draws:
     """All that a source holds, labels included. Its ``sampler`` is the library that wrote it, if known.
 
@@ -43,6 +51,8 @@ def load(
         One for each draw. They replace any weights that the source has.
     burn_in
         The number or the share of draws to drop from the start of each chain.
+    setting
+        That of the answer which the draws are to be held against, if there is one.
     """
     renames, columns = _checked(names)
     known = {**{v.alias: v for v in wanted.values() if v.alias}, **wanted}
@@ -50,10 +60,11 @@ def load(
     theirs = {old: Variable(None, required=False) for old in renames if not weights.is_name(old)}
     theirs |= {old: known[new] for old, new in renames.items() if new in known}
     theirs |= {n: v for n, v in wanted.items() if n not in renames.values() and n not in renames}
-    found = sources.gather(source, theirs, columns)
+    found = sources.gather(source, theirs, columns, setting)
     first, notes = found[0], list(dict.fromkeys(note for each in found for note in each.notes))
     for each in found:
         _refuse_if_unlike(each, first)
+        origin.refuse_other_intercepts(each, setting or Setting())
     if first.library == TABLE:
         renames = _by_case(first.parts[0], known) | renames
     for each in found:
@@ -93,6 +104,7 @@ def load(
         coords=Coords({**dims, **coords.dims}, {**first.coords.labels, **coords.labels}),
         ensemble=first.ensemble,
         notes=tuple(notes),
+        origin={} if setting else origin.carried(found),
     )
 
 

@@ -13,39 +13,39 @@ import xarray as xr
 
 from bothways._core.draws import OURS, STATE_INDICES, Coords, Draws, Variable, groups_of
 from bothways._core.errors import BothwaysError, listing
+from bothways._core.setting import Setting
 from bothways._formats.draft import within
-from bothways._formats.draws import coda, ensembles, stan, tables, weights
+from bothways._formats.draws import coda, ensembles, origin, stan, tables, weights
 from bothways._formats.draws.found import LOGS, POSTERIOR, PREDICTED, STATS, Found, Key, Part
 from bothways._formats.draws.text import scan
 
-_GROUPS = {
-    POSTERIOR: POSTERIOR,
-    "sample_stats": STATS,
-    "posterior_predictive": PREDICTED,
-    "predictions": PREDICTED,
-}
+_GROUPS = {POSTERIOR: POSTERIOR, "sample_stats": STATS, origin.PREDICTIVE: PREDICTED}
 _HDF5 = b"\x89HDF"
 _ZARR_MARKS = ("zarr.json", ".zgroup")  # At the top of a store, in formats 3 and 2.
 
 Wanted = Mapping[str, Variable]
 
 
-def gather(source: Any, wanted: Wanted, columns: Sequence[str] | None) -> list[Found]:
+def gather(
+    source: Any, wanted: Wanted, columns: Sequence[str] | None, setting: Setting | None
+) -> list[Found]:
     """All that a source holds. ``wanted`` is by the source's names, and ``columns`` name those with none."""
     source = list(source) if isinstance(source, Iterator) else source
     several = source if isinstance(source, list | tuple) and len(source) else [source]
     if all(isinstance(each, str | PathLike) for each in several) and not _are_states(several, wanted):
-        return _files(several, wanted, columns)
+        return _files(several, wanted, columns, setting)
     if all(isinstance(each, pd.DataFrame | Mapping) for each in several):
-        return [_object(each, wanted, columns) for each in several]
-    return [_object(source, wanted, columns)]
+        return [_object(each, wanted, columns, setting) for each in several]
+    return [_object(source, wanted, columns, setting)]
 
 
 def _are_states(words: Sequence[Any], wanted: Wanted) -> bool:
     return any(words[0] in variable.states for variable in wanted.values())
 
 
-def _files(paths: Sequence[Any], wanted: Wanted, columns: Sequence[str] | None) -> list[Found]:
+def _files(
+    paths: Sequence[Any], wanted: Wanted, columns: Sequence[str] | None, setting: Setting | None
+) -> list[Found]:
     index, found = None, []
     # A CODA index is the smallest file, wherever the shell's wildcard has put it.
     smallest = min(paths, key=lambda path: Path(path).stat().st_size if Path(path).is_file() else -1)
@@ -57,30 +57,33 @@ def _files(paths: Sequence[Any], wanted: Wanted, columns: Sequence[str] | None) 
     for path in paths:
         if not (index and path is smallest):
             with within(path):
-                found.append(coda.read_chain(scan(path), index) if index else _file(path, wanted, columns))
+                found.append(
+                    coda.read_chain(scan(path), index) if index else _file(path, wanted, columns, setting)
+                )
             found[-1].place = str(path)
     return found
 
 
-def _file(path: Any, wanted: Wanted, columns: Sequence[str] | None) -> Found:
+def _file(path: Any, wanted: Wanted, columns: Sequence[str] | None, setting: Setting | None) -> Found:
     if Path(path).is_dir():
         if not any(Path(path, name).is_file() for name in _ZARR_MARKS):
             raise BothwaysError("is a folder, and no Zarr store; name the files in it")
         if importlib.util.find_spec("zarr") is None:
             raise BothwaysError("is a Zarr store, which needs the zarr package; run pip install zarr")
-        return _groups(_stored(path, "a Zarr store", engine="zarr", consolidated=False), wanted)
+        return _groups(_stored(path, "a Zarr store", engine="zarr", consolidated=False), wanted, setting)
     if _is_netcdf(path):
-        return _groups(_stored(path, "a netCDF-4 file", engine="h5netcdf"), wanted)
+        return _groups(_stored(path, "a netCDF-4 file", engine="h5netcdf"), wanted, setting)
     text = scan(path)
     return stan.read(text) if stan.is_stan(text) else tables.read(text, columns, wanted)
 
 
 def _stored(path: Any, kind: str, **options: Any) -> dict[str, Any]:
-    """Return the groups that xarray finds at a path, with those that hold draws in memory."""
+    """Return the groups that xarray finds at a path, with those that are read in memory."""
     try:
         with xr.open_datatree(path, **options) as tree:
             groups = groups_of(tree) or {}
-            return {name: group.load() if name in _GROUPS else group for name, group in groups.items()}
+            read = (*_GROUPS, *origin.CARRIED)
+            return {name: group.load() if name in read else group for name, group in groups.items()}
     except (OSError, ValueError, KeyError, RuntimeError) as error:
         raise BothwaysError(f"cannot be read as {kind} of draws ({error})") from None
 
@@ -93,7 +96,7 @@ def _is_netcdf(path: Any) -> bool:
         return False
 
 
-def _object(source: Any, wanted: Wanted, columns: Sequence[str] | None) -> Found:
+def _object(source: Any, wanted: Wanted, columns: Sequence[str] | None, setting: Setting | None) -> Found:
     if isinstance(source, Draws):
         kinds = {POSTERIOR: source.posterior, STATS: source.stats, PREDICTED: source.predicted}
         part = {(group, name): values for group, each in kinds.items() for name, values in each.items()}
@@ -106,9 +109,10 @@ def _object(source: Any, wanted: Wanted, columns: Sequence[str] | None) -> Found
         names = columns or ensembles.names_of(source)
         return ensembles.found_of(source, _groups({POSTERIOR: _named(steps, wanted, names, leading=2)}, {}))
     if (groups := groups_of(source)) is not None:
-        return _groups(groups, wanted)
+        return _groups(groups, wanted, setting)
     if isinstance(source, Mapping):
-        return _groups(source if isinstance(source.get(POSTERIOR), Mapping) else {POSTERIOR: source}, wanted)
+        has_groups = isinstance(source.get(POSTERIOR), Mapping)
+        return _groups(source if has_groups else {POSTERIOR: source}, wanted, setting)
     if isinstance(source, list | tuple) or hasattr(source, "__array__"):
         return _groups({POSTERIOR: _named(source, wanted, columns)}, wanted)
     raise BothwaysError(
@@ -140,9 +144,11 @@ def _named(array: Any, wanted: Wanted, columns: Sequence[str] | None, leading: i
     return {name: np.atleast_2d(values[..., i]) for i, name in enumerate(columns)}
 
 
-def _groups(groups: Mapping[str, Mapping[Any, Any]], wanted: Wanted) -> Found:
+def _groups(groups: origin.Groups, wanted: Wanted, setting: Setting | None = None) -> Found:
     if POSTERIOR not in groups:
         raise BothwaysError(f"the draws have no posterior group, only {', '.join(groups) or 'nothing'}")
+    marks = origin.marks_of(groups)
+    groups, notes = origin.applicable(groups, wanted, setting)
     given = {(kind, str(n)): v for group, kind in _GROUPS.items() for n, v in groups.get(group, {}).items()}
     # ArviZ's extract stacks the chains and the draws as one axis.
     given |= {
@@ -153,13 +159,15 @@ def _groups(groups: Mapping[str, Mapping[Any, Any]], wanted: Wanted) -> Found:
     loose = {**getattr(groups[POSTERIOR], "coords", {}), **groups}  # Other places where weights get put.
     given |= {(STATS, name): values for name, values in loose.items() if weights.is_name(str(name))}
     attrs = getattr(groups[POSTERIOR], "attrs", {})
-    ours = STATE_INDICES in groups.get("constant_data", ())
+    ours = STATE_INDICES in groups.get(origin.CONSTANT, ())
     return Found(
         _parts(given, wanted),
         library=OURS if ours else str(attrs.get("inference_library", "")),
-        notes=str(attrs.get("bothways_notes", "")).splitlines(),
+        notes=[*str(attrs.get("bothways_notes", "")).splitlines(), *notes],
         coords=_coords(given),
         ensemble="bothways_ensemble" in attrs or attrs.get("inference_library") in ("emcee", "zeus"),
+        marks=marks,
+        carried={name: groups[name] for name in origin.CARRIED if isinstance(groups.get(name), xr.Dataset)},
     )
 
 

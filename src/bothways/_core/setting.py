@@ -1,0 +1,104 @@
+"""What a PyMC model's answer is for: its data, and what its intercepts mean. Draws may be for something else.
+
+A model is read through its attributes alone, so that PyMC need not be imported.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import Any
+
+import numpy as np
+
+BAMBI_ROWS = "__obs__"  # Bambi's name for the axis of the observations.
+REWRITTEN_ROWS = "__row__"  # The same axis, once the model is in the variables that Bambi's fit returns.
+
+_ZERO_MEAN = 1e-6  # Of a centred column's largest value. Centring numbers far from zero leaves some rounding.
+
+
+class Intercepts(Enum):
+    """What a model's intercepts mean, where Bambi's output might mean another thing."""
+
+    PLAIN = auto()  # Nothing is centred.
+    CENTRED = auto()  # They go with centred predictors.
+    BAMBI_BACKEND = auto()  # The same, in a model that Bambi wrote.
+    UNCENTRED = auto()  # Bambi's model was rewritten, to give what its fit returns.
+
+
+@dataclass(frozen=True)
+class Setting:
+    """The circumstances of an answer. By default there is no PyMC model, and nothing is known.
+
+    Attributes
+    ----------
+    constant_data, observed_data
+        The value of each ``pm.Data``, and of each observed variable that is given as an array.
+    responses
+        The ``pm.Data`` that are observed.
+    predictive_data
+        The values at which a predictive is claimed, where they are not the model's. None if none is claimed.
+    """
+
+    has_model: bool = False
+    constant_data: Mapping[str, np.ndarray] = field(default_factory=dict)
+    observed_data: Mapping[str, np.ndarray] = field(default_factory=dict)
+    responses: frozenset[str] = frozenset()
+    predictive_data: Mapping[str, np.ndarray] | None = None
+    intercepts: Intercepts = Intercepts.PLAIN
+
+    @classmethod
+    def of_model(cls, model: Any) -> "Setting":
+        """Return that of a ``pm.Model``, as it stands. No array is copied."""
+        sources = {v.name: _uncast(model.rvs_to_values.get(v, v)) for v in model.observed_RVs}
+        constant, observed = (
+            {name: array for name, v in variables.items() if (array := _array_of(v)) is not None}
+            for variables in ({v.name: v for v in model.data_vars}, sources)
+        )
+        responses = frozenset(v.name for v in sources.values() if v.name in constant)
+        return cls(True, constant, observed, responses, intercepts=_intercepts_of(model, observed.values()))
+
+
+def _uncast(variable: Any) -> Any:
+    """Return a variable as it was before PyMC changed its type."""
+    while variable.owner and type(getattr(variable.owner.op, "scalar_op", None)).__name__ == "Cast":
+        variable = variable.owner.inputs[0]
+    return variable
+
+
+def _array_of(variable: Any) -> np.ndarray | None:
+    """Return the numbers of a constant or a shared variable, and None for anything else."""
+    if variable.owner is not None:
+        return None
+    is_shared = hasattr(variable, "get_value")
+    value = variable.get_value(borrow=True) if is_shared else getattr(variable, "data", None)
+    return value if isinstance(value, np.ndarray) and value.dtype.kind in "biuf" else None
+
+
+def _intercepts_of(model: Any, observed: Iterable[np.ndarray]) -> Intercepts:
+    kinds = {BAMBI_ROWS: Intercepts.BAMBI_BACKEND, REWRITTEN_ROWS: Intercepts.UNCENTRED}
+    kind = next((kind for dim, kind in kinds.items() if dim in model.coords), None)
+    if kind is None and not any(v.name.endswith("Intercept") for v in model.free_RVs):
+        return Intercepts.PLAIN
+    rows = {array.shape[:1] for array in observed}
+    arrays = map(_array_of, _leaves(model.observed_RVs))
+    if any(array is not None and array.shape[:1] in rows and _is_centred(array) for array in arrays):
+        return kind or Intercepts.CENTRED
+    return Intercepts.PLAIN
+
+
+def _leaves(outputs: list[Any]) -> Iterator[Any]:
+    waiting, seen = list(outputs), set()
+    while waiting:
+        if (variable := waiting.pop()) not in seen:
+            seen.add(variable)
+            if variable.owner is None:
+                yield variable
+            else:
+                waiting += variable.owner.inputs
+
+
+def _is_centred(array: np.ndarray) -> bool:
+    """Return whether an array, shaped (row, ...), varies about a mean of zero in every column."""
+    if array.dtype.kind != "f" or not array.ndim or not array.any() or not np.isfinite(array).all():
+        return False
+    return bool((np.abs(array.mean(axis=0)) <= _ZERO_MEAN * np.abs(array).max(axis=0)).all())

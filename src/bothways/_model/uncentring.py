@@ -1,0 +1,206 @@
+"""Bambi's PyMC model, rewritten in the variables that its ``fit`` returns.
+
+Bambi samples an intercept c of centred predictors, and returns a = c - mean(X) b. It samples standard normal
+offsets z, and returns the group effects u = sigma z without them. Here a and u are the free variables, and
+c and z are their transformed values. So the joint law is the same, and a sampler moves where Bambi's does.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.distributions import transforms
+from pymc.distributions.distribution import support_point
+from pymc.distributions.shape_utils import change_dist_size
+from pymc.logprob.transforms import Transform
+from pytensor.compile import ViewOp
+from pytensor.scalar import Mul
+
+from bothways._core.setting import BAMBI_ROWS, REWRITTEN_ROWS
+from bothways._model.views import view_of
+
+Centres = Mapping[str, Mapping[str, np.ndarray]]
+
+
+@dataclass(frozen=True, eq=False)
+class Centred(Transform):
+    """Add the shift, which is the input at ``place``, and apply the ``inner`` transform of the ``prior``."""
+
+    place: int
+    prior: Any
+    inner: Transform | None
+    name, ndim_supp = "centred", 0
+
+    def forward(self, value: Any, *inputs: Any) -> Any:
+        centred = value + inputs[self.place]
+        return self.inner.forward(centred, *self.prior.owner.inputs) if self.inner else centred
+
+    def backward(self, value: Any, *inputs: Any) -> Any:
+        centred = self.inner.backward(value, *self.prior.owner.inputs) if self.inner else value
+        return centred - inputs[self.place]
+
+    def log_jac_det(self, value: Any, *inputs: Any) -> Any:
+        return self.inner.log_jac_det(value, *self.prior.owner.inputs) if self.inner else pt.zeros_like(value)
+
+
+@dataclass(frozen=True)
+class LessItsMean(Transform):
+    """Subtract a normal variable's mean. For an intercept, that centres it."""
+
+    name, ndim_supp = "centred", 0
+
+    def forward(self, value: Any, *inputs: Any) -> Any:
+        return value - inputs[-2]
+
+    def backward(self, value: Any, *inputs: Any) -> Any:
+        return value + inputs[-2]
+
+    def log_jac_det(self, value: Any, *inputs: Any) -> Any:
+        return pt.zeros_like(value)
+
+
+@dataclass(frozen=True)
+class Standardised(Transform):
+    """Divide a normal variable by its sd."""
+
+    name, ndim_supp = "standardised", 0
+
+    def forward(self, value: Any, *inputs: Any) -> Any:
+        return value / inputs[-1]
+
+    def backward(self, value: Any, *inputs: Any) -> Any:
+        # With a bare sd, PyTensor 2 cancels it against the density's, and then rewrites 0 / sd for minutes.
+        return value * pt.maximum(inputs[-1], 0)
+
+    def log_jac_det(self, value: Any, *inputs: Any) -> Any:
+        return pt.log(inputs[-1]) + pt.zeros_like(value)
+
+
+def as_reported(model: pm.Model, centres: Centres) -> pm.Model:
+    """Return a new model. ``centres`` has, for each intercept, the column means of each term beside it."""
+    coords = {_renamed(dim): labels for dim, labels in model.coords.items()}
+    coords.setdefault(REWRITTEN_ROWS, (0,))  # It marks the model. Bambi 0.13 names its rows otherwise.
+    with pm.Model(coords=coords, model=None) as new:
+        rewriter = _Rewriter(model, new, centres)
+        for variable in (*model.basic_RVs, *model.deterministics, *model.potentials):
+            if variable not in rewriter.offsets:
+                rewriter.copy(variable)
+    return new
+
+
+def for_solving(model: pm.Model) -> pm.Model:
+    """Return a view of a model without the transforms that only help a sampler.
+
+    The solver cannot integrate out a variable that another's transform reads.
+    """
+    dropped = {v: None for v, t in model.rvs_to_transforms.items() if type(t) in (LessItsMean, Standardised)}
+    return view_of(model, rvs_to_transforms={**model.rvs_to_transforms, **dropped}) if dropped else model
+
+
+class _Rewriter:
+    """Copies one model's variables into another, each after its parents."""
+
+    def __init__(self, old: pm.Model, new: pm.Model, centres: Centres) -> None:
+        self._old, self._new, self._centres = old, new, centres
+        self._copies: dict[Any, Any] = {}
+        self._scales = {v: scale for v in old.deterministics if (scale := _scale_of(v, old)) is not None}
+        self.offsets = {old[f"{effect.name}_offset"] for effect in self._scales}
+
+    def copy(self, variable: Any) -> Any:
+        """Return what stands for a variable in the new model."""
+        if variable not in self._copies:
+            self._copies[variable] = self._made(variable)
+        return self._copies[variable]
+
+    def _made(self, variable: Any) -> Any:
+        old, name = self._old, variable.name
+        if variable.owner is None:
+            return variable
+        if old.named_vars.get(name) is not variable:
+            return self._step(variable)
+        dims = tuple(map(_renamed, old.named_vars_to_dims.get(name, ()))) or None
+        if name in self._centres:
+            return self._intercept(variable, dims)
+        if variable in self._scales:
+            return self._effect(variable, dims)
+        if variable in old.deterministics:
+            return pm.Deterministic(name, self._step(variable), dims=dims)
+        if variable in old.potentials:
+            return pm.Potential(name, self._step(variable), dims=dims)
+        if variable in old.observed_RVs:
+            observed = old.rvs_to_values[variable].data
+            return self._new.register_rv(self._step(variable), name, observed=observed, dims=dims)
+        return self._new.register_rv(
+            self._step(variable),
+            name,
+            dims=dims,
+            default_transform=old.rvs_to_transforms[variable],
+            initval=old.rvs_to_initial_values[variable],
+        )
+
+    def _step(self, variable: Any) -> Any:
+        """Return the operation that makes a variable, applied to the copies of its inputs."""
+        inputs = [self.copy(each) for each in variable.owner.inputs]
+        return variable.owner.clone_with_new_inputs(inputs, strict=False).outputs[variable.index]
+
+    def _intercept(self, variable: Any, dims: Any) -> Any:
+        """Register the uncentred intercept, and return the centred one."""
+        shift = pt.add(
+            *(
+                _weighted_sum(means, self.copy(self._old[term]), variable.ndim)
+                for term, means in self._centres[variable.name].items()
+            )
+        )
+        prior, inner = self._step(variable), self._old.rvs_to_transforms[variable]
+        if isinstance(prior.owner.op, pm.Normal) and inner is None:  # The solver can prove more of this form.
+            mean, sd = prior.owner.inputs[-2:]
+            free = pm.Normal(variable.name, mean - shift, sd, dims=dims, default_transform=LessItsMean())
+            return free + shift
+        law = _shifted(prior, shift)
+        transform = Centred(law.owner.inputs.index(shift), prior, inner)
+        return self._new.register_rv(law, variable.name, dims=dims, default_transform=transform) + shift
+
+    def _effect(self, variable: Any, dims: Any) -> Any:
+        scale, old = self._scales[variable], self._old
+        source = scale if scale in old.free_RVs else scale.owner.inputs[0]
+        is_positive = old.rvs_to_transforms.get(source) is transforms.log
+        sd = self.copy(scale) if is_positive else abs(self.copy(scale))
+        return pm.Normal(variable.name, 0, sd, dims=dims, default_transform=Standardised())
+
+
+def _shifted(prior: Any, shift: Any) -> Any:
+    """Return the distribution of a variable less a shift of the same shape."""
+    shape = tuple(prior.shape.eval().tolist())
+    resized = change_dist_size(prior, shape)  # The model's own lengths may not enter an inner graph.
+    return pm.CustomDist.dist(
+        shift,
+        dist=lambda shift, size: change_dist_size(resized, shape) - shift,
+        logp=lambda value, shift: pm.logp(resized, value + shift),
+        support_point=lambda rv, size, shift: support_point(resized) - shift,
+        size=shape or None,
+        class_name="Shifted",
+    )
+
+
+def _scale_of(effect: Any, model: pm.Model) -> Any:
+    """Return sigma if a Deterministic is sigma times its offset, and otherwise None."""
+    offset = model.named_vars.get(f"{effect.name}_offset")
+    product = effect.owner.inputs[0].owner if isinstance(effect.owner.op, ViewOp) else None
+    if offset is None or product is None or not isinstance(getattr(product.op, "scalar_op", None), Mul):
+        return None
+    return product.inputs[1] if len(product.inputs) == 2 and product.inputs[0] is offset else None
+
+
+def _weighted_sum(means: np.ndarray, coefficients: Any, ndim: int) -> Any:
+    """Return a term's share of the shift, which has ``ndim`` axes: one if the response has categories."""
+    if coefficients.ndim <= ndim:
+        return means.item() * coefficients
+    return pt.dot(means, coefficients)
+
+
+def _renamed(dim: str) -> str:
+    """The axis of the observations gets another name, so that draws show which model they are of."""
+    return REWRITTEN_ROWS if dim == BAMBI_ROWS else dim
