@@ -1,10 +1,11 @@
 # Each target builds the virtual environment that it needs, and touches nothing outside it.
 PYTHON ?= python3
 VENV ?= .venv
+PYMC ?= 5
 BIN := $(VENV)/bin
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 4
 
-.PHONY: demo test test-slow lint
+.PHONY: demo test test-slow test-lowest lint
 
 demo: $(VENV)/.installed
 	$(BIN)/bothways check models/gaussian_mean.toml --seed 1
@@ -14,7 +15,11 @@ test: $(VENV)/.installed-test
 	$(PYTEST) -m "not slow" --dist loadfile
 
 test-slow: $(VENV)/.installed-test
-	$(PYTEST) -m slow --dist worksteal
+	$(PYTEST) -m slow --dist worksteal --ignore tests/test_entry_points.py
+
+# Every entry point, on the lowest versions that pyproject.toml allows beside PyMC $(PYMC).
+test-lowest: .venv-lowest-$(PYMC)/.lowest
+	OMP_NUM_THREADS=1 $(<D)/bin/pytest -q -p no:cacheprovider tests/test_entry_points.py tests/test_summary.py
 
 lint: $(VENV)/.installed-lint
 	$(BIN)/ruff check .
@@ -29,6 +34,13 @@ $(VENV)/.installed: pyproject.toml
 
 $(VENV)/.installed-%: $(VENV)/.installed
 	$(BIN)/pip install --quiet --editable ".[$*]"
+	touch $@
+
+.venv-lowest-%/.lowest: pyproject.toml
+	$(PYTHON) -m venv --clear $(@D)
+	$(@D)/bin/pip install --quiet uv pytest
+	$(@D)/bin/uv pip install --quiet --python $(@D)/bin/python --resolution lowest-direct --only-binary :all: \
+		--editable . "pymc>=$*"
 	touch $@
 
 # The manual's pictures.
