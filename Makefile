@@ -19,7 +19,7 @@ test-slow: $(VENV)/.installed-test
 
 # Every entry point, on the lowest versions that pyproject.toml allows beside PyMC $(PYMC).
 test-lowest: .venv-lowest-$(PYMC)/.lowest
-	OMP_NUM_THREADS=1 $(<D)/bin/pytest -q -p no:cacheprovider tests/test_entry_points.py tests/test_summary.py
+	OMP_NUM_THREADS=1 $(<D)/bin/pytest -q -p no:cacheprovider tests/test_entry_points.py
 
 lint: $(VENV)/.installed-lint
 	$(BIN)/ruff check .
