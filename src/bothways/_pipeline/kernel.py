@@ -1,6 +1,5 @@
 """Checking a transition kernel on a model that has no exact posterior."""
 
-import math
 import time
 from typing import Any
 
@@ -149,7 +148,9 @@ def _enough_steps(
             return found[0], Outcome(Status.UNDECIDED, cause, mend=mend, growth=1e6)
         movement = slowest(features, path, rivals, steps)
         found = steps, movement.outcome
-        if not good < movement.slowness < math.inf or 2 * steps > most:
+        # Twice the steps at best halve the slowness.
+        is_hopeless = movement.slowness * steps > MOST_SLOWNESS * most
+        if movement.slowness <= good or is_hopeless or 2 * steps > most:
             return found
         path, steps = path[::2], 2 * steps
 
