@@ -86,11 +86,42 @@ def test_draws_that_pandas_left_empty_are_noted(saved):
         ",pot,mu\n,a,1\n,b,2\n,c,4\n,Total,7\n",
         "pot,mu\na,1\nb,2\nc,4\n,7\n",
         "mu\n1\n2\n4\n\n7\n",
+        "pot,mu\na,1\nb,2\nc,4\nMean,2.33\nSD,1.53\nn,3\n",
+        "pot,mu\nTotal,7\na,1\nb,2\nc,4\n",
+        "pot,mu\na,1\nb,2\nSubtotal,3\nc,4\nd,4\nSubtotal,8\n",
+        "pot,mu\na,1\nb,2\nNorth Total,3\nc,4\nd,4\nSouth Total,8\n",
+        "pot,mu\na,1\nb,2\nc,4\n,2.33\n",
+        "mu\n1\n2\n4\n\n2.33\n1.53\n",
+        "mu\n1\n2\n4\n2.333333333\n",
     ],
 )
 def test_a_summary_is_not_data(saved, text):
     with pytest.raises(bw.BothwaysError, match="looks like a total"):
         data_of(saved(text))
+    if not text.startswith(","):
+        with pytest.raises(bw.BothwaysError, match="looks like a total"):
+            draws_of(saved(text))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "pot,mu\nlow,1\naverage,2\nhigh,4\nMax,5\n",
+        "pot,mu\nsubtotal,1\ntotal,2\nsubtotal,4\ntotal,9\n",
+        "mu\n1\n2\n3\n2\n",
+        "mu\n-1000000\n1000000\n0\n0\n",
+        "mu\n0.123456789\n0.123456789\n0.123456789\n\n0.123456789\n",
+    ],
+)
+def test_a_name_or_a_chance_match_is_no_summary(saved, text):
+    assert len(data_of(saved(text))) == len(draws_of(saved(text))) == 4
+
+
+def test_draws_that_stop_before_their_exponent_are_refused(saved):
+    text = "mu\n" + "".join(f"{draw * 1e-9:.5e}\n" for draw in NORMAL)
+    assert len(draws_of(saved(text[:-1]))) == len(NORMAL)
+    with pytest.raises(bw.BothwaysError, match="cut short"):
+        draws_of(saved(text[:-6]))
 
 
 @pytest.mark.parametrize("text", ["mu\n1\n2\n4\n7\n", "mu\n1\n2\n4\n\n8\n", "mu\n1\n\n2\n\n4\n\n7\n"])
@@ -112,9 +143,16 @@ def test_an_element_that_rises_stays_in_its_array():
 
 
 def test_a_parameter_that_counts_is_kept_on_request():
-    table = pd.DataFrame({"mu": NORMAL, "k": range(1, 201)})
+    table = pd.DataFrame({"k": range(1, 201), "mu": NORMAL})
     assert "left out: k; to keep one, give it in names=" in load(table, {}).notes[0]
-    assert list(load(table, {}, names={"k": "k"}).posterior) == ["mu", "k"]
+    assert list(load(table, {}, names={"k": "k"}).posterior) == ["k", "mu"]
+
+
+@pytest.mark.parametrize(
+    ("name", "is_kept"), [("k", True), ("n_eggs", True), ("sim_no", False), ("ID", False)]
+)
+def test_a_count_among_the_parameters_stays_unless_its_name_says_what_it_is(name, is_kept):
+    assert (name in load(pd.DataFrame({"mu": NORMAL, name: range(1, 201)}), {}).posterior) == is_kept
 
 
 def test_any_character_may_be_the_separator(saved):

@@ -140,6 +140,36 @@ def test_doubtful_points_and_totals_are_refused(numbers, text, words):
         numbers(text)
 
 
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ('pot,light,height\na,1,2\n",3,4\n",5,6\nb,7,8\n', "line 3: a quotation mark joins"),
+        ("light,height,remark\n1.5,900,\n2.5,1,400,\n3.5,700,\n", "line 3: this row has 4 values"),
+        ('pot,light,height\n"a",1,5,2\n"b",2,5,4\n"c",3,5,7\n', "line 2: this row has 4 values"),
+        ("light,height\n1,1,200.5\n2,1,400.5\n3,2,700.5\n", "line 2: this row has 3 values"),
+        ("light,height,remark\n" + "".join(f"0.{i},8,{i},\n" for i in range(1, 7)), "line 1: .*row names"),
+        ('"step","light","height"\n"1",0.5,8.5,\n"2",0.25,9.5,\n', "line 1: .*row names"),
+    ],
+)
+def test_no_row_is_swallowed_or_shifted(numbers, text, words):
+    with pytest.raises(bw.BothwaysError, match=words):
+        numbers(text)
+
+
+@pytest.mark.parametrize("text", ["light\tshade\n1.250\t0,5\n3.500\t2\n", "light\n1.250\n980\n3.500\n"])
+def test_points_are_in_doubt_beside_decimal_commas_or_hundreds(saved, text):
+    with pytest.raises(bw.BothwaysError, match=r"could be 1250 or 1\.250"):
+        as_data(saved(text), ["light"])
+    assert read_columns(saved(text), ["light"], numeric=True, decimal=",")["light"][0] == 1250
+
+
+def test_the_row_numbers_of_r_do_not_stand_in_for_x(saved):
+    with pytest.raises(bw.BothwaysError, match="row numbers"):
+        as_data(saved("X,dose\n1,0.5\n2,0.7\n3,0.2\n"), ["x"])
+    assert as_data(saved("X,dose\n1,0.5\n2,0.7\n"), ["X"]) == {"X": [1, 2]}
+    assert as_data(saved("X,dose\n4,0.5\n2,0.7\n"), ["x"]) == {"x": [4, 2]}
+
+
 def test_lines_and_marks_carry_over_from_batch_to_batch(saved, monkeypatch):
     monkeypatch.setattr(layout, "BATCH", 2)
     text = "light;height\n1,250;1\n\n2;2\n3;3\n4,5;4\n"

@@ -21,7 +21,7 @@ _ELEMENTWISE = ("pytensor.", "pymc.distributions.continuous", "pymc.distribution
 
 _STATISTICS: dict[str, Callable[[np.ndarray], list[np.ndarray]]] = {
     "normal": lambda y: [y, (y - y.mean()) ** 2],
-    "halfnormal": lambda y: [y**2],
+    "halfnormal": lambda y: [y, (y - y.mean()) ** 2],  # PyTensor's own has a location.
     "exponential": lambda y: [y],
     "lognormal": lambda y: [np.log(y), (np.log(y) - np.log(y).mean()) ** 2],
     "gamma": lambda y: [y, np.log(y)],
@@ -51,9 +51,10 @@ def weighted(variable: Any, observed: np.ndarray) -> tuple[np.ndarray, np.ndarra
     op = variable.owner.op
     if op.name not in _STATISTICS:
         return None
-    table = np.array(_STATISTICS[op.name](values.astype(float)))
-    table -= (table * counts).sum(axis=1, keepdims=True) / observed.size
-    table /= table.std(axis=1, keepdims=True)
+    with np.errstate(all="ignore"):  # Data outside the support have no statistics.
+        table = np.array(_STATISTICS[op.name](values.astype(float)))
+        table -= (table * counts).sum(axis=1, keepdims=True) / observed.size
+        table /= table.std(axis=1, keepdims=True)
     if not np.isfinite(table).all():
         return None
     # The least and the greatest are always kept, so that data outside the support stay impossible.

@@ -20,7 +20,13 @@ from bothways._formats.draws.text import Text, frame_of, layout_of
 _CHAIN = ("chain", ".chain", "chain__", "chain_id", "walker")
 _DRAW = ("draw", ".draw", "draw__", "iteration", ".iteration", "iter", "iter__")
 _ROW = re.compile(r"(?i:index|row|sample|step)|X|\.\.\.1")  # These may be parameters, so their values decide.
-_FEWEST_COUNTED = 50  # Rows, for whole numbers under any other heading to be known as row numbers.
+# Words that say that a column counts. Under any other, row numbers come before the parameters.
+_COUNTING = re.compile(
+    r"(.*[\W_])?(id|idx|index|row|obs|no|nr|num|number|count(er)?|iter(ation)?|it|draw|sample|step|sweep|gen"
+    r"(eration)?|state|sim(ulation)?|rep(licate)?|seq|time|level|x)(s?|num|no|id|names?)([\W_].*|\d+)?",
+    re.I,
+)
+_FEWEST_COUNTED = 50  # Rows, for whole numbers under another heading to be known as row numbers.
 _RISING_SHARE = 0.9  # Of their steps. Row numbers fall only where a chain starts, and draws half the time.
 _GROUPS = {POSTERIOR: POSTERIOR, "sample_stats": STATS}
 _OTHER_GROUPS = re.compile(r"log_(likelihood|prior)|(posterior|prior)_predictive|predictions|prior|warmup_.*")
@@ -55,6 +61,10 @@ def of_frame(frame: pd.DataFrame, variables: Collection[str]) -> Found:
     spare = [i for i, name in enumerate(header) if name and i not in (*chain, *draw)]
     kinds, own = [dtype.kind for dtype in frame.dtypes], {name.casefold() for name in variables}
     counters = [i for i in spare if kinds[i] in "iu" and _are_row_numbers(frame.iloc[:, i], labels[i], own)]
+    start = next((i for i in spare if i not in counters), 0)
+    counters = [
+        i for i in counters if i < start or _ROW.fullmatch(header[i]) or _COUNTING.fullmatch(header[i])
+    ]
     kept = [i for i in spare if i not in counters]
     if not kept or not len(frame):
         raise BothwaysError("the table holds no draws")

@@ -6,20 +6,23 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from os import PathLike
 
+import numpy as np
 import pandas as pd
 
 from bothways._core.errors import BothwaysError
 from bothways._formats.draft import fault
 from bothways._formats.tables.header import SEARCHED, find_layout, find_separator
-from bothways._formats.tables.layout import Layout, refuse_total
+from bothways._formats.tables.layout import Layout
 from bothways._formats.tables.lines import RESAVE, Line, is_blank, read_lines, split, whole_rows
 from bothways._formats.tables.numbers import is_number
+from bothways._formats.tables.totals import refuse_summaries
 
 _COMMENT = re.compile(r'[ \t"]*#(?!N/A|[A-Z/0]+[!?])')  # But not a spreadsheet's #DIV/0! or #N/A.
 _PLAIN = re.compile(r'[ "]*+[-\w]')  # Most lines start so, and need no closer look.
 _WHOLE_SHARE = 0.5  # Of numeric row names. R calls a second copy of row 7 "7.1".
 _FEWEST_SEARCHED = 15  # Lines, however long they are.
 _MOST_SEARCHED = 20_000  # Characters, past those lines.
+_MOST_SUMMED = 50  # Columns in which a row of totals is looked for.
 
 
 @dataclass(frozen=True)
@@ -99,7 +102,11 @@ def frame_of(text: Text, layout: Layout) -> pd.DataFrame:
         if len(joined) == len(text.rows):
             raise
         frame = layout.values(list(joined), list(joined.values()), labels=True)
-    refuse_total(frame[0])
+    named = [place for place, name in enumerate(layout.headings[:_MOST_SUMMED]) if name]
+    numbers = [frame[place].to_numpy(float) for place in named if frame[place].dtype.kind in "iuf"]
+    with np.errstate(all="ignore"):
+        refuse_summaries(frame[0], numbers)
+    _refuse_cut_number(text, layout)
     if frame[0].dtype.kind not in "biuf":
         _refuse_rows_like_comments(text, layout, set(frame[0]))
     for place in (place for place, name in enumerate(layout.headings) if not name):
@@ -107,6 +114,17 @@ def frame_of(text: Text, layout: Layout) -> pd.DataFrame:
         if not (place == 0 and _are_row_names(column)) and (column != "").any():
             raise fault(layout.line, f"column {place + 1} has no name; give it one, or delete it")
     return frame.set_axis(layout.headings, axis=1)
+
+
+def _refuse_cut_number(text: Text, layout: Layout) -> None:
+    """Raise if the file stops, with no line ending, in a number that lacks the exponent of all above it."""
+    if text.rows[-1].endswith("\n") or len(text.rows) <= _FEWEST_SEARCHED:
+        return
+    *above, last = (split(row, layout.separator)[-1].lower() for row in text.rows[-_FEWEST_SEARCHED:])
+    if is_number(last) and "e" not in last and all(is_number(cell) and "e" in cell for cell in above):
+        raise fault(
+            text.lines[-1], "the last number seems cut short; delete this row, or end it with a newline"
+        )
 
 
 def _are_row_names(column: pd.Series) -> bool:

@@ -3,9 +3,8 @@
 Where a file has two readings, the error names the key of the model file's ``[data]`` table that chooses.
 """
 
-import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from itertools import chain
 from os import PathLike
@@ -16,13 +15,14 @@ import pandas as pd
 
 from bothways._core.errors import BothwaysError, unknown
 from bothways._formats.draft import fault, within
-from bothways._formats.tables.header import open_table
-from bothways._formats.tables.layout import Layout, refuse_total
+from bothways._formats.tables.header import SEARCHED, open_table
+from bothways._formats.tables.layout import Layout
 from bothways._formats.tables.lines import RESAVE, is_blank, read_lines
 from bothways._formats.tables.numbers import MARKS, SHOWN, Column, Notation, is_number, notation_of
+from bothways._formats.tables.totals import refuse_summaries
 from bothways._problems.cases import folded
 
-_FEWEST_SUMMED = 3  # Rows. Fewer too often add up to the next by chance.
+_DECIMAL_COMMA = r"[-+]?(0,[0-9]+|[0-9]+,([0-9]{1,2}|[0-9]{4,}))"  # It cannot mark thousands.
 _SET_ENCODING = f'{RESAVE}, or set its encoding in [data], such as encoding = "cp1252" or "utf-16"'
 _SET_DECIMAL = 'set decimal = "." or decimal = "," in [data], and the other mark may separate thousands'
 
@@ -48,29 +48,35 @@ def read_columns(
         )
         places = _places(layout, names)
         parts: dict[str, list[Any]] = {name: [] for name in places}
-        batch = None
+        labels: list[pd.Series] = []
+        has_decimal_commas = False
         for count, batch in enumerate(layout.batches(row for row in rows if not is_blank(row[1]))):
             if count == 0 and header_line is None:
                 _check_header(layout, batch[places[names[0]]], numeric)
+            if count == 0:
+                first = next((place for place, cells in batch.items() if (cells != "").any()), 0)
+                has_decimal_commas = any(_has_decimal_commas(cells) for _, cells in batch.items())
+            has_labels = first not in places.values()
+            labels.append(batch[first] if has_labels else pd.Series(False, batch.index))
             for name, place in places.items():
                 parts[name].append(Column.of(name, batch[place]) if numeric else _filled(name, batch[place]))
-        if batch is None:
+        if not labels:
             mend = "add them or, for no data, give empty lists"
             raise fault(layout.line, f"the header has no rows under it; {mend}")
         if not numeric:
             return {name: list(chain.from_iterable(part)) for name, part in parts.items()}
-        labels = next((cells for _, cells in batch.items() if (cells != "").any()), batch[0])
-        refuse_total(labels)
         columns = list(chain.from_iterable(parts.values()))
         if decimal:
             notation = Notation(decimal, is_grouped=True)
         else:
-            notation = notation_of(columns, layout.has_semicolons, _SET_DECIMAL)
+            is_doubtful = layout.has_semicolons or has_decimal_commas or any(map(_seems_grouped, columns))
+            notation = notation_of(columns, is_doubtful, _SET_DECIMAL)
         values = {
             name: np.concatenate([notation.convert(column, finite=True) for column in part])
             for name, part in parts.items()
         }
-        _refuse_bare_total(labels, values.values())
+        refuse_summaries(pd.concat(labels), list(values.values()))
+        _refuse_row_numbers(layout, places, values)
         return dict(values)
 
 
@@ -126,18 +132,22 @@ def _check_header(layout: Layout, column: pd.Series, numeric: bool) -> None:
     layout.refuse_data_above(is_data, "data", f"if it is a title, {mend}")
 
 
-def _refuse_bare_total(labels: pd.Series, columns: Iterable[np.ndarray]) -> None:
-    """Raise if the last row sums the others, and alone has no label or follows a gap."""
-    if len(labels) <= _FEWEST_SUMMED:
-        return
-    is_unlabelled, is_after_gap = (labels == "").to_numpy(), np.diff(labels.index) > 1
-    is_apart = any(marks[-1] and not marks[:-1].any() for marks in (is_unlabelled, is_after_gap))
-    if is_apart and any(
-        np.count_nonzero(values[:-1]) >= _FEWEST_SUMMED and math.isclose(values[:-1].sum(), values[-1])
-        for values in columns
-    ):
-        cause = "the last row looks like a total, since it stands apart and is the sum of the others"
-        raise fault(labels.index[-1], f"{cause}; delete it or, if it is data, lay it out as they are")
+def _has_decimal_commas(cells: pd.Series) -> bool:
+    """Return whether a column's first cells are numbers, some with a decimal comma."""
+    some = [cell.strip() for cell in cells.iloc[:SEARCHED].tolist() if cell.strip()]
+    return all(map(is_number, some)) and any(re.fullmatch(_DECIMAL_COMMA, cell) for cell in some)
+
+
+def _seems_grouped(column: Column) -> bool:
+    """Return whether a column has cells like 980 and 1.250. As decimals, they would be 980.000 or 1.25."""
+    return bool(column.first("[1-9][0-9]{2}") and column.first(r"[1-9][0-9]{0,2}\.[0-9]{2}0"))
+
+
+def _refuse_row_numbers(layout: Layout, places: dict[str, int], values: dict[str, np.ndarray]) -> None:
+    """Raise if a column ``x`` was found only as the ``X`` that R puts over old row numbers."""
+    if places.get("x") == 0 and layout.headings[0] == "X" and (np.diff(values["x"], prepend=0) == 1).all():
+        cause = "there is no column 'x', and 'X' holds 1, 2, 3, as R's row numbers do"
+        raise fault(layout.line, f"{cause}; name the column that is meant, which may be 'X'")
 
 
 def _filled(name: str, column: pd.Series) -> list[str]:

@@ -11,6 +11,8 @@ from dataclasses import replace
 from itertools import chain, islice, pairwise
 from statistics import mode
 
+import pandas as pd
+
 from bothways._core.errors import BothwaysError
 from bothways._formats.draft import fault
 from bothways._formats.tables.layout import Layout, Row
@@ -26,6 +28,7 @@ _COUNTER = re.compile(r"\.?(id|index|no\.?|row|draw|iter|iteration|sample|step)"
 _ENCLOSED = re.compile(r'"[^"]*"|\[[^][]*\]')
 _QUOTED = re.compile(r'(?:"(?:\\"|[^"])*+")++( *+.?)')  # A quoted cell, and what follows it.
 _UNSPLIT = re.compile(r'\.|"-?[0-9]+,[0-9]+"')  # Either shows that no comma splits a number.
+_THOUSANDS = re.compile(r",-?[1-9][0-9]{0,2},[0-9]{3}(\.[0-9]*)?(,|\s*$)")
 _NOT_FROM_R = re.compile(r'"-?[0-9]*,[0-9]+"|("[^"]*+"[^"]?\s*+)++$')  # Numbers in quotes.
 
 
@@ -238,12 +241,14 @@ def _has_row_names(
     else:
         has_gap = not any(cells[-1] for cells in longer)
     if not has_gap:
-        may_be_split = mark == "," and numeric and not any(map(_UNSPLIT.search, texts))
-        return is_quoted or (is_counted and not may_be_split)
-    if _is_aligned(headings, longer) or (numeric and folded(headings[-1]) in wanted and mark != SPACES):
-        return False
-    if is_quoted and is_counted and mark != SPACES:
-        return True
+        may_be_split = mark == "," and numeric and _may_split_numbers(texts)
+        return (is_quoted and '"' in header) or ((is_quoted or is_counted) and not may_be_split)
+    is_aligned = _is_aligned(headings, longer) or (
+        numeric and folded(headings[-1]) in wanted and mark != SPACES
+    )
+    is_named = is_quoted and is_counted and mark != SPACES
+    if is_aligned != is_named:
+        return is_named
     raise fault(
         table[0][0],
         "the rows have one cell more than this header, and an empty one, so they may start with row names "
@@ -252,10 +257,16 @@ def _has_row_names(
     )
 
 
+def _may_split_numbers(texts: Sequence[str]) -> bool:
+    """Return whether the rows' spare commas may be decimal marks, or may stand between thousands."""
+    return not any(map(_UNSPLIT.search, texts)) or all(map(_THOUSANDS.search, texts))
+
+
 def _is_aligned(headings: list[str], rows: Sequence[list[str]]) -> bool:
-    """Return whether the rows' first cells must belong to the first heading."""
+    """Return whether the rows' first cells must belong to the first heading. Rising times need not."""
     if sum(_is_fraction(cells[0]) for cells in rows) > len(rows) / 2:
-        return True
+        times = pd.to_numeric(pd.Series([cells[0].replace(",", ".") for cells in rows]), errors="coerce")
+        return len(rows) < _RISING or not times.is_monotonic_increasing
     is_counter = _COUNTER.fullmatch(headings[0]) is not None
     return is_counter and any(_is_fraction(next(filter(None, cells[1:]), "")) for cells in rows)
 

@@ -18,12 +18,6 @@ from bothways._formats.tables.numbers import MISSING, NAN, Column, is_number, no
 
 BATCH = 8192  # Rows of text that are held at once, where a file need not be held whole.
 _SAMPLED = 100  # Rows whose text shows what the points mean in columns that pandas has read as floats.
-# As spreadsheets and pandas label a summary, in the commonest languages.
-_TOTAL = re.compile(
-    r"((grand |sub)?totals?|sum|mean|average|all|summe|gesamt(ergebnis)?|ergebnis|mittelwert|somme|moyenne"
-    r"|total g[eé]n[eé]ral|suma|totale|totaal):?",
-    re.I,
-)
 _DECIMAL_POINT = re.compile(r"\.(?:(?![0-9]{3}\b)|(?<=\b0\.)|(?<=[0-9]{4}\.))")  # It cannot mark thousands.
 # Before 3.1, pandas may misread a float's last digits unless it is asked not to.
 _PANDAS = tuple(map(int, pd.__version__.split(".")[:2]))
@@ -120,6 +114,8 @@ class Layout:
         if b"\0" in content:  # pandas would end the cell there.
             line = next(line for line, text in zip(lines, texts, strict=True) if "\0" in text)
             raise fault(line, f"this row holds a NUL byte; delete it, or {RESAVE}")
+        if content.count(b"\n", 0, -1) >= len(rows):
+            self._refuse_swallowed_rows(lines, texts)
         options |= {
             "sep": r"\s+" if separator == SPACES else separator,
             "header": None,
@@ -131,7 +127,10 @@ class Layout:
         with suppress(ValueError):
             frame = pd.read_csv(io.BytesIO(content), **options)
         if frame.shape != (len(lines), size) or size > self.width or (frame[size - 1] == "").any():
-            widest = max(size, *map(self._checked_width, lines, texts))
+            widths = list(map(self._checked_width, lines, texts))
+            widest = max(size, *widths)
+            if widest > size:
+                self._refuse_spilled_rows(lines, texts, widths)
             if frame.shape != (len(lines), widest):
                 with suppress(ValueError):
                     frame = pd.read_csv(io.BytesIO(content), names=range(widest), **options)
@@ -160,20 +159,32 @@ class Layout:
         counts = f"this row has {counted(len(cells), 'value')} where there should be {self.width:,}"
         raise fault(line, f"{counts}; {mend}")
 
+    def _refuse_swallowed_rows(self, lines: Sequence[int], texts: Sequence[str]) -> None:
+        """Raise if a quoted cell spans lines that are each a whole row, as two ditto marks make it do."""
+        for line, text in zip(lines, texts, strict=True):
+            parts = [part.replace('"', "_") for part in text.splitlines() if part.strip()]
+            widths = {len(split(part, self.separator)) for part in parts}
+            if len(parts) > 1 and self.width > 1 and widths == {len(self.headings)}:
+                cause = "a quotation mark joins this row to the next, though each has all its cells"
+                raise fault(line, f"{cause}; delete a stray mark, or put the cell on one line")
+
+    def _refuse_spilled_rows(self, lines: Sequence[int], texts: Sequence[str], widths: list[int]) -> None:
+        """Raise if a longer row fills a last column that others leave empty. A cell of it may be split."""
+        size = len(self.headings)
+        if all(split(text, self.separator)[-1] for text, n in zip(texts, widths, strict=True) if n == size):
+            return
+        for line, text, width in zip(lines, texts, widths, strict=True):
+            if width > size and split(text, self.separator)[size - 1]:
+                cause = f"this row has {counted(width, 'value')} where others have {size:,}"
+                mend = f"quote any cell that holds {self.separator!r}, or delete the spare one"
+                raise fault(line, f"{cause}; {mend}")
+
     def _refuse_second_header(self, frame: pd.DataFrame) -> None:
         last = self.width - 1
         if last and frame[last].dtype.kind == "O":
             for line, *cells in frame[frame[last] == self.headings[last]].itertuples(name=None):
                 if [str(cell).strip() for cell in cells] == self.headings:
                     raise fault(line, f"this row repeats the header on line {self.line}; delete one of them")
-
-
-def refuse_total(first: pd.Series) -> None:
-    """Raise if a table's first column, indexed by line, labels the last row as a total."""
-    label = str(first.iloc[-1]).strip()
-    if _TOTAL.fullmatch(label) and (first == first.iloc[-1]).sum() == 1:
-        cause = f"the last row, {label!r}, looks like a total"
-        raise fault(first.index[-1], f"{cause}; delete it, or rename it if it is data")
 
 
 def _with_commas(cells: Iterable[str]) -> str:

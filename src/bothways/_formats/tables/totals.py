@@ -1,0 +1,88 @@
+"""Rows that sum up the others, as spreadsheets add them. Read as data, they would change the answer."""
+
+import math
+import re
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from bothways._formats.draft import fault
+
+# As spreadsheets and pandas label a summary, in the commonest languages.
+_SUMS = r"(grand |sub-?)?totals?|sum|(zwischen)?summe|gesamt(ergebnis)?|ergebnis|somme|suma|totale|totaal"
+_SUMMARY = re.compile(rf"({_SUMS}|total g[eé]n[eé]ral|all|mean|average|avg\.?|mittelwert|moyenne):?", re.I)
+_ENDS_IN_SUM = re.compile(rf"(.* )?({_SUMS}):?", re.I)
+# These may be names, such as Max or SD, and are summaries only under one of the above.
+_STATISTIC = re.compile(
+    r"(s\.?[de]m?\.?|st(an)?d.*|var(iance)?|median|min(imum)?|max(imum)?|range|count|n|cv|\d+%|):?", re.I
+)
+
+_LAST_ROWS = 8  # A block of summaries has no more.
+_FEWEST_SUMMED = 3  # Rows. Fewer too often add up to the next by chance.
+_PRINTED = 2e-3  # How far a labelled sum may be from that of the rounded numbers, as a share.
+_BY_CHANCE = 1e-5  # A row with no label that matches a sum or a mean so closely is no datum.
+_MOST_DECIMALS = 10
+
+
+def refuse_summaries(labels: pd.Series, columns: Sequence[np.ndarray]) -> None:
+    """Raise if a row is a total or a mean, given the first column, indexed by line, and those of numbers."""
+    is_text = labels.dtype.kind not in "biuf"
+    names = [str(label).strip() for label in labels.tolist()] if is_text else []
+    for row in (_labelled_at_end(names), _labelled_sum(names, columns)):
+        if row is not None:
+            cause = f"the row {names[row]!r} looks like a total"
+            raise fault(labels.index[row], f"{cause}; delete it, or rename it if it is data")
+    is_unlabelled = np.array([not name for name in names], bool)
+    after_gaps = (np.flatnonzero(np.diff(labels.index) > 1) + 1).tolist()
+    for row in range(max(len(labels) - _LAST_ROWS, _FEWEST_SUMMED), len(labels)):
+        is_apart = after_gaps == [row] or (is_text and is_unlabelled[row] and not is_unlabelled[:row].any())
+        if _sums_up(columns, row, is_apart=is_apart):
+            cause = "this row looks like a total, since it is the sum or the mean of those above"
+            raise fault(labels.index[row], f"{cause}; delete it or, if it is data, move it to the top")
+
+
+def _labelled_at_end(names: list[str]) -> int | None:
+    """Return the row of a summary that is last, or has only other statistics under it."""
+    for row in reversed(range(len(names))[-_LAST_ROWS:]):
+        if _SUMMARY.fullmatch(names[row]) and names.count(names[row]) == 1:
+            return row
+        if not _STATISTIC.fullmatch(names[row]):
+            break
+    return None
+
+
+def _labelled_sum(names: list[str], columns: Sequence[np.ndarray]) -> int | None:
+    """Return a row that is called a total, and is that of the rows above it, under it or all around it."""
+    sums = {name for name in set(names) if name[-1:] not in "0123456789" and _ENDS_IN_SUM.fullmatch(name)}
+    rows = [row for row, name in enumerate(names) if name in sums] if sums else []
+    others = np.setdiff1d(np.arange(len(names)), rows) if rows else np.arange(0)
+    edges = [-1, *rows, len(names)]
+    for before, row, after in zip(edges, rows[:_LAST_ROWS], edges[2:], strict=False):
+        for summed in (np.arange(before + 1, row), np.arange(row + 1, after), others):
+            parts = [(values[summed], values[row]) for values in columns]
+            if parts and all(
+                np.count_nonzero(part) > 1 and math.isclose(part.sum(), total, rel_tol=_PRINTED)
+                for part, total in parts
+            ):
+                return row
+    return None
+
+
+def _sums_up(columns: Sequence[np.ndarray], row: int, *, is_apart: bool) -> bool:
+    """Return whether a row sums or averages those above. Unless it stands apart, chance must be ruled out."""
+    if is_apart and any(
+        np.count_nonzero(values[:row]) >= _FEWEST_SUMMED and math.isclose(values[:row].sum(), values[row])
+        for values in columns
+    ):
+        return True
+    chance, is_varied = 1.0, False
+    for values in columns:
+        above, value = values[:row], float(values[row])
+        unit = 10.0 ** -next((d for d in range(_MOST_DECIMALS) if round(value, d) == value), _MOST_DECIMALS)
+        unit = max(unit, 1e-12 * abs(value))
+        if not min(abs(above.sum() - value), abs(above.mean() - value)) <= unit / 2:
+            return False
+        if value and (sd := above.std()) > unit / 2:  # A design may well end at its centre of zero.
+            chance, is_varied = chance * min(unit / sd, 1), True
+    return is_varied and (is_apart or chance < _BY_CHANCE)
