@@ -17,13 +17,13 @@ from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
-from scipy import signal, special
+from scipy import signal, special, stats
 
 import bothways as bw
 from bothways._assertions.dispatch import statement_of
 from bothways._assertions.statement import Inquiry
 from bothways._core import stack
-from bothways._core.assertion import Assertion, ByDraws, Part
+from bothways._core.assertion import Assertion, ByDraws, Part, Witness
 from bothways._core.draws import Draws
 from bothways._core.quantities import Quantities
 from bothways._judge.record import judge
@@ -33,6 +33,7 @@ SHAPE = (4, 1000)
 TOLERANCE = 0.2
 MIDGE = bw.load(Path(__file__).parents[1] / "models" / "gaussian_mean.toml")
 CENTRE, SD = bw.solve(MIDGE).posterior["mu"].args
+SKEWED, COUNT = stats.invgamma(5), stats.poisson(900)
 ERRORS = {
     "right": {},
     "0.25 sd off": {"shift": 0.25},
@@ -55,25 +56,43 @@ def sticky(rng, chance, stay):
 
 
 @cache
-def quantities_of(chance=None):
-    """Those that ``compare`` would test, made once for all runs."""
-    problem, example = MIDGE, Draws({"mu": np.zeros((1, 1))})
-    if chance is not None:
-        tables = {"event": [1 - chance, chance], "coin": [0.5, 0.5]}
-        problem = bw.Network(dict.fromkeys(tables, ("no", "yes")), {}, tables)
-        example = Draws(dict.fromkeys(tables, np.zeros((1, 1), int)))
-    assertions = statement_of(problem, Inquiry(foreign=True)).assertions
-    return [q for a in assertions if a.variables for q in a.test.quantities(example)]
+def assertions_of(problem):
+    """Those that ``compare`` would hold against the draws, made once for all runs."""
+    inquiry = Inquiry(foreign=True, runs_model=False)
+    return inquiry, [a for a in statement_of(problem(), inquiry).assertions if not is_about_the_model(a)]
 
 
-def verdict(quantities, draws, **how):
-    assertion = Assertion("all", Part.POSTERIOR, ByDraws(lambda _: quantities))
-    record = judge([assertion], Draws(draws, **how), tolerance=TOLERANCE)
+def is_about_the_model(assertion):
+    return assertion.test.against == Witness.MODEL or not (
+        assertion.required or assertion.part == Part.POSTERIOR
+    )
+
+
+def verdict(problem, draws, rng=None, **how):
+    """That of ``compare`` on what ``problem()`` gives. With ``rng``, its random numbers differ by run."""
+    inquiry, assertions = assertions_of(problem)
+    if rng:
+        inquiry.rng.bit_generator.state = rng.spawn(1)[0].bit_generator.state
+    return judged(assertions, draws, **how)
+
+
+def judged(assertions, draws, **how):
+    record = judge(assertions, Draws(draws, **how), tolerance=TOLERANCE)
     return ruling(record.outcomes, about_draws=True).verdict
 
 
+def midge():
+    return MIDGE
+
+
+@cache
+def coins(chance):
+    tables = {"event": [1 - chance, chance], "coin": [0.5, 0.5]}
+    return lambda: bw.Network(dict.fromkeys(tables, ("no", "yes")), {}, tables)
+
+
 def as_mu(z, **how):
-    return verdict(quantities_of(), {"mu": CENTRE + SD * z}, **how)
+    return verdict(midge, {"mu": CENTRE + SD * z}, **how)
 
 
 def gaussian(rho, rng, shift=0.0, stretch=1.0):
@@ -82,19 +101,20 @@ def gaussian(rho, rng, shift=0.0, stretch=1.0):
 
 def rare(chance, stay, rng, sampled=None):
     draws = {"event": sticky(rng, sampled or chance, stay), "coin": sticky(rng, 0.5, stay)}
-    return verdict(quantities_of(chance), {name: column.astype(int) for name, column in draws.items()})
+    return verdict(coins(chance), {name: column.astype(int) for name, column in draws.items()})
 
 
 def thousand(rng):
     means = Quantities(
         "x", [f"mean of x[{i}]" for i in range(1000)], lambda draws: draws.posterior["x"], 0.0, 1.0
     )
-    return verdict([means], {"x": np.moveaxis(ar1(rng, 0.5, (1000, *SHAPE)), 0, -1)})
+    assertion = Assertion("all", Part.POSTERIOR, ByDraws(lambda _: [means]))
+    return judged([assertion], {"x": np.moveaxis(ar1(rng, 0.5, (1000, *SHAPE)), 0, -1)})
 
 
 def lockstep(rng):
     coin = sticky(rng, 0.5, 0.5).astype(int)
-    return verdict(quantities_of(0.5), {"event": coin, "coin": coin})
+    return verdict(coins(0.5), {"event": coin, "coin": coin})
 
 
 def broken(rng):
@@ -135,6 +155,77 @@ def two(rng, shift=0.0, stretch=1.0, correlation=0.5, rho=0.0):
     a = {"x": x, "y": 0.5 * x + math.sqrt(0.75) * e}
     b = {"x": shift + stretch * u, "y": correlation * u + math.sqrt(1 - correlation**2) * f}
     return bw.compare_draws(a, b).verdict
+
+
+def spoiled(values, rng):
+    """Eight of the draws, multiplied by a million."""
+    values.ravel()[rng.choice(values.size, 8, replace=False)] *= 1e6
+    return values
+
+
+def even(counts, rng):
+    return counts + counts % 2 * rng.choice([-1, 1], counts.shape)
+
+
+def chain_of(law, rng, spoil=None):
+    values = law.ppf(special.ndtr(ar1(rng, 0.5)))
+    return spoil(values, rng) if spoil else values
+
+
+@cache
+def claimed(law):
+    return lambda: bw.Claim(None, {"x": law})
+
+
+def marginal(law, rng, spoil=None):
+    return verdict(claimed(law), {"x": chain_of(law, rng, spoil)})
+
+
+def two_of(law, rng, spoil=None):
+    return bw.compare_draws({"x": chain_of(law, rng, spoil)}, {"x": chain_of(law, rng)}).verdict
+
+
+@cache
+def walk(steps):
+    """A random walk seen through noise, with its posterior mean and covariance."""
+    import pymc as pm
+
+    y = np.random.default_rng(0).normal(size=steps)
+    with pm.Model() as model:
+        x = pm.GaussianRandomWalk("x", sigma=0.3, init_dist=pm.Normal.dist(0, 1), shape=steps)
+        pm.Normal("y", x, 1, observed=y)
+    prior = 1 + 0.09 * np.minimum.outer(np.arange(steps), np.arange(steps))
+    covariance = np.linalg.inv(np.linalg.inv(prior) + np.eye(steps))
+    return (lambda: model), covariance @ y, covariance
+
+
+def of_walk(steps, rng, independent=False):
+    model, mean, covariance = walk(steps)
+    root = np.diag(np.diag(covariance) ** 0.5) if independent else np.linalg.cholesky(covariance)
+    return verdict(model, {"x": mean + np.moveaxis(ar1(rng, 0.5, (steps, *SHAPE)), 0, -1) @ root.T}, rng)
+
+
+def funnel_model():
+    import pymc as pm
+
+    with pm.Model() as model:
+        pm.Normal("x", 0, pm.LogNormal("scale", 0, 0.5), shape=3)
+    return model
+
+
+def funnel(rng, independent=False):
+    scales, z = np.exp(0.5 * ar1(rng, 0.5, (2, *SHAPE))), np.moveaxis(ar1(rng, 0.5, (3, *SHAPE)), 0, -1)
+    return verdict(funnel_model, {"scale": scales[0], "x": scales[int(independent), ..., None] * z}, rng)
+
+
+def two_modes():
+    return bw.Claim(
+        None, log_density=lambda p: np.logaddexp(-((p["x"] - 5) ** 2) / 2, -((p["x"] + 5) ** 2) / 2)
+    )
+
+
+def modes(rng, share=0.5):
+    return verdict(two_modes, {"x": np.where(sticky(rng, share, 0.5), 5, -5) + ar1(rng, 0.5)}, rng)
 
 
 @cache
@@ -204,6 +295,19 @@ SYNTHETIC = {
     **with_errors("two samplers", two),
     "right: two samplers, one slow": partial(two, rho=0.9),
     "wrong: two samplers, correlation": partial(two, correlation=0.2),
+    "right: skewed": partial(marginal, SKEWED),
+    "wrong: skewed, 8 wild draws": partial(marginal, SKEWED, spoil=spoiled),
+    "right: count": partial(marginal, COUNT),
+    "wrong: count, always even": partial(marginal, COUNT, spoil=even),
+    "right: two samplers, skewed": partial(two_of, SKEWED),
+    "wrong: two samplers, 8 wild draws": partial(two_of, SKEWED, spoil=spoiled),
+    **{f"right: joint, walk of {n}": partial(of_walk, n) for n in (10, 60)},
+    **{f"wrong: joint, walk of {n}": partial(of_walk, n, independent=True) for n in (10, 60)},
+    "right: joint, funnel": funnel,
+    "wrong: joint, funnel": partial(funnel, independent=True),
+    "right: joint, two modes": modes,
+    "wrong: joint, two modes, 65 to 35": partial(modes, share=0.65),
+    "wrong: joint, two modes, one missed": partial(modes, share=1),
 }
 REAL = {
     "real: PyMC's NUTS, compare": by_nuts,
@@ -225,9 +329,14 @@ if __name__ == "__main__":
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     options = parser.parse_args()
     print(f"{'scenario':38}{'runs':>6}{'agree':>10}{'disagree':>10}{'inconclusive':>14}")
+    right = Counter()
     with ProcessPoolExecutor(options.jobs) as pool:
         for name in (name for name in {**SYNTHETIC, **REAL} if any(word in name for word in options.words)):
             runs = options.real_runs if name in REAL else options.runs
             seen = Counter(pool.map(partial(one, name), range(runs), chunksize=10))
             agree, disagree, neither = (seen[outcome] / runs for outcome in bw.Verdict)
             print(f"{name:38}{runs:6}{agree:10.2%}{disagree:10.2%}{neither:14.2%}", flush=True)
+            right += seen if name.startswith("right") else Counter()
+    if decided := right["agree"] + right["disagree"]:
+        print(f"\nOf {right.total():,} right synthetic runs, {right['agree']:,} reached agree.")
+        print(f"Of the {decided:,} that reached a verdict, {right['disagree']:,} were false alarms.")

@@ -1,5 +1,7 @@
 """Anyone's draws, in any container."""
 
+import tracemalloc
+
 import numpy as np
 import pymc as pm
 import pytest
@@ -138,3 +140,17 @@ def test_the_command_takes_several_files_names_and_a_burn_in(tmp_path, capsys):
     assert "they have length, and the model has mu" in capsys.readouterr().err
     assert _cli.main([*command, "--name", "length=mu"]) != 0
     assert _cli.main([*command, "--name", "length=mu", "--burn-in", "50", "--variable", "mu"]) == 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("shape", [(4, 1000, 250), (4, 25_000, 10), (4, 250_000, 1)])
+def test_judging_takes_under_ten_times_the_memory_of_the_draws(shape):
+    draws = np.random.default_rng(0).normal(size=shape)
+    claim = bw.Claim(None, {"x": stats.norm(np.zeros(shape[2]))}, independent=shape[2] > 1)
+    bw.compare(claim, {"x": draws[:, :100]})  # Imports take memory too.
+    tracemalloc.start()
+    try:
+        assert bw.compare(claim, {"x": draws}).verdict == "agree"
+        assert tracemalloc.get_traced_memory()[1] < 10 * draws.nbytes
+    finally:
+        tracemalloc.stop()

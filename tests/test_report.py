@@ -87,7 +87,7 @@ def test_saved_draws_open_in_arviz_and_give_the_same_estimates(name, tmp_path):
         3 if name == "odd" else 1
     )
     again = bw.compare(ODD if name == "odd" else MIDGE, tmp_path / "draws.nc")
-    assert again.table.sampled.tolist() == report.table.sampled.tolist()
+    assert again.table.sampled[report.table.index].tolist() == report.table.sampled.tolist()
 
 
 def test_a_failed_write_leaves_the_old_file(tmp_path, monkeypatch):

@@ -6,11 +6,22 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from bothways._assertions import flows, joint, laws, networks, predictive
+from bothways._assertions import joint, laws, networks, predictive
+from bothways._assertions.joint_draws import assertion as joint_draws
 from bothways._assertions.marginals import of_marginal, of_moments, of_variable, posterior_of
 from bothways._assertions.reference import BRIEF, PATIENT, Reference, same_law, same_moments
 from bothways._assertions.statement import Inquiry, Statement, title_of
-from bothways._core.assertion import Assertion, ByDraws, Direct, Outcome, Part, Untestable, Witness, no_test
+from bothways._core.assertion import (
+    Assertion,
+    ByDraws,
+    Direct,
+    Outcome,
+    Part,
+    Status,
+    Untestable,
+    Witness,
+    no_test,
+)
 from bothways._core.draws import Draws, Shape, Variable
 from bothways._core.laws import Joint, Law
 from bothways._core.marginal import Marginal
@@ -103,7 +114,8 @@ class _Parts:
                 name, marginal, self.labels, follows_from=proof, typed=True, rounding=rounding, states=states
             )
         for names, law in claim._laws.items():
-            yield from laws.of_dependence({names: law}, self.labels, [self.product] * (names in self._whole))
+            proof = [self.product] * (names in self._whole)
+            yield from laws.of_dependence({names: law}, self.labels, proof, self.inquiry)
         for name, moments in claim.moments.items():
             yield from (proof := self._opinion(f"the moments of {name}", partial(self._same_moments, name)))
             test = ByDraws(partial(of_moments, name, moments, self.labels, rounding))
@@ -127,16 +139,18 @@ class _Parts:
                 partial(laws.pieces_of, blocks, self.labels), names, [self.product] * bool(self._whole)
             )
         if self.function and claim.model is None:
-            yield flows.against_density(self.function, self.inquiry)
+            yield joint_draws.of_density(self.function, self.inquiry)
         elif (
             asked
             and not (len(self._whole) == 1 and self._lone(self._whole))
             and (self.density or self._whole)
         ):
             tied = self.density or self.product
-            yield flows.against_model(self.side, self.inquiry, tied_by=[tied], required=tied is self.density)
+            yield joint_draws.of_model(
+                self.side, self.inquiry, tied_by=tied, required=tied is self.density, solution=self._solution
+            )
             if not all(name in self.marginals for name in self.side().target.free):
-                # Flows cannot weigh separate modes against each other, and exact marginals can.
+                # Exact marginals reach further into the tails than any test of the joint.
                 test = ByDraws(self._against_solve)
                 yield Assertion(
                     "the draws against solve",
@@ -247,6 +261,16 @@ class _Parts:
         exact = self.reference.predictive(name, self.claim.predictive_data, draws)
         return same_law(law, exact, partial(self._names, f"predicted {name}", exact), self.claim._rounding)
 
+    def _solution(self, draws: Draws) -> object | None:
+        """What solve gives, if it is good enough to be drawn from."""
+        try:
+            exact = self.reference.exact(draws)
+        except Untestable as untestable:
+            if untestable.outcome.status == Status.UNDECIDED:
+                raise
+            return None
+        return exact if joint_draws.error_of(exact) <= MOST_REFERENCE_ERROR else None
+
     def _against_solve(self, draws: Draws) -> Iterator[Quantities]:
         for name in self.side().target.free:
             if name in draws.posterior and name not in self.marginals:
@@ -257,5 +281,5 @@ class _Parts:
                 if exact.error > MOST_REFERENCE_ERROR:
                     raise Untestable(f"solve is good only to {exact.error:.2g} sd")
                 yield from of_marginal(
-                    name, exact, names, partial(posterior_of, name), states=self.states.get(name, ())
+                    name, exact, names, partial(posterior_of, name), draws, states=self.states.get(name, ())
                 )

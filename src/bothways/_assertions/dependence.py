@@ -1,24 +1,25 @@
 """The quantities that test how elements depend on one another: within a multivariate law, or not at all."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from scipy import stats
 
 from bothways._assertions.marginals import ULPS, of_marginal
+from bothways._assertions.pairs import refuse_if_many, worst_pairs
 from bothways._core.assertion import Untestable
 from bothways._core.draws import Draws
 from bothways._core.laws import Joint
 from bothways._core.marginal import Marginal
 from bothways._core.marginals import Frozen, Table, each
-from bothways._core.quantities import Quantities, Values, events, flat
+from bothways._core.quantities import Quantities, Values, events, flat, portions
 
 MOST_PAIRS = 200
 MOST_SUMS = 40  # Each has a marginal's many quantities.
-MOST_ELEMENTS = 2500  # In a test of independence, whose table of pairs has the square of twice this.
 _VARIABLE = "dependence"
 
 
@@ -40,14 +41,12 @@ def within(label: str, law: Joint, names: Sequence[str], values: Values) -> Iter
         sizes = d.alpha if law.family == "dirichlet" else d.p
         first, second = _largest_pairs(np.outer(sizes, sizes), MOST_SUMS)
         both = sizes[first] + sizes[second]
-        sums = stats.beta(both, sizes.sum() - both) if law.family == "dirichlet" else stats.binom(d.n, both)
         labels = [f"{names[i]} + {names[j]}" for i, j in zip(first, second, strict=True)]
-        yield from of_marginal(
-            _VARIABLE,
-            Frozen(sums),
-            labels,
-            lambda draws: values(draws)[..., first] + values(draws)[..., second],
-        )
+        for run in portions(len(labels), len(names)):
+            own = both[run]
+            sums = stats.beta(own, sizes.sum() - own) if law.family == "dirichlet" else stats.binom(d.n, own)
+            added = partial(_paired, np.add, values, first[run], second[run])
+            yield from of_marginal(_VARIABLE, Frozen(sums), labels[run], added)
     elif law.family in ("wishart", "invwishart"):
         yield from _wishart(label, law, values)
     else:
@@ -59,13 +58,12 @@ def has_dependence(law: Joint) -> bool:
     return law.marginal is None or math.prod(law.shape) > (1 if law.ellipse else 2)
 
 
-def independent(pieces: Sequence[Piece], weights: np.ndarray | None) -> list[Quantities]:
+def independent(pieces: Sequence[Piece], weights: np.ndarray | None) -> Iterator[Quantities]:
     """That two events about independent elements happen alike as often as chance has it.
 
     Of many pairs, those that look most dependent are tested, and the rest share alpha with them.
     """
-    if (size := sum(len(piece.names) for piece in pieces)) > MOST_ELEMENTS:
-        raise Untestable(f"{size:,} elements make too many pairs", "Leave out independent=True.")
+    refuse_if_many(2 * (size := sum(len(piece.names) for piece in pieces)))
     texts, seen, parts, groups = [], [], [], []
     for number, piece in enumerate(pieces):
         for words, happened, chance in _telling_events(each(piece.marginal, len(piece.names)), piece.values):
@@ -74,29 +72,33 @@ def independent(pieces: Sequence[Piece], weights: np.ndarray | None) -> list[Qua
             parts.append(chance)
             groups.append(number * size + np.arange(len(piece.names)) // piece.tied)
     happened, chances, group = np.concatenate(seen, axis=-1), np.concatenate(parts), np.concatenate(groups)
-    signs = 2 * happened.reshape(-1, len(texts)).astype(np.float32) - 1
-    expected = np.outer(2 * chances - 1, 2 * chances - 1)
-    weighted = signs if weights is None else signs * weights.reshape(-1, 1).astype(np.float32)
-    surprise = np.abs(signs.T @ weighted / len(signs) - expected) / np.sqrt(np.maximum(1 - expected**2, 0.04))
-    apart = group[:, None] != group
-    candidates = int(apart.sum()) // 2
-    first, second = _largest_pairs(np.where(apart, surprise, -1), min(MOST_PAIRS // 2, candidates))
+    signs, means = np.where(happened, np.float32(1), np.float32(-1)).reshape(-1, len(texts)), 2 * chances - 1
+    shares = np.ones((1, 1), np.float32) if weights is None else weights.reshape(-1, 1).astype(np.float32)
+
+    def surprise(rows: slice, columns: slice) -> np.ndarray:
+        found = (signs[:, rows] * shares).T @ signs[:, columns] / len(signs)
+        expected = np.outer(means[rows], means[columns])
+        return np.abs(found - expected) / np.sqrt(np.maximum(1 - expected**2, 0.04))
+
+    first, second, candidates = worst_pairs(surprise, group, MOST_PAIRS // 2)
     pairs = [(texts[i], texts[j]) for i, j in zip(first, second, strict=True)]
-    left, right = happened[..., first], happened[..., second]
     # Events in lockstep are always alike, and a constant cannot be contradicted. How often both happen can.
-    alike = events(
-        _VARIABLE,
-        [f"P({a} just when {b})" for a, b in pairs],
-        lambda _: left == right,
-        (1 + expected[first, second]) / 2,
+    kinds = (
+        ("just when", np.equal, (1 + means[first] * means[second]) / 2),
+        ("and", np.logical_and, chances[first] * chances[second]),
     )
-    both = events(
-        _VARIABLE,
-        [f"P({a} and {b})" for a, b in pairs],
-        lambda _: left & right,
-        chances[first] * chances[second],
-    )
-    return [replace(tested, passed_over=candidates - len(pairs)) for tested in (alike, both)]
+    for word, operation, chance in kinds:
+        for run in portions(len(pairs), 2 * len(texts)):
+            both = partial(_paired, operation, lambda _: happened, first[run], second[run])
+            tested = events(_VARIABLE, [f"P({a} {word} {b})" for a, b in pairs[run]], both, chance[run])
+            yield replace(tested, passed_over=(candidates - len(pairs)) * (run.start == 0))
+
+
+def _paired(
+    operation: Callable[..., np.ndarray], values: Values, first: np.ndarray, second: np.ndarray, draws: Draws
+) -> np.ndarray:
+    found = values(draws)
+    return operation(found[..., first], found[..., second])
 
 
 def _telling_events(d: Marginal, values: np.ndarray) -> Iterator[tuple[list[str], np.ndarray, np.ndarray]]:
@@ -137,17 +139,17 @@ def _elliptical(label: str, law: Joint, names: Sequence[str], values: Values) ->
     def standard(draws: Draws) -> np.ndarray:
         return (values(draws) - centre) / sd
 
-    def products(draws: Draws) -> np.ndarray:
-        z = standard(draws)
-        return z[..., first] * z[..., second]
+    def same_side(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        return a * b > 0
 
-    if normal:
-        labels = [f"correlation of {pair}" for pair in pairs]
-        yield Quantities(_VARIABLE, labels, products, rho, 1 + rho**2, resolution=2 * grain)
-    else:  # Sheppard's formula holds whatever the tails.
-        labels = [f"P({pair} on one side of their medians)" for pair in pairs]
-        chance = 0.5 + np.arcsin(rho) / np.pi
-        yield events(_VARIABLE, labels, lambda draws: products(draws) > 0, chance, resolution=grain + 1e-6)
+    for run in portions(len(pairs), len(names)):
+        both = partial(_paired, np.multiply if normal else same_side, standard, first[run], second[run])
+        if normal:
+            labels = [f"correlation of {pair}" for pair in pairs[run]]
+            yield Quantities(_VARIABLE, labels, both, rho[run], 1 + rho[run] ** 2, resolution=2 * grain)
+        else:  # Sheppard's formula holds whatever the tails.
+            labels = [f"P({pair} on one side of their medians)" for pair in pairs[run]]
+            yield events(_VARIABLE, labels, both, 0.5 + np.arcsin(rho[run]) / np.pi, resolution=grain + 1e-6)
 
     sizes, axes = np.linalg.eigh(correlation)
     resolvable = sizes > max(1e-10, (1e3 * grain) ** 2)

@@ -7,8 +7,9 @@ from functools import cache, partial
 
 import numpy as np
 
-from bothways._assertions import flows, joint, laws, predictive
+from bothways._assertions import joint, laws, predictive
 from bothways._assertions.dependence import Piece
+from bothways._assertions.joint_draws import assertion as joint_draws
 from bothways._assertions.marginals import of_variable
 from bothways._assertions.reference import Reference
 from bothways._assertions.statement import Inquiry, Statement, title_of
@@ -58,12 +59,12 @@ def of_exact(exact: Exact, problem: object, inquiry: Inquiry, *, built_in: bool 
         of_variable(name, marginal, exact._names, follows_from=proof, typed=not built_in)
         for name, marginal in marginals.items()
     ]
-    assertions += laws.of_dependence(blocks, exact._names, proof)
+    assertions += laws.of_dependence(blocks, exact._names, proof, inquiry)
     lone = len(blocks) == 1 and all(
         isinstance(law, Joint) or math.prod(law.shape) == 1 for law in blocks.values()
     )
     if inquiry.about_draws and exact.log_density and not built_in and not lone:
-        assertions.append(flows.against_model(side, inquiry, tied_by=[tied], required=True))
+        assertions.append(joint_draws.of_model(side, inquiry, tied_by=tied, required=True))
     return Statement(
         title=title_of(problem),
         assertions=assertions,

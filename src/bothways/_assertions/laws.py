@@ -9,7 +9,8 @@ import numpy as np
 from bothways._assertions import dependence
 from bothways._assertions.dependence import Piece
 from bothways._assertions.joint import Blocks
-from bothways._assertions.statement import Labels
+from bothways._assertions.joint_draws.assertion import of_law
+from bothways._assertions.statement import Inquiry, Labels
 from bothways._core.assertion import Assertion, ByDraws, Part
 from bothways._core.draws import Draws, Shape
 from bothways._core.errors import BothwaysError
@@ -36,8 +37,13 @@ def marginals_in(blocks: Blocks, shapes: Callable[[], Mapping[str, Shape]]) -> d
     return found
 
 
-def of_dependence(blocks: Blocks, labels: Labels, follows_from: Sequence[Assertion]) -> Iterator[Assertion]:
-    """What each multivariate law says beyond its marginals."""
+def of_dependence(
+    blocks: Blocks, labels: Labels, follows_from: Sequence[Assertion], inquiry: Inquiry | None = None
+) -> Iterator[Assertion]:
+    """What each multivariate law says beyond its marginals.
+
+    Where an ``inquiry`` is about the draws, they are held against exact draws of the law too.
+    """
 
     def quantities(names: tuple[str, ...], law: Joint, draws: Draws) -> Iterator[Quantities]:
         return dependence.within(
@@ -53,6 +59,8 @@ def of_dependence(blocks: Blocks, labels: Labels, follows_from: Sequence[Asserti
                 follows_from=tuple(follows_from),
                 variables=names,
             )
+            if inquiry and inquiry.about_draws and math.prod(law.shape) > 2:
+                yield of_law(names, law, labels, inquiry, follows_from=follows_from)
 
 
 def of_independence(

@@ -5,12 +5,13 @@ from functools import partial
 
 import numpy as np
 
+from bothways._assertions.oddities import of_oddities
 from bothways._assertions.statement import Labels
 from bothways._core.assertion import Assertion, ByDraws, Part
-from bothways._core.draws import Draws
+from bothways._core.draws import Draws, Grain
 from bothways._core.marginal import Marginal
 from bothways._core.marginals import Table, each
-from bothways._core.quantities import LEAST_SD, Quantities, Values, events, flat
+from bothways._core.quantities import LEAST_SD, Quantities, Values, events, flat, portions
 from bothways._core.text import resolved
 from bothways._judge import diagnosis
 
@@ -44,9 +45,8 @@ def of_variable(
 
     def quantities(draws: Draws) -> Iterator[Quantities]:
         names = labels(name, draws.posterior[name].shape[2:])
-        return of_marginal(
-            name, marginal, names, partial(posterior_of, name), rounding=rounding, states=states
-        )
+        values = partial(posterior_of, name)
+        return of_marginal(name, marginal, names, values, draws, rounding=rounding, states=states)
 
     def explain(draws: Draws, proved: bool) -> list[str]:
         values = draws.posterior[name]
@@ -73,20 +73,30 @@ def of_marginal(
     marginal: Marginal,
     names: Sequence[str],
     values: Values,
+    draws: Draws | None = None,
     *,
     rounding: Rounding = np.zeros_like,
     states: Sequence[str] = (),
 ) -> Iterator[Quantities]:
-    """Moments and tails of every element, or each state that a table lists."""
+    """Moments and tails of every element, or each state that a table lists, and any oddity in ``draws``."""
     whole = each(marginal, len(names))
-    for start in range(0, len(names), _TOGETHER):
-        part = slice(start, start + _TOGETHER)
+    for part in portions(len(names), _TOGETHER):
         d = whole.elements(np.arange(len(names))[part]) if len(names) > _TOGETHER else whole
-        some = np.array(names[part], object)
+        some, own = np.array(names[part], object), partial(_some, values, part)
         if isinstance(d, Table):
-            yield _listed(variable, d, some, partial(_some, values, part), rounding, states)
-        else:
-            yield from _shaped(variable, d, some, partial(_some, values, part))
+            for run in portions(len(d.values), MOST_STATES):
+                yield _listed(
+                    variable, Table(d.values[run], d.chances[..., run]), some, own, rounding, states
+                )
+            if draws and d.complete and not states:
+                yield from _unlisted(variable, d, some, own, draws, rounding)
+            # Each of many states is so rare that no error in it reaches the tolerance.
+            if len(d.values) <= MOST_STATES or states or not d.complete or rounding(d.chances).any():
+                continue
+        yield from _shaped(variable, d, some, own)
+        if draws:
+            grain = draws.grain.get(variable.removeprefix("predicted "), Grain())
+            yield from of_oddities(variable, d, names[part], own, draws, grain)
 
 
 def of_moments(
@@ -122,6 +132,22 @@ def _listed(
         d.chances.ravel(),
         rounding=rounding(d.chances.ravel()),
     )
+
+
+def _unlisted(
+    variable: str, d: Table, names: np.ndarray, values: Values, draws: Draws, rounding: Rounding
+) -> Iterator[Quantities]:
+    """The first element with a draw that a complete table does not list."""
+    if (seen := ~np.isin(values(draws), d.values).all(axis=(0, 1))).any():
+        i = int(seen.argmax())
+        yield events(
+            variable,
+            [f"P({names[i]} outside its support)"],
+            lambda draws: ~np.isin(values(draws)[..., [i]], d.values),
+            0.0,
+            rounding=rounding(d.chances).sum(axis=-1).max(),
+            reference_error=1e-9,
+        )
 
 
 def _shaped(variable: str, d: Marginal, names: np.ndarray, values: Values) -> Iterator[Quantities]:

@@ -1,21 +1,25 @@
 """What the exact answer about a bare PyMC model asserts. The question is whether its draws can be trusted."""
 
+import math
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
-from bothways._assertions import flows, joint, laws, predictive
+import numpy as np
+
+from bothways._assertions import joint, laws, predictive
+from bothways._assertions.joint_draws.assertion import of_solution
+from bothways._assertions.joint_draws.formulas import of_formula
 from bothways._assertions.marginals import of_variable
 from bothways._assertions.reference import Reference, missed
 from bothways._assertions.statement import Inquiry, Statement
 from bothways._core.assertion import Assertion, Direct, Outcome, Outcomes, Part, Status, Witness, no_test
-from bothways._core.draws import Draws, Variable
+from bothways._core.draws import Draws, Points, Variable
 from bothways._core.laws import Law, law_of
+from bothways._core.target import Unconstrained
 from bothways._core.text import counted
 
 if TYPE_CHECKING:
     import pymc as pm
-
-MOST_DIMENSIONS = 40  # For the test of the joint, which nobody claimed.
 
 
 def of_model(exact: Any, model: "pm.Model", inquiry: Inquiry) -> Statement:
@@ -32,6 +36,9 @@ def of_model(exact: Any, model: "pm.Model", inquiry: Inquiry) -> Statement:
 
     def predictive_law(name: str) -> Law:
         return law_of(name, Reference.asked(partial(exact.predictive, name)))
+
+    def formula(name: str, points: Points) -> np.ndarray:
+        return Reference.asked(partial(exact._formula, name, points))
 
     circular = no_test("they come from the model's own logp", against=Witness.ANSWER)
     whole = (
@@ -56,12 +63,20 @@ def of_model(exact: Any, model: "pm.Model", inquiry: Inquiry) -> Statement:
         ),
         Assertion("the density and the log evidence", Part.DENSITY, circular, required=False),
     ]
-    if len(blocks) > 1 or any(law.shape for law in blocks.values()):
-        assertions.append(
-            flows.against_model(side, inquiry, tied_by=whole, required=False, most=MOST_DIMENSIONS)
-        )
+    chosen = [v.name for v in (*model.free_RVs, *model.deterministics) if inquiry.is_about(v.name)]
+    # Given the free variables, the formulas say all that there is to say of the others.
+    together = free if set(free) <= set(chosen) else [name for name in chosen if name in exact.posterior]
+
+    def space() -> Unconstrained | None:
+        return side().target.unconstrained if together == free else None
+
+    if sum(math.prod(blocks[name,].shape) for name in together) > 1:
+        assertions.append(of_solution(exact, together, space, inquiry, follows_from=whole))
+    computed = chosen[len(free) :] if inquiry.foreign and together == free else []
+    assertions += [of_formula(name, formula, free, labels, inquiry.rng) for name in computed]
     methods = ", ".join(dict.fromkeys(exact.methods.values()))
     wanted = {name: Variable(law.shape, required=name in free) for (name,), law in blocks.items()}
+    wanted |= {name: Variable(None, required=False) for name in computed if name not in wanted}
     return Statement(
         title=f"PyMC model: {counted(len(free), 'free variable')}, solved by {methods}",
         assertions=assertions,

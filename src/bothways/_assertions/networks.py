@@ -8,6 +8,7 @@ from itertools import combinations
 import numpy as np
 
 from bothways._assertions import joint
+from bothways._assertions.joint_draws import assertion as joint_draws
 from bothways._assertions.marginals import Rounding, of_variable
 from bothways._assertions.reference import Reference, same_chance
 from bothways._assertions.statement import Inquiry, Side, Statement, title_of
@@ -55,6 +56,8 @@ def of_network(exact: NetworkExact, network: Network, inquiry: Inquiry) -> State
                 "the joints of pairs", Part.POSTERIOR, ByDraws(lambda _: pairs), variables=tuple(hidden)
             )
         )
+    if inquiry.about_draws:
+        assertions += joint_draws.of_network(exact, hidden, inquiry)
     return Statement(
         title=title_of(network),
         assertions=[*assertions, *_of_best(exact, hidden)],

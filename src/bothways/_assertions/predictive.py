@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
@@ -52,7 +52,7 @@ def of_new(
             )
             some = np.array(names, object)[chosen].tolist()
             for q in of_marginal(
-                variable, given.marginal, some, lambda _: values[..., chosen], rounding=rounding
+                variable, given.marginal, some, partial(_chosen, name, chosen), draws, rounding=rounding
             ):
                 yield replace(q, passed_over=len(q.names) * (len(names) - len(some)) // len(some))
         if isinstance(given, Joint) and dependence.has_dependence(given):
@@ -87,6 +87,10 @@ def prediction(name: str, side: Side, data: Mapping[str, np.ndarray] | None = No
         return found if found <= MOST_VALUES else 0
 
     return Prediction(size, lambda posterior, rng: target().predict(name, posterior, rng))
+
+
+def _chosen(name: str, elements: slice | np.ndarray, draws: Draws) -> np.ndarray:
+    return flat(draws.predicted[name])[..., elements]
 
 
 def _least_alike(law: Law, values: np.ndarray) -> np.ndarray:

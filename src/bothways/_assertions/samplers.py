@@ -5,13 +5,14 @@ have no exact mean.
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
-from itertools import pairwise
-from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
+from bothways._assertions import pairs, patterns
 from bothways._assertions.marginals import (
     HEAVIEST_FOR_MEAN,
     HEAVIEST_FOR_VARIANCE,
@@ -20,109 +21,104 @@ from bothways._assertions.marginals import (
     TWO_POINT_KURTOSIS,
     ULPS,
 )
-from bothways._core.assertion import Untestable
+from bothways._assertions.oddities import MODULI, VISITS, highest
+from bothways._assertions.pairs import Sides
 from bothways._core.draws import Draws
 from bothways._core.empirical import Empirical
 from bothways._core.quantities import LEAST_SD, Quantities, Values, events, flat
 from bothways._core.text import resolved
 
 POOLED = 2000  # Draws from each side, from which the cuts and the ranks are taken.
-MOST_PAIRS = 200
-MOST_FEATURES = 5000  # In the test of dependence, whose table of pairs has the square of this.
-CLOSE = 0.6  # The rank correlation past which the gap between two ranks says more than their product.
-_TOGETHER = 256  # Elements of one variable, to bound the memory of one evaluation.
+_TOGETHER = 64  # Elements of one variable, to bound the memory of one evaluation.
 _SAME = 1e-12  # Relative. Values that differ by less are one constant, computed in two ways.
-
-Sides = tuple[Draws, Draws]
-
-
-class Feature(NamedTuple):
-    """A bounded function of one element, with a spread of about one."""
-
-    words: str
-    variable: str
-    element: int
-    of: Callable[[np.ndarray], np.ndarray]
-    is_rank: bool = False
-
-    def values(self, draws: Draws) -> np.ndarray:
-        return self.of(flat(draws.posterior[self.variable])[..., self.element])
+_UNEVEN = 5  # In standard errors of independent draws.
+_TAIL = 0.05  # The share of one side's draws from which its tail is extended.
+_LEAST_TAIL_INDEX, _CAUTION = 0.25, 1.5  # A tail is taken to be this much heavier than it looks.
 
 
-def thinned(draws: Draws) -> Draws:
-    """One chain of at most ``POOLED`` draws, of equal weight."""
-    rows = np.linspace(0, draws.count - 1, POOLED).round().astype(int)
-    places = np.unravel_index(rows[None], draws.shape)
-    return Draws({name: values[places] for name, values in draws.resampled().posterior.items()})
-
-
-def of_variable(
-    name: str, names: Sequence[str], states: Sequence[str], samples: Sides
-) -> tuple[list[Quantities], list[Feature]]:
-    """The quantities that test each element's marginal, and the features that will test its dependence."""
-    pooled = np.concatenate([flat(side.posterior[name]) for side in samples], dtype=float)
+def of_variable(name: str, names: Sequence[str], states: Sequence[str], samples: Sides) -> list[Quantities]:
+    """The quantities that test each element's marginal."""
     quantities: list[Quantities] = []
-    features: list[Feature] = []
+    labels = np.array(names, object)
     for start in range(0, len(names), _TOGETHER):
         places = np.arange(start, min(start + _TOGETHER, len(names)))
-        rows = np.sort(pooled[..., places].reshape(-1, len(places)).T)
-        width = rows[:, -1] - rows[:, 0]
+        pooled = np.concatenate([_elements(name, places, side) for side in samples])
+        rows = np.sort(pooled.reshape(-1, len(places)).T)
         distinct = 1 + (np.diff(rows) > 0).sum(axis=1)
         # A few whole numbers may be counts or the indices of states, so they are tested as both.
         counted = ((distinct <= MOST_STATES) & (rows % 1 == 0).all(axis=1)) | bool(states)
-        fixed = ~counted & (width <= _SAME * np.abs(rows[:, 0]))
-        labels = np.array(names, object)
+        fixed = ~counted & pairs.is_constant(rows)
         if counted.any():
             cells = [
                 (i, v) for i, row in zip(places[counted], rows[counted], strict=True) for v in np.unique(row)
             ]
             quantities.append(_of_states(name, labels, cells, states))
-            features += _state_features(name, labels, cells, states)
         if fixed.any():
             values, slack = partial(_elements, name, places[fixed]), _SAME * np.abs(rows[fixed, 0])
             quantities.append(_of_constants(name, labels[places[fixed]], values, rows[fixed, 0], slack))
-        if len(smooth := places[np.where(counted, (distinct > 2) & (not states), ~fixed)]):
-            law = Empirical(pooled[..., smooth])
-            quantities += _of_numbers(name, labels[smooth], partial(_elements, name, smooth), law)
-            for i, row in zip(smooth, law.sorted, strict=True):
-                features.append(Feature(names[i], name, i, partial(_rank, row), is_rank=True))
-                features.append(Feature(f"the spread of {names[i]}", name, i, partial(_remoteness, row)))
-    return [q for q in quantities if len(q.names)], features
+        if (smooth := np.where(counted, (distinct > 2) & (not states), ~fixed)).any():
+            values = partial(_elements, name, places[smooth])
+            quantities += _of_numbers(name, labels[places[smooth]], values, Empirical(pooled[..., smooth]))
+            quantities += _of_multiples(name, labels[places[smooth]], values, samples)
+    return [q for q in quantities if len(q.names)]
 
 
-def of_dependence(features: Sequence[Feature], samples: Sides) -> list[Quantities]:
-    """Products of two elements' features. Of many, those that differ most are tested, and all share alpha."""
-    if len(features) > MOST_FEATURES:
-        cause = f"over {MOST_FEATURES // 2:,} scalars make too many pairs"
-        raise Untestable(cause, "Choose fewer with variables=.")
-    if not features:
-        return []
-    owners = np.unique([f"{f.element} {f.variable}" for f in features], return_inverse=True)[1]
-    first, second = np.nonzero(np.triu(owners[:, None] != owners))
-    tables = [np.array([f.values(side)[0] for f in features], np.float32) for side in samples]
-    a, b = ((table @ table.T / POOLED)[first, second] for table in tables)
-    ranks = np.array([f.is_rank for f in features], bool)
-    close = ranks[first] & ranks[second] & (np.abs(a + b) / 2 > CLOSE)
-    # For close ranks, the difference is measured against what is left of their freedom.
-    surprise = np.abs(a - b) / np.where(close, np.maximum(1 - np.abs(a + b) / 2, 1e-3) * 2, 1)
-    chosen = np.sort(np.argsort(-surprise, kind="stable")[:MOST_PAIRS])
-    pairs = [(first[k], second[k], np.sign(a[k] + b[k]) * close[k]) for k in chosen]
-
-    def values(draws: Draws) -> np.ndarray:
-        own = {i: features[i].values(draws) for pair in pairs for i in pair[:2]}
-        return np.stack(
-            [np.abs(own[i] - sign * own[j]) if sign else own[i] * own[j] for i, j, sign in pairs], -1
-        )
-
-    names = [
-        f"{'rank gap of' if sign else 'dependence of'} {features[i].words}, {features[j].words}"
-        for i, j, sign in pairs
+def of_dependence(names: patterns.Names, states: patterns.Names, samples: Sides) -> list[Quantities]:
+    """The quantities that test how the elements of all variables go together."""
+    pooled = Draws({name: np.hstack([flat(side.posterior[name]) for side in samples]) for name in names})
+    features = [
+        feature
+        for name, elements in names.items()
+        for feature in pairs.features_of(name, elements, states.get(name, ()), pooled.posterior[name][0])
     ]
-    least = np.array([LEAST_SD * (0.01 if sign else 1) for _, _, sign in pairs])
-    passed_over = len(first) - len(pairs)
-    return [
-        Quantities("dependence", names, values, math.nan, math.nan, least_sd=least, passed_over=passed_over)
-    ] * bool(pairs)
+    found = pairs.of_pairs(features, samples)
+    if all(np.isfinite(values).all() for values in pooled.posterior.values()) and features:
+        found += patterns.of_parities(names, pooled, samples)
+        found += patterns.of_directions(names, pooled, samples, principal=False)
+    return found
+
+
+def wild(
+    name: str, names: Sequence[str], own: Draws, other: Draws, tolerance: float
+) -> Iterator[tuple[float, str]]:
+    """Where one side's draws lie far enough beyond the other's tail to change the sd: the odds, and words.
+
+    The other side's tail is extended as a power law, by Hill's estimator.
+    """
+    ours, theirs = (flat(side.resampled().posterior[name]).reshape(side.count, -1) for side in (own, other))
+    for i, label in enumerate(names):
+        centre = np.median(theirs[:, i].astype(float))
+        a, b = ours[:, i] - centre, theirs[:, i] - centre
+        if not np.std(a) > (1 + tolerance) * np.std(b):
+            continue
+        for sign in (1, -1):
+            peaks, count = highest(sign * a[:, None])[:, 0], max(int(_TAIL * len(b)), 2)
+            beyond = peaks > max((sign * b).max(), 1e-6 * abs(centre))
+            if not beyond.any():
+                continue
+            least = 1.0 if (b % 1 == 0).all() else max(np.abs(b).mean(), 1e-300)
+            tail = np.maximum(np.sort(sign * b)[-count:], least)
+            index = max(_CAUTION * np.log(tail / tail[0]).mean(), _LEAST_TAIL_INDEX)
+            expected = len(a) * _TAIL * (peaks[beyond] / tail[0]) ** (-1 / index)
+            extreme = ours[(sign * a).argmax(), i]
+            yield special.gammainc(VISITS[beyond], expected).min(), f"{label} reaches {extreme:.4g}"
+
+
+def _of_multiples(name: str, names: np.ndarray, values: Values, samples: Sides) -> Iterator[Quantities]:
+    """How often a count is whole, or a multiple of a small number, where the sides look most unlike."""
+    if any(name in side.grain and side.grain[name].decimals < 0 for side in samples):
+        return
+    moduli, (a, b) = np.array([1, *MODULI]), (values(side)[0] for side in samples)
+    if not (counts := (a % 1 == 0).all(axis=0) | (b % 1 == 0).all(axis=0)).any():
+        return
+    first, second = ((side % moduli[:, None, None] == 0).mean(axis=1) for side in (a, b))
+    middle = (first + second) / 2
+    scores = counts * np.abs(first - second) / np.sqrt(2 * middle * (1 - middle) / POOLED + 1e-9)
+    if scores.max() > _UNEVEN:
+        k, i = np.unravel_index(scores.argmax(), scores.shape)
+        label = f"P({names[i]} is a {f'multiple of {moduli[k]}' if k else 'whole number'})"
+        found = _event(name, [label], lambda draws: values(draws)[..., [i]] % moduli[k] == 0)
+        yield replace(found, passed_over=scores.size - 1)
 
 
 def _elements(name: str, places: np.ndarray, draws: Draws) -> np.ndarray:
@@ -181,25 +177,3 @@ def _of_states(name: str, names: np.ndarray, cells: Cells, states: Sequence[str]
     places, values = map(np.array, zip(*cells, strict=True))
     labels = [f"P({_cell(names, cell, states)})" for cell in cells]
     return _event(name, labels, lambda draws: flat(draws.posterior[name])[..., places] == values)
-
-
-def _state_features(name: str, names: np.ndarray, cells: Cells, states: Sequence[str]) -> Iterator[Feature]:
-    """Every state but one says all that there is to say."""
-    for cell, following in pairwise(cells):
-        if cell[0] == following[0]:
-            yield Feature(_cell(names, cell, states), name, cell[0], partial(_sign, cell[1]))
-
-
-def _sign(state: float, values: np.ndarray) -> np.ndarray:
-    return 2.0 * (values == state) - 1
-
-
-def _rank(pooled: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """The mid-rank among the pooled draws, with mean 0 and variance 1."""
-    return (
-        (pooled.searchsorted(values) + pooled.searchsorted(values, "right")) / len(pooled) - 1
-    ) * math.sqrt(3)
-
-
-def _remoteness(pooled: np.ndarray, values: np.ndarray) -> np.ndarray:
-    return 2 * np.abs(_rank(pooled, values)) - math.sqrt(3)

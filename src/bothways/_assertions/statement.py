@@ -1,7 +1,7 @@
 """An answer in the form in which it is tested, and the circumstances that shape it."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 
@@ -36,6 +36,8 @@ class Inquiry:
         For ``solve``.
     max_seconds
         For solving a PyMC model.
+    variables
+        The only ones that are to be judged, if the user chose some.
     """
 
     rng: np.random.Generator = field(default_factory=lambda: np.random.default_rng(_SEED))
@@ -46,11 +48,15 @@ class Inquiry:
     options: Mapping[str, object] = field(default_factory=dict)
     max_seconds: float = 120.0
     progressbar: bool = False
+    variables: Collection[str] | None = None
 
     @property
     def about_draws(self) -> bool:
         """Whoever hands in draws, or chooses a sampler, is asking about them."""
         return self.foreign or self.sampler != "auto"
+
+    def is_about(self, name: str) -> bool:
+        return self.variables is None or name in self.variables
 
     def side(self, problem: object, keep: Sequence[str]) -> Side:
         return cache(partial(sampling_of, problem, self.sampler, keep, self.deadline))

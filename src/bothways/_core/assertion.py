@@ -76,6 +76,8 @@ class ByDraws:
 
     Attributes
     ----------
+    quantities
+        If it breaks off undecided, those that it gave first can still contradict the assertion.
     explain
         How the draws differ, if they do. It is told whether the formula is known to be right.
     note

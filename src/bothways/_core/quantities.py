@@ -80,6 +80,16 @@ def events(
     )
 
 
+def portions(count: int, size: int) -> list[slice]:
+    """Cut so many quantities into runs of a size, so that no run's values are much larger than the draws.
+
+    >>> portions(5, 2)
+    [slice(0, 2, None), slice(2, 4, None), slice(4, 6, None)]
+    """
+    size = max(size, 1)
+    return [slice(start, start + size) for start in range(0, count, size)]
+
+
 def flat(values: np.ndarray) -> np.ndarray:
     """A variable's draws, shaped (chain, draw, element)."""
     return values.reshape(*values.shape[:2], -1)

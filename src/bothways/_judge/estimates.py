@@ -19,7 +19,7 @@ BLOCKS = 1000  # Over all chains.
 MOST_RAW = 300  # Quantities. Past this, the ESS is found from block means alone, which is far quicker.
 PER_FREEDOM = 10  # Effective draws for each degree of freedom in an estimate of the ESS.
 _PER_ENSEMBLE_FREEDOM = 4  # Fewer, since the walkers taken as chains give a second estimate to fall back on.
-_TOGETHER = 2_000_000  # Values in one call to ArviZ.
+_TOGETHER = 200_000  # Values in one call to ArviZ, which takes a dozen times their memory.
 _FIGURES = (
     *("mean", "variance", "probability", "least_sd", "resolution", "rounding"),
     *("reference_error", "reference_mcse"),
@@ -155,7 +155,8 @@ def _measure(values: np.ndarray, design: _Design, *, raw: bool) -> _Measures:
         ess[:], support = total, _carrying(values)
     elif (moving := (noise > 0) & (noise < np.inf)).any() and values.shape[2] >= 8:
         # ArviZ takes values that differ by less than 1e-15 for constant.
-        z = errors[moving] / np.sqrt(noise[moving])[:, None, None]
+        z = errors if moving.all() else errors[moving]
+        z /= np.sqrt(noise[moving])[:, None, None]
         if design.live_points is None or given is None:
             ess[moving], r_hat[moving], support[moving] = _of_chains(z, raw=raw)
         else:
@@ -177,16 +178,25 @@ def _of_chains(z: np.ndarray, *, raw: bool) -> tuple[np.ndarray, np.ndarray, np.
     """The ESS, R-hat and support of standardised rows."""
     count, chains, draws = z.shape
     length = max(1, min(chains * draws // BLOCKS, draws // 8))
-    blocks = z[:, :, draws % length :].reshape(count, chains, -1, length).mean(axis=-1)
+    step = min(math.ceil(chains * draws / _TOGETHER), length)  # Over one, only for very many draws.
+    blocks = _block_means(z, length)
     # Averaging in blocks first keeps a slow, faint drift from being cut off with the noise.
     effective_blocks = _arviz("ess", blocks, "mean")
     ess = effective_blocks / blocks.var(axis=(1, 2))
     if raw and length > 1:
-        ess = np.fmin(ess, _arviz("ess", z, "mean"))
-    halves = z if chains > 1 else z[:, :, draws % 2 :].reshape(count, 2, -1)
+        fine = _block_means(z, step)
+        ess = np.fmin(ess, _arviz("ess", fine, "mean") / (1 if fine is z else fine.var(axis=(1, 2))))
+    some = z[:, :, ::step]
+    halves = some if chains > 1 else some[:, :, some.shape[2] % 2 :].reshape(count, 2, -1)
     r_hat = np.nan_to_num(_arviz("rhat", halves, "split"), nan=np.inf, posinf=np.inf)
     support = np.nan_to_num(_carrying(blocks) * np.minimum(effective_blocks / blocks[0].size, 1), nan=1)
     return np.fmin(ess, chains * draws), r_hat, support
+
+
+def _block_means(z: np.ndarray, length: int) -> np.ndarray:
+    if length == 1:
+        return z
+    return z[:, :, z.shape[2] % length :].reshape(*z.shape[:2], -1, length).mean(axis=-1)
 
 
 def _of_walkers(z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -203,6 +213,8 @@ def _carrying(centred: np.ndarray) -> np.ndarray:
 
 
 def _arviz(function: str, values: np.ndarray, method: str) -> np.ndarray:
-    dataset = xr.Dataset({"values": (("quantity", "chain", "draw"), values)})
     with stack.quietly():
+        if not stack.OLD_ARVIZ:  # Its accessor would keep a Dataset alive until the next collection.
+            return getattr(stack.arviz(), function)(values, method=method, chain_axis=1, draw_axis=2)
+        dataset = xr.Dataset({"values": (("quantity", "chain", "draw"), values)})
         return getattr(stack.arviz(), function)(dataset, method=method)["values"].to_numpy()

@@ -24,6 +24,7 @@ from bothways._judge.estimates import PER_FREEDOM, blur, estimate
 
 LEAST_VISITS = 10  # To an event, before its own ESS is believed.
 OFF = 2  # MCSEs. A smaller error needs no excuse, so the rounding of the draws is not worked out for it.
+_ALMOST_NEVER = 1e-4
 COLUMNS = ["variable", "exact", "sampled", "mcse", "ess", "r_hat", "error", "bound", "p_value", "status"]
 UNIT = "posterior sd"
 
@@ -134,7 +135,11 @@ def _test(rows: pd.DataFrame, alpha: float, draws: Draws) -> None:
     rarity, seen = np.minimum(exact, 1 - exact), np.where(exact < 0.5, sampled, 1 - sampled)
     markov = np.where(chance & (seen > 0) & (other == 0), 2 * (rarity + slack + 1e-15) / seen, 1.0)
     markov *= 1 if draws.log_weights is None else 2  # A ratio's denominator is trusted only to a half.
-    rows["doubt"] = np.fmin(doubt, markov)
+    # Separate visits to what should almost never happen convict nobody, since a chain may come back.
+    visits = np.fmin(rows.support, seen * draws.count).where(chance & (rarity < _ALMOST_NEVER), 0)
+    visits = np.round(visits / weights.copies(draws) if visits.max() > 1 else visits)
+    by_visits = 2 * special.gammainc(visits, draws.count * (rarity + slack + other))
+    rows["doubt"] = np.fmin(np.fmin(doubt, markov), np.where(visits > 0, by_visits, 1.0))
     rows["p_value"] = np.fmin(np.where(rare, 1.0, doubt), markov).clip(max=1)
 
     reach = -special.stdtrit(freedom, alpha)
@@ -164,6 +169,10 @@ def _shortfall(
     if (room := tolerance - rows.reference_error / rows.scale).min() <= 0:
         cause = f"the exact answer's own numerical error in {room.idxmin()} is over the tolerance"
         return Outcome(Status.UNDECIDED, cause, mend="Raise the tolerance.")
+    if (wild := suspect & (rows.probability > 0) & (rows.exact < _ALMOST_NEVER)).any():
+        row = rows[wild].iloc[0]
+        cause = f"{row.name} is {row.sampled:.2g} in the draws, and should be about {row.exact:.2g}"
+        return Outcome(Status.UNDECIDED, cause, mend="Look for wild draws, or take more.", growth=4)
     if suspect.any():
         cause = f"the chains were seen too seldom on one side of {rows.index[suspect][0]} to judge it"
         return Outcome(Status.UNDECIDED, cause, growth=4)

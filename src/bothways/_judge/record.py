@@ -51,6 +51,7 @@ def judge(
     given = draws if isinstance(draws, Draws) else Draws({})
     outcomes: dict[Assertion, Outcome] = {}
     groups: dict[Assertion, list[Quantities]] = {}
+    doubts: dict[Assertion, Outcome] = {}
     table = no_rows()
     with np.errstate(all="ignore"):
         for assertion in sorted(assertions, key=lambda each: isinstance(each.test, ByDraws)):
@@ -61,7 +62,8 @@ def judge(
                 elif isinstance(draws, Outcome):
                     outcomes[assertion] = draws
                 else:
-                    groups[assertion] = _quantities(assertion, assertion.test, draws)
+                    groups[assertion], doubt = _quantities(assertion, assertion.test, draws)
+                    doubts |= {assertion: doubt} if doubt else {}
             except Untestable as untestable:
                 outcomes[assertion] = untestable.outcome
             except ImpossibleEvidence:
@@ -74,6 +76,9 @@ def judge(
                     quantities, given, alpha=alpha, tolerance=tolerance, unit=unit, deadline=deadline
                 )
                 outcomes |= _shared_out(whole, table, groups, given, outcomes)
+                outcomes |= {
+                    a: doubt for a, doubt in doubts.items() if outcomes[a].status != Status.CONTRADICTED
+                }
             except TimeoutError:
                 outcomes |= dict.fromkeys(groups, LATE)
     return Record({assertion: outcomes[assertion] for assertion in assertions}, given, table)
@@ -94,13 +99,21 @@ def _require_premises(assertion: Assertion, outcomes: Outcomes) -> None:
             raise Untestable(f"{premise.name} was not confirmed", outcomes[premise].mend)
 
 
-def _quantities(assertion: Assertion, test: ByDraws, draws: Draws) -> list[Quantities]:
+def _quantities(assertion: Assertion, test: ByDraws, draws: Draws) -> tuple[list[Quantities], Outcome | None]:
+    """Those of a test, and why it is undecided at best, if it broke off after some."""
     if missing := [name for name in assertion.variables if name not in draws.posterior]:
         cause = "the draws lack it" if len(assertion.variables) == 1 else f"the draws lack {missing[0]}"
         raise Untestable(cause, f"Return draws of {missing[0]} too.")
-    if not (found := [q for q in test.quantities(draws) if len(q.names)]):
+    found: list[Quantities] = []
+    try:
+        found.extend(q for q in test.quantities(draws) if len(q.names))
+    except Untestable as untestable:
+        if not found or untestable.outcome.status != Status.UNDECIDED:
+            raise
+        return found, untestable.outcome
+    if not found:
         raise Untestable("nothing in it can be tested by draws")
-    return found
+    return found, None
 
 
 def _shared_out(

@@ -120,12 +120,15 @@ def copies(draws: Draws) -> float:
     if not (some := list(islice((pair for pair in elements if (pair[1] % 1 > 0).any()), _ELEMENTS))):
         return 1.0
     name, first = some[0]
-    keys = np.sum([column * math.pi**i for i, (_, column) in enumerate(some)], axis=0)
+    keys = sum((column * math.pi**i for i, (_, column) in enumerate(some[1:], 1)), first)
+    is_fresh = np.append(True, np.diff(keys) != 0)
+    if np.diff(np.sort(keys[is_fresh])).all():
+        return 1.0
     # Values also tie at an atom, such as 0, and where they crowd so close that floats run out.
-    distinct, places = np.unique(first, return_inverse=True)
+    distinct = np.unique(first)
     gaps = np.diff(distinct, prepend=-np.inf, append=np.inf)
     apart = (np.minimum(gaps[:-1], gaps[1:]) > _CROWDED * np.spacing(np.abs(distinct))) & (distinct % 1 > 0)
-    counted = np.append(True, np.diff(keys) != 0) & apart[places]
+    counted = is_fresh & apart[distinct.searchsorted(first)]
     if not len(repeats := np.unique(keys[counted], return_counts=True)[1]):
         return 1.0
     factor = float((repeats * repeats).sum() / repeats.sum())

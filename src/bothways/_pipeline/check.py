@@ -22,6 +22,7 @@ from bothways._pipeline.reporting import checked_limits, report_on, solve_option
 from bothways._pipeline.rounds import Draw, until_decided
 from bothways._pipeline.sample import checked_seed, refuse_if_large, room_for
 from bothways._problems import values
+from bothways._problems.bambi import pymc_model_of
 from bothways._problems.claim import Claim
 from bothways._report.report import Report
 
@@ -138,11 +139,15 @@ def _with_model(problem: Any, inquiry: Inquiry) -> Statement:
     """The statement, wanting every free variable in the shape that the model gives it."""
     if isinstance(problem, Claim) and problem.model is None:
         raise BothwaysError("a claim with no model can only be held against draws; use compare")
-    statement = statement_of(problem, inquiry)
+    statement = statement_of(pymc_model_of(problem), inquiry)
     target = statement.side().target
     wanted = {name: Variable(None, required=False) for name in target.free} | dict(statement.wanted)
     for name, variable in wanted.items():
-        if variable.predicted or variable.observed is not None:
+        if (
+            variable.predicted
+            or variable.observed is not None
+            or not (variable.required or name in target.shapes)
+        ):
             continue
         if name not in target.shapes:
             raise unknown("variable", name, target.shapes, where="the model lacks a variable")
@@ -163,7 +168,7 @@ def _as_sampler(function: Callable[..., Any], statement: Statement) -> Sampler:
     ) -> Draws:
         target = statement.side().target
         made = function(target.model, draws=draws, chains=chains or CHAINS, seed=int(rng.integers(2**31)))
-        found = read(made, statement.wanted, coords=target.coords)
+        found = read(made, statement.wanted, coords=replace(target.coords, setting=statement.coords.setting))
         return replace(found, sampler=getattr(function, "__name__", "your sampler"))
 
     return sampler

@@ -12,6 +12,7 @@ from bothways._formats.draws.reading import read
 from bothways._judge.record import judge
 from bothways._pipeline.reporting import checked_limits, report_on, solve_options
 from bothways._problems import values
+from bothways._problems.bambi import pymc_model_of
 from bothways._report.report import Report
 
 
@@ -59,13 +60,16 @@ def compare(
         As in ``solve``. Only a PyMC model takes time enough for ``max_seconds`` to apply.
     """
     limits = checked_limits(alpha, tolerance)
+    variables = [variables] if isinstance(variables, str) else variables
+    variables = list(variables) if isinstance(variables, Iterable) else variables
     inquiry = Inquiry(
         foreign=True,
         runs_model=False,
         options=solve_options(method, max_bytes),
         max_seconds=values.limit("max_seconds", max_seconds),
+        variables=variables if isinstance(variables, list) else None,
     )
-    statement = statement_of(problem, inquiry)
+    statement = statement_of(pymc_model_of(problem), inquiry)
     statement = statement.only(lambda assertion: assertion.test.against != Witness.MODEL, "use check")
     notes = []
     if variables is not None:

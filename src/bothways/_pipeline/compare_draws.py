@@ -9,11 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from bothways._assertions import samplers
+from bothways._assertions import pairs, samplers
 from bothways._core.assertion import Assertion, ByDraws, Outcome, Part, Status, Untestable, no_test
 from bothways._core.draws import Coords, Draws, Variable
 from bothways._core.errors import BothwaysError, listing
-from bothways._core.quantities import Quantities
 from bothways._formats.draws.fitting import fitted
 from bothways._formats.draws.reading import load
 from bothways._judge import distances, weights
@@ -145,15 +144,12 @@ def _judged(
         Assertion(name, Part.POSTERIOR, no_test(cause), required=False): Outcome(Status.UNTESTED, cause)
         for name, cause in left_out.items()
     }
-    samples = samplers.thinned(first), samplers.thinned(second)
-    quantities: list[Quantities] = []
-    features: list[samplers.Feature] = []
-    for name, names in labels.items():
-        own, more = samplers.of_variable(name, names, states.get(name, ()), samples)
-        quantities += own
-        features += more
+    samples = pairs.thinned(first, samplers.POOLED), pairs.thinned(second, samplers.POOLED)
+    quantities = [
+        q for n, names in labels.items() for q in samplers.of_variable(n, names, states.get(n, ()), samples)
+    ]
     try:
-        quantities += samplers.of_dependence(features, samples)
+        quantities += samplers.of_dependence(labels, states, samples)
     except Untestable as untestable:
         outcomes[Assertion("the dependence", Part.POSTERIOR, no_test(""))] = untestable.outcome
     if not quantities:
@@ -161,4 +157,22 @@ def _judged(
     table, whole = compared(quantities, first, second, **limits)
     same = Assertion("that a and b have one law", Part.POSTERIOR, ByDraws(lambda _: quantities))
     outcomes[same] = replace(whole, mend=_NEITHER) if whole.status == Status.CONTRADICTED else whole
+    numbers = {name: names for name, names in labels.items() if name not in states}
+    if whole.status == Status.CONFIRMED and (doubt := _wild(first, second, numbers, limits)):
+        outcomes[Assertion("the far tails", Part.POSTERIOR, no_test(""))] = doubt
     return Record(outcomes, first, table)
+
+
+def _wild(
+    first: Draws, second: Draws, labels: distances.Labels, limits: Mapping[str, float]
+) -> Outcome | None:
+    """A few wild draws on one side prove no difference, but they rule out agreement."""
+    found = [
+        (odds, f"{words} in {side}, far beyond the other side's draws")
+        for side, own, other in zip(SIDES, (first, second), (second, first), strict=True)
+        for name, names in labels.items()
+        for odds, words in samplers.wild(name, names, own, other, limits["tolerance"])
+    ]
+    if not found or min(found)[0] * sum(map(len, labels.values())) >= limits["alpha"]:
+        return None
+    return Outcome(Status.UNDECIDED, min(found)[1], mend="Look for wild draws, or take more on both sides.")

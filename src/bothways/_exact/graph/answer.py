@@ -25,7 +25,7 @@ from bothways._exact.graph.posterior.marginals import Marginals
 from bothways._exact.graph.posterior.predictive import is_predictable, predictive_query
 from bothways._exact.graph.posterior.refinement import Refinement
 from bothways._exact.solution import Exact
-from bothways._model.evaluation import interpreting
+from bothways._model.evaluation import generators, interpreting
 
 _MOST_LINES, _NAME_WIDTH = 12, 44
 # Draws are made in batches of so many numbers, counting so many for each beside its variables.
@@ -150,11 +150,16 @@ class ModelSolution(Exact):
 
     def _draw(self, rng: np.random.Generator, count: int) -> dict[str, np.ndarray]:
         source = self._needed_to("be sampled")
+        free = [variable.name for variable in source.joint.graph.variables]
+        return self._draw_some(rng, count, [*free, *source.reading.graphs.deterministic_names])
+
+    def _draw_some(self, rng: np.random.Generator, count: int, names: Sequence[str]) -> dict[str, np.ndarray]:
+        source = self._needed_to("be sampled")
         joint, graphs = source.joint, source.reading.graphs
-        variables, names = joint.graph.variables, list(graphs.deterministic_names)
-        sizes = [v.value.size for v in variables] + [
-            node.size for node in joint.graph.deterministics.values()
-        ]
+        variables = joint.graph.variables
+        derived = [name for name in graphs.deterministic_names if name in names]
+        sizes = [v.value.size for v in variables]
+        sizes += [node.size for name, node in joint.graph.deterministics.items() if name in derived]
         batch_size = max(1, _NUMBERS_AT_ONCE // (_NUMBERS_PER_DRAW + sum(sizes)))
         draws: dict[str, np.ndarray] = {}
         with working(joint.budget, False):
@@ -164,13 +169,24 @@ class ModelSolution(Exact):
                 rows = slice(start, min(start + batch_size, count))
                 values = joint.draw(rows.stop - start, rng)
                 free = {variable.name: values[variable.value][:, 0] for variable in variables}
-                computed = _deterministics(source.reading, names, free)
-                names = list(computed)  # One that fails in any batch is left out altogether.
+                computed = _deterministics(source.reading, derived, free)
+                derived = list(computed)  # One that fails in any batch is left out altogether.
                 for name, column in (free | computed).items():
                     if name not in draws:
                         draws[name] = np.empty((count, *column.shape[1:]), graphs.dtypes[name])
                     draws[name][rows] = column
-        return {name: draws[name] for name in (*(variable.name for variable in variables), *names)}
+        return {name: draws[name] for name in names if name in free or name in derived}
+
+    def _formula(self, name: str, points: Points) -> np.ndarray:
+        """Return a ``Deterministic`` at some values of the free variables, as PyMC computes it."""
+        source = self._needed_to("be sampled")
+        with working(source.joint.budget, False):
+            if generators([source.reading.graphs.deterministic(name)]):
+                raise Intractable("it is random")
+            try:
+                return source.reading.density.deterministics([name], points)[name]
+            except Exception as error:  # A user's Op may raise anything.
+                raise Intractable(f"it cannot be computed ({error!r})") from error
 
     def _data_groups(self) -> DataGroups:
         source = self._needed_to("be sampled")

@@ -1,0 +1,158 @@
+"""The assertion that draws follow a whole joint, and the choice of its test."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from bothways._assertions.joint_draws import flows
+from bothways._assertions.joint_draws.exact_draws import against_exact
+from bothways._assertions.joint_draws.frames import principal
+from bothways._assertions.joint_draws.heights import points_of
+from bothways._assertions.reference import Reference
+from bothways._assertions.statement import Inquiry, Labels, Side
+from bothways._core.assertion import Assertion, ByDraws, Part, Status, Untestable
+from bothways._core.draws import Draws, Points, Shape
+from bothways._core.laws import Joint
+from bothways._core.quantities import Quantities
+from bothways._core.target import Unconstrained
+
+NAME = "the draws against the joint"
+_BALANCED = "The draws are in balance with the joint density, and a search found no mode that they missed."
+_EXPLORED = 48  # Points from the model's side, as hints of other modes.
+
+
+def of_solution(
+    exact: Any,
+    names: Sequence[str],
+    space: Callable[[], Unconstrained | None],
+    inquiry: Inquiry,
+    *,
+    follows_from: Sequence[Assertion] = (),
+) -> Assertion:
+    """That some variables have the joint that ``solve`` found. ``space`` gives their density, if known."""
+    test = ByDraws(lambda draws: _by_exact_draws(exact, names, space(), inquiry, draws))
+    premises = tuple(follows_from)
+    return Assertion(
+        NAME, Part.POSTERIOR, test, follows_from=premises, needs=premises, variables=tuple(names)
+    )
+
+
+def of_network(exact: Any, hidden: Sequence[str], inquiry: Inquiry) -> list[Assertion]:
+    """The same for the unobserved variables of a network, if there are more than a pair."""
+
+    def log_density(rows: np.ndarray) -> np.ndarray:
+        return exact._log_posterior(dict(zip(hidden, rows.T.astype(int), strict=True)))
+
+    space = Unconstrained(_joined, log_density, np.ones(len(hidden), bool), hidden)
+    chosen = [name for name in hidden if inquiry.is_about(name)]
+    whole = of_solution(exact, chosen, lambda: space if len(chosen) == len(hidden) else None, inquiry)
+    return [whole] if len(chosen) > 2 else []
+
+
+def of_law(
+    names: Sequence[str], law: Joint, labels: Labels, inquiry: Inquiry, *, follows_from: Sequence[Assertion]
+) -> Assertion:
+    """That some variables have one of SciPy's multivariate laws, in more than the figures that are known."""
+
+    def quantities(draws: Draws) -> Iterator[Quantities]:
+        shapes = {name: draws.posterior[name].shape[2:] for name in names}
+
+        def draw(count: int) -> Points:
+            return _split(law.draw(count, math.prod(law.shape), inquiry.rng), shapes)
+
+        return against_exact(draw, 0.0, None, labels, inquiry, draws)
+
+    name, premises = f"the joint law of {', '.join(names)}", tuple(follows_from)
+    return Assertion(name, Part.POSTERIOR, ByDraws(quantities), follows_from=premises, variables=tuple(names))
+
+
+def of_model(
+    side: Side,
+    inquiry: Inquiry,
+    *,
+    tied_by: Assertion,
+    required: bool,
+    solution: Callable[[Draws], Any] = lambda draws: None,
+) -> Assertion:
+    """That the draws follow the model's density, to which a density check has tied the answer's.
+
+    ``solution`` gives what ``solve`` finds for the model, or None.
+    """
+
+    def quantities(draws: Draws) -> Iterator[Quantities]:
+        target = side().target
+        if missing := [name for name in target.free if name not in draws.posterior]:
+            raise Untestable(f"the draws lack {missing[0]}", f"Return draws of {missing[0]} too.")
+        if target.noise:
+            raise Untestable(f"the model's log density is random ({target.noise})")
+        if (exact := solution(draws)) is not None:
+            try:
+                return iter(list(_by_exact_draws(exact, target.free, target.unconstrained, inquiry, draws)))
+            except Untestable as untestable:
+                if untestable.outcome.status == Status.UNDECIDED:
+                    raise
+        points = points_of(draws, {name: target.shapes[name] for name in target.free})
+        explore = partial(side().explore, _EXPLORED, inquiry.rng)
+        return flows.balanced(target.unconstrained, points, draws, inquiry, explore)
+
+    tied = (tied_by,)
+    return Assertion(
+        NAME, Part.POSTERIOR, ByDraws(quantities), required=required, follows_from=tied, needs=tied
+    )
+
+
+def of_density(log_density: Callable[[Points], np.ndarray], inquiry: Inquiry) -> Assertion:
+    """The same with no model. Every variable in the draws is then taken to be the density's."""
+
+    def quantities(draws: Draws) -> Iterator[Quantities]:
+        shapes = {name: values.shape[2:] for name, values in draws.posterior.items()}
+        names = [element for name, shape in shapes.items() for element in draws.coords.names(name, shape)]
+        flows.refuse_if_wide(len(names))
+        rows = _joined(points := points_of(draws, shapes))
+        whole = (rows % 1 == 0).all(axis=0)
+        kinds = {name: int if part.all() else float for name, part in _split(whole[None], shapes).items()}
+
+        def at(vectors: np.ndarray) -> np.ndarray:
+            return log_density(
+                {name: part.astype(kinds[name]) for name, part in _split(vectors, shapes).items()}
+            )
+
+        if np.isfinite(rows).all() and not whole.all() and principal(rows[:, ~whole])[1].min() < 1e-9:
+            cause = "the draws lie in a subspace, which only a model can describe"
+            raise Untestable(cause, "Give the claim a model.", Status.UNDECIDED)
+        return flows.balanced(Unconstrained(_joined, at, whole, names), points, draws, inquiry, dict)
+
+    return Assertion(NAME, Part.POSTERIOR, ByDraws(quantities, note=_BALANCED))
+
+
+def error_of(exact: Any) -> float:
+    """A network's answer states none, since it has none."""
+    return getattr(exact, "error", 0.0)
+
+
+def _by_exact_draws(
+    exact: Any, names: Sequence[str], space: Unconstrained | None, inquiry: Inquiry, draws: Draws
+) -> Iterator[Quantities]:
+    def draw(count: int) -> Points:
+        # A model's Deterministics may be far larger than its free variables.
+        make = partial(exact._draw_some, names=names) if hasattr(exact, "_draw_some") else exact._draw
+        drawn = Reference.asked(partial(make, inquiry.rng, count))
+        if missing := [name for name in names if name not in drawn]:
+            raise Untestable(f"solve gives no draws of {missing[0]}")
+        return {name: drawn[name] for name in names}
+
+    return against_exact(draw, error_of(exact), space, draws.coords.names, inquiry, draws)
+
+
+def _split(rows: np.ndarray, shapes: Mapping[str, Shape]) -> Points:
+    parts = np.split(rows, np.cumsum([math.prod(shape) for shape in shapes.values()])[:-1], axis=1)
+    return {name: part.reshape(len(rows), *shapes[name]) for name, part in zip(shapes, parts, strict=True)}
+
+
+def _joined(points: Points) -> np.ndarray:
+    return np.concatenate(
+        [values.reshape(len(values), -1) for values in points.values()], axis=1, dtype=float
+    )

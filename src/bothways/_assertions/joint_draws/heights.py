@@ -1,0 +1,77 @@
+"""The log density at each draw, and the draws that lie where it is zero or all but zero."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from bothways._core.draws import Draws, Grain, Points
+from bothways._core.quantities import Quantities, Values, events
+from bothways._core.target import Unconstrained
+
+_NEAREST_ZERO = 1e-30  # A draw may have underflowed from here.
+_NUDGES = 8
+_MOST_NUDGED = 200  # Draws. The rest go as most of these do.
+# Right draws lie this far below the rest about once in a billion: nats, and multiples of their own spread.
+_DEPTH, _SPREADS = 12, 5
+
+
+def points_of(draws: Draws, shapes: Mapping[str, tuple[int, ...]]) -> Points:
+    return {name: draws.posterior[name].reshape(draws.count, *shape) for name, shape in shapes.items()}
+
+
+def heights(space: Unconstrained, points: Points) -> np.ndarray:
+    """The log density, with the Jacobian. It is -inf where that is unknown, as on the edge of the support."""
+    vectors = np.asarray(space.vectors(points), float)
+    usable, found = np.isfinite(vectors).all(axis=1), np.full(len(vectors), -np.inf)
+    if usable.any():
+        found[usable] = space.log_density(vectors if usable.all() else vectors[usable])
+    return np.where(np.isnan(found), -np.inf, found)
+
+
+def nudged(points: Points, grain: Mapping[str, Grain], rng: np.random.Generator, way: int = 0) -> Points:
+    """Points that rounding may have turned into these: all higher, all lower or, by default, at random."""
+    moved = dict(points)
+    for name, values in points.items():
+        if values.dtype.kind == "f" and (values % 1).any():
+            error = grain.get(name, Grain()).error(values) + 4 * np.spacing(np.abs(values)) + _NEAREST_ZERO
+            moved[name] = values + error * (way or rng.uniform(-1, 1, values.shape))
+    return moved
+
+
+def of_strays(
+    space: Unconstrained, points: Points, logp: np.ndarray, draws: Draws, rng: np.random.Generator
+) -> Quantities:
+    """The draws at which the density is zero, unless rounding has put them there."""
+    strays = logp == -np.inf
+    if len(rows := np.flatnonzero(strays)):
+        tried = rng.permutation(rows)[:_MOST_NUDGED]
+        some = {name: values[tried] for name, values in points.items()}
+        ways = (1, -1, *[0] * _NUDGES)
+        excused = np.any([heights(space, nudged(some, draws.grain, rng, way)) > -np.inf for way in ways], 0)
+        strays[rows] = excused.mean() < 0.5
+        strays[tried] = ~excused
+    return events("joint", ["P(a draw where the joint density is zero)"], _fixed(strays, draws), 0.0)
+
+
+def of_depths(
+    logp: np.ndarray, usual: np.ndarray, draws: Draws, *, trusted: bool = False
+) -> Iterator[Quantities]:
+    """Any draws whose log density is far below the ``usual`` ones. Bounded quantities overlook a few such.
+
+    ``trusted`` ones are few but right, so the floor lies well under the lowest of them.
+    """
+    if not len(usual := usual[np.isfinite(usual)]):
+        return
+    low, middle = np.quantile(usual, [0.05, 0.5])
+    floor = (usual.min() - _DEPTH if trusted else low) - _DEPTH - _SPREADS * (middle - low)
+    if (deep := np.isfinite(logp) & (logp < floor)).any():
+        found = events(
+            "joint", ["P(a draw where the joint density is all but zero)"], _fixed(deep, draws), 0.0
+        )
+        # The chance is a guess, so the rarity of one such draw must convict nobody.
+        yield replace(found, reference_mcse=1e-9)
+
+
+def _fixed(happened: np.ndarray, draws: Draws) -> Values:
+    return lambda _: happened.reshape(*draws.shape, 1)
