@@ -175,6 +175,16 @@ def test_calibration_ends_though_the_fit_catches_ctrl_c():
     assert len(fits) == 3
 
 
+def test_what_a_users_sampler_saves_from_ctrl_c_is_not_judged():
+    def sampler(model, draws, chains, seed):
+        with suppress(KeyboardInterrupt):  # As pm.sample does.
+            press()
+        return {"p": np.random.default_rng(seed).beta(3, 9, (chains, draws))}
+
+    with pytest.raises(KeyboardInterrupt):
+        bw.check(bw.BetaBinomial(2, 10), sampler=sampler, seed=1)
+
+
 @contextmanager
 def dask(count):
     distributed = pytest.importorskip("distributed")

@@ -70,6 +70,16 @@ def arviz() -> Any:
         return import_module("arviz")
 
 
+def diagnostic(function: str, values: np.ndarray, method: str) -> np.ndarray:
+    """ArviZ's ``ess`` or ``rhat`` of each row of (quantity, chain, draw) values."""
+    find = getattr(arviz(), function)
+    with quietly():
+        if OLD_ARVIZ:
+            return np.array([find(row, method=method) for row in values])
+        # A Dataset would stay alive, through its accessor, until the next collection.
+        return find(values, method=method, chain_axis=1, draw_axis=2)
+
+
 class SummaryStyle(NamedTuple):
     """What ArviZ's ``summary`` shows, under the user's ``rcParams``."""
 

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 
 from bothways._core import stack
 from bothways._core.draws import Arrays, Draws
@@ -181,14 +180,16 @@ def _of_chains(z: np.ndarray, *, raw: bool) -> tuple[np.ndarray, np.ndarray, np.
     step = min(math.ceil(chains * draws / _TOGETHER), length)  # Over one, only for very many draws.
     blocks = _block_means(z, length)
     # Averaging in blocks first keeps a slow, faint drift from being cut off with the noise.
-    effective_blocks = _arviz("ess", blocks, "mean")
+    effective_blocks = stack.diagnostic("ess", blocks, "mean")
     ess = effective_blocks / blocks.var(axis=(1, 2))
     if raw and length > 1:
         fine = _block_means(z, step)
-        ess = np.fmin(ess, _arviz("ess", fine, "mean") / (1 if fine is z else fine.var(axis=(1, 2))))
+        ess = np.fmin(
+            ess, stack.diagnostic("ess", fine, "mean") / (1 if fine is z else fine.var(axis=(1, 2)))
+        )
     some = z[:, :, ::step]
     halves = some if chains > 1 else some[:, :, some.shape[2] % 2 :].reshape(count, 2, -1)
-    r_hat = np.nan_to_num(_arviz("rhat", halves, "split"), nan=np.inf, posinf=np.inf)
+    r_hat = np.nan_to_num(stack.diagnostic("rhat", halves, "split"), nan=np.inf, posinf=np.inf)
     support = np.nan_to_num(_carrying(blocks) * np.minimum(effective_blocks / blocks[0].size, 1), nan=1)
     return np.fmin(ess, chains * draws), r_hat, support
 
@@ -202,7 +203,7 @@ def _block_means(z: np.ndarray, length: int) -> np.ndarray:
 def _of_walkers(z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The ESS and its degrees of freedom, by the one chain that an ensemble's mean makes."""
     means = z.mean(axis=1, keepdims=True)
-    steps = _arviz("ess", means, "mean")
+    steps = stack.diagnostic("ess", means, "mean")
     return steps / means.var(axis=(1, 2)), steps / _PER_ENSEMBLE_FREEDOM
 
 
@@ -210,11 +211,3 @@ def _carrying(centred: np.ndarray) -> np.ndarray:
     """Satterthwaite's degrees of freedom. For a rare event, they count the separate visits."""
     squares = centred * centred
     return squares.sum(axis=(1, 2)) ** 2 / np.einsum("qcd,qcd->q", squares, squares)
-
-
-def _arviz(function: str, values: np.ndarray, method: str) -> np.ndarray:
-    with stack.quietly():
-        if not stack.OLD_ARVIZ:  # Its accessor would keep a Dataset alive until the next collection.
-            return getattr(stack.arviz(), function)(values, method=method, chain_axis=1, draw_axis=2)
-        dataset = xr.Dataset({"values": (("quantity", "chain", "draw"), values)})
-        return getattr(stack.arviz(), function)(dataset, method=method)["values"].to_numpy()

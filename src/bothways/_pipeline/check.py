@@ -14,6 +14,7 @@ from bothways._assertions.statement import Inquiry, Statement
 from bothways._core.assertion import Part
 from bothways._core.draws import Draws, Variable
 from bothways._core.errors import BothwaysError, unknown
+from bothways._core.interrupts import interruptible
 from bothways._core.progress import progress
 from bothways._core.sampler import CHAINS, Sampler
 from bothways._formats.draws.reading import read
@@ -30,6 +31,7 @@ FIRST_DRAWS = 3000  # In each chain, at a tolerance of 0.1.
 LEAST_DRAWS = 1000
 
 
+@interruptible()
 def check(
     problem: Any,
     *,
@@ -112,7 +114,10 @@ def check(
     )
 
 
-def check_density(problem: Any, *, seed: int | None = None, max_seconds: float = 120.0) -> Report:
+@interruptible()
+def check_density(
+    problem: Any, *, seed: int | None = None, max_seconds: float = 120.0, max_bytes: float | None = None
+) -> Report:
     """Check only the density, full conditionals, the log evidence and the MAP, which need no chain.
 
     The verdict is "inconclusive" if the answer gives none of them.
@@ -123,13 +128,18 @@ def check_density(problem: Any, *, seed: int | None = None, max_seconds: float =
         A problem or a ``Claim``.
     seed
         The same seed gives the same report.
-    max_seconds
+    max_seconds, max_bytes
         As in ``solve``, if a PyMC model must be solved for its log evidence.
     """
     settings = {"seed": checked_seed(seed)}
     seconds = values.limit("max_seconds", max_seconds)
     statement = _with_model(
-        problem, Inquiry(rng=np.random.default_rng(settings["seed"]), max_seconds=seconds)
+        problem,
+        Inquiry(
+            rng=np.random.default_rng(settings["seed"]),
+            max_seconds=seconds,
+            options=solve_options(None, max_bytes),
+        ),
     )
     statement = statement.only(lambda assertion: assertion.part == Part.DENSITY, "use check")
     return report_on(replace(statement, about_draws=False), judge(statement.assertions, Draws({})), settings)

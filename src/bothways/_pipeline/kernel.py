@@ -11,6 +11,7 @@ from bothways._assertions.movement import GOOD_SLOWNESS, MOST_SLOWNESS, STRIDES,
 from bothways._core.assertion import Outcome, Status
 from bothways._core.draws import Points
 from bothways._core.errors import BothwaysError
+from bothways._core.interrupts import interruptible
 from bothways._core.progress import progress
 from bothways._core.text import counted
 from bothways._judge.verdict import having
@@ -41,6 +42,7 @@ _PATHS_TIME = 0.5  # The share of the time left at which they are stopped.
 _BATCH, _BATCH_VALUES = 2000, 10**6
 
 
+@interruptible()
 def check_kernel(
     model: Any,
     step: Any,
