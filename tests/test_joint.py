@@ -95,7 +95,7 @@ def test_a_likely_state_beyond_a_gap_must_be_visited():
     claim = bw.Claim(None, log_density=lambda p: 0.0 if p["k"] in (0, 3) and p["j"] in (0, 1) else -np.inf)
     k, j = np.random.default_rng(0).integers(2, size=(2, *SHAPE))
     bw.compare(claim, {"k": 3 * k, "j": j}).require_agreement()
-    assert bw.compare(claim, {"k": 0 * k, "j": j}).reason == "k = 3 is likely, but no draw has it"
+    assert bw.compare(claim, {"k": 0 * k, "j": j}).reason.endswith("k = 3 that no draw came near")
 
 
 def test_a_sampler_that_leaves_out_a_variable_cannot_confirm_a_joint():

@@ -260,3 +260,76 @@ def test_a_network_is_held_to_more_than_its_pairs():
     a, b, c = rng.integers(2, size=(3, 4, 1000))
     assert verdict(network, a=a, b=b, c=a ^ b ^ (rng.random(a.shape) < 0.1)) == "agree"
     assert verdict(network, a=a, b=b, c=c) == "disagree"
+
+
+def by_density(log_density, **draws):
+    return bw.compare(bw.Claim(None, log_density=log_density), draws)
+
+
+@pytest.mark.parametrize(("weight", "share"), [(0.5, 0.02), (0.5, 0.004), (1e-4, 0.02), (0.02, 0.02)])
+def test_a_mode_with_few_draws_is_held_to_its_mass(weight, share):
+    def log_density(p):
+        return np.logaddexp(np.log1p(-weight) - p["x"] ** 2 / 2, np.log(weight) - (p["x"] - 20) ** 2 / 2)
+
+    rng = np.random.default_rng(0)
+    report = by_density(log_density, x=rng.normal(size=(4, 1000)) + 20 * (rng.random((4, 1000)) < share))
+    assert (report.verdict == "agree") == (weight == share)
+
+
+def test_an_indicator_that_never_flips_has_missed_a_mode():
+    def log_density(p):
+        return -((p["x"] - 10 * p["z"]) ** 2) / 2 if p["z"] in (0, 1) else -np.inf
+
+    rng = np.random.default_rng(0)
+    z, noise = rng.integers(2, size=(4, 1000)), rng.normal(size=(4, 1000))
+    assert by_density(log_density, z=z, x=10 * z + noise).verdict == "agree"
+    assert by_density(log_density, z=0 * z, x=noise).verdict == "inconclusive"
+
+
+def test_a_count_with_a_density_alone_needs_both_modes_and_every_value():
+    def log_density(p):
+        k = p["k"]
+        return (
+            np.logaddexp(k * np.log(40) - 40, k * np.log(200) - 200) - special.gammaln(k + 1)
+            if k >= 0
+            else -np.inf
+        )
+
+    rng = np.random.default_rng(0)
+    k = rng.poisson(rng.choice([40, 200], (4, 1000)))
+    assert by_density(log_density, k=k).verdict == "agree"
+    assert by_density(log_density, k=rng.poisson(40, k.shape)).verdict == "inconclusive"
+    assert by_density(log_density, k=k + k % 2 * rng.choice([-1, 1], k.shape)).verdict == "disagree"
+
+
+@pytest.mark.slow
+def test_a_magnet_needs_draws_of_both_signs():
+    def log_density(p):
+        return 0.1 * (2 * p["s"].sum() - 10) ** 2 if set(p["s"]) <= {0, 1} else -np.inf
+
+    states, rng = np.array(list(itertools.product((0, 1), repeat=10))), np.random.default_rng(0)
+    chances = special.softmax([log_density({"s": state}) for state in states])
+    spins = states[rng.choice(len(states), (4, 1000), p=chances)]
+    assert by_density(log_density, s=spins).verdict == "agree"
+    assert (
+        by_density(log_density, s=np.where(spins.sum(-1, keepdims=True) < 5, 1 - spins, spins)).verdict
+        != "agree"
+    )
+
+
+def test_the_neck_of_a_funnel_is_no_missed_mode():
+    def log_density(p):
+        return -(p["v"] ** 2) / 18 - 1.5 * p["v"] - p["x"] @ p["x"] * np.exp(-p["v"]) / 2
+
+    rng = np.random.default_rng(0)
+    v = rng.normal(0, 3, (4, 1000))
+    assert (
+        by_density(log_density, v=v, x=rng.normal(size=(4, 1000, 3)) * np.exp(v / 2)[..., None]).verdict
+        == "agree"
+    )
+
+
+def test_a_nan_contradicts_no_density():
+    x = np.random.default_rng(0).normal(size=(4, 1000))
+    x[0, 3] = np.nan
+    assert by_density(lambda p: -(p["x"] ** 2) / 2, x=x).verdict == "inconclusive"

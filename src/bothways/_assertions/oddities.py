@@ -104,11 +104,9 @@ def _fractions(
         yield events(variable, [label], lambda draws: off_by(values(draws)[..., [i]]) > 0, 0.0)
 
 
-def _remainders(
-    variable: str, d: Marginal, names: Sequence[str], values: Values, rows: np.ndarray
-) -> Iterator[Quantities]:
-    """The counts whose remainders are most uneven. Zeros do not count, since many laws inflate them."""
-    whole, is_counted = rows.round().astype(np.int64), rows != 0
+def uneven_remainders(counts: np.ndarray) -> Iterator[tuple[int, int, int]]:
+    """The columns, moduli and remainders that are most uneven. Zeros, often inflated, do not count."""
+    whole, is_counted = counts.round().astype(np.int64), counts != 0
     totals = np.maximum(is_counted.sum(axis=0), 1)
     cases, unevenness = [], []
     for modulus in MODULI:
@@ -119,19 +117,25 @@ def _remainders(
             unevenness.append(np.abs(share * modulus - 1) * np.sqrt(totals / (modulus - 1)))
     scores = np.array(unevenness)
     for place in np.argsort(-scores, axis=None, kind="stable")[:_MOST_REMAINDERS]:
-        case, i = np.unravel_index(place, scores.shape)
-        if scores[case, i] > _UNEVEN:
-            modulus, remainder = cases[case]
-            yield Quantities(
-                variable,
-                [f"excess of {names[i]} = {remainder} mod {modulus}"],
-                _excess(d.elements(np.array([i])), values, int(i), modulus, remainder),
-                0.0,
-                np.nan,
-                least_sd=1.0,
-                reference_error=d.error,
-                passed_over=scores.size // _MOST_REMAINDERS,
-            )
+        case, column = np.unravel_index(place, scores.shape)
+        if scores[case, column] > _UNEVEN:
+            yield int(column), *cases[case]
+
+
+def _remainders(
+    variable: str, d: Marginal, names: Sequence[str], values: Values, rows: np.ndarray
+) -> Iterator[Quantities]:
+    for i, modulus, remainder in uneven_remainders(rows):
+        yield Quantities(
+            variable,
+            [f"excess of {names[i]} = {remainder} mod {modulus}"],
+            _excess(d.elements(np.array([i])), values, i, modulus, remainder),
+            0.0,
+            np.nan,
+            least_sd=1.0,
+            reference_error=d.error,
+            passed_over=len(names) * sum(MODULI) // _MOST_REMAINDERS,
+        )
 
 
 def _excess(d: Marginal, values: Values, element: int, modulus: int, remainder: int) -> Values:

@@ -12,7 +12,14 @@ from dataclasses import replace
 import numpy as np
 
 from bothways._assertions import pairs, patterns
-from bothways._assertions.joint_draws.heights import heights, nudged, of_depths, of_strays, points_of
+from bothways._assertions.joint_draws.heights import (
+    heights,
+    nudged,
+    of_depths,
+    of_strays,
+    points_of,
+    refuse_unless_finite,
+)
 from bothways._assertions.statement import Inquiry, Labels
 from bothways._core.assertion import Status, Untestable
 from bothways._core.draws import Draws, Points
@@ -51,8 +58,7 @@ def against_exact(
     names = {name: labels(name, values.shape[2:]) for name, values in fitting.posterior.items()}
     size = sum(map(len, names.values()))
     pairs.refuse_if_many(2 * size)
-    if not all(np.isfinite(draws.posterior[name]).all() for name in names):
-        raise Untestable("the draws hold NaN or infinite values", status=Status.UNDECIDED)
+    refuse_unless_finite({name: draws.posterior[name] for name in names})
     chosen = _of_dependence(names, fitting, draws, exact)
     if space:
         levels, outliers = _of_density(space, fitting, draws, inquiry.rng)

@@ -13,15 +13,17 @@ plasma" (1965); Gorham and Mackey, "Measuring sample quality with Stein's method
 
 import time
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 from scipy import special
 
-from bothways._assertions.joint_draws import missed_modes
 from bothways._assertions.joint_draws.frames import LogDensity, axes_of
-from bothways._assertions.joint_draws.heights import heights, of_depths, of_strays
+from bothways._assertions.joint_draws.heights import heights, of_depths, of_strays, refuse_unless_finite
 from bothways._assertions.joint_draws.jumps import between_modes
+from bothways._assertions.joint_draws.missed_modes import refuse_missed
+from bothways._assertions.oddities import MODULI, uneven_remainders
 from bothways._assertions.statement import Inquiry
 from bothways._core.assertion import Status, Untestable
 from bothways._core.draws import Draws, Points
@@ -32,7 +34,7 @@ MOST_DIMENSIONS = 200  # Each costs two evaluations of the density at every draw
 MOST_CROSSED = 100
 _PILOT, _LEAST_ACCEPTED = 200, 0.15  # A step is shortened until this share of pilot draws take it.
 _MOST_GAIN, _MOST_REACH = 3.0, 2.5  # Clipping keeps every quantity bounded, whatever the tails.
-_NEARBY, _LIKELY = 32, 0.02  # States so near those drawn are tried, and matter if a step would go there.
+_SEARCHED = 4000  # Draws, in the search for missed modes.
 _LOCKED = 0.05  # An integer that steps change this seldom, for how often two draws differ, cannot move alone.
 
 
@@ -57,6 +59,7 @@ def balanced(
         return np.nan_to_num(space.log_density(vectors), nan=-np.inf, neginf=-np.inf)
 
     refuse_if_wide(len(space.names))
+    refuse_unless_finite(points)
     vectors, whole, rng = np.asarray(space.vectors(points), float), space.whole, inquiry.rng
     if np.mean(np.isinf(vectors).any(axis=1) & ~np.isnan(vectors).any(axis=1)) > 1e-3:
         raise Untestable("many draws lie on the very edge of the support", "Claim marginals instead.")
@@ -89,20 +92,42 @@ def balanced(
             locked.append(i)
     yield from _quantities(flows.reshape(len(inside), -1), places, space.names, draws)
 
+    yield from _of_remainders(log_density, vectors, space, inside, draws)
+
     late = (np.arange(draws.count) % draws.shape[1] >= draws.shape[1] / 2)[inside]
     for number, flow in enumerate(between_modes(log_density, vectors, logp, whole, locked, late), 2):
-        yield _of_jump(number, flow, inside, draws)
-    for i in np.flatnonzero(whole).tolist():
-        _refuse_unvisited_states(log_density, vectors, logp, i, space.names[i])
-    if not whole.all():
-        hints = space.vectors(others) if (others := explore()) else vectors[:0]
-        missed_modes.refuse_missed(log_density, vectors, logp, axes[~whole], hints, space.names, rng)
+        yield _balance([f"net flow from mode {number} to the fullest"], _spread(flow, inside, draws))
+    hints = space.vectors(others) if (others := explore()) else vectors[:0]
+    weights = np.ones(len(vectors)) if draws.weights is None else draws.weights.ravel()[inside]
+    # Systematic resampling, which keeps every draw of a short run.
+    rows = weights.cumsum().searchsorted((np.arange(_SEARCHED) + 0.5) / _SEARCHED * weights.sum())
+    rows = rows.clip(max=len(vectors) - 1)
+    refuse_missed(log_density, vectors[rows], whole, hints, space.names, rng)
 
 
-def _of_jump(number: int, flow: np.ndarray, inside: np.ndarray, draws: Draws) -> Quantities:
+def _of_remainders(
+    log_density: LogDensity, vectors: np.ndarray, space: Unconstrained, inside: np.ndarray, draws: Draws
+) -> Iterator[Quantities]:
+    """Steps of every length average away a count that skips values, so each sign of one is followed up."""
+    columns = np.flatnonzero(space.whole & (np.ptp(vectors, axis=0) > 3))
+    for place, modulus, remainder in uneven_remainders(vectors[:, columns]):
+        i, logs = columns[place], []
+        moved, left = vectors.copy(), vectors[:, i] % modulus
+        for step in range(modulus):
+            moved[:, i] = vectors[:, i] - left + step
+            logs.append(log_density(moved))
+        excess = (left == remainder) - special.softmax(logs, axis=0)[remainder]
+        found = _balance(
+            [f"excess of {space.names[i]} = {remainder} mod {modulus}"], _spread(excess, inside, draws)
+        )
+        yield replace(found, least_sd=1.0, passed_over=len(columns) * sum(MODULI))
+
+
+def _spread(found: np.ndarray, inside: np.ndarray, draws: Draws) -> Values:
+    """One quantity's values at the draws inside the support, with zeros for the rest."""
     values = np.zeros((*draws.shape, 1))
-    values.ravel()[inside] = flow
-    return _balance([f"net flow from mode {number} to the fullest"], lambda _: values)
+    values.ravel()[inside] = found
+    return lambda _: values
 
 
 def _quantities(
@@ -140,27 +165,3 @@ def _length(log_density: LogDensity, vectors: np.ndarray, logp: np.ndarray, axis
         if special.expit(gains).mean() > _LEAST_ACCEPTED:
             return length
     raise Untestable("the density is zero all around the draws", "Claim marginals instead.")
-
-
-def _refuse_unvisited_states(
-    log_density: LogDensity,
-    vectors: np.ndarray,
-    logp: np.ndarray,
-    column: int,
-    name: str,
-) -> None:
-    """Steps are no longer than the range of the draws, so they would miss a likely state beyond a gap."""
-    low, high, pilot = (
-        vectors[:, column].min(),
-        vectors[:, column].max(),
-        slice(None, None, 1 + len(logp) // 20),
-    )
-    if high - low > _NEARBY:
-        return
-    states = np.concatenate([low - 2 - np.arange(_NEARBY), high + 2 + np.arange(_NEARBY)])
-    moved = np.repeat(vectors[None, pilot], len(states), axis=0)
-    moved[..., column] = states[:, None]
-    gains = log_density(moved.reshape(-1, vectors.shape[1])).reshape(len(states), -1) - logp[pilot]
-    if (taken := np.median(special.expit(gains), axis=1)).max() > _LIKELY:
-        cause = f"{name} = {states[taken.argmax()]:g} is likely, but no draw has it"
-        raise Untestable(cause, missed_modes.MEND, Status.UNDECIDED)

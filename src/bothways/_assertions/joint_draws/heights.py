@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from bothways._core.assertion import Status, Untestable
 from bothways._core.draws import Draws, Grain, Points
 from bothways._core.quantities import Quantities, Values, events
 from bothways._core.target import Unconstrained
@@ -18,6 +19,12 @@ _DEPTH, _SPREADS = 12, 5
 
 def points_of(draws: Draws, shapes: Mapping[str, tuple[int, ...]]) -> Points:
     return {name: draws.posterior[name].reshape(draws.count, *shape) for name, shape in shapes.items()}
+
+
+def refuse_unless_finite(values: Mapping[str, np.ndarray]) -> None:
+    for name, column in values.items():
+        if not np.isfinite(column).all():
+            raise Untestable(f"the draws of {name} hold NaN or infinite values", status=Status.UNDECIDED)
 
 
 def heights(space: Unconstrained, points: Points) -> np.ndarray:

@@ -19,6 +19,7 @@ _LEAST_SHARE, _MOST_LEFT_OVER = 0.01, 0.05  # Of the draws: in a mode that is we
 _LEAST_OVERLAP = 0.2  # The flow between two modes, against what a perfect map would give.
 _DRAWS_PER_AXIS = 20  # With fewer, a mode's correlations are not fitted.
 _LEAST_FITTED = 5
+_TIED = 0.7  # A correlation.
 _MEND = "Give a model that solve can answer, or constrain the density to one mode."
 
 Cells = Callable[[np.ndarray], np.ndarray]  # For each row, on which side of each valley it lies.
@@ -42,6 +43,7 @@ def between_modes(
     modes = modes[counts[modes] >= _LEAST_SHARE * len(vectors)]
     if counts[modes].sum() < (1 - _MOST_LEFT_OVER) * len(vectors):
         raise Untestable("the draws have too many separated modes to weigh them", _MEND, Status.UNDECIDED)
+    is_bit = whole & (np.ptp(vectors, axis=0) == 1)  # A shift would take it out of its range, so it flips.
     for mode in modes[1:]:
         flow = np.zeros(len(vectors))
         for half in (late, ~late):
@@ -56,6 +58,7 @@ def between_modes(
             for sign in (1, -1):
                 (source, target), ((start, before), (end, after)) = (mode, modes[0])[::sign], frames[::sign]
                 stretch, rows = np.linalg.solve(before, after), (members == source) & half
+                stretch[np.diag(is_bit & (start != end))] = -1
                 if rows.any():
                     landed = end + (vectors[rows] - start) @ stretch
                     gain = log_density(landed) + np.linalg.slogdet(stretch)[1] - logp[rows]
@@ -76,7 +79,11 @@ def _cells(vectors: np.ndarray, whole: np.ndarray, locked: Sequence[int]) -> Cel
     cuts = [
         (direction, found) for direction in directions if len(found := valleys(np.sort(vectors @ direction)))
     ]
-    cuts += [(units[i], np.unique(vectors[:, i]) + 0.5) for i in locked]
+    leaders: list[int] = []  # Of integers that change together, one tells the mode.
+    for i in locked:
+        if all(abs(np.corrcoef(vectors[:, i], vectors[:, j])[0, 1]) < _TIED for j in leaders):
+            leaders.append(i)
+    cuts += [(units[i], np.unique(vectors[:, i]) + 0.5) for i in leaders]
 
     def cells(rows: np.ndarray) -> np.ndarray:
         sides = [places.searchsorted(rows @ direction) for direction, places in cuts]
