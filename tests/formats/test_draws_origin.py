@@ -7,7 +7,7 @@ import xarray as xr
 from scipy import stats
 
 import bothways as bw
-from bothways._core import containers
+from bothways._core import containers, stack
 from bothways._core.draws import Coords
 
 DOSE, RESPONSE = np.array([0.5, 1.0, 2.0, 2.5]), np.array([0.8, 1.3, 2.1, 3.4])
@@ -111,12 +111,66 @@ def test_the_labels_of_new_rows_do_not_reorder_the_posterior():
 
 
 @pytest.mark.parametrize(
-    ("group", "name"), [({"constant_data": {"dose": OTHER}}, "dose"), ({"observed_data": {"y": OTHER}}, "y")]
+    ("group", "name"),
+    [({"constant_data": {"dose": OTHER}}, "dose"), ({"observed_data": {"y": OTHER}}, "response")],
 )
-def test_a_posterior_of_other_data_is_refused(model, passed, group, name):
-    given = draws(**{key: recorded(**arrays) for key, arrays in group.items()})
-    with pytest.raises(bw.BothwaysError, match=f"other values of {name} than the model holds"):
-        bw.compare(model, passed(given))
+@pytest.mark.parametrize(("shift", "verdict"), [(0, "agree"), (1, "inconclusive")])
+def test_a_posterior_at_other_settable_data_is_not_blamed(model, passed, group, name, shift, verdict):
+    groups = {key: recorded(**arrays) for key, arrays in group.items()}
+    report = bw.compare(
+        model, passed(draws(posterior=containers.dataset({"slope": SLOPES + shift}), **groups))
+    )
+    assert report.verdict == verdict and f"other values of {name} than the model" in str(report.findings)
+    assert not shift or (name in report.reason and "pm.set_data" in report.advice)
+
+
+def test_other_plain_observations_take_the_blame():
+    def compared(response):
+        with pm.Model() as model:
+            pm.Normal("y", pm.Normal("slope") * DOSE, 1, observed=response)
+        return bw.compare(model, draws(observed_data=recorded(y=RESPONSE[::-1])))
+
+    assert compared(RESPONSE).verdict == "agree"
+    report = compared(RESPONSE + 1)
+    assert report.verdict == "disagree" and "data are at fault" in report.advice
+    assert "sampler" not in report.advice
+
+
+def test_other_data_in_any_chain_count(model, tmp_path):
+    for chain, dose in enumerate((DOSE, OTHER)):
+        posterior = containers.dataset({"slope": SLOPES[[chain]] + 1})
+        given = draws(posterior=posterior, constant_data=recorded(dose=dose))
+        given.to_netcdf(tmp_path / f"{chain}.nc", engine="h5netcdf")
+    assert bw.compare(model, sorted(tmp_path.iterdir())).verdict == "inconclusive"
+
+
+@pytest.mark.parametrize(("grid", "verdict"), [(DOSE, "disagree"), (OTHER, "agree"), (OTHER[:2], "agree")])
+def test_a_deterministic_of_other_data_is_left_out(model, grid, verdict):
+    with model:
+        pm.Deterministic("twice", 2 * pm.Deterministic("line", model["slope"] * pm.Data("grid", DOSE)))
+    columns = {"slope": SLOPES, "twice": 2 * SLOPES[..., None] * OTHER[: len(grid)]}
+    given = draws(posterior=containers.dataset(columns), constant_data=recorded(grid=grid))
+    report = bw.compare(model, given)
+    assert report.verdict == verdict and ("Left out: twice" in str(report.findings)) == (verdict == "agree")
+    if grid is OTHER:
+        assert bw.compare(model, given, variables=["slope", "twice"]).verdict == "inconclusive"
+
+
+@pytest.mark.parametrize(("is_settable", "verdict"), [(True, "inconclusive"), (False, "disagree")])
+def test_new_observations_with_no_record_are_judged(is_settable, verdict):
+    """They are as PyMC 5 leaves them. Only a predictor that can be set is an excuse."""
+    with pm.Model() as model:
+        dose = pm.Data("dose", DOSE) if is_settable else DOSE
+        pm.Normal("y", pm.Normal("slope") * dose, 1, observed=pm.Data("response", RESPONSE))
+
+    def compared(noise, shift=0):
+        new = new_y(DOSE, noise).assign_attrs(inference_library="pymc")
+        posterior = containers.dataset({"slope": SLOPES + shift})
+        return bw.compare(model, draws(posterior=posterior, posterior_predictive=new))
+
+    assert (right := compared(1)).verdict == "agree" and is_judged(right)
+    assert compared(0.6).verdict == verdict
+    assert compared(0.6, shift=1).verdict == "disagree"
 
 
 def test_the_same_data_in_single_precision_or_beside_others_are_taken(model):
@@ -157,12 +211,25 @@ def test_what_pymc_predicts_after_set_data_is_not_blamed(model, predictions):
     pm.set_data({"dose": OTHER}, model=model)
     predict(model, given, predictions=predictions)
     if predictions:
-        with pytest.raises(bw.BothwaysError, match="other values of dose"):
-            bw.compare(model, given)
+        report = bw.compare(model, given)
+        assert report.verdict == "inconclusive" and "other values of dose" in report.reason
     pm.set_data({"dose": DOSE}, model=model)
+    is_recorded = predictions or not stack.OLD_PYMC
     for each in (given, bw.read_draws(given)):
         report = bw.compare(model, each)
-        assert report.verdict == "agree" and not is_judged(report)
+        assert (report.verdict, is_judged(report)) == (
+            ("agree", False) if is_recorded else ("inconclusive", True)
+        )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("predictions", [False, True])
+def test_what_pymc_predicts_at_the_models_data_is_judged(model, predictions):
+    predict(model, given := sampled(), predictions=predictions)
+    assert (report := bw.compare(model, given)).verdict == "agree" and is_judged(report)
+    given["predictions" if predictions else "posterior_predictive"]["y"].values[:] *= 1.5
+    is_recorded = predictions or not stack.OLD_PYMC
+    assert bw.compare(model, given).verdict == ("disagree" if is_recorded else "inconclusive")
 
 
 @pytest.mark.slow

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from bothways._core.setting import Setting
+from bothways._core.setting import Mismatch, Setting
 
 Arrays = Mapping[str, np.ndarray]  # By variable name, shaped (chain, draw, ...).
 Points = Mapping[str, np.ndarray]  # By variable name, with the points along the first axis.
@@ -133,6 +133,8 @@ class Draws:
         What was done to them in reading, in sentences for the report.
     origin
         By group of the container that they were read from, a Dataset that shows what they were made for.
+    mismatch
+        Where that is not the model's data, or may not be.
     """
 
     posterior: Arrays
@@ -149,6 +151,7 @@ class Draws:
     trouble: str = ""
     notes: tuple[str, ...] = ()
     origin: Mapping[str, Any] = field(default_factory=dict)
+    mismatch: Mismatch = field(default_factory=Mismatch)
 
     @property
     def shape(self) -> tuple[int, int]:

@@ -3,7 +3,7 @@
 A model is read through its attributes alone, so that PyMC need not be imported.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any
@@ -26,6 +26,25 @@ class Intercepts(Enum):
 
 
 @dataclass(frozen=True)
+class Mismatch:
+    """How the data that some draws were made for differ from the model's, or may.
+
+    Attributes
+    ----------
+    settable
+        The ``pm.Data`` that are on record with other values. The model's may have been set since.
+    fixed
+        The variables, observed as plain arrays, that are on record with other values.
+    unrecorded
+        The variables whose new observations read a ``pm.Data``, with no record of its value.
+    """
+
+    settable: tuple[str, ...] = ()
+    fixed: tuple[str, ...] = ()
+    unrecorded: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
 class Setting:
     """The circumstances of an answer. By default there is no PyMC model, and nothing is known.
 
@@ -34,7 +53,9 @@ class Setting:
     constant_data, observed_data
         The value of each ``pm.Data``, and of each observed variable that is given as an array.
     responses
-        The ``pm.Data`` that are observed.
+        For each variable that is observed as a ``pm.Data``, the name of that.
+    inputs
+        For each observed variable and each ``Deterministic``, the other ``pm.Data`` that it depends on.
     predictive_data
         The values at which a predictive is claimed, where they are not the model's. None if none is claimed.
     """
@@ -42,7 +63,8 @@ class Setting:
     has_model: bool = False
     constant_data: Mapping[str, np.ndarray] = field(default_factory=dict)
     observed_data: Mapping[str, np.ndarray] = field(default_factory=dict)
-    responses: frozenset[str] = frozenset()
+    responses: Mapping[str, str] = field(default_factory=dict)
+    inputs: Mapping[str, frozenset[str]] = field(default_factory=dict)
     predictive_data: Mapping[str, np.ndarray] | None = None
     intercepts: Intercepts = Intercepts.PLAIN
 
@@ -54,8 +76,19 @@ class Setting:
             {name: array for name, v in variables.items() if (array := _array_of(v)) is not None}
             for variables in ({v.name: v for v in model.data_vars}, sources)
         )
-        responses = frozenset(v.name for v in sources.values() if v.name in constant)
-        return cls(True, constant, observed, responses, intercepts=_intercepts_of(model, observed.values()))
+        responses = {name: v.name for name, v in sources.items() if v.name in constant}
+        inputs = {name: data - {responses.get(name, "")} for name, data in _inputs_of(model).items()}
+        intercepts = _intercepts_of(model, observed.values())
+        return cls(True, constant, observed, responses, inputs, intercepts=intercepts)
+
+
+def _inputs_of(model: Any) -> dict[str, frozenset[str]]:
+    """Return the ``pm.Data`` among the ancestors of each observed variable and each ``Deterministic``."""
+    if not (found := {v: frozenset([v.name]) for v in model.data_vars}):
+        return {}
+    for v in (*model.deterministics, *model.observed_RVs):
+        found[v] = frozenset().union(*(found.get(leaf, ()) for leaf in _leaves([v], ends=found)))
+    return {v.name: found[v] for v in (*model.deterministics, *model.observed_RVs)}
 
 
 def _uncast(variable: Any) -> Any:
@@ -86,12 +119,12 @@ def _intercepts_of(model: Any, observed: Iterable[np.ndarray]) -> Intercepts:
     return Intercepts.PLAIN
 
 
-def _leaves(outputs: list[Any]) -> Iterator[Any]:
+def _leaves(outputs: list[Any], ends: Container[Any] = ()) -> Iterator[Any]:
     waiting, seen = list(outputs), set()
     while waiting:
         if (variable := waiting.pop()) not in seen:
             seen.add(variable)
-            if variable.owner is None:
+            if variable.owner is None or variable in ends:
                 yield variable
             else:
                 waiting += variable.owner.inputs

@@ -1,4 +1,4 @@
-"""The verdict, the blame and what was not checked. Each is a function of the outcomes alone.
+"""The verdict, the blame and what was not checked. Each follows from the outcomes and the draws' data.
 
 "Agree" means that everything asserted was tested and held.
 """
@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from bothways._core.assertion import Assertion, Outcomes, Part, Status, Witness
 from bothways._core.errors import listing
+from bothways._core.setting import Mismatch
 from bothways._judge.record import proved
 
 
@@ -30,11 +31,10 @@ class Ruling(NamedTuple):
     growth: float = math.inf
 
 
-def ruling(outcomes: Outcomes, *, about_draws: bool) -> Ruling:
+def ruling(outcomes: Outcomes, *, about_draws: bool, mismatch: Mismatch | None = None) -> Ruling:
     """The verdict. A user who handed in draws or a sampler is asking ``about_draws``."""
     if wrong := having(outcomes, Status.CONTRADICTED):
-        first = outcomes[wrong[0]]
-        return Ruling(Verdict.DISAGREE, first.cause, first.mend or _blame(wrong, outcomes))
+        return _contradiction(wrong, outcomes, mismatch or Mismatch())
     skipped = having(outcomes, Status.UNTESTED)
     # A formula that another test has proved needs no draws, unless it is the draws that are in question.
     owed = [a for a in skipped if a.required and (about_draws or not proved(a, outcomes))]
@@ -68,6 +68,25 @@ def untested(outcomes: Outcomes) -> tuple[str, ...]:
         if outcome.status == Status.UNTESTED:
             by_cause[outcome.cause].append(assertion.name)
     return tuple(": ".join(filter(None, [listing(names), cause])) for cause, names in by_cause.items())
+
+
+def _contradiction(wrong: list[Assertion], outcomes: Outcomes, mismatch: Mismatch) -> Ruling:
+    """Return "disagree", unless a call of ``pm.set_data`` may explain all that is wrong."""
+    first = outcomes[wrong[0]]
+    if names := listing(mismatch.settable):
+        reason = f"the draws were made at other values of {names} than the model holds, and {first.cause}"
+        return Ruling(Verdict.INCONCLUSIVE, reason, "Put those values back with pm.set_data.")
+    if (names := listing(mismatch.fixed)) and wrong[0].test.against == Witness.DRAWS:
+        advice = f"The data are at fault: the draws were made for other values of {names}. Fit the model's."
+        return Ruling(Verdict.DISAGREE, first.cause, advice)
+    if all(set(a.predicted) & set(mismatch.unrecorded) for a in wrong):
+        reason = f"nothing shows at which data the new observations were made, and {first.cause}"
+        advice = (
+            "If pm.set_data was not called for them, they are wrong. "
+            "Make them with predictions=True, which records their data."
+        )
+        return Ruling(Verdict.INCONCLUSIVE, reason, advice)
+    return Ruling(Verdict.DISAGREE, first.cause, first.mend or _blame(wrong, outcomes))
 
 
 def _blame(wrong: list[Assertion], outcomes: Outcomes) -> str:

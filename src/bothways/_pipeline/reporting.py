@@ -28,7 +28,7 @@ def solve_options(method: str | None, max_bytes: float | None) -> dict[str, obje
 def report_of(title: str, record: Record, settings: Mapping[str, object], *, about_draws: bool) -> Report:
     """The verdict, the blame and the rest, all from the outcomes. The caller adds any plots."""
     found, outcomes, draws = (
-        ruling(record.outcomes, about_draws=about_draws),
+        ruling(record.outcomes, about_draws=about_draws, mismatch=record.draws.mismatch),
         record.outcomes.values(),
         record.draws,
     )

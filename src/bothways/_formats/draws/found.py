@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from bothways._core.draws import Coords
+from bothways._core.setting import Mismatch
 
 POSTERIOR, STATS, PREDICTED = "posterior", "statistics", "predicted"
 STAN, CODA, TABLE = "cmdstan", "coda", "table"  # Libraries, where a file's format is all that is known.
@@ -30,6 +31,8 @@ class Found:
         How many draws to drop from each chain unless the user says otherwise.
     marks, carried
         By group of a container: the attributes that show its origin, and the groups that need a model.
+    mismatch
+        Where their data are not the model's, or may not be.
     """
 
     parts: list[Part]
@@ -42,6 +45,7 @@ class Found:
     place: str = "the draws"
     marks: dict[str, dict[str, str]] = field(default_factory=dict)
     carried: dict[str, Any] = field(default_factory=dict)
+    mismatch: Mismatch = field(default_factory=Mismatch)
 
 
 def size(part: Part) -> tuple[int, int]:

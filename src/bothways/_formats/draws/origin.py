@@ -8,6 +8,8 @@ data for its predictions, and shifts its intercepts after sampling.
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import astuple, replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -15,7 +17,7 @@ import xarray as xr
 
 from bothways._core.draws import Variable
 from bothways._core.errors import BothwaysError, listing
-from bothways._core.setting import BAMBI_ROWS, REWRITTEN_ROWS, Intercepts, Setting
+from bothways._core.setting import BAMBI_ROWS, REWRITTEN_ROWS, Intercepts, Mismatch, Setting
 from bothways._formats.draws.found import POSTERIOR, Found
 
 Groups = Mapping[str, Mapping[Any, Any]]
@@ -51,6 +53,12 @@ def carried(found: Sequence[Found]) -> dict[str, xr.Dataset]:
     return groups
 
 
+def mismatch_of(found: Sequence[Found]) -> Mismatch:
+    """Return all the data in which any of some chains differ from the model."""
+    fields = zip(*(astuple(each.mismatch) for each in found), strict=True)
+    return Mismatch(*(tuple(dict.fromkeys(chain(*names))) for names in fields))
+
+
 def refuse_other_intercepts(found: Found, setting: Setting) -> None:
     """Raise if the intercepts in the draws may not mean what the model's do."""
     dims = {dim for along in found.coords.dims.values() for dim in along}
@@ -70,18 +78,21 @@ def refuse_other_intercepts(found: Found, setting: Setting) -> None:
         )
 
 
-def applicable(groups: Groups, wanted: Wanted, setting: Setting | None) -> tuple[Groups, list[str]]:
-    """Return the groups, with only such new observations as the answer is about, and notes on the rest.
+def applicable(groups: Groups, wanted: Wanted, setting: Setting | None) -> tuple[Groups, Mismatch, list[str]]:
+    """Return the groups with only what the answer is about, how their data differ from its, and notes.
 
-    Those are all put in ``posterior_predictive``. With no setting, there is no answer yet.
+    New observations are all put in ``posterior_predictive``. With no setting, there is no answer yet.
     """
     if setting is None:
-        return groups, []
+        return groups, Mismatch(), []
     if not setting.has_model:
-        return {**groups, PREDICTIVE: {**groups.get(PREDICTIONS, {}), **groups.get(PREDICTIVE, {})}}, []
+        merged = {**groups.get(PREDICTIONS, {}), **groups.get(PREDICTIVE, {})}
+        return {**groups, PREDICTIVE: merged}, Mismatch(), []
     notes: list[str] = []
-    _refuse_other_data(groups, setting, notes)
+    mismatch = _mismatch(groups, setting, notes)
     posterior = _without_predicted_parameters(groups[POSTERIOR], wanted, notes)
+    stale = [name for name, data in setting.inputs.items() if data & set(mismatch.settable)]
+    posterior = _without(posterior, stale, wanted, "computed from other values of a pm.Data", notes)
     chosen: dict[str, Any] = {}
     for group in (PREDICTIONS, PREDICTIVE) if setting.predictive_data else (PREDICTIVE, PREDICTIONS):
         given = {n: v for n, v in groups.get(group, {}).items() if n in wanted and wanted[n].predicted}
@@ -92,53 +103,54 @@ def applicable(groups: Groups, wanted: Wanted, setting: Setting | None) -> tuple
                 notes.append(f"The draws of {name} in {group} were not judged, since {cause}.")
             else:
                 chosen[name] = _unlabelled(values) if setting.predictive_data else values
+                if setting.predictive_data is None and _is_unrecorded(groups, group, name, setting):
+                    mismatch = replace(mismatch, unrecorded=(*mismatch.unrecorded, name))
         if not _objection(groups, group, None, setting):  # Others may be elements, such as y[0].
             chosen = {n: v for n, v in groups.get(group, {}).items() if n not in given} | chosen
-    return {**groups, POSTERIOR: posterior, PREDICTIVE: chosen}, notes
+    return {**groups, POSTERIOR: posterior, PREDICTIVE: chosen}, mismatch, notes
 
 
-def _refuse_other_data(groups: Groups, setting: Setting, notes: list[str]) -> None:
-    """Raise if the posterior is on record as that of other data."""
-    if _is_record_rewritten(groups):
-        if setting.constant_data:
-            notes.append(
-                "The draws no longer show the data that the posterior was fitted to. "
-                "If pm.set_data was called since, put those back."
-            )
-        return
+def _mismatch(groups: Groups, setting: Setting, notes: list[str]) -> Mismatch:
+    """Return the data in which the posterior's record differs from the model."""
     pairs = {
         **_pairs(groups.get(CONSTANT, {}), setting.constant_data),
         **_pairs(groups.get(OBSERVED, {}), setting.observed_data),
     }
     if "stan" in str(_attrs(groups[POSTERIOR]).get("inference_library")):  # It counts from one.
         pairs = {name: pair for name, pair in pairs.items() if not np.array_equal(pair[0], pair[1] + 1)}
-    if differing := [name for name, pair in pairs.items() if not _is_same(*pair)]:
-        raise BothwaysError(
-            f"the draws are on record as made at other values of {listing(differing)} than the model holds; "
-            "put those back with pm.set_data or, to judge the draws all the same, "
-            "delete their groups constant_data and observed_data"
+    differing = dict.fromkeys(setting.responses.get(n, n) for n, pair in pairs.items() if not _is_same(*pair))
+    settable = tuple(name for name in differing if name in setting.constant_data)
+    fixed = tuple(name for name in differing if name not in settable)
+    if setting.constant_data and _is_record_rewritten(groups):
+        settable = ()
+        notes.append(
+            "The draws no longer show the data that the posterior was fitted to. "
+            "If pm.set_data was called since, put those back."
         )
+    if names := listing([*settable, *fixed]):
+        notes.append(f"The draws are on record as made at other values of {names} than the model holds.")
+    return Mismatch(settable, fixed)
 
 
 def _objection(groups: Groups, group: str, name: str | None, setting: Setting) -> str:
     """Return why a group's draws of a variable are not at the answer's data, or nothing if they may be."""
-    new, is_claimed = setting.predictive_data or {}, setting.predictive_data is not None
+    new = setting.predictive_data or {}
     if group == PREDICTIONS or _is_record_rewritten(groups):
         record = groups.get(NEW_CONSTANT if group == PREDICTIONS else CONSTANT, {})
         pairs = _pairs(record, {**setting.constant_data, **new})
-        unread = setting.responses - set(new) if new else ()  # They are resized to predict, and mean nothing.
-        if differing := [n for n, pair in pairs.items() if n not in unread and not _is_same(*pair)]:
+        # Responses are resized to predict, and their values mean nothing.
+        read = setting.inputs.get(name or "", set(setting.constant_data) - set(setting.responses.values()))
+        if differing := [n for n, pair in pairs.items() if n in read and not _is_same(*pair)]:
             return f"they were made at other values of {listing(differing)}"
         if group == PREDICTIONS and not new and not (pairs and len(pairs) == len(record)):
             return "they do not show that they were made at the model's data"
-    elif _may_be_elsewhere(groups.get(group), setting):
-        if not is_claimed:
-            return "nothing shows at which data they were made; a Claim of the predictive would test them"
-        if new and name is not None:
-            raise BothwaysError(
-                f"nothing shows whether the draws of {name} in {group} were made at predictive_data; "
-                "make them with predictions=True, which records their data"
-            )
+    elif setting.predictive_data is None and _is_bambis(groups.get(group)):
+        return "nothing shows at which data they were made; a Claim of the predictive would test them"
+    elif new and name is not None and _is_unrecorded(groups, group, name, setting):
+        raise BothwaysError(
+            f"nothing shows whether the draws of {name} in {group} were made at predictive_data; "
+            "make them with predictions=True, which records their data"
+        )
     observed = None if new or name is None else setting.observed_data.get(name)
     if observed is not None and isinstance(values := groups[group][name], xr.DataArray):
         sizes = [size for dim, size in values.sizes.items() if dim not in _DRAW_DIMS]
@@ -147,10 +159,10 @@ def _objection(groups: Groups, group: str, name: str | None, setting: Setting) -
     return ""
 
 
-def _may_be_elsewhere(predictive: Any, setting: Setting) -> bool:
-    """Return whether a library that can predict at other data made a group."""
-    is_pymcs = _attrs(predictive).get("inference_library") == "pymc"
-    return _is_bambis(predictive) or (is_pymcs and bool(setting.constant_data))
+def _is_unrecorded(groups: Groups, group: str, name: str, setting: Setting) -> bool:
+    """Return whether PyMC may have predicted a variable at other data, and left no record of them."""
+    is_pymcs = group == PREDICTIVE and _attrs(groups[group]).get("inference_library") == "pymc"
+    return is_pymcs and bool(setting.inputs.get(name)) and not _is_record_rewritten(groups)
 
 
 def _is_record_rewritten(groups: Groups) -> bool:
@@ -165,10 +177,17 @@ def _without_predicted_parameters(posterior: Any, wanted: Wanted, notes: list[st
     if not _is_bambis(posterior) or BAMBI_ROWS not in posterior.dims:
         return posterior
     names = [name for name, values in posterior.items() if BAMBI_ROWS in values.dims]
-    if not (unasked := [name for name in names if not (name in wanted and wanted[name].required)]):
+    return _without(posterior, names, wanted, "which Bambi's predict may have computed at other data", notes)
+
+
+def _without(posterior: Any, names: Sequence[str], wanted: Wanted, cause: str, notes: list[str]) -> Any:
+    """Return a posterior without some variables, except those that the answer requires."""
+    if not (unasked := [n for n in names if n in posterior and not (n in wanted and wanted[n].required)]):
         return posterior
-    notes.append(f"Left out: {listing(unasked)}, which Bambi's predict may have computed at other data.")
-    return posterior.drop_vars(unasked)
+    notes.append(f"Left out: {listing(unasked)}, {cause}.")
+    if isinstance(posterior, xr.Dataset):
+        return posterior.drop_vars(unasked)
+    return {name: values for name, values in posterior.items() if name not in unasked}
 
 
 def _pairs(record: Mapping[Any, Any], data: Mapping[str, np.ndarray]) -> dict[str, tuple[Any, Any]]:

@@ -21,7 +21,7 @@ def read(source: Any, wanted: Wanted, *, coords: Coords | None = None, **options
     Parameters
     ----------
     coords
-        The model's, whose order the draws are put in, and whose setting they must have been made for.
+        The model's, whose order the draws are put in, and whose setting they are held against.
     options
         Those of ``load``.
     """
@@ -105,6 +105,7 @@ def load(
         ensemble=first.ensemble,
         notes=tuple(notes),
         origin={} if setting else origin.carried(found),
+        mismatch=origin.mismatch_of(found),
     )
 
 

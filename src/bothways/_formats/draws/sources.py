@@ -148,7 +148,7 @@ def _groups(groups: origin.Groups, wanted: Wanted, setting: Setting | None = Non
     if POSTERIOR not in groups:
         raise BothwaysError(f"the draws have no posterior group, only {', '.join(groups) or 'nothing'}")
     marks = origin.marks_of(groups)
-    groups, notes = origin.applicable(groups, wanted, setting)
+    groups, mismatch, notes = origin.applicable(groups, wanted, setting)
     given = {(kind, str(n)): v for group, kind in _GROUPS.items() for n, v in groups.get(group, {}).items()}
     # ArviZ's extract stacks the chains and the draws as one axis.
     given |= {
@@ -167,6 +167,7 @@ def _groups(groups: origin.Groups, wanted: Wanted, setting: Setting | None = Non
         coords=_coords(given),
         ensemble="bothways_ensemble" in attrs or attrs.get("inference_library") in ("emcee", "zeus"),
         marks=marks,
+        mismatch=mismatch,
         carried={name: groups[name] for name in origin.CARRIED if isinstance(groups.get(name), xr.Dataset)},
     )
 
