@@ -15,7 +15,6 @@ from bothways._assertions.statement import Inquiry, Statement
 from bothways._core.assertion import Assertion, Direct, Outcome, Outcomes, Part, Status, Witness, no_test
 from bothways._core.draws import Draws, Points, Variable
 from bothways._core.laws import Law, law_of
-from bothways._core.target import Unconstrained
 from bothways._core.text import counted
 
 if TYPE_CHECKING:
@@ -66,12 +65,9 @@ def of_model(exact: Any, model: "pm.Model", inquiry: Inquiry) -> Statement:
     chosen = [v.name for v in (*model.free_RVs, *model.deterministics) if inquiry.is_about(v.name)]
     # Given the free variables, the formulas say all that there is to say of the others.
     together = free if set(free) <= set(chosen) else [name for name in chosen if name in exact.posterior]
-
-    def space() -> Unconstrained | None:
-        return side().target.unconstrained if together == free else None
-
+    height = exact._log_density_at if together == free else None
     if sum(math.prod(blocks[name,].shape) for name in together) > 1:
-        assertions.append(of_solution(exact, together, space, inquiry, follows_from=whole))
+        assertions.append(of_solution(exact, together, height, inquiry, follows_from=whole))
     computed = chosen[len(free) :] if inquiry.foreign and together == free else []
     assertions += [of_formula(name, formula, free, labels, inquiry.rng) for name in computed]
     methods = ", ".join(dict.fromkeys(exact.methods.values()))

@@ -10,7 +10,7 @@ import numpy as np
 from bothways._assertions.joint_draws import flows
 from bothways._assertions.joint_draws.exact_draws import against_exact
 from bothways._assertions.joint_draws.frames import principal
-from bothways._assertions.joint_draws.heights import points_of
+from bothways._assertions.joint_draws.heights import Height, heights, points_of
 from bothways._assertions.reference import Reference
 from bothways._assertions.statement import Inquiry, Labels, Side
 from bothways._core.assertion import Assertion, ByDraws, Part, Status, Untestable
@@ -27,14 +27,13 @@ _EXPLORED = 48  # Points from the model's side, as hints of other modes.
 def of_solution(
     exact: Any,
     names: Sequence[str],
-    space: Callable[[], Unconstrained | None],
+    height: Height | None,
     inquiry: Inquiry,
     *,
     follows_from: Sequence[Assertion] = (),
 ) -> Assertion:
-    """That some variables have the joint that ``solve`` found. ``space`` gives their density, if known."""
-    test = ByDraws(lambda draws: _by_exact_draws(exact, names, space(), inquiry, draws))
-    premises = tuple(follows_from)
+    """That some variables have the joint that ``solve`` found. ``height`` is their log density, if known."""
+    test, premises = ByDraws(partial(_by_exact_draws, exact, names, height, inquiry)), tuple(follows_from)
     return Assertion(
         NAME, Part.POSTERIOR, test, follows_from=premises, needs=premises, variables=tuple(names)
     )
@@ -42,14 +41,9 @@ def of_solution(
 
 def of_network(exact: Any, hidden: Sequence[str], inquiry: Inquiry) -> list[Assertion]:
     """The same for the unobserved variables of a network, if there are more than a pair."""
-
-    def log_density(rows: np.ndarray) -> np.ndarray:
-        return exact._log_posterior(dict(zip(hidden, rows.T.astype(int), strict=True)))
-
-    space = Unconstrained(_joined, log_density, np.ones(len(hidden), bool), hidden)
     chosen = [name for name in hidden if inquiry.is_about(name)]
-    whole = of_solution(exact, chosen, lambda: space if len(chosen) == len(hidden) else None, inquiry)
-    return [whole] if len(chosen) > 2 else []
+    height = exact._log_posterior if len(chosen) == len(hidden) else None
+    return [of_solution(exact, chosen, height, inquiry)] if len(chosen) > 2 else []
 
 
 def of_law(
@@ -89,8 +83,9 @@ def of_model(
         if target.noise:
             raise Untestable(f"the model's log density is random ({target.noise})")
         if (exact := solution(draws)) is not None:
+            height = getattr(exact, "_log_density_at", None) or partial(heights, target.unconstrained)
             try:
-                return iter(list(_by_exact_draws(exact, target.free, target.unconstrained, inquiry, draws)))
+                return iter(list(_by_exact_draws(exact, target.free, height, inquiry, draws)))
             except Untestable as untestable:
                 if untestable.outcome.status == Status.UNDECIDED:
                     raise
@@ -134,7 +129,7 @@ def error_of(exact: Any) -> float:
 
 
 def _by_exact_draws(
-    exact: Any, names: Sequence[str], space: Unconstrained | None, inquiry: Inquiry, draws: Draws
+    exact: Any, names: Sequence[str], height: Height | None, inquiry: Inquiry, draws: Draws
 ) -> Iterator[Quantities]:
     def draw(count: int) -> Points:
         # A model's Deterministics may be far larger than its free variables.
@@ -144,7 +139,7 @@ def _by_exact_draws(
             raise Untestable(f"solve gives no draws of {missing[0]}")
         return {name: drawn[name] for name in names}
 
-    return against_exact(draw, error_of(exact), space, draws.coords.names, inquiry, draws)
+    return against_exact(draw, error_of(exact), height, draws.coords.names, inquiry, draws)
 
 
 def _split(rows: np.ndarray, shapes: Mapping[str, Shape]) -> Points:

@@ -13,7 +13,7 @@ import numpy as np
 
 from bothways._assertions import pairs, patterns
 from bothways._assertions.joint_draws.heights import (
-    heights,
+    Height,
     nudged,
     of_depths,
     of_strays,
@@ -24,7 +24,6 @@ from bothways._assertions.statement import Inquiry, Labels
 from bothways._core.assertion import Status, Untestable
 from bothways._core.draws import Draws, Points
 from bothways._core.quantities import LEAST_SD, Quantities, events, flat
-from bothways._core.target import Unconstrained
 
 Draw = Callable[[int], Points]  # So many exact draws.
 
@@ -40,9 +39,9 @@ _STEADY = 0.1  # In sds of the log density: how far rounding may move it.
 
 
 def against_exact(
-    draw: Draw, error: float, space: Unconstrained | None, labels: Labels, inquiry: Inquiry, draws: Draws
+    draw: Draw, error: float, height: Height | None, labels: Labels, inquiry: Inquiry, draws: Draws
 ) -> Iterator[Quantities]:
-    """Pairs, orthants and directions, and with a ``space`` the law of its log density.
+    """Pairs, orthants and directions, and with a ``height`` the law of the log density.
 
     ``error`` bounds that of the exact draws, in probability.
     """
@@ -60,8 +59,8 @@ def against_exact(
     pairs.refuse_if_many(2 * size)
     refuse_unless_finite({name: draws.posterior[name] for name in names})
     chosen = _of_dependence(names, fitting, draws, exact)
-    if space:
-        levels, outliers = _of_density(space, fitting, draws, inquiry.rng)
+    if height:
+        levels, outliers = _of_density(height, fitting, draws, inquiry.rng)
         chosen.append(levels)
         yield from outliers
     count = int(np.clip(2 * draws.count, _LEAST_EXACT, _MOST_EXACT))
@@ -87,12 +86,12 @@ def _of_dependence(
 
 
 def _of_density(
-    space: Unconstrained, fitting: Draws, draws: Draws, rng: np.random.Generator
+    height: Height, fitting: Draws, draws: Draws, rng: np.random.Generator
 ) -> tuple[Quantities, list[Quantities]]:
     """How often the log density is under each of some levels, and any draws at which it is out of reach."""
     shapes = {name: values.shape[2:] for name, values in fitting.posterior.items()}
     points = points_of(draws, shapes)
-    logp, usual = heights(space, points), heights(space, points_of(fitting, shapes))
+    logp, usual = height(points), height(points_of(fitting, shapes))
     finite = usual[np.isfinite(usual)] if np.isfinite(usual).any() else np.zeros(1)
     cuts = np.quantile(finite, _LEVELS, method="lower")
     spread = max((cuts[3] - cuts[1]) / 2, 0.1)
@@ -100,16 +99,16 @@ def _of_density(
     cuts = np.unique(cuts) + 1e-6 * spread
 
     rows = np.unique(np.linspace(0, draws.count - 1, _SHAKEN).astype(int))
-    moved = heights(space, nudged({name: values[rows] for name, values in points.items()}, draws.grain, rng))
+    moved = height(nudged({name: values[rows] for name, values in points.items()}, draws.grain, rng))
     unsteady = float(np.mean((moved != logp[rows]) & ~(np.abs(moved - logp[rows]) < _STEADY * spread)))
 
     def is_lower(some: Draws) -> np.ndarray:
-        found = logp if some is draws else heights(space, points_of(some, shapes))
+        found = logp if some is draws else height(points_of(some, shapes))
         return found.reshape(*some.shape, 1) <= cuts
 
     labels = [f"P(log density ≤ {cut:.7g})" for cut in cuts]
     levels = events("joint", labels, is_lower, math.nan, resolution=2 * unsteady)
-    outliers = [of_strays(space, points, logp, draws, rng)] if len(finite) == len(usual) else []
+    outliers = [of_strays(height, points, logp, draws, rng)] if len(finite) == len(usual) else []
     if not unsteady:
         outliers += of_depths(logp, usual, draws, trusted=True)
     return levels, outliers

@@ -64,7 +64,7 @@ def balanced(
     if np.mean(np.isinf(vectors).any(axis=1) & ~np.isnan(vectors).any(axis=1)) > 1e-3:
         raise Untestable("many draws lie on the very edge of the support", "Claim marginals instead.")
     logp = heights(space, points)
-    yield of_strays(space, points, logp, draws, rng)
+    yield of_strays(partial(heights, space), points, logp, draws, rng)
     if (inside := logp > -np.inf).sum() < 2:
         return
     vectors = vectors if inside.all() else vectors[inside]

@@ -1,6 +1,6 @@
 """The log density at each draw, and the draws that lie where it is zero or all but zero."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -9,6 +9,8 @@ from bothways._core.assertion import Status, Untestable
 from bothways._core.draws import Draws, Grain, Points
 from bothways._core.quantities import Quantities, Values, events
 from bothways._core.target import Unconstrained
+
+Height = Callable[[Points], np.ndarray]  # A log density, which is -inf wherever it is unknown.
 
 _NEAREST_ZERO = 1e-30  # A draw may have underflowed from here.
 _NUDGES = 8
@@ -47,7 +49,7 @@ def nudged(points: Points, grain: Mapping[str, Grain], rng: np.random.Generator,
 
 
 def of_strays(
-    space: Unconstrained, points: Points, logp: np.ndarray, draws: Draws, rng: np.random.Generator
+    height: Height, points: Points, logp: np.ndarray, draws: Draws, rng: np.random.Generator
 ) -> Quantities:
     """The draws at which the density is zero, unless rounding has put them there."""
     strays = logp == -np.inf
@@ -55,7 +57,7 @@ def of_strays(
         tried = rng.permutation(rows)[:_MOST_NUDGED]
         some = {name: values[tried] for name, values in points.items()}
         ways = (1, -1, *[0] * _NUDGES)
-        excused = np.any([heights(space, nudged(some, draws.grain, rng, way)) > -np.inf for way in ways], 0)
+        excused = np.any([height(nudged(some, draws.grain, rng, way)) > -np.inf for way in ways], 0)
         strays[rows] = excused.mean() < 0.5
         strays[tried] = ~excused
     return events("joint", ["P(a draw where the joint density is zero)"], _fixed(strays, draws), 0.0)

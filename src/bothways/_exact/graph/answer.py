@@ -184,9 +184,22 @@ class ModelSolution(Exact):
             if generators([source.reading.graphs.deterministic(name)]):
                 raise Intractable("it is random")
             try:
-                return source.reading.density.deterministics([name], points)[name]
+                return source.reading.density.deterministics([name], _typed(source.reading, points))[name]
             except Exception as error:  # A user's Op may raise anything.
                 raise Intractable(f"it cannot be computed ({error!r})") from error
+
+    def _log_density_at(self, points: Points) -> np.ndarray:
+        """Return PyMC's log density, with the Jacobian, at some values of the free variables; else -inf."""
+        source = self._needed_to("be sampled")
+        density = source.reading.density
+        with working(source.joint.budget, False):
+            coordinates = density.coordinates(_typed(source.reading, points))
+            logs = np.sum(list(density.log_terms(coordinates).values()), axis=0)
+            usable = np.all([np.isfinite(x).reshape(len(x), -1).all(axis=1) for x in coordinates.values()], 0)
+            if (again := usable & ~np.isfinite(logs)).any():
+                some = {name: x[again] for name, x in coordinates.items()}
+                logs[again] = np.sum(list(density.log_terms(some, careful=True).values()), axis=0)
+        return np.where(usable & ~np.isnan(logs), logs, -np.inf)
 
     def _data_groups(self) -> DataGroups:
         source = self._needed_to("be sampled")
@@ -206,6 +219,12 @@ class ModelSolution(Exact):
         if self._source is None:
             raise BothwaysError(f"an answer that was pickled cannot {purpose}; solve the model again")
         return self._source
+
+
+def _typed(reading: Reading, points: Points) -> Points:
+    """Return some values with the discrete ones as integers, however they were saved."""
+    is_whole = {name: reading.graphs.dtypes[name].kind != "f" for name in points}
+    return {name: np.rint(x * 1.0).astype(int) if is_whole[name] else x for name, x in points.items()}
 
 
 def _solved_from(joint: Posterior, points: Values) -> Posterior:
