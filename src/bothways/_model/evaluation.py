@@ -21,11 +21,12 @@ from pytensor.compile.builders import OpFromGraph
 from pytensor.graph import Apply, Op, RewriteDatabaseQuery, node_rewriter
 from pytensor.graph.basic import clone_get_equiv
 from pytensor.graph.replace import vectorize_graph
-from pytensor.graph.rewriting.basic import in2out
+from pytensor.graph.rewriting.basic import SequentialGraphRewriter, in2out
 from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import ancestors, graph_inputs
 from pytensor.link.vm import VMLinker
 from pytensor.scalar import Add, Mul
+from pytensor.tensor.basic import get_underlying_scalar_constant_value
 from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.random.type import RandomGeneratorType
 from pytensor.tensor.utils import import_func_from_string
@@ -50,6 +51,10 @@ _SPECIAL = optdb["specialize"].query(
     "+local_pow_specialize",
     "+local_batched_matmul_to_core_matmul_with_reshape",
 )
+
+# PyTensor 2 gives 0 / x the shape of the quotient itself, which it then rewrites again, without end. It does
+# so wherever shapes are not tracked. ``_zero_quotient`` takes that rewrite's place.
+_ENDLESS = ["local_zero_div"] if stack.OLD_PYMC else []
 
 # Steps that PyTensor's Python mode would take one element at a time.
 _KERNELS: dict[str, Callable[..., Any]] = {
@@ -101,7 +106,8 @@ def simplified(outputs: Sequence[Any], *, exclude: Sequence[str] = ()) -> list[A
     names = ["canonicalize", "stabilize", "merge", BOUNDS]
     if "pytensor.xtensor" in sys.modules:  # Asking for it any sooner would take the name that it needs.
         names.append("lower_xtensor")
-    return rewrite_graph(graphs, include=names, exclude=list(exclude), custom_rewrite=_SPECIAL)
+    last = SequentialGraphRewriter(in2out(_zero_quotient), _SPECIAL) if _ENDLESS else _SPECIAL
+    return rewrite_graph(graphs, include=names, exclude=[*exclude, *_ENDLESS], custom_rewrite=last)
 
 
 class Rowwise:
@@ -215,6 +221,8 @@ def _linked(
     query = RewriteDatabaseQuery(include=["py_only", *rewrites]).register(
         (_SPECIAL, 2), (in2out(_as_ufunc), 99)
     )
+    if _ENDLESS and "canonicalize" in rewrites:
+        query = query.excluding(*_ENDLESS).register((in2out(_zero_quotient), 1.9))
     mode = Mode(VMLinker(use_cloop=False, c_thunks=False), query)
     return compile_graph(inputs, outputs, mode=mode, random_seed=seed, on_unused_input="ignore")
 
@@ -222,6 +230,15 @@ def _linked(
 @node_rewriter([OpFromGraph])
 def _inline(graph: Any, node: Apply) -> list[Any]:
     return stack.inlined(node)
+
+
+@node_rewriter([pt.true_div, pt.int_div])
+def _zero_quotient(graph: Any, node: Apply) -> list[Any] | None:
+    """Rewrite 0 / x as zeros that take their shape from the operands."""
+    top, bottom = node.inputs
+    if get_underlying_scalar_constant_value(top, only_process_constants=True, raise_not_constant=False) != 0:
+        return None
+    return [pt.second(bottom, pt.zeros_like(top, dtype=node.outputs[0].dtype))]
 
 
 class _Ufunc(Op):

@@ -72,8 +72,7 @@ class Standardised(Transform):
         return value / inputs[-1]
 
     def backward(self, value: Any, *inputs: Any) -> Any:
-        # With a bare sd, PyTensor 2 cancels it against the density's, and then rewrites 0 / sd for minutes.
-        return value * pt.maximum(inputs[-1], 0)
+        return value * inputs[-1]
 
     def log_jac_det(self, value: Any, *inputs: Any) -> Any:
         return pt.log(inputs[-1]) + pt.zeros_like(value)
