@@ -93,6 +93,8 @@ def test_draws_that_pandas_left_empty_are_noted(saved):
         "pot,mu\na,1\nb,2\nc,4\n,2.33\n",
         "mu\n1\n2\n4\n\n2.33\n1.53\n",
         "mu\n1\n2\n4\n2.333333333\n",
+        "mu\n3\n2\n4\n3\n4\n1\n2\n19\n",
+        "mu\n1\n3\n5\n\n3\n2\n",
     ],
 )
 def test_a_summary_is_not_data(saved, text):
@@ -101,6 +103,13 @@ def test_a_summary_is_not_data(saved, text):
     if not text.startswith(","):
         with pytest.raises(bw.BothwaysError, match="looks like a total"):
             draws_of(saved(text))
+
+
+@pytest.mark.parametrize(
+    "text", ["mu\n250000\n750000\n100000\n900000\n500000\n", "mu\n11\n15\n14\n12\n\n13\n16\n12\n"]
+)
+def test_a_round_number_or_a_second_batch_may_lie_at_the_mean(saved, text):
+    assert read_columns(saved(text), ["mu"], numeric=True)["mu"].tolist() == list(map(int, text.split()[1:]))
 
 
 @pytest.mark.parametrize(

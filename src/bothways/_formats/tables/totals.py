@@ -23,6 +23,7 @@ _FEWEST_SUMMED = 3  # Rows. Fewer too often add up to the next by chance.
 _PRINTED = 2e-3  # How far a labelled sum may be from that of the rounded numbers, as a share.
 _BY_CHANCE = 1e-5  # A row with no label that matches a sum or a mean so closely is no datum.
 _MOST_DECIMALS = 10
+_TOWERING = 4  # Times the largest value above it. A sum that is larger still is no datum.
 
 
 def refuse_summaries(labels: pd.Series, columns: Sequence[np.ndarray]) -> None:
@@ -79,10 +80,44 @@ def _sums_up(columns: Sequence[np.ndarray], row: int, *, is_apart: bool) -> bool
     chance, is_varied = 1.0, False
     for values in columns:
         above, value = values[:row], float(values[row])
-        unit = 10.0 ** -next((d for d in range(_MOST_DECIMALS) if round(value, d) == value), _MOST_DECIMALS)
-        unit = max(unit, 1e-12 * abs(value))
-        if not min(abs(above.sum() - value), abs(above.mean() - value)) <= unit / 2:
+        unit = _last_place(value)
+        is_sum = _is_shown(above.sum(), value)
+        if not (is_sum or _is_shown(above.mean(), value)):
             return False
-        if value and (sd := above.std()) > unit / 2:  # A design may well end at its centre of zero.
-            chance, is_varied = chance * min(unit / sd, 1), True
+        if is_sum and abs(value) > _TOWERING * np.abs(above).max():
+            chance, is_varied = 0.0, True
+        elif value and (sd := above.std()) > unit / 2:  # A design may well end at its centre of zero.
+            step = unit if is_sum else _common_step(values[: row + 1], unit)
+            chance, is_varied = chance * min(step / sd, 1), True
+    # A second batch of data may well start at the mean of the first.
+    is_apart = is_apart and all(_is_statistic(values, row) for values in columns)
     return is_varied and (is_apart or chance < _BY_CHANCE)
+
+
+def _is_statistic(values: np.ndarray, row: int) -> bool:
+    """Return whether a mean is the last row, is finer than the data, or has a measure of spread under it."""
+    above = values[:row]
+    if row == len(values) - 1 or _last_place(float(values[row])) < min(map(_last_place, above.tolist())):
+        return True
+    sds = np.array([above.std(), above.std(ddof=1)])
+    spreads = [*sds, *sds**2, sds[1] / math.sqrt(row), row]
+    return any(_is_shown(spread, value) for spread in spreads for value in values[row + 1 :][:1].tolist())
+
+
+def _is_shown(figure: float, value: float) -> bool:
+    """Return whether a figure rounds to a value."""
+    return bool(abs(figure - value) <= _last_place(value) / 2)
+
+
+def _last_place(value: float) -> float:
+    """Return the unit of a number's last decimal, which is 1 for a whole number."""
+    unit = 10.0 ** -next((d for d in range(_MOST_DECIMALS) if round(value, d) == value), _MOST_DECIMALS)
+    return max(unit, 1e-12 * abs(value))
+
+
+def _common_step(values: np.ndarray, unit: float) -> float:
+    """Return the spacing of the grid that some numbers lie on, such as 500 for prices; at least ``unit``."""
+    units = (values - values[-1]) / unit
+    if not (np.abs(units) < 2**53).all() or not np.allclose(units, units.round(), rtol=0, atol=1e-3):
+        return unit
+    return unit * max(int(np.gcd.reduce(units.round().astype(np.int64))), 1)
