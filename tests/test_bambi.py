@@ -114,9 +114,18 @@ def test_a_claim_is_about_the_intercept_that_fit_returns():
         lambda draws: pd.DataFrame({name: np.ravel(draws["posterior"][name]) for name in ("Intercept", "x")}),
     ],
 )
-def test_a_fit_is_refused_and_not_blamed_beside_the_backends_model(saved):
-    with pytest.raises(bw.BothwaysError, match=r"shifted after sampling.*give the Bambi model itself"):
-        bw.compare(backend_of(Model()), saved(fit()))
+def test_a_fit_is_not_blamed_beside_the_backends_model(saved):
+    report = bw.compare(backend_of(Model()), saved(fit()))
+    assert report.verdict == "inconclusive" and "shifted after sampling" in report.reason
+    assert "give the Bambi model itself" in report.advice
+    # The shift is zero if the user centred the predictors.
+    bw.compare(backend_of(Model()), saved(fit(centred=True))).require_agreement()
+
+
+@pytest.mark.slow
+def test_a_fit_without_its_offsets_is_refused_beside_the_backends_model():
+    with pytest.raises(bw.BothwaysError, match=r"without 1\|g_offset; give the Bambi model itself"):
+        bw.compare(backend_of(Model(grouped=True)), fit())
 
 
 def test_the_backends_own_draws_go_with_the_backends_model():
@@ -126,7 +135,7 @@ def test_the_backends_own_draws_go_with_the_backends_model():
         bw.compare(Model(), raw)
 
 
-def test_a_model_written_by_hand_takes_a_fit_unless_it_centres():
+def test_a_model_written_by_hand_is_excused_only_for_a_fit():
     def by_hand(centre):
         with pm.Model() as model:
             slope = pm.Normal("x", 0, 1)
@@ -135,8 +144,10 @@ def test_a_model_written_by_hand_takes_a_fit_unless_it_centres():
         return model
 
     bw.compare(by_hand(0), fit()).require_agreement()
-    with pytest.raises(bw.BothwaysError, match="centred predictors"):
-        bw.compare(by_hand(X.mean()), fit())
+    centring = by_hand(X.mean())
+    assert "centred predictors" in bw.compare(centring, fit()).advice
+    bw.compare(centring, fit(centred=True)).require_agreement()
+    assert bw.compare(centring, fit(inference_library="other")).verdict == "disagree"
 
 
 @pytest.mark.parametrize("at", [X + 3, X[:4]])
@@ -195,8 +206,7 @@ def test_group_effects_are_judged_without_their_offsets():
 def test_sample_check_and_check_many_take_a_bambi_model():
     draws = bw.sample(Model(), seed=1, sampler="hmc")
     bw.compare(Model(), draws).require_agreement()
-    with pytest.raises(bw.BothwaysError, match="Bambi"):
-        bw.compare(backend_of(Model()), draws)
+    assert bw.compare(backend_of(Model()), draws).verdict == "inconclusive"
     assert {v.name for v in bw.build_model(Model(grouped=True)).free_RVs} >= {"1|g"}
     with ThreadPoolExecutor(1) as threads:
         assert all(bw.check_many([Model()], seed=1, tolerance=0.2, sampler="hmc", executor=threads))
@@ -269,5 +279,4 @@ def test_a_real_fit_agrees(bambi, table):
     bw.compare(model, draws).require_agreement()
     model.predict(draws, kind="response", data=table.assign(x=table.x + 5))
     bw.compare(model, draws).require_agreement()
-    with pytest.raises(bw.BothwaysError, match="give the Bambi model itself"):
-        bw.compare(model.backend.model, draws)
+    assert "give the Bambi model itself" in bw.compare(model.backend.model, draws).advice

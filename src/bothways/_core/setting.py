@@ -27,7 +27,7 @@ class Intercepts(Enum):
 
 @dataclass(frozen=True)
 class Mismatch:
-    """How the data that some draws were made for differ from the model's, or may.
+    """How what some draws were made for differs from the model, or may.
 
     Attributes
     ----------
@@ -37,11 +37,14 @@ class Mismatch:
         The variables, observed as plain arrays, that are on record with other values.
     unrecorded
         The variables whose new observations read a ``pm.Data``, with no record of its value.
+    may_be_shifted
+        Whether Bambi's fit may have shifted the intercepts, while the model's go with centred predictors.
     """
 
     settable: tuple[str, ...] = ()
     fixed: tuple[str, ...] = ()
     unrecorded: tuple[str, ...] = ()
+    may_be_shifted: bool = False
 
 
 @dataclass(frozen=True)

@@ -71,7 +71,7 @@ def untested(outcomes: Outcomes) -> tuple[str, ...]:
 
 
 def _contradiction(wrong: list[Assertion], outcomes: Outcomes, mismatch: Mismatch) -> Ruling:
-    """Return "disagree", unless a call of ``pm.set_data`` may explain all that is wrong."""
+    """Return "disagree", unless ``pm.set_data`` or Bambi's shift may explain all that is wrong."""
     first = outcomes[wrong[0]]
     if names := listing(mismatch.settable):
         reason = f"the draws were made at other values of {names} than the model holds, and {first.cause}"
@@ -79,6 +79,10 @@ def _contradiction(wrong: list[Assertion], outcomes: Outcomes, mismatch: Mismatc
     if (names := listing(mismatch.fixed)) and wrong[0].test.against == Witness.DRAWS:
         advice = f"The data are at fault: the draws were made for other values of {names}. Fit the model's."
         return Ruling(Verdict.DISAGREE, first.cause, advice)
+    if mismatch.may_be_shifted and any(a.test.against == Witness.DRAWS for a in wrong):
+        reason = f"the intercept may have been shifted after sampling, as by Bambi's fit, and {first.cause}"
+        advice = "This model's goes with centred predictors. For a fit, give the Bambi model itself."
+        return Ruling(Verdict.INCONCLUSIVE, reason, advice)
     if all(set(a.predicted) & set(mismatch.unrecorded) for a in wrong):
         reason = f"nothing shows at which data the new observations were made, and {first.cause}"
         advice = (

@@ -8,8 +8,7 @@ data for its predictions, and shifts its intercepts after sampling.
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import astuple, replace
-from itertools import chain
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -53,29 +52,39 @@ def carried(found: Sequence[Found]) -> dict[str, xr.Dataset]:
     return groups
 
 
-def mismatch_of(found: Sequence[Found]) -> Mismatch:
-    """Return all the data in which any of some chains differ from the model."""
-    fields = zip(*(astuple(each.mismatch) for each in found), strict=True)
-    return Mismatch(*(tuple(dict.fromkeys(chain(*names))) for names in fields))
+def mismatch_of(found: Sequence[Found], wanted: Wanted, setting: Setting) -> Mismatch:
+    """Return all in which any of some chains differ from the model."""
+    return Mismatch(
+        tuple(dict.fromkeys(name for each in found for name in each.mismatch.settable)),
+        tuple(dict.fromkeys(name for each in found for name in each.mismatch.fixed)),
+        tuple(dict.fromkeys(name for each in found for name in each.mismatch.unrecorded)),
+        any(_may_be_shifted(each, wanted, setting) for each in found),
+    )
 
 
-def refuse_other_intercepts(found: Found, setting: Setting) -> None:
-    """Raise if the intercepts in the draws may not mean what the model's do."""
+def _may_be_shifted(found: Found, wanted: Wanted, setting: Setting) -> bool:
+    """Return whether the draws' intercepts may be uncentred, while the model's are centred.
+
+    The shift is zero if the user centred the predictors, so such draws may still be right. Draws are refused
+    if they are in Bambi's other set of variables, the one that the model is not in.
+    """
     dims = {dim for along in found.coords.dims.values() for dim in along}
     is_reported = found.marks.get(POSTERIOR, {}).get(_INTERFACE) == "bambi" or REWRITTEN_ROWS in dims
     is_raw = not is_reported and found.library in _SAMPLERS
-    is_doubtful = setting.intercepts == Intercepts.BAMBI_BACKEND and not is_raw
-    if is_doubtful or (setting.intercepts == Intercepts.CENTRED and is_reported):
-        raise BothwaysError(
-            f"these draws {'are' if is_reported else 'may be'} as Bambi's fit returns them, with the "
-            "intercept shifted after sampling, but this PyMC model's goes with centred predictors; "
-            "give the Bambi model itself, in place of model.backend.model"
-        )
     if setting.intercepts == Intercepts.UNCENTRED and is_raw and BAMBI_ROWS in dims:
         raise BothwaysError(
             "these draws come straight from Bambi's PyMC model, whose intercept goes with centred predictors "
             "and is not what fit returns; give model.backend.model in place of the Bambi model"
         )
+    if setting.intercepts != Intercepts.BAMBI_BACKEND:
+        return setting.intercepts == Intercepts.CENTRED and is_reported
+    offsets = tuple(name for name, v in wanted.items() if v.required and name.endswith("_offset"))
+    if is_reported and offsets and not any(name.startswith(offsets) for _, name in found.parts[0]):
+        raise BothwaysError(
+            f"these draws are as Bambi's fit returns them, without {listing(offsets)}; "
+            "give the Bambi model itself, in place of model.backend.model"
+        )
+    return not is_raw
 
 
 def applicable(groups: Groups, wanted: Wanted, setting: Setting | None) -> tuple[Groups, Mismatch, list[str]]:

@@ -64,7 +64,7 @@ def load(
     first, notes = found[0], list(dict.fromkeys(note for each in found for note in each.notes))
     for each in found:
         _refuse_if_unlike(each, first)
-        origin.refuse_other_intercepts(each, setting or Setting())
+    mismatch = origin.mismatch_of(found, theirs, setting or Setting())
     if first.library == TABLE:
         renames = _by_case(first.parts[0], known) | renames
     for each in found:
@@ -105,7 +105,7 @@ def load(
         ensemble=first.ensemble,
         notes=tuple(notes),
         origin={} if setting else origin.carried(found),
-        mismatch=origin.mismatch_of(found),
+        mismatch=mismatch,
     )
 
 
