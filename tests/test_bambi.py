@@ -193,6 +193,14 @@ def test_any_prior_and_group_effects_keep_their_law(prior):
 
 
 @pytest.mark.slow
+def test_a_potential_on_the_offsets_keeps_its_law():
+    with backend_of(model := Model(grouped=True)) as backend:
+        pm.Potential("sum_to_zero", -(backend["1|g_offset"].sum() ** 2))
+    free = assert_same_law(model, lambda p, *_: p | {"Intercept": p["Intercept"] - X.mean() * p["x"]})
+    assert "1|g_offset" not in free
+
+
+@pytest.mark.slow
 def test_group_effects_are_judged_without_their_offsets():
     model = Model(grouped=True)
     raw = bw.solve(backend_of(model)).sample(seed=1)["posterior"]

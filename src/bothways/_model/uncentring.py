@@ -106,7 +106,7 @@ class _Rewriter:
         self._old, self._new, self._centres = old, new, centres
         self._copies: dict[Any, Any] = {}
         self._scales = {v: scale for v in old.deterministics if (scale := _scale_of(v, old)) is not None}
-        self.offsets = {old[f"{effect.name}_offset"] for effect in self._scales}
+        self.offsets = {old[f"{effect.name}_offset"]: effect for effect in self._scales}
 
     def copy(self, variable: Any) -> Any:
         """Return what stands for a variable in the new model."""
@@ -125,6 +125,8 @@ class _Rewriter:
             return self._intercept(variable, dims)
         if variable in self._scales:
             return self._effect(variable, dims)
+        if (effect := self.offsets.get(variable)) is not None:  # A Potential reads it.
+            return self.copy(effect) / self.copy(self._scales[effect])
         if variable in old.deterministics:
             return pm.Deterministic(name, self._step(variable), dims=dims)
         if variable in old.potentials:
