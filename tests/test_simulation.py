@@ -70,6 +70,15 @@ def test_replicates_follow_the_model_and_their_logs_are_scipys():
     assert np.allclose(simulated.slopes(r)["s"], slope, rtol=1e-3, atol=1e-2)
 
 
+@pytest.mark.parametrize(("lower", "upper"), [(0, None), (None, 0), (0, np.inf)])
+def test_censored_draws_pile_up_at_their_bound(lower, upper):
+    with pm.Model() as model:
+        pm.Censored("y", pm.Normal.dist(pm.Normal("m")), lower, upper, observed=np.zeros(3))
+    y = simulator(model).draw(4000, np.random.default_rng(1))["y"]
+    assert (y.max() if lower is None else y.min()) == 0
+    assert stats.binomtest((y[:, 0] == 0).sum(), len(y)).pvalue > 1e-4
+
+
 def test_a_function_written_for_one_replicate_is_called_for_one():
     def random(m, rng, size):
         return rng.normal(np.ravel(m)[0], 0.01, size)
