@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
@@ -16,6 +17,7 @@ from bothways._model.simulation_echoes import echoed
 NOISE = np.random.default_rng(1).normal(size=(4, 31))
 SERIES = signal.lfilter([1], [1, -0.6], NOISE[0])
 COUNTS = np.random.default_rng(2).poisson(3, 31)
+LONG = signal.lfilter([1], [1, -0.6], NOISE.ravel())[:70]
 BITS = (SERIES > 0).astype(int)
 
 
@@ -198,6 +200,11 @@ def regression(x, y):
     )
 
 
+def on_the_past(make, series=LONG):
+    """A regression on what ``make`` finds in the values before each one."""
+    return regression(make(pd.Series(series)).shift().to_numpy()[10:], series[10:])
+
+
 def in_a_loop():
     b = pm.Normal("b")
     for t in range(1, 6):
@@ -217,6 +224,16 @@ ECHOED = {
     "Data of its own": lambda: pm.Normal(
         "y", pm.Normal("b") * pm.Data("x", SERIES[:-1]), observed=SERIES[1:]
     ),
+    "a rolling mean": on_the_past(lambda y: y.rolling(3).mean()),
+    "a rolling mean, rounded": on_the_past(lambda y: y.rolling(7).mean().round(2)),
+    "a rolling mean of counts": on_the_past(lambda y: y.rolling(3).mean(), COUNTS),
+    "a rolling sd": on_the_past(lambda y: y.rolling(5).std()),
+    "a rolling maximum": on_the_past(lambda y: y.rolling(8).max()),
+    "an exponential mean": on_the_past(lambda y: y.ewm(alpha=0.2, adjust=False).mean()),
+    "a mean of squares": on_the_past(lambda y: (y**2).rolling(4).mean()),
+    "a running total of counts": on_the_past(lambda y: y.cumsum(), COUNTS),
+    "centred and squared": on_the_past(lambda y: (y - 0.4) ** 2),
+    "a sine": on_the_past(lambda y: np.sin(2 * y)),
     "a loop": in_a_loop,
     "a prior centred on the data": lambda: pm.Normal("y", pm.Normal("m", SERIES.mean()), observed=SERIES),
 }
@@ -228,6 +245,13 @@ UNRELATED = {
     "groups in turn": regression(np.arange(30) % 3, 10 * (np.arange(30) % 3) + NOISE[1, 1:]),
     "counts": regression(np.random.default_rng(3).poisson(3, (31, 20)), COUNTS),
     "rounded": regression(np.random.default_rng(4).normal(size=(31, 50)).round(1), SERIES.round(1)),
+    "sorted groups, and positive data": regression(np.repeat(np.eye(5), 14, axis=0), np.exp(LONG)),
+    "many small groups": regression(np.eye(23)[np.argsort(NOISE.ravel()[50:120]) % 23], LONG),
+    "a bend, and rising data": regression((np.arange(70.0) - 15) ** 2, np.arange(70) + LONG / 10),
+    "a season, closely followed": regression(
+        np.sin(np.arange(70) / 3), np.sin(np.arange(70) / 3) + LONG / 1e3
+    ),
+    "a square beside a tight fit": regression(np.c_[LONG, LONG**2], 3 * LONG + 1e-6 * LONG[::-1]),
     "no data": lambda: pm.Normal("x"),
 }
 

@@ -70,8 +70,8 @@ class Audit:
             depending = "" if moved == name else f", in how they depend on {moved}"
             raise BothwaysError(
                 f"the model is at fault, and no sampler can be judged by it: the draws of {name} do not "
-                f"follow its logp{depending}; make its random and its logp one distribution, and keep every "
-                "term of the logp that a parameter enters"
+                f"follow its logp{depending}; make its random and its logp one distribution, keep every "
+                "term of the logp that a parameter enters, and make the logp -inf outside the support"
             )
 
     def _parent_flows(
