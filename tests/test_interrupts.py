@@ -108,6 +108,26 @@ def test_a_lost_interrupt_is_raised_again(monkeypatch):
     assert not reached
 
 
+def test_nested_blocks_give_back_the_programs_handler_and_leave_no_timer():
+    def own(number, frame):
+        raise KeyboardInterrupt
+
+    def nested(action):
+        with interruptible(), interruptible():
+            return action()
+
+    before = signal.signal(signal.SIGINT, own)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            nested(partial(signal.raise_signal, signal.SIGINT))
+        assert signal.getsignal(signal.SIGINT) is own
+        with ThreadPoolExecutor(1) as pool:
+            assert pool.submit(nested, partial(signal.getsignal, signal.SIGINT)).result() is own
+        assert all(t.finished.is_set() for t in threading.enumerate() if isinstance(t, threading.Timer))
+    finally:
+        signal.signal(signal.SIGINT, before)
+
+
 def test_a_program_that_handles_ctrl_c_itself_is_not_interrupted():
     heard = []
     signal.signal(signal.SIGINT, lambda *_: heard.append("once"))
