@@ -178,7 +178,9 @@ def claimed(law):
 
 
 def marginal(law, rng, spoil=None):
-    return verdict(claimed(law), {"x": chain_of(law, rng, spoil)})
+    """On chains of its own: the Gaussian mean's would only repeat its false alarms, and count them twice."""
+    own = rng.spawn(2)[law is COUNT]
+    return verdict(claimed(law), {"x": chain_of(law, own, spoil)})
 
 
 def two_of(law, rng, spoil=None):

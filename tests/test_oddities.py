@@ -111,3 +111,15 @@ def test_two_samplers_differ_if_one_skips_values(skip):
     a, b = (stats.poisson(700).rvs((4, 1000), random_state=seed) for seed in (1, 2))
     assert bw.compare_draws({"x": a}, {"x": b}).verdict == "agree"
     assert bw.compare_draws({"x": SKIPS[skip](a, np.random.default_rng(1))}, {"x": b}).verdict == "disagree"
+
+
+@pytest.mark.parametrize("claimed", [["mean"], ["sd"], ["mean", "variance"]])
+def test_wild_draws_do_not_widen_the_unit_of_a_claimed_moment(claimed):
+    law = stats.lognorm(0.6)
+    figures = {"mean": law.mean(), "sd": law.std(), "variance": law.var()}
+    claim, draws = (
+        bw.Claim(None, moments={"x": {key: figures[key] for key in claimed}}),
+        law.rvs(SHAPE, random_state=1),
+    )
+    assert bw.compare(claim, {"x": draws}).verdict == "agree"
+    assert bw.compare(claim, {"x": spoiled(draws, 8, 1e6)}).verdict != "agree"

@@ -238,9 +238,10 @@ WRONG_COLUMNS = {
 @pytest.mark.parametrize(("name", "wrong"), WRONG_COLUMNS.values(), ids=WRONG_COLUMNS)
 def test_a_column_that_is_not_its_formula_disagrees(with_formulas, name, wrong):
     model, draws = with_formulas
-    report = bw.compare(model, draws | {name: wrong(draws)})
-    assert report.verdict == "disagree"
-    assert report.reason.startswith(name) and "its formula gives" in report.reason
+    for problem in (model, bw.Claim(model, moments={"x": {"sd": np.full(4, 0.5**0.5)}})):
+        report = bw.compare(problem, draws | {name: wrong(draws)})
+        assert report.verdict == "disagree"
+        assert report.reason.startswith(name) and "its formula gives" in report.reason
 
 
 @pytest.mark.parametrize("pair", [(0, 1), (37, 38), (5, 31)])
@@ -333,3 +334,34 @@ def test_a_nan_contradicts_no_density():
     x = np.random.default_rng(0).normal(size=(4, 1000))
     x[0, 3] = np.nan
     assert by_density(lambda p: -(p["x"] ** 2) / 2, x=x).verdict == "inconclusive"
+
+
+@pytest.mark.slow
+def test_a_nan_contradicts_no_formula(with_formulas):
+    model, draws = with_formulas
+    top = np.where(np.arange(2000) == 7, np.nan, draws["top"])
+    assert verdict(model, **draws | {"top": top}) == "inconclusive"
+
+
+@pytest.mark.parametrize(
+    ("prior", "law", "saved"),
+    [
+        (lambda: pm.Gamma("x", 0.01, 1, shape=2), stats.gamma(0.01), np.float32),
+        (lambda: pm.Beta("x", 8, 0.1, shape=2), stats.beta(8, 0.1), np.float32),
+        (lambda: pm.Exponential("x", 0.3, shape=2), stats.expon(scale=1 / 0.3), lambda x: x.round(2)),
+    ],
+    ids=["underflow", "rounded to one", "rounded to zero"],
+)
+def test_draws_rounded_onto_the_edge_of_the_support_agree(prior, law, saved):
+    with pm.Model() as model:
+        prior()
+    assert verdict(model, x=saved(law.rvs((4, 1000, 2), random_state=1))) == "agree"
+
+
+def test_one_scale_rounded_to_zero_is_no_stray():
+    with pm.Model() as model:
+        pm.HalfNormal("scale", 5), pm.Normal("x")
+    rng = np.random.default_rng(0)
+    scale = np.abs(rng.normal(0, 5, (4, 1000))).round(2)
+    assert (scale == 0).any()
+    assert verdict(model, scale=scale, x=rng.normal(size=(4, 1000))) == "agree"

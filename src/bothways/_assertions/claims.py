@@ -8,6 +8,7 @@ import numpy as np
 
 from bothways._assertions import joint, laws, networks, predictive
 from bothways._assertions.joint_draws import assertion as joint_draws
+from bothways._assertions.joint_draws.formulas import of_formulas
 from bothways._assertions.marginals import of_marginal, of_moments, of_variable, posterior_of
 from bothways._assertions.reference import BRIEF, PATIENT, Reference, same_law, same_moments
 from bothways._assertions.statement import Inquiry, Statement, title_of
@@ -37,12 +38,13 @@ def of_claim(claim: Claim, inquiry: Inquiry) -> Statement:
     """The density first, then the third opinion on whatever that leaves open, and then the draws."""
     parts = _Parts(claim, inquiry)
     assertions = [*parts.of_model(), *parts.of_posterior(), *parts.of_joint(), *parts.of_predictive()]
+    computed = of_formulas(claim.model, parts.labels, inquiry) if is_model(claim.model) else {}
     return Statement(
         title=title_of(claim),
-        assertions=assertions,
+        assertions=[*assertions, *computed.values()],
         side=parts.side,
         about_draws=inquiry.about_draws,
-        wanted=parts.wanted(),
+        wanted=dict.fromkeys(computed, Variable(None, required=False)) | parts.wanted(),
         predictions={
             name: predictive.prediction(name, parts.side, claim.predictive_data) for name in claim.predictive
         },

@@ -22,6 +22,7 @@ LEVELS = np.array([0.001, 0.025, 0.16, 0.5, 0.84, 0.975, 0.999])
 HEAVIEST_FOR_MEAN, HEAVIEST_FOR_VARIANCE = 30, 7
 TWO_POINT_KURTOSIS = -1.9  # Below this there are two equally likely values, and every square is the same.
 MOST_STATES = 12
+_MOST_SPREAD, _MOST_KURTOSIS = 9, 200  # The first in variances of the draws, with 1% clipped at each end.
 ULPS = 4
 # So near an end of the support, draws underflow or are rounded onto it: absolutely at zero, else relatively.
 _NEAREST_ZERO, _NEAREST_END = 1e-30, 1e-6
@@ -93,10 +94,11 @@ def of_marginal(
             # Each of many states is so rare that no error in it reaches the tolerance.
             if len(d.values) <= MOST_STATES or states or not d.complete or rounding(d.chances).any():
                 continue
-        yield from _shaped(variable, d, some, own)
+        cuts = d.ppf(LEVELS[:, None])
+        yield from _shaped(variable, d, cuts, some, own)
         if draws:
             grain = draws.grain.get(variable.removeprefix("predicted "), Grain())
-            yield from of_oddities(variable, d, names[part], own, draws, grain)
+            yield from of_oddities(variable, d, cuts[[0, 2, 3, 4, -1]], names[part], own, draws, grain)
 
 
 def of_moments(
@@ -114,7 +116,18 @@ def of_moments(
         if moment == "sd":
             value, slack = value**2, slack * (2 * value + slack)
         word, function = ("mean", partial(posterior_of, name)) if moment == "mean" else ("variance", squares)
-        yield Quantities(name, [f"{word} of {n}" for n in names], function, value, np.nan, rounding=slack)
+        # A few wild draws would widen the very unit in which their error is counted, so it has a ceiling.
+        most = (
+            _MOST_SPREAD * _tamed_variance(posterior_of(name, draws.resampled()))
+            if moment == "mean"
+            else _MOST_KURTOSIS * value**2
+        )
+        variance = np.where((most > 0) & (most < function(draws.resampled()).var(axis=(0, 1))), most, np.nan)
+        yield Quantities(name, [f"{word} of {n}" for n in names], function, value, variance, rounding=slack)
+
+
+def _tamed_variance(values: np.ndarray) -> np.ndarray:
+    return values.clip(*np.quantile(values * 1.0, [0.01, 0.99], axis=(0, 1))).var(axis=(0, 1))
 
 
 def _some(values: Values, part: slice, draws: Draws) -> np.ndarray:
@@ -150,8 +163,10 @@ def _unlisted(
         )
 
 
-def _shaped(variable: str, d: Marginal, names: np.ndarray, values: Values) -> Iterator[Quantities]:
-    mean, variance, kurtosis, cuts = d.mean(), d.var(), d.kurtosis(), d.ppf(LEVELS[:, None])
+def _shaped(
+    variable: str, d: Marginal, cuts: np.ndarray, names: np.ndarray, values: Values
+) -> Iterator[Quantities]:
+    mean, variance, kurtosis = d.mean(), d.var(), d.kurtosis()
     sd, grain = np.sqrt(variance), ULPS * np.spacing(np.abs(cuts[3]))
     light = np.isfinite(variance) & (kurtosis <= HEAVIEST_FOR_MEAN)
     yield Quantities(

@@ -4,16 +4,14 @@ import math
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from bothways._assertions import joint, laws, predictive
 from bothways._assertions.joint_draws.assertion import of_solution
-from bothways._assertions.joint_draws.formulas import of_formula
+from bothways._assertions.joint_draws.formulas import of_formulas
 from bothways._assertions.marginals import of_variable
 from bothways._assertions.reference import Reference, missed
 from bothways._assertions.statement import Inquiry, Statement
 from bothways._core.assertion import Assertion, Direct, Outcome, Outcomes, Part, Status, Witness, no_test
-from bothways._core.draws import Draws, Points, Variable
+from bothways._core.draws import Draws, Variable
 from bothways._core.laws import Law, law_of
 from bothways._core.text import counted
 
@@ -35,9 +33,6 @@ def of_model(exact: Any, model: "pm.Model", inquiry: Inquiry) -> Statement:
 
     def predictive_law(name: str) -> Law:
         return law_of(name, Reference.asked(partial(exact.predictive, name)))
-
-    def formula(name: str, points: Points) -> np.ndarray:
-        return Reference.asked(partial(exact._formula, name, points))
 
     circular = no_test("they come from the model's own logp", against=Witness.ANSWER)
     whole = (
@@ -68,8 +63,8 @@ def of_model(exact: Any, model: "pm.Model", inquiry: Inquiry) -> Statement:
     height = exact._log_density_at if together == free else None
     if sum(math.prod(blocks[name,].shape) for name in together) > 1:
         assertions.append(of_solution(exact, together, height, inquiry, follows_from=whole))
-    computed = chosen[len(free) :] if inquiry.foreign and together == free else []
-    assertions += [of_formula(name, formula, free, labels, inquiry.rng) for name in computed]
+    computed = of_formulas(model, labels, inquiry)
+    assertions += computed.values()
     methods = ", ".join(dict.fromkeys(exact.methods.values()))
     wanted = {name: Variable(law.shape, required=name in free) for (name,), law in blocks.items()}
     wanted |= {name: Variable(None, required=False) for name in computed if name not in wanted}

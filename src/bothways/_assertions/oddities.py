@@ -27,13 +27,21 @@ _LARGEST_WHOLE = 2**50
 
 
 def of_oddities(
-    variable: str, d: Marginal, names: Sequence[str], values: Values, draws: Draws, grain: Grain
+    variable: str,
+    d: Marginal,
+    bulk: np.ndarray,
+    names: Sequence[str],
+    values: Values,
+    draws: Draws,
+    grain: Grain,
 ) -> Iterator[Quantities]:
-    """Whatever is odd about some elements, whose laws are ``d`` and whose draws were rounded to ``grain``."""
+    """Whatever is odd about some elements, whose laws are ``d`` and whose draws were rounded to ``grain``.
+
+    ``bulk`` holds the quantiles of ``d`` at 0.001, 0.16, 0.5, 0.84 and 0.999.
+    """
     rows = values(draws.resampled()).reshape(draws.count, -1)
     if not np.isfinite(rows).all():  # The judge says so.
         return
-    bulk = d.ppf(np.array([[0.001], [0.16], [0.5], [0.84], [0.999]]))
     yield from _wild(variable, d, names, values, rows, bulk, grain)
     if d.discrete:
         counts = (bulk % 1 == 0).all(axis=0) & (np.abs(rows).max(axis=0) < _LARGEST_WHOLE)

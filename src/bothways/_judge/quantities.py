@@ -42,6 +42,8 @@ def tested(
     rows = measured(quantities, draws, deadline)
     noise = np.sqrt(np.fmax(rows.variance, rows.spread) / rows.ess)
     rows["blur"] = blur(quantities, draws, (rows.sampled - rows.exact).abs() > OFF * noise)
+    if draws.grain:  # Then it is their digits that limit precision, and not a double's.
+        rows["blur"], rows["resolution"] = rows.blur + rows.resolution, 0.0
     _test(rows, alpha, draws)
     tests = len(rows) + sum(q.passed_over for q in quantities)
     return concluded(rows, health.fault(rows, draws), tests, alpha=alpha, tolerance=tolerance, unit=unit)

@@ -79,6 +79,11 @@ class ModelDensity:
         columns = {v.value: np.asarray(values[v.name]) for v in self._free if v.name in values}
         return dict(zip(names, self._functions[key](columns, _count(values)), strict=True))
 
+    def typed(self, values: Mapping[str, np.ndarray]) -> Points:
+        """Return some values with the discrete ones as integers, however they were saved."""
+        is_real = {name: self.graphs.dtypes[name].kind == "f" for name in values}
+        return {name: x if is_real[name] else np.rint(x * 1.0).astype(int) for name, x in values.items()}
+
     def initial_values(self) -> Points:
         """Return PyMC's initial point as one row, moved into the range of each transform if need be."""
         return {v.name: self._initial[v.value].copy() for v in self._free}

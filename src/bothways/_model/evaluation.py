@@ -61,7 +61,8 @@ _KERNELS: dict[str, Callable[..., Any]] = {
     "Cast": np.array,
     "Identity": np.array,
     "Second": lambda like, value: np.broadcast_arrays(like, value)[1].copy(),
-    "Clip": np.clip,
+    # With no upper bound, a Censored is clip(x, low, x), which NumPy's clip would leave as x.
+    "Clip": lambda x, low, high: np.where(x < low, low, np.where(x > high, high, x)),
     "TriGamma": lambda x: special.polygamma(1, x),
     "Softplus": lambda x: np.logaddexp(0.0, x),
     "Log1mexp": lambda x: np.where(x < -math.log(2), np.log1p(-np.exp(x)), np.log(-np.expm1(x))),

@@ -17,7 +17,6 @@ from pytensor.compile.builders import OpFromGraph
 from pytensor.graph.op import HasInnerGraph
 from pytensor.graph.replace import vectorize_graph
 from pytensor.graph.traversal import ancestors, graph_inputs, toposort, walk
-from pytensor.scalar import Clip
 from pytensor.scan.op import Scan
 from pytensor.tensor.basic import Alloc, Split
 from pytensor.tensor.random.op import RandomVariable
@@ -149,10 +148,6 @@ class Drawer:
                     return node.op.make_node(generators[-1], size, *moved).outputs
             if any(map(_is_rng, node.inputs)):
                 raise NotImplementedError("The replicates would share these random numbers.")
-            if isinstance(getattr(node.op, "scalar_op", None), Clip):
-                # A Censored with no upper bound is clip(x, low, x), which NumPy's clip would leave as x.
-                x, low, high = node.inputs
-                return [pt.switch(x < low, low, pt.minimum(x, high)).astype(node.outputs[0].dtype)]
             if isinstance(node.op, Shape | Shape_i):  # PyTensor would give each replicate a shape of its own.
                 first = [np.asarray(column[0]) for column in example]
                 return [pt.constant(interpreted(inputs, node.outputs)(np.int8(0), *first)[0])]

@@ -111,9 +111,8 @@ def of_density(log_density: Callable[[Points], np.ndarray], inquiry: Inquiry) ->
         kinds = {name: int if part.all() else float for name, part in _split(whole[None], shapes).items()}
 
         def at(vectors: np.ndarray) -> np.ndarray:
-            return log_density(
-                {name: part.astype(kinds[name]) for name, part in _split(vectors, shapes).items()}
-            )
+            parts = _split(np.where(whole, vectors.round(), vectors), shapes)
+            return log_density({name: part.astype(kinds[name]) for name, part in parts.items()})
 
         if np.isfinite(rows).all() and not whole.all() and principal(rows[:, ~whole])[1].min() < 1e-9:
             cause = "the draws lie in a subspace, which only a model can describe"

@@ -35,6 +35,8 @@ _LEAST_EXACT, _MOST_EXACT = 10_000, 400_000  # For the means. In between, twice 
 _VALUES_AT_ONCE = 1_000_000
 _LEVELS = np.array([0.025, 0.16, 0.5, 0.84, 0.975])
 _SHAKEN = 500  # Draws, at which the effect of rounding on the log density is found.
+_NEAREST_ZERO, _NEAREST_END = 1e-30, 1e-4  # Of an end: absolutely at zero, else relatively.
+_CROWD = 0.005  # A share of the draws.
 _STEADY = 0.1  # In sds of the log density: how far rounding may move it.
 
 
@@ -90,8 +92,13 @@ def _of_density(
 ) -> tuple[Quantities, list[Quantities]]:
     """How often the log density is under each of some levels, and any draws at which it is out of reach."""
     shapes = {name: values.shape[2:] for name, values in fitting.posterior.items()}
-    points = points_of(draws, shapes)
-    logp, usual = height(points), height(points_of(fitting, shapes))
+    points, examples = points_of(draws, shapes), points_of(fitting, shapes)
+    limits = {name: found for name, values in examples.items() if (found := _crowded_ends(values))}
+
+    def level(some: Points) -> np.ndarray:
+        return height({**some, **{name: np.clip(some[name], *ends) for name, ends in limits.items()}})
+
+    logp, usual = level(points), level(examples)
     finite = usual[np.isfinite(usual)] if np.isfinite(usual).any() else np.zeros(1)
     cuts = np.quantile(finite, _LEVELS, method="lower")
     spread = max((cuts[3] - cuts[1]) / 2, 0.1)
@@ -99,19 +106,32 @@ def _of_density(
     cuts = np.unique(cuts) + 1e-6 * spread
 
     rows = np.unique(np.linspace(0, draws.count - 1, _SHAKEN).astype(int))
-    moved = height(nudged({name: values[rows] for name, values in points.items()}, draws.grain, rng))
+    moved = level(nudged({name: values[rows] for name, values in points.items()}, draws.grain, rng))
     unsteady = float(np.mean((moved != logp[rows]) & ~(np.abs(moved - logp[rows]) < _STEADY * spread)))
 
     def is_lower(some: Draws) -> np.ndarray:
-        found = logp if some is draws else height(points_of(some, shapes))
+        found = logp if some is draws else level(points_of(some, shapes))
         return found.reshape(*some.shape, 1) <= cuts
 
     labels = [f"P(log density ≤ {cut:.7g})" for cut in cuts]
     levels = events("joint", labels, is_lower, math.nan, resolution=2 * unsteady)
-    outliers = [of_strays(height, points, logp, draws, rng)] if len(finite) == len(usual) else []
+    outliers = [of_strays(level, points, logp, draws, rng)] if len(finite) == len(usual) else []
     if not unsteady:
         outliers += of_depths(logp, usual, draws, trusted=True)
     return levels, outliers
+
+
+def _crowded_ends(values: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+    """Limits just inside each end of a real variable at which draws crowd, and so may be rounded."""
+    if values.dtype.kind != "f":
+        return None
+    ends = np.array([values.min(axis=0), values.max(axis=0)], float)
+    gaps = np.minimum(_NEAREST_END * np.abs(ends) + _NEAREST_ZERO, (ends[1] - ends[0]) / 1000)
+    low, high = ends[0] + gaps[0], ends[1] - gaps[1]
+    at_low, at_high = (values < low).mean(axis=0) > _CROWD, (values > high).mean(axis=0) > _CROWD
+    if not (at_low | at_high).any():
+        return None
+    return np.where(at_low, low, -np.inf), np.where(at_high, high, np.inf)
 
 
 def _with_means(quantities: Sequence[Quantities], batches: Iterator[Draws], error: float) -> list[Quantities]:

@@ -1,11 +1,14 @@
 """That each column of a ``Deterministic`` is its formula of the free variables in the same draw."""
 
 from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
 
 import numpy as np
 
-from bothways._assertions.joint_draws.heights import nudged
-from bothways._assertions.statement import Labels
+from bothways._assertions.joint_draws.heights import nudged, refuse_unless_finite
+from bothways._assertions.statement import Inquiry, Labels
+from bothways._core import stack
 from bothways._core.assertion import Assertion, Direct, Outcome, Outcomes, Part, Status, Untestable, Witness
 from bothways._core.draws import Draws, Grain, Points
 
@@ -20,7 +23,31 @@ _MEND = (
 )
 
 
-def of_formula(
+def of_formulas(model: Any, labels: Labels, inquiry: Inquiry) -> dict[str, Assertion]:
+    """By name, the assertion for each ``Deterministic`` of a PyMC model that may be in the user's draws."""
+    from bothways._model.density import ModelDensity
+    from bothways._model.evaluation import generators, interpreting
+    from bothways._model.graphs import ModelGraphs
+
+    free = [v.name for v in model.free_RVs]
+    if not (inquiry.foreign and all(map(inquiry.is_about, free))):
+        return {}
+    density = cache(lambda: ModelDensity(ModelGraphs(model)))
+
+    def formula(name: str, points: Points) -> np.ndarray:
+        try:
+            with stack.quietly(), interpreting():
+                if not generators([density().graphs.deterministic(name)]):
+                    return density().deterministics([name], density().typed(points))[name]
+        except Exception as error:  # A user's Op may raise anything.
+            raise Untestable(f"it cannot be computed ({error!r})") from None
+        raise Untestable("it is random")
+
+    names = filter(inquiry.is_about, (v.name for v in model.deterministics))
+    return {name: _of_formula(name, formula, free, labels, inquiry.rng) for name in names}
+
+
+def _of_formula(
     name: str, formula: Formula, free: Sequence[str], labels: Labels, rng: np.random.Generator
 ) -> Assertion:
     def run(draws: Draws, earlier: Outcomes) -> Outcome:
@@ -36,6 +63,7 @@ def of_formula(
             if wrong := _first_wrong(name, formula, points, column[start : start + batch], draws, rng):
                 row, element, given, true = wrong
                 chain, draw = divmod(start + row, draws.shape[1])
+                refuse_unless_finite({name: np.array(given)})
                 label = labels(name, column.shape[1:])[element]
                 cause = (
                     f"{label} is {given:.6g} in chain {chain}, draw {draw}, but its formula gives {true:.6g}"

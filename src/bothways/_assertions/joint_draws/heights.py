@@ -42,7 +42,7 @@ def nudged(points: Points, grain: Mapping[str, Grain], rng: np.random.Generator,
     """Points that rounding may have turned into these: all higher, all lower or, by default, at random."""
     moved = dict(points)
     for name, values in points.items():
-        if values.dtype.kind == "f" and (values % 1).any():
+        if values.dtype.kind == "f":
             error = grain.get(name, Grain()).error(values) + 4 * np.spacing(np.abs(values)) + _NEAREST_ZERO
             moved[name] = values + error * (way or rng.uniform(-1, 1, values.shape))
     return moved

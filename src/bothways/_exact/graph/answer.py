@@ -25,7 +25,7 @@ from bothways._exact.graph.posterior.marginals import Marginals
 from bothways._exact.graph.posterior.predictive import is_predictable, predictive_query
 from bothways._exact.graph.posterior.refinement import Refinement
 from bothways._exact.solution import Exact
-from bothways._model.evaluation import generators, interpreting
+from bothways._model.evaluation import interpreting
 
 _MOST_LINES, _NAME_WIDTH = 12, 44
 # Draws are made in batches of so many numbers, counting so many for each beside its variables.
@@ -177,23 +177,12 @@ class ModelSolution(Exact):
                     draws[name][rows] = column
         return {name: draws[name] for name in names if name in free or name in derived}
 
-    def _formula(self, name: str, points: Points) -> np.ndarray:
-        """Return a ``Deterministic`` at some values of the free variables, as PyMC computes it."""
-        source = self._needed_to("be sampled")
-        with working(source.joint.budget, False):
-            if generators([source.reading.graphs.deterministic(name)]):
-                raise Intractable("it is random")
-            try:
-                return source.reading.density.deterministics([name], _typed(source.reading, points))[name]
-            except Exception as error:  # A user's Op may raise anything.
-                raise Intractable(f"it cannot be computed ({error!r})") from error
-
     def _log_density_at(self, points: Points) -> np.ndarray:
         """Return PyMC's log density, with the Jacobian, at some values of the free variables; else -inf."""
         source = self._needed_to("be sampled")
         density = source.reading.density
         with working(source.joint.budget, False):
-            coordinates = density.coordinates(_typed(source.reading, points))
+            coordinates = density.coordinates(density.typed(points))
             logs = np.sum(list(density.log_terms(coordinates).values()), axis=0)
             usable = np.all([np.isfinite(x).reshape(len(x), -1).all(axis=1) for x in coordinates.values()], 0)
             if (again := usable & ~np.isfinite(logs)).any():
@@ -219,12 +208,6 @@ class ModelSolution(Exact):
         if self._source is None:
             raise BothwaysError(f"an answer that was pickled cannot {purpose}; solve the model again")
         return self._source
-
-
-def _typed(reading: Reading, points: Points) -> Points:
-    """Return some values with the discrete ones as integers, however they were saved."""
-    is_whole = {name: reading.graphs.dtypes[name].kind != "f" for name in points}
-    return {name: np.rint(x * 1.0).astype(int) if is_whole[name] else x for name, x in points.items()}
 
 
 def _solved_from(joint: Posterior, points: Values) -> Posterior:
