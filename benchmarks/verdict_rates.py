@@ -302,14 +302,14 @@ SYNTHETIC = {
     "right: count": partial(marginal, COUNT),
     "wrong: count, always even": partial(marginal, COUNT, spoil=even),
     "right: two samplers, skewed": partial(two_of, SKEWED),
-    "wrong: two samplers, 8 wild draws": partial(two_of, SKEWED, spoil=spoiled),
+    "suspect: two samplers, 8 wild draws": partial(two_of, SKEWED, spoil=spoiled),
     **{f"right: joint, walk of {n}": partial(of_walk, n) for n in (10, 60)},
     **{f"wrong: joint, walk of {n}": partial(of_walk, n, independent=True) for n in (10, 60)},
     "right: joint, funnel": funnel,
     "wrong: joint, funnel": partial(funnel, independent=True),
     "right: joint, two modes": modes,
     "wrong: joint, two modes, 65 to 35": partial(modes, share=0.65),
-    "wrong: joint, two modes, one missed": partial(modes, share=1),
+    "suspect: joint, two modes, one missed": partial(modes, share=1),
 }
 REAL = {
     "real: PyMC's NUTS, compare": by_nuts,

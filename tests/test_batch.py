@@ -55,6 +55,7 @@ def here():
     return bw.check_many(problems(), seed=1)
 
 
+@pytest.mark.slow
 def test_one_problems_error_does_not_lose_the_others():
     outcomes = ["error" if report.error else report.verdict for report in here()]
     assert outcomes == ["agree", "error", "agree", "disagree", "agree", "error", *["agree"] * 3]

@@ -88,6 +88,7 @@ def test_ties_are_allowed_for():
     assert calibrate(model, fit(0.6)).verdict == "disagree"
 
 
+@pytest.mark.slow
 def test_fits_that_raise_are_counted(model):
     def failing(limit):
         def fit(data, rng):
@@ -121,6 +122,7 @@ def test_any_executor_gives_the_same_report(model):
         assert calibrate(model, fitting(), tolerance=0.4, executor=client) == here
 
 
+@pytest.mark.slow
 def test_the_default_fit_follows_its_data_and_forgets_the_last_fit(model):
     fit = DefaultFit(model, lambda draws: draws.count >= 200)
     with interpreting():

@@ -115,6 +115,7 @@ def test_a_network_too_wide_for_one_plan_is_solved_a_case_at_a_time():
         bw.solve_cases(network, [frame.iloc[0].dropna().to_dict(), {}], query="15,15", max_bytes=5e5)
 
 
+@pytest.mark.slow
 def test_many_cases_stay_within_the_limit():
     network = grid_network(4)
     frame = network.simulate(50_000, seed=1)

@@ -40,6 +40,7 @@ def test_the_seed_fixes_the_report_and_is_recorded(problem):
         ({"posterior": {"mu": stats.norm(1.81, 0.0433)}}, "draws contradict"),
     ],
 )
+@pytest.mark.slow
 def test_a_fault_planted_in_the_exact_answer_is_caught(change, words, monkeypatch):
     monkeypatch.setattr(dispatch, "solve", lambda problem: replace(bw.solve(problem), **change))
     report = bw.check(MIDGE, seed=1)
@@ -47,6 +48,7 @@ def test_a_fault_planted_in_the_exact_answer_is_caught(change, words, monkeypatc
     assert words in report.reason
 
 
+@pytest.mark.slow
 def test_a_plug_in_predictive_is_caught_both_ways(monkeypatch):
     monkeypatch.setattr(GaussianExact, "_predictive", lambda self, _: stats.norm(self.map["mu"], 0.13))
     report = bw.check(MIDGE, seed=1)
@@ -83,6 +85,7 @@ def test_running_out_of_time_is_inconclusive(problem):
     assert "time ran out" in report.reason
 
 
+@pytest.mark.slow
 def test_pymcs_nuts_can_be_chosen():
     report = bw.check(MIDGE, sampler="pymc", seed=1)
     report.require_agreement()

@@ -92,6 +92,7 @@ def test_a_joint_law_under_a_tuple_of_names(covariance, verdict):
 
 
 @pytest.mark.parametrize("family", [stats.wishart, stats.invwishart])
+@pytest.mark.slow
 def test_wishart_and_inverse_wishart(family):
     scale = np.array([[2, 0.6, 0], [0.6, 1, -0.3], [0, -0.3, 50]])
     draws = {"W": family(9, scale).rvs(SHAPE, random_state=0)}
@@ -137,6 +138,7 @@ def test_a_grid_has_no_density_to_check():
         ({2: 0.505}, "disagree"),
     ],
 )
+@pytest.mark.slow
 def test_a_table_as_a_predictive(table, verdict):
     assert (
         bw.check(bw.Claim(bw.BetaBinomial(1, 1, predict_trials=2), predictive=table), seed=1).verdict
@@ -156,6 +158,7 @@ def test_a_predictive_at_new_data(noise, verdict):
 
 
 @pytest.mark.parametrize("family", [stats.vonmises, stats.vonmises_line])
+@pytest.mark.slow
 def test_an_angle_is_right_modulo_a_turn(family):
     model, draws = alone(pm.VonMises, 2.5, 2), {"x": np.random.default_rng(0).vonmises(2.5, 2, SHAPE)}
     for centre, verdict in ((2.5, "agree"), (2.5 - 2 * np.pi, "agree"), (2.4, "disagree")):

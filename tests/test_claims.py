@@ -76,6 +76,7 @@ def test_marginals_are_not_taken_for_a_joint():
     assert bw.check(bw.Claim(model, marginals, independent=True), seed=1).verdict == "disagree"
 
 
+@pytest.mark.slow
 def test_vectors_transforms_initvals_deterministics_and_potentials_leave_the_model_unchanged():
     with pm.Model(coords={"group": ["a", "b"]}) as model:
         rate = pm.Gamma("rate", pm.Data("shape", [2.0, 3.0]), 1, dims="group", initval=np.ones(2))
@@ -110,6 +111,7 @@ def test_a_claim_with_no_variance_is_judged_by_its_quantiles(scale, verdict):
     assert "mean of x" not in report.table.index
 
 
+@pytest.mark.slow
 def test_a_second_peak_is_not_missed():
     with pm.Model() as model:
         pm.Normal("y", pm.Normal("x", 0, 3) ** 2, 0.2, observed=4.0)

@@ -114,6 +114,7 @@ def test_real_output_gets_its_known_verdict(shared):
     bw.compare(claim, files("cobaya_weighted"), names={"x0": "x[0]", "x1": "x[1]"}).require_agreement()
 
 
+@pytest.mark.slow
 def test_a_subset_is_judged_alone_and_the_report_says_so():
     w = bw.solve(LINE).posterior["w"].rvs((4, 1000), random_state=0)
     for draws in ({"w": w}, {"w": w, "variance": 100 + ar1(0, 0)}):

@@ -81,6 +81,7 @@ SKIPS = {
 
 @pytest.mark.parametrize("skip", SKIPS.values(), ids=SKIPS)
 @pytest.mark.parametrize("law", WIDE.values(), ids=WIDE)
+@pytest.mark.slow
 def test_a_count_that_skips_values_or_falls_between_them_disagrees(law, skip):
     counts = (stats.binom(600, 0.4) if isinstance(law, dict) else law).rvs(SHAPE, random_state=1)
     assert judged(law, counts).verdict == "agree"

@@ -318,6 +318,7 @@ def test_faulty_evidence_in_a_model_file(ending, message, tmp_path):
 
 
 @pytest.mark.parametrize("seed", [4, 7])
+@pytest.mark.slow
 def test_check_agrees_under_uncertain_evidence_and_notices_its_absence(seed):
     network = random_network(seed, zeros=0, observed=0, max_states=4)
     informed = network.given(v5=network.states["v5"][:2]).given_likelihood(

@@ -135,6 +135,7 @@ def test_names_stay_text_in_pages_and_terminals(tmp_path):
 
 
 @pytest.mark.parametrize("name", KINDS)
+@pytest.mark.slow
 def test_the_plot_suits_the_problem_and_its_axes_are_labelled(name):
     report = report_on(name)
     assert {panel["kind"] for panel in report._panels} == KINDS[name]

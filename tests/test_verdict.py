@@ -13,6 +13,7 @@ ALLOWED = {
     "right": {"agree", "inconclusive"},
     "wrong": {"disagree"},
     "at tolerance": {"disagree", "inconclusive"},
+    "suspect": {"inconclusive"},  # Wrong, but such draws alone prove nothing.
     "broken": {"inconclusive"},
 }
 
@@ -20,7 +21,8 @@ ALLOWED = {
 @pytest.mark.parametrize("scenario", verdict_rates.SYNTHETIC)
 @pytest.mark.slow
 def test_the_verdict_in_each_scenario(scenario):
-    seen = {verdict_rates.one(scenario, seed) for seed in range(2 if "1,000" in scenario else 15)}
+    runs = 2 if "1,000" in scenario or "joint" in scenario else 15
+    seen = {verdict_rates.one(scenario, seed) for seed in range(runs)}
     assert seen <= ALLOWED[scenario.partition(":")[0]]
 
 

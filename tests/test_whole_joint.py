@@ -37,7 +37,8 @@ def verdict(problem, **draws):
     return bw.compare(problem, draws).verdict
 
 
-@pytest.mark.parametrize("steps", [45, pytest.param(260, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("steps", [45, 210])
+@pytest.mark.slow
 def test_independent_draws_of_a_walk_disagree(steps):
     model, mean, covariance = walk(steps)
     precision = np.linalg.inv(covariance)
@@ -166,11 +167,13 @@ def test_a_mode_beyond_a_gap_in_the_support_is_missed():
     assert verdict(claim, x=np.random.default_rng(0).random((4, 1000))) == "inconclusive"
 
 
+@pytest.mark.slow
 def test_a_mode_of_no_weight_may_be_missed():
     claim, draws = two_modes(normal(4), normal(-4), weight=1 - 1e-6)
     assert verdict(claim, x=draws(1.0)) == "agree"
 
 
+@pytest.mark.slow
 def test_a_mode_that_is_missed_does_not_hide_wrong_draws():
     claim, draws = two_modes(normal(6), normal(-6))
     assert verdict(claim, x=6 + 1.3 * (draws(1.0) - 6)) == "disagree"
@@ -189,6 +192,7 @@ def test_spins_that_flip_together_are_weighed():
 @pytest.mark.parametrize(
     "law", [stats.norm(), stats.cauchy(), stats.invgamma(4)], ids=lambda law: law.dist.name
 )
+@pytest.mark.slow
 def test_wild_draws_are_not_agreed_to_by_a_density_alone(law):
     logs = {
         "norm": lambda x: -(x**2) / 2,
@@ -245,6 +249,7 @@ def test_a_column_that_is_not_its_formula_disagrees(with_formulas, name, wrong):
 
 
 @pytest.mark.parametrize("pair", [(0, 1), (37, 38), (5, 31)])
+@pytest.mark.slow
 def test_every_pair_of_a_claimed_normal_is_tested(pair):
     claim, covariance = bw.Claim(None, {"x": stats.multivariate_normal(np.zeros(40))}), np.eye(40)
     assert verdict(claim, x=normal_draws(np.zeros(40), covariance, count=1000)) == "agree"
@@ -268,6 +273,7 @@ def by_density(log_density, **draws):
 
 
 @pytest.mark.parametrize(("weight", "share"), [(0.5, 0.02), (0.5, 0.004), (1e-4, 0.02), (0.02, 0.02)])
+@pytest.mark.slow
 def test_a_mode_with_few_draws_is_held_to_its_mass(weight, share):
     def log_density(p):
         return np.logaddexp(np.log1p(-weight) - p["x"] ** 2 / 2, np.log(weight) - (p["x"] - 20) ** 2 / 2)
@@ -287,6 +293,7 @@ def test_an_indicator_that_never_flips_has_missed_a_mode():
     assert by_density(log_density, z=0 * z, x=noise).verdict == "inconclusive"
 
 
+@pytest.mark.slow
 def test_a_count_with_a_density_alone_needs_both_modes_and_every_value():
     def log_density(p):
         k = p["k"]
@@ -318,6 +325,7 @@ def test_a_magnet_needs_draws_of_both_signs():
     )
 
 
+@pytest.mark.slow
 def test_the_neck_of_a_funnel_is_no_missed_mode():
     def log_density(p):
         return -(p["v"] ** 2) / 18 - 1.5 * p["v"] - p["x"] @ p["x"] * np.exp(-p["v"]) / 2

@@ -72,6 +72,7 @@ def test_the_judge_finds_a_mean_that_does_not_exist():
     assert len(find_misses(answer(0.0, x=law_with_mean), reference)) == 1
 
 
+@pytest.mark.slow
 def test_the_reference_gives_a_function_of_two_variables():
     """With b ~ N(a, 1) and a ~ N(0, 1), the sum has variance 5."""
     with pm.Model() as model:

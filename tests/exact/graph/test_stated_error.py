@@ -147,6 +147,7 @@ SOLVED += [low_spike_beside_a_mode, bound_set_by_a_variable, ordered, five_skewe
 
 
 @pytest.mark.parametrize("case", SOLVED)
+@pytest.mark.slow
 def test_the_stated_error_is_true_and_small(case):
     with pm.Model() as model:
         expected, aim = case()
@@ -217,6 +218,7 @@ def no_data():
     "case",
     [separated_data, only_a_sum_is_known, collinear, flat_on_a_log_scale, faint_plateau, haldane, no_data],
 )
+@pytest.mark.slow
 def test_an_improper_posterior_is_refused_by_name(case):
     with pm.Model() as model:
         case()
@@ -290,6 +292,7 @@ def test_a_variance_that_converges_slowly_but_surely_is_given():
     assert exact.posterior["x"].std() == pytest.approx(5**0.5, rel=exact.error)
 
 
+@pytest.mark.slow
 def test_a_density_that_grows_without_bound_is_refused():
     with pm.Model() as model:
         pm.Potential("product", pm.Normal("a") * pm.Gamma("x", 2, 5))

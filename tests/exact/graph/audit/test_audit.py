@@ -230,6 +230,7 @@ def built(case):
 
 
 @pytest.mark.parametrize(("case", "plant", "is_mended"), PLANTED, ids=[row[1].__name__ for row in PLANTED])
+@pytest.mark.slow
 def test_a_planted_fault_is_mended_or_refused(monkeypatch, case, plant, is_mended):
     model = built(case)
     right, audits = bw.solve(model), []

@@ -61,6 +61,7 @@ def test_only_one_element_of_a_vector_has_a_background():
     assert_moments(bw.solve(model), "rate", *np.transpose(figures))
 
 
+@pytest.mark.slow
 def test_a_floor_under_a_rate_in_a_hierarchy():
     with pm.Model() as model:
         rate = pm.Gamma("rate", 3, 100 * pm.Gamma("scale", 6, 6))

@@ -59,6 +59,7 @@ def test_new_rows_may_come_in_a_dataframe():
     assert law.mean() == pytest.approx([0, 14], abs=1e-9)
 
 
+@pytest.mark.slow
 def test_a_plateau_on_a_disc_has_its_log_evidence():
     """The likelihood is 10 on the unit disc, and 1 on the rest of a square of area 36."""
     with pm.Model() as model:

@@ -39,6 +39,7 @@ def test_an_ordered_pair_of_normals_is_their_minimum_and_maximum():
     assert_moments(bw.solve(model), "x", np.array([-1, 1]) / np.sqrt(np.pi), np.sqrt(1 - 1 / np.pi))
 
 
+@pytest.mark.slow
 def test_an_ordered_dirichlet_is_cut_where_its_first_two_shares_meet():
     """Under Dirichlet(6, 4, 3), w0 + w1 is Beta(10, 3), and w0's share of it an independent Beta(6, 4)."""
     with pm.Model() as model:
@@ -64,6 +65,7 @@ def test_both_sides_of_a_gap_have_mass(half, unit):
     assert_log_evidence(exact, special.logsumexp(logs))
 
 
+@pytest.mark.slow
 def test_gaps_in_two_elements_leave_four_islands():
     centres = np.array([0.3, -0.6])
     with pm.Model() as model:
@@ -74,6 +76,7 @@ def test_gaps_in_two_elements_leave_four_islands():
     assert_moments(bw.solve(model), "x", *np.transpose(figures))
 
 
+@pytest.mark.slow
 def test_a_gap_along_a_diagonal():
     """The sum and the difference are independent, and the gap touches only the difference."""
     with pm.Model() as model:

@@ -35,6 +35,7 @@ def test_a_faint_wide_component_doubles_the_variance(shape):
 
 
 @pytest.mark.parametrize("shape", [(), (2,)])
+@pytest.mark.slow
 def test_a_narrow_spike_beside_the_mode(shape):
     with pm.Model() as model:
         pm.NormalMixture("x", [0.9, 0.1], [0, 1.3], sigma=[1, 0.002], shape=shape)

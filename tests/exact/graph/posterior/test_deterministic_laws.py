@@ -105,12 +105,14 @@ def test_rounding_does_not_hide_a_pole():
     assert np.isnan(solved(lambda: pt.floor(100 / pm.Normal("x", 20, 1))).posterior["f"].mean())
 
 
+@pytest.mark.slow
 def test_an_infinite_variance_that_no_ray_shows_does_not_cost_the_mean():
     """The mean of exp(t x y) is 1 / sqrt(1 - t²), and infinite from t = 1."""
     law = solved(lambda: pt.exp(0.7 * pm.Normal("x") * pm.Normal("y"))).posterior["f"]
     assert np.isnan(law.std()) and abs(law.mean() - 0.51**-0.5) <= law.error
 
 
+@pytest.mark.slow
 def test_a_jump_that_the_likelihood_shares_keeps_its_accuracy():
     times = np.array([-1.0, 0, 1, 2])
     with pm.Model() as model:
