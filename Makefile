@@ -2,6 +2,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 PYMC ?= 5
+# Files and folders under tests/ that test-slow leaves out.
+SKIP ?=
 BIN := $(VENV)/bin
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 4
 
@@ -15,7 +17,7 @@ test: $(VENV)/.installed-test
 	$(PYTEST) -m "not slow" --dist loadfile
 
 test-slow: $(VENV)/.installed-test
-	$(PYTEST) -m slow --dist worksteal --ignore tests/test_entry_points.py
+	$(PYTEST) -m slow --dist worksteal $(addprefix --ignore tests/,test_entry_points.py $(SKIP))
 
 # Every entry point, on the lowest versions that pyproject.toml allows beside PyMC $(PYMC).
 test-lowest: .venv-lowest-$(PYMC)/.lowest
