@@ -7,20 +7,10 @@ import pymc as pm
 import pytensor.tensor as pt
 import pytest
 from scipy import special, stats
+from verdict_rates import walk
 
 import bothways as bw
 from bothways._assertions import pairs
-
-
-def walk(steps):
-    """A random walk seen through noise, with its posterior mean and covariance by linear algebra."""
-    y = np.random.default_rng(0).normal(size=steps)
-    with pm.Model() as model:
-        x = pm.GaussianRandomWalk("x", sigma=0.3, init_dist=pm.Normal.dist(0, 1), shape=steps)
-        pm.Normal("y", x, 1, observed=y)
-    prior = 1 + 0.09 * np.minimum.outer(np.arange(steps), np.arange(steps))
-    covariance = np.linalg.inv(np.linalg.inv(prior) + np.eye(steps))
-    return model, covariance @ y, covariance
 
 
 def normal_draws(mean, covariance, count=2000, seed=1):
@@ -40,8 +30,8 @@ def verdict(problem, **draws):
 @pytest.mark.parametrize("steps", [45, 210])
 @pytest.mark.slow
 def test_independent_draws_of_a_walk_disagree(steps):
-    model, mean, covariance = walk(steps)
-    precision = np.linalg.inv(covariance)
+    problem_of, mean, covariance = walk(steps)
+    model, precision = problem_of(), np.linalg.inv(covariance)
     claim = bw.Claim(model, log_density=lambda p: -(p["x"] - mean) @ precision @ (p["x"] - mean) / 2)
     for problem in (model, claim):
         assert verdict(problem, x=normal_draws(mean, covariance)) == "agree"

@@ -11,7 +11,7 @@ from bothways._core.assertion import Assertion, ByDraws, Part
 from bothways._core.draws import Draws, Grain
 from bothways._core.marginal import Marginal
 from bothways._core.marginals import Table, each
-from bothways._core.quantities import LEAST_SD, Quantities, Values, events, flat, portions
+from bothways._core.quantities import LEAST_SD, NEAREST_ZERO, Quantities, Values, events, flat, portions
 from bothways._core.text import resolved
 from bothways._judge import diagnosis
 
@@ -25,7 +25,7 @@ MOST_STATES = 12
 _MOST_SPREAD, _MOST_KURTOSIS = 9, 200  # The first in variances of the draws, with 1% clipped at each end.
 ULPS = 4
 # So near an end of the support, draws underflow or are rounded onto it: absolutely at zero, else relatively.
-_NEAREST_ZERO, _NEAREST_END = 1e-30, 1e-6
+_NEAREST_END = 1e-6
 _LEAST_ATOM = 1e-3
 _RANK_LEVELS = np.arange(1, 16) / 16  # A rank in steps has an exact mean even where there are atoms.
 _TOGETHER = 256  # Elements of one variable, to bound the memory of one evaluation.
@@ -247,7 +247,7 @@ def _safe_cuts(d: Marginal, cuts: np.ndarray, span: np.ndarray) -> tuple[np.ndar
     """Cuts moved off the ends of the support and past any atom, and the chance of a draw too near to tell."""
     ends = np.array(d.support(), float)
     gaps = np.fmax(np.minimum(_NEAREST_END * np.abs(ends), span / 1000), 2 * ULPS * np.spacing(np.abs(ends)))
-    gaps = np.maximum(gaps, np.where(span > 1e10 * _NEAREST_ZERO, _NEAREST_ZERO, 1e-300))
+    gaps = np.maximum(gaps, np.where(span > 1e10 * NEAREST_ZERO, NEAREST_ZERO, 1e-300))
     cuts = np.clip(cuts, ends[0] + gaps[0], ends[1] - gaps[1])
     margin = ULPS * np.spacing(np.abs(cuts))
     blur = d.cdf(cuts + margin) - d.cdf(cuts - margin)

@@ -12,7 +12,7 @@ from scipy import special
 
 from bothways._core.draws import Draws, Grain
 from bothways._core.marginal import Marginal
-from bothways._core.quantities import Quantities, Values, events
+from bothways._core.quantities import NEAREST_ZERO, Quantities, Values, events
 
 STRETCHES = 200  # Of the draws. A chain that lingers far out has been there only once.
 VISITS = np.array([1, 2, 4, 8, 16, 64])  # The numbers of stretches whose extremes are weighed.
@@ -20,7 +20,7 @@ MODULI = (2, 3, 5, 7)
 _SURPRISING = 0.01  # The chance of right draws showing a sign anywhere, if they were independent.
 _UNEVEN = 4.0  # In standard errors of independent draws.
 _MOST_REMAINDERS = 8
-_NEAR, _NEAREST_ZERO = 1e-6, 1e-30  # A draw may have been rounded, or have underflowed, by this much.
+_NEAR = 1e-6  # A draw may have been rounded by this much.
 _LEAST_CHANCE, _MOST_ERROR = 1e-13, 1e-3  # Of a tail, as a cdf gives it.
 _FARTHEST_COUNT = 1e5  # From the bulk. SciPy finds some cdfs by adding up every state on the way.
 _LARGEST_WHOLE = 2**50
@@ -70,7 +70,7 @@ def _wild(
     """The tail that the draws reached most against the odds."""
     outwards = np.array([1, -1])[:, None, None]
     cuts, span = outwards * np.array([highest(rows), highest(-rows)]), bulk[-1] - bulk[0]
-    leeway = np.minimum(_NEAR * np.abs(cuts) + _NEAREST_ZERO, np.maximum(span, d.discrete) / 1000)
+    leeway = np.minimum(_NEAR * np.abs(cuts) + NEAREST_ZERO, np.maximum(span, d.discrete) / 1000)
     cuts = cuts - outwards * (leeway + grain.error(cuts) + 4 * np.spacing(np.abs(cuts)))
     if d.discrete:
         reach = _FARTHEST_COUNT + 10 * span

@@ -10,18 +10,18 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bothways._assertions.marginals import MOST_STATES
 from bothways._core.assertion import Status, Untestable
 from bothways._core.draws import Draws
-from bothways._core.quantities import LEAST_SD, Quantities, portions
+from bothways._core.quantities import LEAST_SD, NEAREST_ZERO, Quantities, portions
 
 MOST_PAIRS = 200
 MOST_FEATURES = 20_000  # The work grows as the square of this.
-MOST_STATES = 12  # Of an element whose values are taken one by one.
 CLOSE = 0.6  # The rank correlation past which the gap between two ranks says more than their product.
 _ROWS_AT_ONCE = 250  # Of the table of pairs.
-_SAME = 1e-12  # Relative. Values that differ by less are one constant, computed in two ways.
+SAME = 1e-12  # Relative. Values that differ by less are one constant, computed in two ways.
 # So near its lowest or highest value, a draw underflows or is rounded: absolutely at zero, else relatively.
-_NEAREST_ZERO, _NEAREST_END = 1e-30, 1e-6
+_NEAREST_END = 1e-6
 
 Sides = tuple[Draws, Draws]  # One chain each, of equal weights.
 
@@ -53,13 +53,13 @@ def thinned(draws: Draws, count: int) -> Draws:
 def steady_range(ordered: np.ndarray) -> tuple[float, float]:
     """The range of some sorted values, less the ends at which two samplers may round them differently."""
     ends = ordered[[0, -1]]
-    low, high = np.minimum(_NEAREST_END * np.abs(ends) + _NEAREST_ZERO, (ends[1] - ends[0]) / 1000)
+    low, high = np.minimum(_NEAREST_END * np.abs(ends) + NEAREST_ZERO, (ends[1] - ends[0]) / 1000)
     return ends[0] + low, ends[1] - high
 
 
 def is_constant(ordered: np.ndarray) -> np.ndarray:
     """Whether each row of sorted values is one number."""
-    return ordered[..., -1] - ordered[..., 0] <= _SAME * np.abs(ordered[..., 0])
+    return ordered[..., -1] - ordered[..., 0] <= SAME * np.abs(ordered[..., 0])
 
 
 def features_of(

@@ -22,7 +22,7 @@ from bothways._assertions.marginals import (
     ULPS,
 )
 from bothways._assertions.oddities import MODULI, VISITS, highest
-from bothways._assertions.pairs import Sides
+from bothways._assertions.pairs import SAME, Sides
 from bothways._core.draws import Draws
 from bothways._core.empirical import Empirical
 from bothways._core.quantities import LEAST_SD, Quantities, Values, events, flat
@@ -30,7 +30,6 @@ from bothways._core.text import resolved
 
 POOLED = 2000  # Draws from each side, from which the cuts and the ranks are taken.
 _TOGETHER = 64  # Elements of one variable, to bound the memory of one evaluation.
-_SAME = 1e-12  # Relative. Values that differ by less are one constant, computed in two ways.
 _UNEVEN = 5  # In standard errors of independent draws.
 _TAIL = 0.05  # The share of one side's draws from which its tail is extended.
 _LEAST_TAIL_INDEX, _CAUTION = 0.25, 1.5  # A tail is taken to be this much heavier than it looks.
@@ -54,7 +53,7 @@ def of_variable(name: str, names: Sequence[str], states: Sequence[str], samples:
             ]
             quantities.append(_of_states(name, labels, cells, states))
         if fixed.any():
-            values, slack = partial(_elements, name, places[fixed]), _SAME * np.abs(rows[fixed, 0])
+            values, slack = partial(_elements, name, places[fixed]), SAME * np.abs(rows[fixed, 0])
             quantities.append(_of_constants(name, labels[places[fixed]], values, rows[fixed, 0], slack))
         if (smooth := np.where(counted, (distinct > 2) & (not states), ~fixed)).any():
             values = partial(_elements, name, places[smooth])
@@ -151,7 +150,7 @@ def _of_numbers(name: str, names: np.ndarray, values: Values, law: Empirical) ->
     width = cuts[4] - cuts[2]
     shown, past = (
         np.diff(cuts, axis=0, prepend=-np.inf) > 0,
-        cuts + np.minimum(_SAME * np.abs(cuts), width / 1e6),
+        cuts + np.minimum(SAME * np.abs(cuts), width / 1e6),
     )
     labels = [
         f"P({names[i]} ≤ {resolved(cuts[k, i], width[i] / 20, least=4)})" for k, i in np.argwhere(shown)

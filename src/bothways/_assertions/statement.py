@@ -1,13 +1,14 @@
 """An answer in the form in which it is tested, and the circumstances that shape it."""
 
 import math
+import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 
 import numpy as np
 
-from bothways._core.assertion import Assertion, no_test
+from bothways._core.assertion import Assertion, Status, Untestable, no_test
 from bothways._core.draws import Arrays, Coords, Shape, Variable
 from bothways._core.marginal import Marginal
 from bothways._core.sampler import Sampling
@@ -54,6 +55,11 @@ class Inquiry:
     def about_draws(self) -> bool:
         """Whoever hands in draws, or chooses a sampler, is asking about them."""
         return self.foreign or self.sampler != "auto"
+
+    def stop_joint_if_late(self) -> None:
+        if time.monotonic() > self.deadline:
+            cause = "time ran out before the joint was tested"
+            raise Untestable(cause, "Raise max_seconds.", Status.UNDECIDED)
 
     def is_about(self, name: str) -> bool:
         return self.variables is None or name in self.variables

@@ -10,6 +10,7 @@ from bothways._core.draws import Draws
 
 Values = Callable[[Draws], np.ndarray]  # Shaped (chain, draw, quantity).
 
+NEAREST_ZERO = 1e-30  # A draw that is any smaller may have underflowed.
 LEAST_SD = 0.1  # Of an event. One of probability 1e-6 could otherwise never be confirmed.
 
 

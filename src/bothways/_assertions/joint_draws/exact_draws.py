@@ -5,7 +5,6 @@ ones give each its mean. So no choice biases a mean, and whatever was passed ove
 """
 
 import math
-import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
@@ -21,9 +20,8 @@ from bothways._assertions.joint_draws.heights import (
     refuse_unless_finite,
 )
 from bothways._assertions.statement import Inquiry, Labels
-from bothways._core.assertion import Status, Untestable
 from bothways._core.draws import Draws, Points
-from bothways._core.quantities import LEAST_SD, Quantities, events, flat
+from bothways._core.quantities import LEAST_SD, NEAREST_ZERO, Quantities, events, flat
 
 Draw = Callable[[int], Points]  # So many exact draws.
 
@@ -35,7 +33,7 @@ _LEAST_EXACT, _MOST_EXACT = 10_000, 400_000  # For the means. In between, twice 
 _VALUES_AT_ONCE = 1_000_000
 _LEVELS = np.array([0.025, 0.16, 0.5, 0.84, 0.975])
 _SHAKEN = 500  # Draws, at which the effect of rounding on the log density is found.
-_NEAREST_ZERO, _NEAREST_END = 1e-30, 1e-4  # Of an end: absolutely at zero, else relatively.
+_NEAREST_END = 1e-4  # Relative.
 _CROWD = 0.005  # A share of the draws.
 _STEADY = 0.1  # In sds of the log density: how far rounding may move it.
 
@@ -49,10 +47,7 @@ def against_exact(
     """
 
     def exact(count: int) -> Draws:
-        if time.monotonic() > inquiry.deadline:
-            raise Untestable(
-                "time ran out before the joint was tested", "Raise max_seconds.", Status.UNDECIDED
-            )
+        inquiry.stop_joint_if_late()
         return Draws({name: values[None] for name, values in draw(count).items()})
 
     fitting = exact(_FITTING)
@@ -126,7 +121,7 @@ def _crowded_ends(values: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
     if values.dtype.kind != "f":
         return None
     ends = np.array([values.min(axis=0), values.max(axis=0)], float)
-    gaps = np.minimum(_NEAREST_END * np.abs(ends) + _NEAREST_ZERO, (ends[1] - ends[0]) / 1000)
+    gaps = np.minimum(_NEAREST_END * np.abs(ends) + NEAREST_ZERO, (ends[1] - ends[0]) / 1000)
     low, high = ends[0] + gaps[0], ends[1] - gaps[1]
     at_low, at_high = (values < low).mean(axis=0) > _CROWD, (values > high).mean(axis=0) > _CROWD
     if not (at_low | at_high).any():

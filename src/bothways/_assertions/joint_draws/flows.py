@@ -11,7 +11,6 @@ Reference: Barker, "Monte Carlo calculations of the radial distribution function
 plasma" (1965); Gorham and Mackey, "Measuring sample quality with Stein's method" (2015).
 """
 
-import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -25,7 +24,7 @@ from bothways._assertions.joint_draws.jumps import between_modes
 from bothways._assertions.joint_draws.missed_modes import refuse_missed
 from bothways._assertions.oddities import MODULI, uneven_remainders
 from bothways._assertions.statement import Inquiry
-from bothways._core.assertion import Status, Untestable
+from bothways._core.assertion import Untestable
 from bothways._core.draws import Draws, Points
 from bothways._core.quantities import LEAST_SD, Quantities, Values, portions
 from bothways._core.target import Unconstrained
@@ -52,10 +51,7 @@ def balanced(
     """The flows along each axis and between modes. ``Untestable`` after them, if a mode was missed."""
 
     def log_density(vectors: np.ndarray) -> np.ndarray:
-        if time.monotonic() > inquiry.deadline:
-            raise Untestable(
-                "time ran out before the joint was tested", "Raise max_seconds.", Status.UNDECIDED
-            )
+        inquiry.stop_joint_if_late()
         return np.nan_to_num(space.log_density(vectors), nan=-np.inf, neginf=-np.inf)
 
     refuse_if_wide(len(space.names))

@@ -7,12 +7,11 @@ import numpy as np
 
 from bothways._core.assertion import Status, Untestable
 from bothways._core.draws import Draws, Grain, Points
-from bothways._core.quantities import Quantities, Values, events
+from bothways._core.quantities import NEAREST_ZERO, Quantities, Values, events
 from bothways._core.target import Unconstrained
 
 Height = Callable[[Points], np.ndarray]  # A log density, which is -inf wherever it is unknown.
 
-_NEAREST_ZERO = 1e-30  # A draw may have underflowed from here.
 _NUDGES = 8
 _MOST_NUDGED = 200  # Draws. The rest go as most of these do.
 # Right draws lie this far below the rest about once in a billion: nats, and multiples of their own spread.
@@ -43,7 +42,7 @@ def nudged(points: Points, grain: Mapping[str, Grain], rng: np.random.Generator,
     moved = dict(points)
     for name, values in points.items():
         if values.dtype.kind == "f":
-            error = grain.get(name, Grain()).error(values) + 4 * np.spacing(np.abs(values)) + _NEAREST_ZERO
+            error = grain.get(name, Grain()).error(values) + 4 * np.spacing(np.abs(values)) + NEAREST_ZERO
             moved[name] = values + error * (way or rng.uniform(-1, 1, values.shape))
     return moved
 
