@@ -165,6 +165,11 @@ def with_args(node: Node, args: Sequence[Node]) -> Node:
         return take(args[0], node.detail)
     if node.kind == "join":
         return join(args)
+    return copied(node, args)
+
+
+def copied(node: Node, args: Sequence[Node]) -> Node:
+    """Return a node's kernel on other arguments of the same shapes, with nothing simplified."""
     return Node(
         node.kind,
         args,

@@ -8,6 +8,7 @@ import numpy as np
 from bothways._core.errors import Intractable
 from bothways._exact.graph.budget import Budget
 from bothways._exact.graph.expr import nodes
+from bothways._exact.graph.expr.distinct import compacted_terms
 from bothways._exact.graph.expr.margins import Feature, Margin, margins
 from bothways._exact.graph.expr.nodes import Node, Program, Values
 from bothways._exact.graph.grids import Resolution
@@ -46,7 +47,7 @@ class Integrand:
         self.names = [variable.name for variable in graph.variables]
         self.axes = [variable for variable in graph.variables for _ in range(variable.coordinate.size)]
         self.dimension = len(self.axes)
-        self.program = Program(factor.node for factor in graph.factors)
+        self.program = Program(compacted_terms([factor.node for factor in graph.factors]))
         self.work = self.program.work + _OVERHEAD
 
     def values(self, points: np.ndarray) -> dict[Node, np.ndarray]:
@@ -70,9 +71,9 @@ class Integrand:
 
     def count_impossible(self, points: np.ndarray) -> np.ndarray:
         """Return how many of the factors' elements are not finite at each point."""
-        counts = np.zeros(len(points))
-        for batch in self.budget.batches(len(points), self.program.width, self.program.calls):
-            terms = self.program({**Resolution().values, **self.values(points[batch])})
+        counts, program = np.zeros(len(points)), Program(factor.node for factor in self.graph.factors)
+        for batch in self.budget.batches(len(points), program.width, program.calls):
+            terms = program({**Resolution().values, **self.values(points[batch])})
             counts[batch] = nodes.total([1.0 - np.isfinite(term) for term in terms])[:, 0]
         return counts
 
