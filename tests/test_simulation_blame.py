@@ -1,6 +1,7 @@
 """A sampler is not blamed, or cleared, by replicates that do not follow its model."""
 
 import math
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -12,11 +13,10 @@ from scipy import signal
 import bothways as bw
 from bothways._model.simulation import simulator
 from bothways._model.simulation_audit import Audit
-from bothways._model.simulation_echoes import echoed
+from bothways._model.simulation_data import may_depend_on, observed_data
 
 NOISE = np.random.default_rng(1).normal(size=(4, 31))
 SERIES = signal.lfilter([1], [1, -0.6], NOISE[0])
-COUNTS = np.random.default_rng(2).poisson(3, 31)
 LONG = signal.lfilter([1], [1, -0.6], NOISE.ravel())[:70]
 BITS = (SERIES > 0).astype(int)
 
@@ -200,85 +200,97 @@ def regression(x, y):
     )
 
 
-def on_the_past(make, series=LONG):
-    """A regression on what ``make`` finds in the values before each one."""
-    return regression(make(pd.Series(series)).shift().to_numpy()[10:], series[10:])
-
-
 def in_a_loop():
     b = pm.Normal("b")
-    for t in range(1, 6):
-        pm.Normal(f"y{t}", b * SERIES[t - 1], observed=SERIES[t])
+    for last, count in pairwise([4, 7, 5, 9]):
+        pm.Poisson(f"y{count}", pt.exp(b) * last, observed=count)
 
 
-ECHOED = {
-    "one lag": regression(SERIES[:-1], SERIES[1:]),
-    "a short series": regression(SERIES[:4], SERIES[1:5]),
-    "a design matrix": regression(np.c_[np.ones(28), NOISE[1, 3:], SERIES[:-3]], SERIES[3:]),
-    "a panel": regression(NOISE[:, :-1].ravel(), NOISE[:, 1:].ravel()),
-    "standardised": regression((SERIES[:-1] - 0.3) / 1.7, SERIES[1:]),
-    "squared": regression(SERIES[:-1] ** 2, SERIES[1:]),
-    "changes on levels": regression(SERIES[:-1], np.diff(SERIES)),
-    "logs of counts": regression(np.log1p(COUNTS[:-1]), COUNTS[1:]),
-    "an index": lambda: pm.Bernoulli("y", pm.Beta("p", 1, 1, shape=2)[BITS[:-1]], observed=BITS[1:]),
-    "Data of its own": lambda: pm.Normal(
-        "y", pm.Normal("b") * pm.Data("x", SERIES[:-1]), observed=SERIES[1:]
-    ),
-    "a rolling mean": on_the_past(lambda y: y.rolling(3).mean()),
-    "a rolling mean, rounded": on_the_past(lambda y: y.rolling(7).mean().round(2)),
-    "a rolling mean of counts": on_the_past(lambda y: y.rolling(3).mean(), COUNTS),
-    "a rolling sd": on_the_past(lambda y: y.rolling(5).std()),
-    "a rolling maximum": on_the_past(lambda y: y.rolling(8).max()),
-    "an exponential mean": on_the_past(lambda y: y.ewm(alpha=0.2, adjust=False).mean()),
-    "a mean of squares": on_the_past(lambda y: (y**2).rolling(4).mean()),
-    "a running total of counts": on_the_past(lambda y: y.cumsum(), COUNTS),
-    "centred and squared": on_the_past(lambda y: (y - 0.4) ** 2),
-    "a sine": on_the_past(lambda y: np.sin(2 * y)),
-    "a loop": in_a_loop,
-    "a prior centred on the data": lambda: pm.Normal("y", pm.Normal("m", SERIES.mean()), observed=SERIES),
-}
-UNRELATED = {
-    "noise": regression(NOISE[1:].T, SERIES),
-    "zeros": regression(np.c_[np.ones(31), BITS], np.zeros(31)),
-    "two ranges": regression(np.arange(31.0), np.arange(31.0)),
-    "a tight fit": regression(SERIES, 3 * SERIES + 1e-6 * NOISE[1]),
-    "groups in turn": regression(np.arange(30) % 3, 10 * (np.arange(30) % 3) + NOISE[1, 1:]),
-    "counts": regression(np.random.default_rng(3).poisson(3, (31, 20)), COUNTS),
-    "rounded": regression(np.random.default_rng(4).normal(size=(31, 50)).round(1), SERIES.round(1)),
-    "sorted groups, and positive data": regression(np.repeat(np.eye(5), 14, axis=0), np.exp(LONG)),
-    "many small groups": regression(np.eye(23)[np.argsort(NOISE.ravel()[50:120]) % 23], LONG),
-    "a bend, and rising data": regression((np.arange(70.0) - 15) ** 2, np.arange(70) + LONG / 10),
-    "a season, closely followed": regression(
-        np.sin(np.arange(70) / 3), np.sin(np.arange(70) / 3) + LONG / 1e3
-    ),
-    "a square beside a tight fit": regression(np.c_[LONG, LONG**2], 3 * LONG + 1e-6 * LONG[::-1]),
-    "no data": lambda: pm.Normal("x"),
+def about(centre, y=SERIES):
+    return lambda: pm.Normal("y", pm.Normal("m", centre, 0.3, shape=np.shape(centre)).sum(), observed=y)
+
+
+CONSTANTS = {
+    "a predictor": (regression(NOISE[1], SERIES), True),
+    "an indicator": (regression(BITS[:-1], SERIES[1:]), True),
+    "Data": (lambda: pm.Normal("y", pm.Normal("b") * pm.Data("x", SERIES[:-1]), observed=SERIES[1:]), True),
+    "counts in a loop": (in_a_loop, True),
+    "a prior centred on the data": (about(np.percentile(SERIES, 35)), True),
+    "a prior chosen by hand": (about([-1.5, 0.1]), False),
+    "a shape": (about(0, np.arange(10, 26).reshape(2, 2, 4, 1)), False),
+    "zeros observed": (regression(SERIES, np.zeros(31)), False),
+    "no data": (lambda: pm.Normal("x", SERIES), False),
 }
 
 
-@pytest.mark.parametrize("case", ECHOED)
-def test_observed_values_are_found_again_among_the_constants(case):
-    assert echoed(model_of(ECHOED[case])) in ("y", "y1")
+@pytest.mark.parametrize("case", CONSTANTS)
+def test_which_constants_may_have_been_computed_from_the_data(case):
+    body, expected = CONSTANTS[case]
+    model = model_of(body)
+    assert may_depend_on(model, observed_data(model)) == expected
 
 
-@pytest.mark.parametrize("case", UNRELATED)
-def test_an_ordinary_predictor_is_no_echo(case):
-    assert echoed(model_of(UNRELATED[case])) is None
+def means_within_groups(y):
+    groups = pd.Series(y).groupby(np.arange(len(y)) % 3)
+    return groups.transform(lambda own: own.shift().rolling(3, 1).mean()).fillna(0).to_numpy()
+
+
+def slopes(predictor, widening=1.0):
+    def draw(data, rng, size):
+        x = predictor(data["y"])
+        precision = 0.3**-2 + x @ x
+        sd = widening * precision**-0.5
+        return {"b": rng.normal(x @ data["y"] / precision, sd, (size, 1) if size else 1)}
+
+    return draw
+
+
+def lagged(y):
+    return np.append(0, y[:-1])
+
+
+def matrix_of(linear, size):
+    matrix = np.transpose([linear(unit) for unit in np.eye(size)])
+    return lambda y: matrix @ y
+
+
+PAST = {
+    "one lag of six values": (lagged, SERIES[:6]),
+    "a rolling mean within groups": (matrix_of(means_within_groups, 31), SERIES),
+    "a window of 30": (lambda y: lagged(np.convolve(y, np.ones(30))[: len(y)]) / 5, LONG),
+}
+
+
+@pytest.mark.parametrize("case", PAST)
+@pytest.mark.slow
+def test_a_sampler_that_computes_a_predictor_from_its_data_is_not_blamed(case):
+    predictor, y = PAST[case]
+    for check in checks(model_of(regression(predictor(y), y)), slopes(predictor), steps=1):
+        report = check()
+        assert report.verdict == "inconclusive"
+        assert "not shown at the observed data" in report.reason
+        assert "lagged predictor" in report.advice
 
 
 @pytest.mark.slow
-def test_a_sampler_that_lags_its_own_data_is_not_blamed():
-    def slopes(lagged):
-        def draw(data, rng, size):
-            x = lagged(data["y"])
-            precision = 0.3**-2 + x @ x
-            return {"b": rng.normal(x @ data["y"] / precision, precision**-0.5, (size, 1) if size else 1)}
+def test_a_sampler_that_takes_a_lagged_predictor_as_fixed_is_judged():
+    model = model_of(regression(x := lagged(SERIES), SERIES))
+    for widening, verdict in ((1, "agree"), (1.5, "disagree")):
+        found = [check().verdict for check in checks(model, slopes(lambda y: x, widening), tolerance=0.1)]
+        assert found == [verdict] * 2
 
-        return draw
 
-    model = model_of(ECHOED["one lag"])
-    for check in checks(model, slopes(lambda y: np.append(SERIES[0], y[:-1]))):
-        with pytest.raises(bw.BothwaysError, match="values of y are both observed and a constant"):
-            check()
-    for check in checks(model, slopes(lambda y: SERIES[:-1]), tolerance=0.1):
-        assert check().verdict == "agree"
+@pytest.mark.slow
+def test_a_chain_that_is_still_on_its_way_to_the_posterior_confirms_no_fault():
+    """The posterior is narrow and in the prior's tail, and the steps are a fiftieth of its sd."""
+    y = 30 * SERIES.cumsum()
+
+    def creep(point, data, rng):
+        x, old = lagged(data["y"]), point["b"]
+        new = old + 0.02 * rng.normal() / (1 + x @ x) ** 0.5
+        gain = (old**2 - new**2) / 0.3**2 + ((data["y"] - old * x) ** 2 - (data["y"] - new * x) ** 2).sum()
+        return {"b": new if np.log(rng.random()) < gain[0] / 2 else old}
+
+    report = bw.check_kernel(model_of(regression(lagged(y), y)), creep, seed=1, steps=1)
+    assert report.verdict == "inconclusive"
+    assert "not shown at the observed data" in report.reason

@@ -49,10 +49,12 @@ def frozen_data(graphs: Sequence[Any]) -> dict[Any, Any]:
 
 
 def numbers_read(graphs: Sequence[Any]) -> list[Any]:
-    """Return what some graphs are computed from, leaving out what lends only its shape."""
+    """Return what some graphs are computed from, leaving out what gives only a shape."""
 
     def sources(v: Any) -> Sequence[Any]:
-        return () if not v.owner or isinstance(v.owner.op, Shape | Shape_i) else v.owner.inputs
+        if not v.owner or isinstance(v.owner.op, Shape | Shape_i):
+            return ()
+        return v.owner.inputs[2:] if isinstance(v.owner.op, RandomVariable) else v.owner.inputs
 
     return list(walk(graphs, sources))
 

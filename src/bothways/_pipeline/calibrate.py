@@ -3,7 +3,7 @@
 import inspect
 import math
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -23,6 +23,7 @@ from bothways._formats.draws.reading import read
 from bothways._judge.thinning import MOST_KEPT, lowest_ess, thinned
 from bothways._model.simulation import Simulator, simulator
 from bothways._model.simulation_audit import Audit
+from bothways._pipeline.blame import Chains, with_blame_confirmed
 from bothways._pipeline.executors import checked_executor, finished
 from bothways._pipeline.replicates import (
     FIRST_AUDIT,
@@ -40,6 +41,7 @@ from bothways._sampled.step_methods import DefaultFit
 
 FIRST_LOOK = 120  # Fits.
 _DEFAULT_ESS = 20  # At which the default fit stops.
+_AT_OWN_DATA = 2  # The most draws at the observed data, for each that was ranked.
 _TASK = 8  # Fits that travel to a worker together.
 _BATCH = 2048  # Fits that are handed out at once.
 _RANKED = 128  # Fits that are ranked at once.
@@ -95,14 +97,18 @@ def calibrate(
     with progress(planned(evidence.quantities, settings, FIRST_LOOK), shown=progressbar) as update:
         fits = _Fits(routine, simulated, evidence, rng, executor, deadline, update)
         record = until_decided(evidence, fits.extend, settings, first=FIRST_LOOK, deadline=deadline)
-    record = with_model_cleared(record, model, audit, evidence.count, deadline)
+    record = with_model_cleared(record, audit, evidence.count, deadline)
     mend = "Check the fit's updates with conditionals or check_kernel, and then its warm-up."
+    record = reworded(record, "the fit is not calibrated", mend)
+    if fit is not None:  # PyMC's sampler reads the model's own constants.
+        chains = Chains(fits.repeated, _AT_OWN_DATA * sum(evidence.kept))
+        record = with_blame_confirmed(record, model, evidence.features, chains, settings, deadline)
     kept = (
         f", each thinned to about {np.median(evidence.kept):.0f} independent draws" if evidence.kept else ""
     )
     report = report_of_replicates(
         f"Calibration of {name}, on replicates of the model",
-        reworded(record, "the fit is not calibrated", mend),
+        record,
         settings | {"sampler": name, "replicates": evidence.count, "failures": len(evidence.failures)},
         f"The true values were ranked in {counted(evidence.count, 'fit')}{kept}. "
         "Calibration is an average over the prior, and vouches for no one data set.",
@@ -185,6 +191,13 @@ class _Fits:
                 self.evidence.add({n: c[some] for n, c in truths.items()}, [results[i].kept for i in some])
             if counts := [r.divergences for r in results.values() if r.divergences is not None]:
                 self.divergences = (self.divergences or 0) + sum(counts)
+
+    def repeated(self, data: Points, rng: np.random.Generator) -> Iterator[Points]:
+        """Yield the draws of one fit after another, all to the same data, for as long as some succeed."""
+        copies = {name: np.repeat(column, _TASK, axis=0) for name, column in data.items()}
+        quiet = replace(self, rng=rng, update=lambda *_: None)
+        while fitted := [result.kept for result in quiet._results(copies).values() if not result.failure]:
+            yield from fitted
 
     def _results(self, truths: Points) -> dict[int, _Result]:
         jobs = [(data, int(self.rng.integers(2**62))) for data in rows(truths, self.simulator.observed)]

@@ -1,6 +1,8 @@
 """Checking a transition kernel on a model that has no exact posterior."""
 
 import time
+from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,6 +19,7 @@ from bothways._core.text import counted
 from bothways._judge.verdict import having
 from bothways._model.simulation import simulator
 from bothways._model.simulation_audit import Audit
+from bothways._pipeline.blame import Chains, with_blame_confirmed
 from bothways._pipeline.replicates import (
     EARLY_SHARE,
     FIRST_AUDIT,
@@ -39,6 +42,8 @@ FIRST_LOOK = 2000  # Replicates.
 _PATHS = 100  # Replicates, on which movement is measured.
 _ELEMENTS_PER_PATH = 4  # A wide model has more of them.
 _PATHS_TIME = 0.5  # The share of the time left at which they are stopped.
+_AT_OWN_DATA = 16  # The most draws at the observed data, for each replicate that showed a fault.
+_STARTS = 16  # Of a chain at the observed data, of which the likeliest is taken.
 _BATCH, _BATCH_VALUES = 2000, 10**6
 
 
@@ -117,11 +122,13 @@ def check_kernel(
             record = until_decided(
                 evidence, extend, settings, first=FIRST_LOOK, deadline=deadline, can_agree=can_agree
             )
-    record = with_model_cleared(record, model, audit, evidence.count, deadline)
+    record = with_model_cleared(record, audit, evidence.count, deadline)
     mend = "Check the updates of those variables and their neighbours, and look for stale values."
+    record = reworded(record, "the kernel does not leave the joint unchanged", mend)
+    chains = Chains(partial(_chain, kernel, evidence.steps, deadline), _AT_OWN_DATA * evidence.count)
     return report_of_replicates(
         f"The kernel {kernel.name}, on replicates of the model",
-        reworded(record, "the kernel does not leave the joint unchanged", mend),
+        with_blame_confirmed(record, model, evidence.features, chains, settings, deadline),
         settings | {"sampler": kernel.name, "replicates": evidence.count, "steps": evidence.steps},
         f"{counted(evidence.count, 'replicate')} took {counted(evidence.steps, 'step')} each. "
         "Invariance does not show that the chain mixes.",
@@ -165,6 +172,22 @@ def _stride(kernel: Kernel, start: Points, steps: int, rng: np.random.Generator,
         if not np.isfinite(end[name]).all():
             raise BothwaysError(f"{kernel.name} made {name} NaN or infinite")
     return {**start, **{name: end[name] for name in kernel.simulator.free}}  # The stages share their data.
+
+
+def _chain(
+    kernel: Kernel, steps: int, deadline: float, data: Points, rng: np.random.Generator
+) -> Iterator[Points]:
+    """Yield the states of a chain at some data, or none if no draw of the prior is possible there."""
+    simulated = kernel.simulator
+    starts = {**simulated.draw(_STARTS, rng), **{n: np.repeat(v, _STARTS, axis=0) for n, v in data.items()}}
+    starts = dict(simulated.rivals(starts, rng))
+    logs = np.nan_to_num(
+        np.sum(list(simulated.log_terms(starts).values()), axis=0), nan=-np.inf, neginf=-np.inf
+    )
+    state: Points = {name: column[[logs.argmax()]] for name, column in starts.items()}
+    while logs.max() > -np.inf:
+        state = {**kernel.advance(state, steps, rng, deadline), **data}
+        yield state
 
 
 def _as_many(start: Points, end: Points) -> Points:

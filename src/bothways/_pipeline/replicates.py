@@ -16,13 +16,12 @@ from scipy import special
 
 from bothways._core.assertion import Assertion, ByDraws, Outcome, Status
 from bothways._core.draws import Draws
-from bothways._core.errors import BothwaysError, TooLarge
+from bothways._core.errors import TooLarge
 from bothways._judge.health import LEAST_DRAWS
 from bothways._judge.record import Record, judge
 from bothways._judge.verdict import Verdict, ruling
 from bothways._model.simulation import free_elements
 from bothways._model.simulation_audit import Audit
-from bothways._model.simulation_echoes import echoed
 from bothways._pipeline.reporting import checked_limits, report_of
 from bothways._pipeline.sample import checked_seed
 from bothways._problems import values
@@ -118,16 +117,9 @@ def until_decided(
     return record
 
 
-def with_model_cleared(record: Record, model: pm.Model, audit: Audit, count: int, deadline: float) -> Record:
+def with_model_cleared(record: Record, audit: Audit, count: int, deadline: float) -> Record:
     """Return the record of ``count`` replicates, unless the model itself may have caused its verdict."""
     verdict = ruling(record.outcomes, about_draws=True).verdict
-    if verdict == Verdict.DISAGREE and (name := echoed(model)):
-        raise BothwaysError(
-            f"the model cannot be simulated: values of {name} are both observed and a constant of the model, "
-            "as in a lagged predictor. The constant keeps its old values in every replicate, so the sampler "
-            "cannot be blamed for failing there. Write a time series with a distribution such as pm.AR; or, "
-            "if the sampler takes that constant as fixed, observe zeros for this check"
-        )
     if verdict not in _AUDITED or audit.extend(max(_AUDITED[verdict] * count, _LEAST_AUDITED), deadline):
         return record
     cause = "time ran out before the model's own distributions were shown to draw what their logps describe"

@@ -1,0 +1,97 @@
+"""Confirming, at the user's own data, a fault that replicates have shown in a sampler.
+
+Replicates have new observed values and the model's old constants. If a constant was computed from the data,
+as a lagged predictor is, a sampler that computes it again is right for the user's data and wrong for every
+replicate. At the user's data the two cannot differ, so a fault that shows there too is the sampler's.
+"""
+
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pymc as pm
+
+from bothways._assertions.balance import of_balance
+from bothways._assertions.features import Features
+from bothways._core.assertion import Outcome, Status
+from bothways._core.draws import Draws, Points
+from bothways._core.errors import BothwaysError
+from bothways._judge.record import Record, judge
+from bothways._judge.verdict import having
+from bothways._model.simulation import simulator
+from bothways._model.simulation_data import may_depend_on, observed_data
+
+_CHAINS, _FIRST_LENGTH = 4, 250  # The length is doubled after each look, and the first half is left out.
+_MOST_VALUES = 2 * 10**7  # Draws times features.
+_MEND = (
+    "If a constant of the model was computed from the observed values, as a lagged predictor is, the model "
+    "cannot be simulated: have the sampler take it as fixed, or use a distribution such as pm.AR. If none "
+    "was, the sampler is at fault; observe zeros to have it judged by the replicates alone."
+)
+
+
+class Chains(NamedTuple):
+    """How to ``run`` a sampler's chain at some data, a few draws at a time, and the ``most`` draws in all."""
+
+    run: Callable[[Points, np.random.Generator], Iterator[Points]]
+    most: int
+
+
+def with_blame_confirmed(
+    record: Record,
+    model: pm.Model,
+    features: Features,
+    chains: Chains,
+    settings: Mapping[str, Any],
+    deadline: float,
+) -> Record:
+    """Return the record, with its contradictions undecided if the model's constants may have caused them."""
+    if not (wrong := having(record.outcomes, Status.CONTRADICTED)):
+        return record
+    if not may_depend_on(model, data := observed_data(model)):
+        return record
+    with suppress(BothwaysError, StopIteration, TimeoutError):  # The sampler failed there, or was too slow.
+        if _is_wrong_at(data, model, features, chains, settings, deadline):
+            return record
+    doubt = "time ran out before that was" if time.monotonic() > deadline else "that was not"
+    cause = f"on simulated data, {record.outcomes[wrong[0]].cause}; but {doubt} shown at the observed data"
+    return replace(
+        record, outcomes=dict.fromkeys(record.outcomes, Outcome(Status.UNDECIDED, cause, mend=_MEND))
+    )
+
+
+def _is_wrong_at(
+    data: Points,
+    model: pm.Model,
+    features: Features,
+    chains: Chains,
+    settings: Mapping[str, Any],
+    deadline: float,
+) -> bool:
+    """Return whether chains that have mixed are shown not to follow the posterior, or leave its support."""
+    simulated, rng = simulator(model), np.random.default_rng(settings["seed"])
+    runs = [chains.run(data, own) for own in rng.spawn(_CHAINS)]
+    made: list[dict[str, list[np.ndarray]]] = [{name: [] for name in simulated.free} for _ in runs]
+    longest = min(chains.most, _MOST_VALUES // len(features.names)) // _CHAINS
+    looks = max((longest // _FIRST_LENGTH).bit_length(), 1)
+    for length in (_FIRST_LENGTH * 2**look for look in range(looks)):
+        for run, chain in zip(runs, made, strict=True):
+            while len(chain[simulated.free[0]]) < length:
+                if time.monotonic() > deadline:
+                    raise TimeoutError
+                more = next(run)
+                for name, values in chain.items():
+                    values.extend(more[name])
+        arrays = {name: np.array([chain[name][:length] for chain in made]) for name in simulated.free}
+        if not all(np.isfinite(values).all() for values in arrays.values()):
+            return False
+        earlier = {name: np.concatenate(v[:, length // 4 : length // 2]) for name, v in arrays.items()}
+        draws = Draws({name: values[:, length // 2 :] for name, values in arrays.items()})
+        assertions = of_balance(simulated, features, data, earlier, rng)
+        found = judge(assertions, draws, alpha=settings["alpha"] / looks, deadline=deadline)
+        if having(found.outcomes, Status.CONTRADICTED):
+            return True
+    return False
