@@ -210,9 +210,11 @@ def test_what_pymc_predicts_after_set_data_is_not_blamed(model, predictions):
     given = sampled()
     pm.set_data({"dose": OTHER}, model=model)
     predict(model, given, predictions=predictions)
-    if predictions:
-        report = bw.compare(model, given)
-        assert report.verdict == "inconclusive" and "other values of dose" in report.reason
+    words = "other values of dose" if predictions or stack.OLD_PYMC else "no longer show at which data"
+    for each in (given, bw.read_draws(given)):
+        report = bw.compare(model, each)
+        assert report.verdict == "inconclusive" and words in report.reason
+    assert bw.compare(model, given["posterior"]).verdict == "disagree"
     pm.set_data({"dose": DOSE}, model=model)
     is_recorded = predictions or not stack.OLD_PYMC
     for each in (given, bw.read_draws(given)):

@@ -39,12 +39,15 @@ class Mismatch:
         The variables whose new observations read a ``pm.Data``, with no record of its value.
     may_be_shifted
         Whether Bambi's fit may have shifted the intercepts, while the model's go with centred predictors.
+    is_overwritten
+        Whether the record of the ``pm.Data`` that the posterior was fitted to has been written over.
     """
 
     settable: tuple[str, ...] = ()
     fixed: tuple[str, ...] = ()
     unrecorded: tuple[str, ...] = ()
     may_be_shifted: bool = False
+    is_overwritten: bool = False
 
 
 @dataclass(frozen=True)

@@ -83,6 +83,14 @@ def _contradiction(wrong: list[Assertion], outcomes: Outcomes, mismatch: Mismatc
         reason = f"the intercept may have been shifted after sampling, as by Bambi's fit, and {first.cause}"
         advice = "This model's goes with centred predictors. For a fit, give the Bambi model itself."
         return Ruling(Verdict.INCONCLUSIVE, reason, advice)
+    is_of_draws = all(a.test.against == Witness.DRAWS for a in wrong)
+    if mismatch.is_overwritten and is_of_draws and any(a.part != Part.PREDICTIVE for a in wrong):
+        reason = f"the draws no longer show at which data the posterior was fitted, and {first.cause}"
+        advice = (
+            "If pm.set_data was called since the fit, put those data back. If not, the draws are wrong. "
+            "Predicting with predictions=True keeps the record."
+        )
+        return Ruling(Verdict.INCONCLUSIVE, reason, advice)
     if all(set(a.predicted) & set(mismatch.unrecorded) for a in wrong):
         reason = f"nothing shows at which data the new observations were made, and {first.cause}"
         advice = (

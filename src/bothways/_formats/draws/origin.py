@@ -59,6 +59,7 @@ def mismatch_of(found: Sequence[Found], wanted: Wanted, setting: Setting) -> Mis
         tuple(dict.fromkeys(name for each in found for name in each.mismatch.fixed)),
         tuple(dict.fromkeys(name for each in found for name in each.mismatch.unrecorded)),
         any(_may_be_shifted(each, wanted, setting) for each in found),
+        any(each.mismatch.is_overwritten for each in found),
     )
 
 
@@ -130,15 +131,11 @@ def _mismatch(groups: Groups, setting: Setting, notes: list[str]) -> Mismatch:
     differing = dict.fromkeys(setting.responses.get(n, n) for n, pair in pairs.items() if not _is_same(*pair))
     settable = tuple(name for name in differing if name in setting.constant_data)
     fixed = tuple(name for name in differing if name not in settable)
-    if setting.constant_data and _is_record_rewritten(groups):
+    if is_overwritten := bool(setting.constant_data) and _is_record_rewritten(groups):
         settable = ()
-        notes.append(
-            "The draws no longer show the data that the posterior was fitted to. "
-            "If pm.set_data was called since, put those back."
-        )
     if names := listing([*settable, *fixed]):
         notes.append(f"The draws are on record as made at other values of {names} than the model holds.")
-    return Mismatch(settable, fixed)
+    return Mismatch(settable, fixed, is_overwritten=is_overwritten)
 
 
 def _objection(groups: Groups, group: str, name: str | None, setting: Setting) -> str:
