@@ -107,6 +107,22 @@ def test_two_samplers_do_not_agree_if_one_has_wild_draws(law):
         assert bw.compare_draws({"x": first}, {"x": second}).verdict != "agree"
 
 
+@pytest.mark.parametrize(("law", "factor"), [(stats.norm(), 30), (stats.lognorm(1), 100)])
+def test_two_samplers_seldom_agree_if_moderately_wild_draws_change_the_sd(law, factor):
+    """The rate is about 0% for the normal and 8% for the lognormal, whose own tail reaches nearly as far."""
+    agreed = 0
+    for a, b in law.rvs((10, 2, 4, 1000), random_state=1):
+        a = spoiled(a, 8, factor)
+        agreed += a.std() > 1.25 * b.std() and bw.compare_draws({"x": a}, {"x": b}).verdict == "agree"
+    assert agreed <= 2
+
+
+def test_a_longer_run_may_reach_farther_and_its_sd_is_not_vouched_for():
+    a, b = stats.cauchy.rvs((4, 25_000, 2), random_state=1), stats.cauchy.rvs((4, 1000, 2), random_state=2)
+    report = bw.compare_draws({"x": a}, {"x": b})
+    assert report.verdict == "agree" and "Nothing is shown about those sds" in report.findings[-1]
+
+
 @pytest.mark.parametrize("skip", ["even", "thirds", "fractions"])
 def test_two_samplers_differ_if_one_skips_values(skip):
     a, b = (stats.poisson(700).rvs((4, 1000), random_state=seed) for seed in (1, 2))

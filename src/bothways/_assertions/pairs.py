@@ -62,18 +62,28 @@ def is_constant(ordered: np.ndarray) -> np.ndarray:
     return ordered[..., -1] - ordered[..., 0] <= SAME * np.abs(ordered[..., 0])
 
 
+def kinds(ordered: np.ndarray, *, has_states: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Return whether each row of sorted values is tested by its states, and whether as a number.
+
+    A few whole numbers may be counts or the indices of states, so they are both. A real constant is neither.
+    """
+    distinct = 1 + (np.diff(ordered) > 0).sum(axis=-1)
+    is_counted = ((distinct <= MOST_STATES) & (ordered % 1 == 0).all(axis=-1)) | has_states
+    return is_counted, np.where(is_counted, (distinct > 2) & (not has_states), ~is_constant(ordered))
+
+
 def features_of(
     name: str, names: Sequence[str], states: Sequence[str], sample: np.ndarray
 ) -> Iterator[Feature]:
     """The states, the rank and the remoteness of each element, as a (draw, element) sample shows them."""
     for i, label in enumerate(names):
         ordered = np.sort(sample[:, i]).astype(float)
-        distinct = np.unique(ordered)
-        if counted := bool(states) or (len(distinct) <= MOST_STATES and (distinct % 1 == 0).all()):
-            for value in distinct[:-1]:  # The last says nothing more.
+        is_counted, is_number = kinds(ordered, has_states=bool(states))
+        if is_counted:
+            for value in np.unique(ordered)[:-1]:  # The last says nothing more.
                 state = states[int(value)] if states else format(value, ".15g")
                 yield Feature(f"{label}={state}", name, i, partial(_sign, value))
-        if (len(distinct) > 2 and not states) if counted else not is_constant(ordered):
+        if is_number:
             ordered = ordered.clip(*steady_range(ordered))
             yield Feature(label, name, i, partial(_rank, ordered), is_rank=True)
             yield Feature(f"the spread of {label}", name, i, partial(_remoteness, ordered))

@@ -10,18 +10,16 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
-from scipy import special
 
 from bothways._assertions import pairs, patterns
 from bothways._assertions.marginals import (
     HEAVIEST_FOR_MEAN,
     HEAVIEST_FOR_VARIANCE,
     LEVELS,
-    MOST_STATES,
     TWO_POINT_KURTOSIS,
     ULPS,
 )
-from bothways._assertions.oddities import MODULI, VISITS, highest
+from bothways._assertions.oddities import MODULI, STRETCHES
 from bothways._assertions.pairs import SAME, Sides
 from bothways._core.draws import Draws
 from bothways._core.empirical import Empirical
@@ -31,8 +29,8 @@ from bothways._core.text import resolved
 POOLED = 2000  # Draws from each side, from which the cuts and the ranks are taken.
 _TOGETHER = 64  # Elements of one variable, to bound the memory of one evaluation.
 _UNEVEN = 5  # In standard errors of independent draws.
-_TAIL = 0.05  # The share of one side's draws from which its tail is extended.
-_LEAST_TAIL_INDEX, _CAUTION = 0.25, 1.5  # A tail is taken to be this much heavier than it looks.
+_TAIL = 40  # The highest peaks of one side, from which its tail is extended.
+_LEAST_TAIL_INDEX = 0.1  # About a normal's. A bounded or a discrete tail may show none.
 
 
 def of_variable(name: str, names: Sequence[str], states: Sequence[str], samples: Sides) -> list[Quantities]:
@@ -43,10 +41,8 @@ def of_variable(name: str, names: Sequence[str], states: Sequence[str], samples:
         places = np.arange(start, min(start + _TOGETHER, len(names)))
         pooled = np.concatenate([_elements(name, places, side) for side in samples])
         rows = np.sort(pooled.reshape(-1, len(places)).T)
-        distinct = 1 + (np.diff(rows) > 0).sum(axis=1)
-        # A few whole numbers may be counts or the indices of states, so they are tested as both.
-        counted = ((distinct <= MOST_STATES) & (rows % 1 == 0).all(axis=1)) | bool(states)
-        fixed = ~counted & pairs.is_constant(rows)
+        counted, smooth = pairs.kinds(rows, has_states=bool(states))
+        fixed = ~counted & ~smooth
         if counted.any():
             cells = [
                 (i, v) for i, row in zip(places[counted], rows[counted], strict=True) for v in np.unique(row)
@@ -55,7 +51,7 @@ def of_variable(name: str, names: Sequence[str], states: Sequence[str], samples:
         if fixed.any():
             values, slack = partial(_elements, name, places[fixed]), SAME * np.abs(rows[fixed, 0])
             quantities.append(_of_constants(name, labels[places[fixed]], values, rows[fixed, 0], slack))
-        if (smooth := np.where(counted, (distinct > 2) & (not states), ~fixed)).any():
+        if smooth.any():
             values = partial(_elements, name, places[smooth])
             quantities += _of_numbers(name, labels[places[smooth]], values, Empirical(pooled[..., smooth]))
             quantities += _of_multiples(name, labels[places[smooth]], values, samples)
@@ -79,28 +75,32 @@ def of_dependence(names: patterns.Names, states: patterns.Names, samples: Sides)
 
 def wild(
     name: str, names: Sequence[str], own: Draws, other: Draws, tolerance: float
-) -> Iterator[tuple[float, str]]:
-    """Where one side's draws lie far enough beyond the other's tail to change the sd: the odds, and words.
+) -> Iterator[tuple[float, str, float]]:
+    """Yield each element whose own sd is too large: the chance of its tail, its name, its farthest draw.
 
-    The other side's tail is extended as a power law, by Hill's estimator.
+    Both sides have equal weights. If they have one law, each of the farthest peaks is from either side by
+    chance, so a geometric number lie beyond all of the other side's. In a power-law tail the logs of their
+    excesses are exponential, and therefore so is their sum. Its scale is Hill's estimate from the other side.
     """
-    ours, theirs = (flat(side.resampled().posterior[name]).reshape(side.count, -1) for side in (own, other))
+    ours, theirs = (flat(side.posterior[name]).reshape(side.count, -1) for side in (own, other))
+    share = own.count / (own.count + other.count)
     for i, label in enumerate(names):
         centre = np.median(theirs[:, i].astype(float))
         a, b = ours[:, i] - centre, theirs[:, i] - centre
         if not np.std(a) > (1 + tolerance) * np.std(b):
             continue
-        for sign in (1, -1):
-            peaks, count = highest(sign * a[:, None])[:, 0], max(int(_TAIL * len(b)), 2)
-            beyond = peaks > max((sign * b).max(), 1e-6 * abs(centre))
-            if not beyond.any():
-                continue
-            least = 1.0 if (b % 1 == 0).all() else max(np.abs(b).mean(), 1e-300)
-            tail = np.maximum(np.sort(sign * b)[-count:], least)
-            index = max(_CAUTION * np.log(tail / tail[0]).mean(), _LEAST_TAIL_INDEX)
-            expected = len(a) * _TAIL * (peaks[beyond] / tail[0]) ** (-1 / index)
-            extreme = ours[(sign * a).argmax(), i]
-            yield special.gammainc(VISITS[beyond], expected).min(), f"{label} reaches {extreme:.4g}"
+        least = 1.0 if (b % 1 == 0).all() else max(np.abs(b).mean(), 1e-6 * abs(centre), 1e-300)
+        tail = np.log(np.maximum(_peaks(b)[-_TAIL - 1 :], least))
+        index = max((tail[1:] - tail[0]).mean(), _LEAST_TAIL_INDEX)
+        excess = (np.log(np.maximum(_peaks(a), least)) - tail[-1]).clip(min=0).sum()
+        chance = share * (1 + (1 - share) * excess / index / _TAIL) ** -_TAIL
+        yield chance, label, ours[np.abs(a).argmax(), i]
+
+
+def _peaks(values: np.ndarray) -> np.ndarray:
+    """Return the largest size in each stretch of some draws, in rising order."""
+    starts = np.linspace(0, len(values), min(STRETCHES, len(values)), endpoint=False).astype(int)
+    return np.sort(np.maximum.reduceat(np.abs(values), starts))
 
 
 def _of_multiples(name: str, names: np.ndarray, values: Values, samples: Sides) -> Iterator[Quantities]:

@@ -24,6 +24,7 @@ from bothways._report.marginals import of_two
 from bothways._report.report import Report
 
 MOST_LABELS = 1000  # Distinct words in one variable. A column with more holds remarks, not states.
+_WILD = 0.005  # Far draws less likely than this rule out "agree". They blame nobody, so it is not alpha.
 _NEITHER = (
     "Draws alone cannot say which is right. Check that both runs have the same model and data, and then "
     "test each sampler with compare or calibrate."
@@ -158,21 +159,27 @@ def _judged(
     same = Assertion("that a and b have one law", Part.POSTERIOR, ByDraws(lambda _: quantities))
     outcomes[same] = replace(whole, mend=_NEITHER) if whole.status == Status.CONTRADICTED else whole
     numbers = {name: names for name, names in labels.items() if name not in states}
-    if whole.status == Status.CONFIRMED and (doubt := _wild(first, second, numbers, limits)):
-        outcomes[Assertion("the far tails", Part.POSTERIOR, no_test(""))] = doubt
+    if whole.status == Status.CONFIRMED and (tails := _wild(first, second, numbers, limits["tolerance"])):
+        outcomes[Assertion("the far tails", Part.POSTERIOR, no_test(""))] = tails
     return Record(outcomes, first, table)
 
 
-def _wild(
-    first: Draws, second: Draws, labels: distances.Labels, limits: Mapping[str, float]
-) -> Outcome | None:
+def _wild(first: Draws, second: Draws, labels: distances.Labels, tolerance: float) -> Outcome | None:
     """A few wild draws on one side prove no difference, but they rule out agreement."""
+    sides = first.resampled(), second.resampled()
     found = [
-        (odds, f"{words} in {side}, far beyond the other side's draws")
-        for side, own, other in zip(SIDES, (first, second), (second, first), strict=True)
+        (chance, label, f"{label} reaches {extreme:.4g} in {side}, far beyond the other side's draws")
+        for side, own, other in zip(SIDES, sides, sides[::-1], strict=True)
         for name, names in labels.items()
-        for odds, words in samplers.wild(name, names, own, other, limits["tolerance"])
+        for chance, label, extreme in samplers.wild(name, names, own, other, tolerance)
     ]
-    if not found or min(found)[0] * sum(map(len, labels.values())) >= limits["alpha"]:
+    if not found:
         return None
-    return Outcome(Status.UNDECIDED, min(found)[1], mend="Look for wild draws, or take more on both sides.")
+    chance, _, cause = min(found)
+    if chance * len(found) < _WILD:
+        return Outcome(Status.UNDECIDED, cause, mend="Look for wild draws, or take more on both sides.")
+    note = (
+        f"The sds of {listing(label for _, label, _ in found)} differ by over {tolerance:.0%}, as tails so "
+        "heavy allow by chance. Nothing is shown about those sds."
+    )
+    return Outcome(Status.CONFIRMED, notes=(note,))
