@@ -149,6 +149,27 @@ class Points:
 
 
 @dataclass(frozen=True, eq=False)
+class GroupPoints:
+    """Weighted nodes of each of many independent groups, at a batch of points of the remaining variables.
+
+    Attributes
+    ----------
+    values
+        Coordinates, shaped (point, node, ...).
+    log_weights, edge_weights
+        Shaped (point, node, group), and as in ``Points``. Each group's weights sum to 1 over the nodes.
+    index, is_panel
+        As in ``Points``, and the same for every point, group and axis. The index is shaped (node, axis).
+    """
+
+    values: Values
+    log_weights: np.ndarray
+    edge_weights: np.ndarray
+    index: np.ndarray
+    is_panel: bool
+
+
+@dataclass(frozen=True, eq=False)
 class Rays:
     """Paths from the mode into the tails. Arrays are shaped (ray, stage).
 

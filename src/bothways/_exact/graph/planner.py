@@ -16,13 +16,24 @@ from bothways._exact.graph.budget import INSTEAD, Budget
 from bothways._exact.graph.expr.dependence import dependence
 from bothways._exact.graph.expr.nodes import Values
 from bothways._exact.graph.grids import MAX_DIMENSION
-from bothways._exact.graph.methods import conjugate, elimination, empty, enumeration, gaussian, lattice, line
+from bothways._exact.graph.methods import (
+    conjugate,
+    elimination,
+    empty,
+    enumeration,
+    gaussian,
+    grouped,
+    lattice,
+    line,
+)
 from bothways._exact.graph.model import ranges
 from bothways._exact.graph.model.factor_graph import FactorGraph, Variable
 from bothways._exact.graph.protocol import Method, Step
 
 # A new method is one more entry here. Closed forms are tried in every order, and the others in this one.
 CLOSED_FORMS: tuple[Method, ...] = (gaussian.match, conjugate.match, elimination.match)
+# These stack as closed forms do, but cost far more. So they are tried only if too many dimensions are left.
+INNER_QUADRATURE: tuple[Method, ...] = (grouped.match,)
 TABULATING: tuple[Method, ...] = (enumeration.match, line.match, lattice.match)
 
 # So few joint states are listed rather than eliminated, which gives every function of them at no cost.
@@ -143,6 +154,8 @@ def _best(graph: FactorGraph, budget: Budget, bans: Collection[Ban]) -> Sequence
         for size in sorted({variable.value.size for variable in graph.variables})[1:]:
             small = frozenset(variable for variable in graph.variables if variable.value.size < size)
             routes += _routes(start, budget, bans, small)
+    if min(route.dimension for route in routes) > MAX_DIMENSION:
+        routes += [longer for route in routes for longer in _with_inner_quadrature(route, budget, bans)]
     finished = [offers for route in routes if (offers := _tabulated(route, budget, bans)) is not None]
     if not finished:
         raise _refusal(
@@ -175,6 +188,13 @@ def _routes(
             # Only the first step holds anything back.
             yield from _routes(route.then(match, step), budget, bans, frozenset())
     yield route
+
+
+def _with_inner_quadrature(route: _Route, budget: Budget, bans: Collection[Ban]) -> Iterator[_Route]:
+    """Yield every route that goes on from one by an inner quadrature, and then by any closed forms."""
+    for match in INNER_QUADRATURE:
+        if step := _offer(match, route.graph, budget, bans):
+            yield from _routes(route.then(match, step), budget, bans, frozenset())
 
 
 def _keeps_marginals(route: _Route, step: Step) -> bool:

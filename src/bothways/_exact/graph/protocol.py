@@ -25,7 +25,7 @@ from bothways._exact.graph.budget import Budget
 from bothways._exact.graph.expr import nodes
 from bothways._exact.graph.expr.dependence import dependence
 from bothways._exact.graph.expr.nodes import Blockwise, Node, Values
-from bothways._exact.graph.grids import RESOLUTION, Points, Rays
+from bothways._exact.graph.grids import RESOLUTION, GroupPoints, Points, Rays
 from bothways._exact.graph.groups import Groups
 from bothways._exact.graph.model.factor_graph import Factor, FactorGraph, Role, States, Variable
 
@@ -72,7 +72,7 @@ class Conditional(ABC):
 
     @property
     def error(self) -> np.ndarray | float:
-        """A bound on the relative error that rounding leaves at each point."""
+        """A bound on the relative error that rounding or quadrature leaves at each point."""
         return 0.0
 
     @property
@@ -105,6 +105,20 @@ class Conditional(ABC):
     def rays(self) -> Rays | None:
         """Return paths that lead far beyond the points, if there are any."""
         return None
+
+    # A method that has a rule of quadrature for each of many groups gives the next two.
+
+    def group_points(self) -> GroupPoints:
+        """Return weighted nodes that stand for each group's posterior. Each level's are finer."""
+        raise NotImplementedError
+
+    def group_rays(self, step: float) -> tuple[Values, np.ndarray]:
+        """Return paths from each group's mode into its tails, along which the log distance rises by a step.
+
+        The coordinates are shaped (point, ray * stage, ...). With them comes, roughly, the log share of
+        the group's mass at each, shaped (point, ray, stage, group).
+        """
+        raise NotImplementedError
 
     # A closed form gives one of the next two, so that functions of a few of its elements can be integrated.
 
@@ -157,6 +171,8 @@ class Step(ABC):
         Whether its conditional has ``points``. Such a step can only be followed by others that do.
     dimension
         The number of continuous axes of those points.
+    group_dimension
+        Likewise, of its conditional's ``group_points``.
     used
         The factors that touch its variables.
     scope
@@ -166,6 +182,7 @@ class Step(ABC):
     method: str
     tabulates = False
     dimension = 0
+    group_dimension = 0
 
     def __init__(self, graph: FactorGraph, variables: Sequence[Variable], budget: Budget) -> None:
         self.graph, self.variables, self.budget = graph, tuple(variables), budget
@@ -195,6 +212,14 @@ class Step(ABC):
         """Return nodes of known joint law, through which alone the outputs depend on the step's variables."""
         inputs = frozenset().union(*(output.inputs for output in outputs))
         return tuple(variable.value for variable in self.variables if variable.coordinate in inputs)
+
+    def group_of(self, outputs: Sequence[Node]) -> np.ndarray | None:
+        """Return the group in ``group_points`` on which each element of some nodes of one shape depends.
+
+        It is -1 for an element that depends on none. None means that there are no such points, or that
+        some element depends on several groups.
+        """
+        return None
 
     def explain_failure(self) -> str:
         """Return what to tell the user if the integral can be found nowhere."""

@@ -96,6 +96,8 @@ def _spread(node: Node, flags: list[np.ndarray | None]) -> np.ndarray:
         return reduce(np.logical_or, candidates, full[1])
     if node.kind == "matmul":
         return _spread_product(node, *full)
+    if node.kind == "solve":
+        return full[0].any(axis=(-2, -1), keepdims=True) | full[1].any(axis=-2, keepdims=True)
     anywhere = reduce(np.logical_or, [nodes.flat(flag).any(axis=2) for flag in present])
     return anywhere.reshape(anywhere.shape + (1,) * len(node.shape))
 

@@ -162,19 +162,20 @@ def reach_of(variable: Variable, graph: FactorGraph) -> np.ndarray:
     """Return how far each coordinate of a variable goes before its value stops changing, shaped (2, axis)."""
     size, steps = variable.coordinate.size, np.arange(FARTHEST_LOG + 1.0)
     reach = np.outer([-1.0, 1.0], np.full(size, FARTHEST))
-    if not variable.is_transformed:
+    if not (variable.is_transformed and size):
         return reach
     program = Program([variable.value])
     others = {node: graph.starts[node][:1] for node in variable.value.inputs}
-    for axis in range(size):
+    # The elements of a box are transformed apart, so all can be moved at once.
+    for axes in [np.arange(size)] if variable.support.is_box else np.arange(size)[:, None]:
         for side, sign in enumerate((-1, 1)):
             points = np.full((len(steps), 1, size), _ORDINARY)
-            points[:, 0, axis] = sign * steps
+            points[:, 0, axes] = sign * steps[:, None]
             values = program({**others, **nodes.split_vectors([variable.coordinate], points)})[0]
-            values = nodes.rows(values, len(steps))
+            values = nodes.rows(values, len(steps)).reshape(len(steps), len(axes), -1)
             changes = np.diff(values, axis=0)
-            has_moved = (np.abs(changes) > _LAST_DIGIT * np.abs(values[1:])).any(axis=1)
-            is_linear = has_moved[-1] and np.allclose(changes[-1], changes[-2], atol=0)
-            if not is_linear:
-                reach[side, axis] = sign * np.flatnonzero(has_moved).max(initial=_USUAL_REACH)
+            has_moved = (np.abs(changes) > _LAST_DIGIT * np.abs(values[1:])).any(axis=2)
+            is_linear = has_moved[-1] & np.isclose(changes[-1], changes[-2], atol=0).all(axis=1)
+            farthest = (has_moved * steps[:-1, None]).max(axis=0, initial=_USUAL_REACH)
+            reach[side, axes[~is_linear]] = sign * farthest[~is_linear]
     return reach

@@ -139,12 +139,10 @@ def _newton_step(
     box: Box, points: np.ndarray, frames: np.ndarray, heights: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """Return each point's next place, frame and height, and the curvatures that it had in its old frame."""
-    dimension, each = points.shape[1], np.arange(len(points))
-    units, (first, second) = np.eye(dimension), np.triu_indices(dimension, 1)
-    offsets = _STENCIL * np.vstack([units, units[first] + units[second]])
+    each, offsets = np.arange(len(points)), stencil_offsets(points.shape[1])
     stencil = points[:, None] + np.vstack([offsets, -offsets]) @ frames.mT
     stencil_heights = box.heights(stencil)
-    slopes, hessians = _derivatives((stencil_heights - heights[:, None]).reshape(len(points), 2, -1), offsets)
+    slopes, hessians = derivatives((stencil_heights - heights[:, None]).reshape(len(points), 2, -1), offsets)
     curvatures, directions = np.linalg.eigh(hessians)
     sizes = np.maximum(np.abs(curvatures), _LEAST_CURVATURE)
 
@@ -166,7 +164,13 @@ def _newton_step(
     return candidates[each, best], frames, candidate_heights[each, best], curvatures
 
 
-def _derivatives(rises: np.ndarray, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def stencil_offsets(dimension: int) -> np.ndarray:
+    """Return the moves, shaped (offset, axis), at which and at whose opposites differences are taken."""
+    units, (first, second) = np.eye(dimension), np.triu_indices(dimension, 1)
+    return _STENCIL * np.vstack([units, units[first] + units[second]])
+
+
+def derivatives(rises: np.ndarray, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the gradient and the negative Hessian in each frame, from rises shaped (point, sign, offset)."""
     dimension = offsets.shape[1]
     first, second = np.triu_indices(dimension, 1)

@@ -66,9 +66,14 @@ class Expansion:
     cases: tuple[tuple[Node, int], ...] = ()
 
     @classmethod
-    def of(cls, outputs: Sequence[Node], posterior: Posterior) -> "Expansion":
+    def unchanged(cls, outputs: Sequence[Node], posterior: Posterior) -> "Expansion":
+        """Return some nodes as they are, with no noise."""
         zero = nodes.constant(0.0)
-        expansion = cls(posterior, tuple(outputs), zero, zero, np.zeros(outputs[0].size, int))
+        return cls(posterior, tuple(outputs), zero, zero, np.zeros(outputs[0].size, int))
+
+    @classmethod
+    def of(cls, outputs: Sequence[Node], posterior: Posterior) -> "Expansion":
+        expansion = cls.unchanged(outputs, posterior)
         for step in posterior.closed_forms:
             if step.touches(*expansion.outputs, expansion.log_weight):
                 expansion = _without(step, expansion)

@@ -22,7 +22,7 @@ from bothways._exact.graph.laplace.integrand import FARTHEST, reach_of
 from bothways._exact.graph.model.factor_graph import Variable
 from bothways._exact.graph.posterior.joint import Part, Posterior, at_rows
 from bothways._exact.graph.posterior.laws import Law, component_moments
-from bothways._exact.graph.posterior.queries import ComponentQuery, Query
+from bothways._exact.graph.posterior.queries import ComponentQuery, GroupQuery, Query
 from bothways._exact.graph.protocol import NamedLaw, conditional_in
 
 ORDERS = np.array([1, 2, 4])
@@ -37,6 +37,15 @@ _ELEMENT_WORK, _FEWEST_ELEMENTS, _MOST_ELEMENTS = 3e7, 4, 128
 _MOST_POLE_ELEMENTS, _POLE_PLACES, _MOST_POLES = 8, 97, 8
 # A pole is approached to e to the minus these, in sds, but no nearer than so many doubles.
 _POLE_STAGES, _NEAREST_DOUBLES = np.array([6.0, 8, 10, 12, 14, 18]), 1e4
+# A group's rays have these steps in the log distance: for a function with one of these operations, whose
+# moments may come from a narrow stretch far out, and for any other.
+_STEEP, _FINE_STEP, _COARSE_STEP = ("exp", "expm1", "exp2", "pow", "sinh", "cosh", "opaque"), 0.3, 1.5
+# No power of a distance along a ray makes up for so many nats of mass.
+_OUTWEIGHED = 2000.0
+# A slope in the log distance above minus this is level.
+_LEVEL = 0.01
+# A point says nothing if the groups' integrals have more error than this each.
+_MOST_GROUP_ERROR = 0.01
 # Counts are followed no farther than doubles hold every integer.
 _LARGEST_COUNT = 2.0**50
 
@@ -97,7 +106,8 @@ def _along(rays: Rays, part: Part, query: ComponentQuery) -> np.ndarray:
     posterior, noise = query.posterior, query.noise(Resolution())
     noise = noise[noise.edge_weight > 0] if query.dimension > 1 else noise  # Only the rim can matter.
     noise = noise[:: 1 + len(noise) // 256 * (query.dimension > 1)]
-    known = np.flatnonzero(rays.log_masses > -np.inf)
+    sizes = _GroupSizes(query) if isinstance(query, GroupQuery) else _LogSizes(query)
+    known = np.flatnonzero(rays.log_masses > sizes.least_log_mass)
     log_moments = np.full((len(ORDERS), rays.log_masses.size, query.size), -np.inf)
     if len(known):
         starts = replace(Points.single()[0 * known], values=at_rows(rays.values, known), parent=known)
@@ -105,7 +115,6 @@ def _along(rays: Rays, part: Part, query: ComponentQuery) -> np.ndarray:
         for other in (each for each in query.parts if each is not part):
             heaviest = posterior.points([other], Resolution())
             values |= heaviest[heaviest.log_weights.argmax(keepdims=True)].values
-        sizes = _LogSizes(query)
         for batch in posterior.budget.batches(
             len(points), query.program.width * len(noise), query.program.calls
         ):
@@ -119,6 +128,8 @@ def _along(rays: Rays, part: Part, query: ComponentQuery) -> np.ndarray:
 class _LogSizes:
     """The log of E|x|^order at some points, shaped (order, point, element). NaN where it overflows."""
 
+    least_log_mass = -np.inf  # Of the points that are worth looking at.
+
     def __init__(self, query: ComponentQuery) -> None:
         self._query, expansion = query, query.expansion
         outputs = [stable_log(expansion.outputs[0])] if query.family == "point" else expansion.outputs
@@ -126,26 +137,59 @@ class _LogSizes:
         self._program = Program([*self._shared, expansion.log_weight, *outputs])
 
     def __call__(self, values: Values, count: int, noise: Points) -> np.ndarray:
-        family = self._query.family
         results = self._program({**values, **{node: x.swapaxes(0, 1) for node, x in noise.values.items()}})
         errors = sum(conditional_in(each).error for each in results[: len(self._shared)])
         log_weights, *parameters = (nodes.flat(x).astype(float) for x in results[len(self._shared) :])
-        if family == "point":
-            logs = ORDERS[:, None, None, None] * np.where(parameters[0] == np.inf, np.nan, parameters[0])
-        elif family in ("lognorm", "weibull_min"):
-            logs = _log_power_moments(family, parameters)
-        else:
-            means, variances = np.broadcast_arrays(*component_moments(family, parameters))
-            sizes = np.abs(means) + np.sqrt(np.where(np.isfinite(variances), variances, 0))
-            logs = ORDERS[:, None, None, None] * np.log(np.where(np.isfinite(sizes), sizes, np.nan))
-            if family in _HEAVY_TAILED:
-                is_known = np.all(np.broadcast_arrays(*(np.abs(p) < FARTHEST for p in parameters)), axis=0)
-                is_known &= (parameters[0] != 0) & (parameters[-1] != 0)
-                logs = np.where(is_known & ~np.isfinite([means, variances, variances]), np.inf, logs)
+        logs = _log_component_sizes(self._query.family, parameters)
         log_weights = log_weights + noise.log_weights[:, None]
         totals = np.logaddexp.reduce(np.where(log_weights > -np.inf, log_weights + logs, -np.inf), axis=2)
         totals = np.where(np.reshape(errors, (-1, 1)) < tails.MOST_NOISE, totals, np.nan)
         return np.broadcast_to(totals, (len(ORDERS), count, self._query.size))
+
+
+class _GroupSizes:
+    """The same for a function of one group, from rays into that group's own tails."""
+
+    def __init__(self, query: GroupQuery) -> None:
+        self._query, outputs = query, query.groupwise.outputs
+        self._program = Program([stable_log(outputs[0])] if query.family == "point" else outputs)
+        is_steep = query.family == "lognorm" or any(
+            node.kind in _STEEP and query.groupwise.step.touches(node) for node in nodes.ancestors(outputs)
+        )
+        self._step, self.least_log_mass = (_FINE_STEP, -np.inf) if is_steep else (_COARSE_STEP, -_OUTWEIGHED)
+
+    def __call__(self, values: Values, count: int, noise: Points) -> np.ndarray:
+        groupwise, totals = self._query.groupwise, np.empty((len(ORDERS), count, self._query.size))
+        for rows, conditional in groupwise.conditionals(values, count):
+            places, log_masses = conditional.group_rays(self._step)
+            log_masses = log_masses[..., groupwise.group_of]
+            parameters = self._program({**groupwise.at_rows(values, rows), **places})
+            logs = _log_component_sizes(self._query.family, [nodes.flat(x).astype(float) for x in parameters])
+            logs = log_masses + logs.reshape(len(ORDERS), -1, *log_masses.shape[1:])
+            logs = np.where(log_masses > -np.inf, logs, -np.inf)
+            # What has not begun to fall at the end of a ray is infinite under a power law, and else unknown.
+            is_rising = logs[..., -1, :] > logs[..., -2, :] - _LEVEL * self._step
+            unbounded = np.where(log_masses[..., -1, :] > -_OUTWEIGHED, np.inf, np.nan)
+            logs[..., -1, :] = np.where(is_rising, unbounded, logs[..., -1, :])
+            is_sound = np.reshape(conditional.error, (-1, 1)) < _MOST_GROUP_ERROR * log_masses.shape[3]
+            totals[:, rows] = np.where(is_sound, nodes.log_sum_exp(logs, (2, 3)), np.nan)
+        return totals
+
+
+def _log_component_sizes(family: str, parameters: list[np.ndarray]) -> np.ndarray:
+    """Return about log E|x|^order under some laws, shaped (order, ...). A point is given by its log."""
+    if family == "point":
+        return ORDERS[:, None, None, None] * np.where(parameters[0] == np.inf, np.nan, parameters[0])
+    if family in ("lognorm", "weibull_min"):
+        return _log_power_moments(family, parameters)
+    means, variances = np.broadcast_arrays(*component_moments(family, parameters))
+    sizes = np.abs(means) + np.sqrt(np.where(np.isfinite(variances), variances, 0))
+    logs = ORDERS[:, None, None, None] * np.log(np.where(np.isfinite(sizes), sizes, np.nan))
+    if family not in _HEAVY_TAILED:
+        return logs
+    is_known = np.all(np.broadcast_arrays(*(np.abs(p) < FARTHEST for p in parameters)), axis=0)
+    is_known &= (parameters[0] != 0) & (parameters[-1] != 0)
+    return np.where(is_known & ~np.isfinite([means, variances, variances]), np.inf, logs)
 
 
 def _log_power_moments(family: str, parameters: list[np.ndarray]) -> np.ndarray:
@@ -196,6 +240,8 @@ def _sizes(law: NamedLaw) -> Sequence[Node]:
 def _may_hide_tails(node: Node, query: ComponentQuery) -> bool:
     """Return whether a node may have tails that neither its named laws nor the parts' rays show."""
     graph = query.posterior.graph
+    if isinstance(query, GroupQuery):
+        return True
     if query.asked.family == "point" and any(node is variable.value for variable in graph.variables):
         return False
     if query.family == "point" or query.has_noise:

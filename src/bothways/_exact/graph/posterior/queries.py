@@ -17,6 +17,7 @@ from bothways._exact.graph.grids import Points, Resolution
 from bothways._exact.graph.posterior.closed_form import simplified
 from bothways._exact.graph.posterior.expansion import SCORES, Expansion
 from bothways._exact.graph.posterior.features import has_narrow_feature, is_folded
+from bothways._exact.graph.posterior.groupwise import Groupwise
 from bothways._exact.graph.posterior.joint import Part, Posterior
 from bothways._exact.graph.posterior.laws import (
     LatticeMixture,
@@ -24,9 +25,11 @@ from bothways._exact.graph.posterior.laws import (
     Lines,
     Mixture,
     Sliced,
+    Stacked,
     Table,
     component_moments,
 )
+from bothways._exact.graph.posterior.limits import limits
 from bothways._exact.graph.posterior.piecewise import piecewise
 from bothways._exact.graph.protocol import NamedLaw, TableLaw
 
@@ -35,6 +38,7 @@ Derive = Callable[[Law, int], tuple[Law, np.ndarray | None]]
 
 # About how many numbers it takes to make a law: for each element of a pair, and for the pair itself.
 _WORK_PER_ELEMENT, _WORK_PER_PAIR = 90, 200
+_WORK_PER_NODE = 30  # For each element, at one of a group's nodes.
 _NUMBERS_PER_PAIR = 8
 # Pairs stop this many nats below the depth of the grids, and the last so many nats are their edge.
 _PAIR_MARGIN, _PAIR_EDGE = 4, 2
@@ -172,7 +176,7 @@ class ComponentQuery(Query):
     def __init__(self, law: NamedLaw, posterior: Posterior, asked: NamedLaw) -> None:
         self.asked, self._is_as_asked = asked, law is asked
         shape = np.broadcast_shapes(*(parameter.shape for parameter in law.parameters))
-        self.expansion = Expansion.of([nodes.broadcast(p, shape) for p in law.parameters], posterior)
+        self.expansion = self._expanded([nodes.broadcast(p, shape) for p in law.parameters], posterior)
         super().__init__(shape, self.expansion.every_node, posterior)
         self.family, self.dimension = law.family, self.expansion.dimension
         continuous = {SCORES, *(v.coordinate for v in posterior.graph.variables if not v.is_discrete)}
@@ -183,8 +187,11 @@ class ComponentQuery(Query):
         else:
             self.is_discrete = isinstance(getattr(stats, law.family), stats.rv_discrete)
 
+    def _expanded(self, parameters: Sequence[Node], posterior: Posterior) -> Expansion:
+        return Expansion.of(parameters, posterior)
+
     @property
-    def pointwise(self) -> "ComponentQuery":
+    def pointwise(self) -> "ComponentQuery | None":
         return self
 
     @property
@@ -212,6 +219,12 @@ class ComponentQuery(Query):
         pairs = points[outer].paired(noise[inner])
         logs, edges, *parameters = (x[outer, inner] for x in (logs, *arrays[1:]))
         edges = edges + (pairs.edge_weight + (heaviest[outer, inner] < floor + _PAIR_EDGE))[:, None]
+        return self._result(pairs, logs, edges, parameters, resolution)
+
+    def _result(
+        self, pairs: Points, logs: np.ndarray, edges: np.ndarray, parameters: Arrays, resolution: Resolution
+    ) -> Result:
+        """Return the result, from log weights, edge weights and parameters shaped (pair, element or 1)."""
         logs = self._defined(logs - nodes.log_sum_exp(logs, (0,)), parameters)
         weights = np.exp(logs)
         law = self._law(pairs, logs, parameters, resolution)
@@ -239,6 +252,50 @@ class ComponentQuery(Query):
         if self.family == "point":
             return Sliced(self.shape, lines, logs, parameters[0])
         return LatticeMixture(self.shape, self.family, parameters, logs, lines, resolution.level)
+
+
+class GroupQuery(ComponentQuery):
+    """The same, if each element depends on one group of a step. That group's own nodes are then the noise."""
+
+    def __init__(self, law: NamedLaw, groupwise: Groupwise, asked: NamedLaw) -> None:
+        self.groupwise = groupwise
+        super().__init__(law, groupwise.posterior, asked)
+        self.program = Program([groupwise.step.conditional, *groupwise.outputs])
+        self.parts = self.posterior.parts_of(self.program.outputs)
+        self.dimension = groupwise.step.group_dimension
+
+    def _expanded(self, parameters: Sequence[Node], posterior: Posterior) -> Expansion:
+        return Expansion.unchanged(parameters, posterior)
+
+    @property
+    def pointwise(self) -> "ComponentQuery | None":
+        sizes = [limits(node, self.posterior.graph) for node in self.groupwise.outputs]
+        return None if self.family == "point" and np.isfinite(sizes).all() else self
+
+    @property
+    def has_hidden_jumps(self) -> bool:
+        return has_narrow_feature(self.asked.parameters, self.posterior, [])
+
+    @cached_property
+    def work(self) -> float:
+        return self.groupwise.nodes_per_point * (_WORK_PER_NODE * self.size + _WORK_PER_PAIR)
+
+    @property
+    def numbers_kept(self) -> float:
+        return self.groupwise.nodes_per_point * self.size * (1 + len(self.groupwise.outputs))
+
+    def gather(self, values: Values, weights: np.ndarray, noise: Points) -> Arrays:
+        return []
+
+    def finish(self, arrays: Arrays, points: Points, noise: Points, resolution: Resolution) -> Result:
+        pairs, (logs, edges, *parameters) = self.groupwise.pairs(points, resolution, _PAIR_MARGIN)
+        return self._result(pairs, logs, edges + pairs.edge_weight[:, None], parameters, resolution)
+
+    def _law(self, pairs: Points, logs: np.ndarray, parameters: Arrays, resolution: Resolution) -> Law:
+        if self.family != "point" or self.is_discrete:
+            return super()._law(pairs, logs, parameters, resolution)
+        spacing = self.groupwise.spacing(resolution)
+        return Stacked(self.shape, pairs.index, pairs.sheet, pairs.is_panel, logs, parameters[0], spacing)
 
 
 class DerivedQuery(Query):
@@ -317,6 +374,8 @@ def query_of_law(law: NamedLaw, posterior: Posterior) -> Query:
     simple = simplified(law, posterior)
     if isinstance(simple, TableLaw):
         return TableQuery(simple, posterior)
+    if groupwise := Groupwise.of(simple, posterior):
+        return GroupQuery(simple, groupwise, law)
     return ComponentQuery(simple, posterior, law)
 
 

@@ -2,6 +2,7 @@
 
 A ``Table`` lists separate values. A ``Mixture`` has a named law at each weighted point. ``Sliced`` is the law
 of a function of a grid's points, and ``LatticeMixture`` is a mixture that is sliced where it must be.
+``Stacked`` is a mixture of sliced laws.
 """
 
 from bothways._exact.graph.posterior.laws.comparison import Changes, changes
@@ -10,6 +11,7 @@ from bothways._exact.graph.posterior.laws.lines import Lines
 from bothways._exact.graph.posterior.laws.mixture import Mixture, component_moments
 from bothways._exact.graph.posterior.laws.naming import described, frozen
 from bothways._exact.graph.posterior.laws.sliced import LatticeMixture, Sliced
+from bothways._exact.graph.posterior.laws.stacked import Stacked
 from bothways._exact.graph.posterior.laws.table import Table
 
 __all__ = [
@@ -19,6 +21,7 @@ __all__ = [
     "Lines",
     "Mixture",
     "Sliced",
+    "Stacked",
     "Table",
     "changes",
     "component_moments",

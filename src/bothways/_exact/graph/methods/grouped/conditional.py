@@ -1,0 +1,245 @@
+"""The groups' posterior, at a batch of points of the variables that remain."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import product
+
+import numpy as np
+
+from bothways._core.errors import Intractable
+from bothways._exact.graph.expr import nodes
+from bothways._exact.graph.expr.nodes import Node, Values
+from bothways._exact.graph.grids import PANEL_SIZE, GroupPoints, Resolution
+from bothways._exact.graph.methods.grouped.density import Density, chunks
+from bothways._exact.graph.methods.grouped.grid import Fit, fit_grids
+from bothways._exact.graph.methods.grouped.panels import Panels
+from bothways._exact.graph.methods.grouped.peaks import Peaks, find_peaks
+from bothways._exact.graph.methods.grouped.survey import survey
+from bothways._exact.graph.protocol import Conditional
+
+# The integral at a point is unknown if one group's relative error stays above this.
+_MOST_ERROR = 0.2
+# Panels are fitted for so many terms of the density at once.
+_PANEL_TERMS = 2**12
+# There are so many panels at first. Those for marginals start with more at each level.
+_FIRST_PANELS, _MORE_PANELS = 8, 2
+# Panels stop this many nats below the tolerance of one group.
+_DEPTH_MARGIN = 3.0
+# For marginals, the tolerance of one group at level 0, what each level multiplies it by, and the least.
+_MARGINAL_TOLERANCE, _TIGHTENING, _LEAST_TOLERANCE = 2e-5, 0.1, 1e-11
+# Past a grid's rim, the density is taken to be at least this many nats under the peak.
+_PAST_RIM = 5.0
+# Rays start this many sds from the peak, and end at this many.
+_NEAREST, _FARTHEST = 0.5, 1e13
+# The most tolerance of one group's panels, if draws are made from them.
+_DRAW_TOLERANCE = 1e-6
+# A point is low if its integral is this many nats under the highest, and this many more for each group.
+_LOW, _LOW_PER_GROUP = 50.0, 0.1
+# Its tolerance is then this, times the square of how many times lower it is, but at most this for each group.
+_LOW_TOLERANCE, _LOWEST = 1e-3, 3e-3
+_NORMAL_VOLUME = np.log(2 * np.pi) / 2
+# The errors at so many points are kept, if the scope has no more than so many numbers.
+_MOST_REMEMBERED, _LARGEST_KEY = 2**18, 32
+
+
+@dataclass(eq=False)
+class Record:
+    """What a step keeps of the points that it has been asked about.
+
+    Attributes
+    ----------
+    errors
+        By the bytes of the scope's values. Each marginal asks for them again.
+    highest
+        Of the log integrals that were accurate.
+    """
+
+    errors: dict[bytes, float] = field(default_factory=dict)
+    highest: float = -np.inf
+
+
+class GroupPosterior(Conditional):
+    """Each point takes a grid if its densities are proved to have one smooth peak and that is enough.
+
+    Parameters
+    ----------
+    tolerance
+        Of the sum of the groups' relative errors.
+    is_split
+        Whether the log normaliser has a column for each group, and a last for the terms that are in none.
+    """
+
+    def __init__(self, density: Density, tolerance: float, record: Record, *, is_split: bool) -> None:
+        self._density, self._graph, self._resolution = density, density.graph, Resolution.of(density.known)
+        self._tolerance, self._record, self._is_split = tolerance, record, is_split
+        self._quantiles: dict[bytes, np.ndarray] = {}
+
+    @property
+    def log_normaliser(self) -> np.ndarray:
+        logs = self._integrals[0]
+        return logs if self._is_split else nodes.total([logs[:, None]])
+
+    @property
+    def error(self) -> np.ndarray:
+        known = [self._record.errors.get(key) for key in self._keys]
+        return self._integrals[1] if None in known or not known else np.array(known)
+
+    @property
+    def typical(self) -> Values:
+        return self._graph.values(self._peaks.centres[:, None])
+
+    def sample(self, rng: np.random.Generator, count: int) -> Values:
+        tolerances = np.full(len(self._density), self._tolerance)
+        fit = self._fit(tolerances, self._resolution)
+        draws = np.empty((len(self._density), count, *self._graph.is_filler.shape))
+        for number, grid in enumerate(fit.grids):
+            if len(rows := np.flatnonzero(self._is_gridded(fit) & (fit.chosen == number))):
+                draws[rows] = grid.sample(self._density[rows], self._peaks[rows], rng, count)
+        tolerances = np.minimum(tolerances, _DRAW_TOLERANCE * self._graph.count)
+        for rows, panels in self._panels(~self._is_gridded(fit), tolerances, self._resolution):
+            draws[rows] = panels.quantiles(rng.normal(size=(len(rows), *draws.shape[1:3])))[..., None]
+        return self._graph.values(draws)
+
+    def log_density(self, values: Values) -> np.ndarray:
+        """The integrals are found anew on other nodes, and the density is cut down where those saw none."""
+        places = self._graph.places(values)
+        places = np.broadcast_to(places, (len(self._density), *places.shape[1:]))
+        logs, tolerances = self._density(places), np.full(len(places), self._tolerance)
+        resolution = replace(self._resolution, level=self._resolution.level + 1)
+        fit = self._fit(tolerances, resolution)
+        if len(rows := np.flatnonzero(self._is_gridded(fit))):
+            peaks, radii = self._peaks[rows], np.array([grid.radius for grid in fit.grids])[fit.chosen[rows]]
+            ceilings = peaks.heights[:, None] - _PAST_RIM
+            is_outside = peaks.distances(places[rows]) > radii[:, None, None]
+            logs[rows] = np.where(is_outside, np.minimum(logs[rows], ceilings), logs[rows])
+            logs[rows] -= fit.log_integrals[rows, None]
+        for rows, panels in self._panels(~self._is_gridded(fit), tolerances, resolution):
+            logs[rows] = np.minimum(logs[rows], panels.ceilings(places[rows, ..., 0]))
+            logs[rows] -= panels.log_integrals[:, None]
+        logs -= self._graph.log_filler(places)
+        return logs.sum(axis=2)
+
+    def transport(
+        self, values: Values, sources: tuple[Node, ...], elements: np.ndarray, normals: np.ndarray
+    ) -> np.ndarray:
+        if self._graph.dimension > 1:
+            raise Intractable("it is a function of several groups that each have several coordinates")
+        starts = np.cumsum([0, *(node.size for node in self._graph.inputs)])
+        first = dict(zip(self._graph.inputs, starts, strict=False))
+        groups = self._graph.slots[np.concatenate([first[s] + np.arange(s.size) for s in sources])[elements]]
+        columns = []
+        for group, scores in zip(groups, np.moveaxis(normals, 2, 0), strict=True):
+            if (scores == scores[:1]).all():  # A lattice repeats its numbers.
+                distinct, back = np.unique(scores[0], return_inverse=True)
+                columns.append(self._quantiles_at(distinct[None])[:, back, group])
+            else:
+                columns.append(self._quantiles_at(scores)[..., group])
+        return np.stack(columns, axis=2)
+
+    def group_points(self) -> GroupPoints:
+        if self._graph.dimension > 1:
+            grid = self._fit(self._marginal_tolerances, self._resolution).grids[-1]
+            places = self._peaks.places(grid.scores)
+            logs = self._density(places) + grid.log_weights[:, None]
+            edge_weights = np.broadcast_to(grid.edge_weights[:, None], logs.shape)
+            logs -= nodes.log_sum_exp(logs, (1,))[:, None]
+            return GroupPoints(self._graph.values(places), logs, edge_weights, grid.index, is_panel=False)
+        size = PANEL_SIZE * max(panels.lows.shape[1] for _, panels in self._marginal_panels)
+        shape = (len(self._density), size, self._graph.count)
+        places = np.broadcast_to(self._peaks.centres[:, None, :, 0], shape).copy()
+        logs, edge_weights = np.full(shape, -np.inf), np.zeros(shape)
+        for rows, panels in self._marginal_panels:
+            for whole, part in zip((places, logs, edge_weights), panels.nodes(), strict=True):
+                whole[rows, : part.shape[1]] = part
+        values = self._graph.values(places[..., None])
+        return GroupPoints(values, logs, edge_weights, np.arange(size)[:, None], is_panel=True)
+
+    def group_rays(self, step: float) -> tuple[Values, np.ndarray]:
+        dimension, radii = self._graph.dimension, np.exp(np.arange(np.log(_NEAREST), np.log(_FARTHEST), step))
+        directions = np.array([each for each in product((-1, 0, 1), repeat=dimension) if any(each)])
+        places = self._peaks.places((directions[:, None] * radii[:, None]).reshape(-1, dimension))
+        logs = self._density(places).reshape(len(places), len(directions), len(radii), -1)
+        logs += dimension * np.log(radii)[:, None]
+        return self._graph.values(places), logs - nodes.log_sum_exp(logs, (1, 2))[:, None, None]
+
+    @cached_property
+    def _peaks(self) -> Peaks:
+        return find_peaks(self._density)
+
+    @cached_property
+    def _keys(self) -> list[bytes]:
+        """Of each point in the record, unless the scope is too large to keep."""
+        if sum(node.size for node in self._graph.scope) > _LARGEST_KEY:
+            return []
+        columns = [nodes.rows(self._density.known[node], len(self._density)) for node in self._graph.scope]
+        return [row.tobytes() for row in np.hstack(columns, dtype=float)]
+
+    @cached_property
+    def _integrals(self) -> tuple[np.ndarray, np.ndarray]:
+        """The log integrals, shaped (point, group + 1), and the relative error of their product."""
+        peaks, record = self._peaks, self._record
+        terms = self._graph.rest({**self._density.known, **self._graph.values(peaks.centres[:, None])})
+        rest = np.broadcast_to(nodes.total(terms), (len(self._density), 1))
+        # A search tries many points that are far too low to matter, and it needs only their rough heights.
+        rough = (peaks.heights + peaks.log_volumes + self._graph.dimension * _NORMAL_VOLUME).sum(axis=1)
+        depths = (record.highest - rough - rest[:, 0]) / (_LOW + _LOW_PER_GROUP * self._graph.count)
+        is_low = np.isfinite(depths) & (depths > 1) & (not self._resolution.level) & (not self._is_split)
+        tolerances = np.where(is_low, np.minimum(_LOW_TOLERANCE * depths**2, _LOWEST * self._graph.count), 0)
+        tolerances = np.maximum(tolerances, self._tolerance)
+        fit = self._fit(tolerances, self._resolution)
+        logs, errors = fit.log_integrals, fit.errors
+        for rows, panels in self._panels(~self._is_gridded(fit), tolerances, self._resolution):
+            logs[rows], errors[rows] = panels.log_integrals, panels.errors
+        errors = np.where(logs == -np.inf, 0, errors + np.nan_to_num(peaks.rounding))
+        logs = np.hstack([np.where(errors < _MOST_ERROR, logs, np.nan), rest])
+        errors = np.nan_to_num(errors.sum(axis=1), nan=np.inf)
+        record.highest = np.fmax.reduce(logs.sum(axis=1)[errors < _LOW_TOLERANCE], initial=record.highest)
+        if len(record.errors) < _MOST_REMEMBERED:
+            record.errors.update(zip(self._keys, errors.tolist(), strict=False))
+        return logs, errors
+
+    def _fit(self, tolerances: np.ndarray, resolution: Resolution) -> Fit:
+        if not self._graph.members.is_concave:
+            return Fit.unmet(*self._peaks.heights.shape)
+        return fit_grids(
+            self._density, self._peaks, tolerances, tuple(resolution.offsets(self._graph.dimension))
+        )
+
+    def _is_gridded(self, fit: Fit) -> np.ndarray:
+        return fit.is_good | (self._graph.dimension > 1)
+
+    def _panels(
+        self, is_wanted: np.ndarray, tolerances: np.ndarray, resolution: Resolution, depth: float = 0
+    ) -> Iterator[tuple[np.ndarray, Panels]]:
+        """Yield some of the wanted points at a time, and their panels."""
+        wanted, count = (
+            np.flatnonzero(is_wanted),
+            _FIRST_PANELS + resolution.level * (_MORE_PANELS if depth else 1),
+        )
+        for rows in (wanted[some] for some in chunks(len(wanted), self._graph.width, _PANEL_TERMS)):
+            density, nats = (
+                self._density[rows],
+                np.log(self._graph.count / tolerances[rows].min()) + _DEPTH_MARGIN,
+            )
+            found = survey(density, self._peaks[rows])
+            yield rows, Panels.fitted(density, found, tolerances[rows], max(depth, nats), count)
+
+    @property
+    def _marginal_tolerances(self) -> np.ndarray:
+        of_one = max(_MARGINAL_TOLERANCE * _TIGHTENING**self._resolution.level, _LEAST_TOLERANCE)
+        return np.full(len(self._density), of_one * self._graph.count)
+
+    @cached_property
+    def _marginal_panels(self) -> list[tuple[np.ndarray, Panels]]:
+        everywhere, resolution = np.ones(len(self._density), bool), self._resolution
+        return list(self._panels(everywhere, self._marginal_tolerances, resolution, resolution.depth(0)))
+
+    def _quantiles_at(self, scores: np.ndarray) -> np.ndarray:
+        """Return the quantiles, shaped (point, probe, group), at scores shaped (point or 1, probe)."""
+        if (key := scores.tobytes()) not in self._quantiles:
+            shape = (len(self._density), scores.shape[1], self._graph.count)
+            quantiles = self._quantiles[key] = np.empty(shape)
+            for rows, panels in self._marginal_panels:
+                quantiles[rows] = panels.quantiles(np.broadcast_to(scores[..., None], shape)[rows])
+        return self._quantiles[key]
