@@ -17,6 +17,7 @@ from pytensor.graph.basic import Constant
 from pytensor.graph.traversal import toposort
 from pytensor.scan.op import Scan
 from pytensor.tensor.blockwise import Blockwise
+from pytensor.tensor.random.basic import CategoricalRV
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomType
 
@@ -215,17 +216,24 @@ def _drawn(step: Any, args: list[Any], count: int, rng: Any) -> list[Any]:
     batches = [shape[: len(shape) - ndim] for shape, ndim in pairs]
     batch = np.broadcast_shapes(*batches) if size is None else tuple(size.tolist())
 
+    draw_all: Any = _categories if type(op) is CategoricalRV else op.rng_fn
+
     def once(_: Any, values: Sequence[Any]) -> list[Any]:
         draw = op.rng_fn(rng, *values[1:], None if size is None else batch)
         return [widened(np.asarray(draw, op.dtype))]
 
     try:
-        draws = widened(np.asarray(op.rng_fn(rng, *(spread(p, count) for p in parameters), (count, *batch))))
+        draws = widened(np.asarray(draw_all(rng, *(spread(p, count) for p in parameters), (count, *batch))))
         if draws.ndim == step.outputs[1].ndim + 1 and draws.shape[: len(batch) + 1] == (count, *batch):
             return [rng, Rows(draws.astype(widened(np.zeros((), op.dtype)).dtype))]
     except (*_POINT_FAILURES, TypeError):
         pass  # Some point has invalid parameters, or a user's function takes no extra axis.
     return [rng, *_in_turn(step, [Rows(np.arange(count)), *parameters], count, once)]
+
+
+def _categories(rng: Any, probabilities: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
+    """Return the draws that PyTensor's categorical Op would, without its Python step for each."""
+    return (probabilities.cumsum(axis=-1) < rng.uniform(size=size)[..., None]).sum(axis=-1)
 
 
 def _at(value: Any, index: int) -> Any:

@@ -34,16 +34,26 @@ def test_the_inputs_of_the_coefficients(node, degree, coefficient_inputs):
     assert degrees.varies(node) == bool(coefficient_inputs)
 
 
-@pytest.mark.parametrize("max_flags", [1, 2**23])
+@pytest.mark.parametrize("limits", [{}, {"MAX_FLAGS": 1}, {"FLAGS_PER_MATRIX": 0, "FLAGS_PER_ENTRY": 1e-9}])
 @pytest.mark.parametrize("sources", [[X], [A], [A, X], [B], []])
-def test_a_blockwise_node_follows_its_pattern(sources, max_flags, monkeypatch):
-    monkeypatch.setattr(dependence, "MAX_FLAGS", max_flags)
+def test_a_blockwise_node_follows_its_pattern(sources, limits, monkeypatch):
+    for name, limit in limits.items():
+        monkeypatch.setattr(dependence, name, limit)
     pattern = np.random.default_rng(1).random((6, 7)) < 0.5
     detail = nodes.Blockwise(lambda: sparse.csr_array(pattern))
     node = Node("blockwise", [X, nodes.constant(np.ones(3)), A], (2, 3), detail=detail)
     columns = {X: pattern[:, :2], A: pattern[:, 5:], B: np.zeros((6, 2), bool)}
     expected = np.hstack([pattern[:, :0], *(columns[source] for source in sources)])
     np.testing.assert_array_equal(dependence.dependence([node], sources)[0].toarray(), expected)
+
+
+def test_a_long_chain_is_followed_without_flags(monkeypatch):
+    monkeypatch.delattr(dependence, "_spread")
+    z, steps = Node("input", (), (100_001,)), np.arange(100_000)
+    (pattern,) = dependence.dependence(
+        [elementwise("sub", nodes.take(z, steps + 1), nodes.take(z, steps))], [z]
+    )
+    np.testing.assert_array_equal(pattern.indices.reshape(-1, 2), steps[:, None] + [0, 1])
 
 
 def test_columns_in_one_row_differ_in_colour():

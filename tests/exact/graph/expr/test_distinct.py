@@ -66,6 +66,7 @@ def assert_same(found, expected):
     np.testing.assert_allclose(*np.broadcast_arrays(found, expected), rtol=1e-10, atol=1e-10)
 
 
+@pytest.mark.slow
 def test_random_graphs_keep_their_values_and_sums():
     changed = 0
     for seed in range(90):

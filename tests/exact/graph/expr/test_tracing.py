@@ -1,5 +1,7 @@
 """The translation of PyTensor's graphs, and the analyses of the result, against PyTensor's own evaluation."""
 
+from unittest.mock import patch
+
 import numpy as np
 import pymc as pm
 import pytensor
@@ -63,6 +65,8 @@ def assert_matches_pytensor(outputs, rtol=1e-6):
         assert node.is_integer == (value.dtype.kind != "f")
 
         pattern = dependence([node], [X_NODE])[0].toarray()
+        with patch.multiple(dependence.__module__, FLAGS_PER_MATRIX=0, FLAGS_PER_ENTRY=1e-9):
+            np.testing.assert_array_equal(dependence([node], [X_NODE])[0].toarray(), pattern)
         for element, step in enumerate(np.eye(6).reshape(6, 2, 3)):
             is_same = np.isclose(evaluate(node, XS + step), value, rtol=1e-12, atol=1e-12, equal_nan=True)
             assert (nodes.flat(is_same).all(axis=(0, 1)) | pattern[:, element]).all()

@@ -14,7 +14,7 @@ from bothways._exact.graph.budget import Budget, OverBudget
 from bothways._exact.graph.expr import nodes
 from bothways._exact.graph.expr.nodes import Node, Program
 from bothways._exact.graph.grids import Resolution
-from bothways._exact.graph.methods.elimination import match
+from bothways._exact.graph.methods.elimination import forward, match, tree
 from bothways._exact.graph.model.factor_graph import Factor, FactorGraph, Role, States, Support, Variable
 
 BUDGET = Budget(2e9, 60)
@@ -104,6 +104,14 @@ def possible_case(seed):
 def table_of(step, node, values=FIXED):
     law = step.law(node)
     return law.states.values, Program([law.probabilities])(values)[0][:, 0]
+
+
+@pytest.fixture(autouse=True)
+def _as_if_large(request, monkeypatch):
+    """One seed in three is summed as a large model would be: by halving, and with scaled tables."""
+    if "seed" in request.fixturenames and request.getfixturevalue("seed") % 3 == 1:
+        monkeypatch.setattr(tree, "_greedy_order", lambda graph, _: tree._halving_order(graph))
+        monkeypatch.setattr(forward, "MIN_SCALED_ENTRIES", 0)
 
 
 @pytest.mark.parametrize("seed", range(60))
@@ -242,13 +250,13 @@ def test_no_law_is_given_for_what_is_not_a_whole_total():
 def test_a_factor_of_too_many_elements_leaves_their_variable(size):
     z, k = variable("z", (size,)), variable("k")
     factor = apply(np.multiply, nodes.reduction("sum", z.value), k.value)
-    assert match(graph_of({z: [0, 1]}, [nodes.reduction("sum", z.value)]), BUDGET) is None
+    assert match(graph_of({z: [0, 1]}, [apply(np.sqrt, nodes.reduction("sum", z.value))]), BUDGET) is None
     assert match(graph_of({z: [0, 1], k: [0, 1]}, [factor]), BUDGET).variables == (k,)
 
 
 def test_elements_with_one_state_link_nothing():
     z = variable("z", (100,))
-    step = match(graph_of({z: [2]}, [nodes.reduction("sum", z.value)]), BUDGET)
+    step = match(graph_of({z: [2]}, [apply(np.abs, nodes.reduction("sum", z.value))]), BUDGET)
     assert step.condition(FIXED, 1).log_normaliser == 200
 
 

@@ -1,13 +1,15 @@
 """Which elements of some nodes may depend on which elements of others.
 
 A flag for each element of the sources is carried forward through the graph, on the axis of the probes. The
-result may hold too much, and never too little: an unknown operation mixes all that goes into it.
+result may hold too much, and never too little: an unknown operation mixes all that goes into it. Long
+sources have too many flags, so they are left to ``sparse_dependence`` where that is cheaper.
 
 Columns that share no row can be probed at once, as in Curtis, Powell and Reid (1974), "On the estimation of
 sparse Jacobian matrices". ``colours`` and ``slots`` arrange that.
 """
 
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import reduce
 
 import numpy as np
@@ -15,9 +17,14 @@ from scipy import sparse
 
 from bothways._exact.graph.expr import kernels, nodes
 from bothways._exact.graph.expr.nodes import MOVES, Node, ancestors
+from bothways._exact.graph.expr.sparse_dependence import TooDense, sparse_dependence
 
 # The most flags that one node holds. Sources with more elements than fit are followed in several passes.
 MAX_FLAGS = 2**23
+# A sparse matrix costs as much as so many flags, and so many more for each of its entries.
+FLAGS_PER_MATRIX, FLAGS_PER_ENTRY = 2**20, 32
+# The most entries that one may have.
+MAX_ENTRIES = 2**23
 
 
 def dependence(outputs: Sequence[Node], sources: Sequence[Node]) -> list[sparse.csr_array]:
@@ -29,6 +36,10 @@ def dependence(outputs: Sequence[Node], sources: Sequence[Node]) -> list[sparse.
     if not starts[-1]:
         return [sparse.csr_array((output.size, 0), dtype=bool) for output in outputs]
     order = _descendants(outputs, set(sources))
+    mean_flags = int(starts[-1]) * sum(node.size for node in order) / max(len(order), 1)
+    if mean_flags > FLAGS_PER_MATRIX:
+        with suppress(TooDense):
+            return sparse_dependence(outputs, sources, order, min(MAX_ENTRIES, mean_flags / FLAGS_PER_ENTRY))
     step = max(1, MAX_FLAGS // max(node.size for node in [*sources, *order]))
     kept = set(outputs)
     last_user = {arg: node for node in order for arg in node.args if arg not in kept}

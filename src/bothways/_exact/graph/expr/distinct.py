@@ -19,8 +19,6 @@ MAX_SHARE = 0.8
 # A node with fewer elements costs little more than the call to NumPy.
 MIN_SIZE = 16
 
-# These look elementwise, but the first is the user's code and the second holds an array of its own.
-_UNTOUCHED = ("opaque", "position")
 # The reductions that are the same however often an element is repeated.
 _IDEMPOTENT = ("all", "any", "max", "min")
 
@@ -87,11 +85,11 @@ class _Compactor:
         return node.kind in ("take", "reshape") and node not in self._stops
 
     def _can_shorten(self, node: Node) -> bool:
-        if node.size < MIN_SIZE or node.kind in _UNTOUCHED or not all(arg.size for arg in node.args):
+        if node.size < MIN_SIZE or node.kind == "opaque" or not all(arg.size for arg in node.args):
             return False
         if node.kind == "matmul":
             return len(node.shape) == 2
-        return node.kind in MOVES or nodes.is_elementwise(node) or nodes.is_reduction(node)
+        return node.kind in (*MOVES, "pick") or nodes.is_elementwise(node) or nodes.is_reduction(node)
 
     # Forward: which elements are twins.
 
@@ -118,6 +116,8 @@ class _Compactor:
         first = node.args[0]
         if node.kind == "reshape":
             return self._known_twins(first)
+        if node.kind == "pick":
+            return self._known_twins(node.args[1])
         if node.kind == "take":
             return _first_equal(self._first(first, node.detail.ravel()))
         if node.kind == "join":
@@ -197,6 +197,11 @@ class _Compactor:
         operands = list(zip(node.args, _operands(node, kept), strict=True))
         if node.kind == "join":
             return nodes.join([self._select(arg, at) for arg, at in operands if at.size])
+        if node.kind == "pick":
+            bases, offsets = node.detail
+            return nodes.pick(
+                self.whole(node.args[0]), self._select(*operands[1]), (bases.flat[kept], offsets)
+            )
         if node.kind == "matmul":
             return nodes.matmul(*(self._select(arg, at) for arg, at in operands))
         if nodes.is_reduction(node):
@@ -263,6 +268,8 @@ def _operands(node: Node, at: np.ndarray) -> list[np.ndarray]:
     if node.kind == "join":
         parts = np.split(at, np.searchsorted(at, node.detail[1:-1]))
         return [part - start for part, start in zip(parts, node.detail, strict=False)]
+    if node.kind == "pick":
+        return [positions(node.args[0]), at]
     if node.kind == "matmul":
         rows, columns = _grid(node, at)
         return [positions(node.args[0])[rows], positions(node.args[1])[:, columns]]

@@ -101,10 +101,7 @@ def _cut(outputs: Sequence[Node], sources: Sequence[Node]) -> tuple[list[Node], 
         for source in sources
         if source.kind != "input"
     }
-    for node in ancestors(outputs, copies):
-        if node not in copies and any(arg in copies for arg in node.args):
-            copies[node] = nodes.copied(node, [copies.get(arg, arg) for arg in node.args])
-    return [copies.get(node, node) for node in sources], [copies.get(node, node) for node in outputs]
+    return [copies.get(node, node) for node in sources], nodes.substitute(outputs, copies, simplify=False)
 
 
 def _reached(outputs: Sequence[Node], inputs: Sequence[Node]) -> tuple[set[Node], set[Node]]:

@@ -132,12 +132,11 @@ def _picked(perform: Perform, source: Node, index: Sequence[Any], varying: Seque
         axes.append((stride, span // stride + 1))
         offsets = (offsets[:, None] + np.arange(0, span + 1, stride)).ravel()
 
-    def kernel(*values: np.ndarray) -> np.ndarray:
-        at: Any = base
+    def kernel(at: np.ndarray, *values: np.ndarray) -> np.ndarray:
         for value, (stride, length) in zip(values, axes, strict=True):
             is_inside = (-length <= value) & (value < length)
             at = at + np.where(is_inside, value % length * stride, -source.size)
         return at.astype(int)
 
-    position = nodes.elementwise("position", *parts, kernel=kernel, is_integer=True)
+    position = nodes.elementwise("position", constant(base), *parts, kernel=kernel, is_integer=True)
     return nodes.pick(source, position, (base, offsets))

@@ -143,15 +143,17 @@ def ancestors(outputs: Iterable[Node], stops: Collection[Node] = ()) -> list[Nod
     return sorted(seen, key=lambda node: node.serial)
 
 
-def substitute(outputs: Sequence[Node], replacements: Mapping[Node, Node]) -> list[Node]:
+def substitute(
+    outputs: Sequence[Node], replacements: Mapping[Node, Node], *, simplify: bool = True
+) -> list[Node]:
     """Return copies of the outputs in which some nodes are replaced by others of the same shape.
 
-    The copies are simplified as a new graph would be: a switch on a constant vanishes, for example.
+    With ``simplify``, they are built as a new graph would be: a switch on a constant vanishes, for example.
     """
-    copies = dict(replacements)
+    copies, build = dict(replacements), with_args if simplify else copied
     for node in ancestors(outputs, replacements):
         if node not in copies and any(arg in copies for arg in node.args):
-            copies[node] = with_args(node, [copies.get(arg, arg) for arg in node.args])
+            copies[node] = build(node, [copies.get(arg, arg) for arg in node.args])
     return [copies.get(output, output) for output in outputs]
 
 

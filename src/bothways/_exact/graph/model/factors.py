@@ -15,16 +15,18 @@ MAX_SPLITS = 10_000
 _REGROUPINGS = ("sum", "reshape", "join", "identity")
 
 
-def split(factor: Factor, values: Collection[Node]) -> list[Factor]:
+def split(factor: Factor, values: Collection[Node], *, is_thorough: bool = False) -> list[Factor]:
     """Return factors that add up to one, without those that are empty or always hold.
 
-    ``values`` are the variables' value nodes, which are never looked into.
+    ``values`` are the variables' value nodes, which are never looked into. A thorough split also takes
+    apart a density, a difference, a multiple of a sum, and a switch to -inf.
     """
     if factor.role is Role.JACOBIAN:
         return [factor] if factor.node.size else []
     if factor.role is Role.GUARD:
         return [] if factor.node.equals(0) else [factor]
     factors, waiting, splits = [], [factor.node], 0
+    checks = ("check", "switch") if is_thorough else ("check",)
     while waiting:
         node = waiting.pop()
         if not node.size:  # Even a failed check adds nothing to an empty array.
@@ -32,10 +34,14 @@ def split(factor: Factor, values: Collection[Node]) -> list[Factor]:
         splits += 1
         if node in values or splits > MAX_SPLITS:
             factors.append(Factor(node, factor.owner, factor.role))
-        elif node.kind == "check" and node.args[2].equals(-np.inf):
+        elif node.kind in checks and node.args[2].equals(-np.inf):
             factors += _guards(node.args[0], factor.owner, values)
             waiting.append(nodes.broadcast(node.args[1], node.shape))
-        elif parts := _parts(node, is_potential=factor.role is Role.POTENTIAL):
+        elif parts := (
+            _all_parts(node, values)
+            if is_thorough
+            else _parts(node, is_potential=factor.role is Role.POTENTIAL)
+        ):
             waiting += reversed(parts)
         else:
             factors.append(Factor(node, factor.owner, factor.role))
@@ -55,6 +61,23 @@ def _parts(node: Node, *, is_potential: bool) -> list[Node]:
             if total.kind == "sum" and not weight.inputs and np.isfinite(weight.value).all():
                 return [elementwise("mul", total.args[0], constant(float(weight.value.item())))]
     return []
+
+
+def _all_parts(node: Node, values: Collection[Node]) -> list[Node]:
+    """Return what ``_parts`` does for a potential, or else the parts of a difference or of a multiple."""
+    if node in values:
+        return []
+    if node.kind == "sub":
+        left, right = (nodes.as_float(nodes.broadcast(arg, node.shape)) for arg in node.args)
+        return [left, elementwise("neg", right)]
+    if node.kind == "neg":
+        return [elementwise("neg", nodes.as_float(part)) for part in _all_parts(node.args[0], values)]
+    if node.kind == "mul" and node.size == 1:
+        for place, total in enumerate(node.args):
+            if total.kind == "sum":
+                weights = [nodes.reshape(arg, ()) for arg in (*node.args[:place], *node.args[place + 1 :])]
+                return [elementwise("mul", nodes.as_float(total.args[0]), *weights)]
+    return _parts(node, is_potential=True)
 
 
 def _guards(condition: Node, owner: str, values: Collection[Node]) -> list[Factor]:

@@ -17,6 +17,7 @@ from bothways._exact.graph.model.atoms import refuse_point_masses
 from bothways._exact.graph.model.factor_graph import Factor, FactorGraph, Prior, Role, Support, Variable
 from bothways._exact.graph.model.factors import split
 from bothways._exact.graph.model.families import family_of, parameters_of
+from bothways._exact.graph.model.limits import narrowed
 from bothways._model.density import ModelDensity
 from bothways._model.graphs import FreeVariable, ModelGraphs, naming_failures
 
@@ -113,16 +114,16 @@ class Reading:
             free = self.graphs.free[variable.name]
             return support.continuous_support(free, variable.coordinate, variable.value)
         distribution = self.graphs.distributions[variable.name]
+        op, shape = distribution.owner.op, variable.value.shape
         if variable.prior is not None:
-            parameters = variable.prior.parameters
-        elif isinstance(distribution.owner.op, support.BOUNDED_FAMILIES):  # It is of a subclass.
-            tracer = Tracer(
-                {self.graphs.free[v.name].value: v.value for v in graph.variables}, shared, self.budget
-            )
-            parameters = tuple(map(tracer, parameters_of(distribution)))
-        else:
-            parameters = ()
-        return support.discrete_support(distribution.owner.op, parameters, variable.value.shape)
+            return support.discrete_support(op, variable.prior.parameters, shape)
+        known = {self.graphs.free[v.name].value: v.value for v in graph.variables}
+        tracer = Tracer(known, shared, self.budget)
+        if support.is_markov_chain(op):
+            return support.chain_support(distribution, tracer, shape)
+        if isinstance(op, support.BOUNDED_FAMILIES):  # It is of a subclass.
+            return support.discrete_support(op, tuple(map(tracer, parameters_of(distribution))), shape)
+        return narrowed(support.discrete_support(op, (), shape), variable, graph)
 
 
 def read(graphs: ModelGraphs, density: ModelDensity, budget: Budget) -> Reading:

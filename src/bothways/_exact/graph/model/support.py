@@ -5,7 +5,7 @@ Its limits are then read from what it does to the ends of the real line.
 """
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from bothways._core.errors import Intractable
 from bothways._exact.graph.budget import INSTEAD
 from bothways._exact.graph.expr.nodes import Node, Program, Shape
 from bothways._exact.graph.model.factor_graph import Support
+from bothways._exact.graph.model.families import parameters_of
 from bothways._model.graphs import FreeVariable
 from bothways._model.log_ratios import LogRatios
 
@@ -85,6 +86,26 @@ def discrete_support(op: Any, parameters: Sequence[Node], shape: Shape) -> Suppo
     return _between(0 if isinstance(op, _COUNTS) else -np.inf, np.inf, shape)
 
 
+def is_markov_chain(op: Any) -> bool:
+    """Return whether an Op is that of pymc-extras' ``DiscreteMarkovChain``."""
+    return type(op) in _imported("pymc_extras.distributions.timeseries", "DiscreteMarkovChainRV")
+
+
+def chain_support(chain: Any, trace: Callable[[Any], Node], shape: Shape) -> Support:
+    """Return the states of a ``DiscreteMarkovChain``, which number the columns of its transition matrix.
+
+    Its log density would count a negative state from the end, so nothing is claimed if it may start at one.
+    """
+    matrix, _, start = chain.owner.inputs[:3]
+    joint = _imported("pymc_extras.distributions.multivariate.joint_categorical", "JointCategoricalRV")
+    if isinstance(start.owner.op, pm.DiscreteUniform):
+        lower = trace(parameters_of(start)[0])
+        is_from_zero = not lower.inputs and (lower.value >= 0).all()
+    else:
+        is_from_zero = isinstance(start.owner.op, (pm.Bernoulli, *BOUNDED_FAMILIES, *joint))
+    return _between(0, trace(matrix).shape[-1] - 1, shape) if is_from_zero else unknown_support(shape)
+
+
 def refuse_vector_of_counts(name: str, op: Any) -> None:
     """Refuse a free variable whose elements are counts with a fixed total."""
     if isinstance(op, pm.Multinomial | pm.DirichletMultinomial):
@@ -97,7 +118,12 @@ def _between(low: Any, high: Any, shape: Shape, **kinds: bool) -> Support:
 
 def _labelled(*names: str) -> list[type]:
     """Return some transforms of ``pymc.dims``, which no model has unless that was imported."""
-    module = sys.modules.get("pymc.dims.distributions.transforms")
+    return _imported("pymc.dims.distributions.transforms", *names)
+
+
+def _imported(module_name: str, *names: str) -> list[type]:
+    """Return those of some classes that a module has, if the user has imported it."""
+    module = sys.modules.get(module_name)
     return [getattr(module, name) for name in names if hasattr(module, name)]
 
 

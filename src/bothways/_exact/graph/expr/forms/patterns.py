@@ -108,7 +108,7 @@ def _origins(node: Node, rows: np.ndarray) -> list[tuple[Node, np.ndarray]]:
         return [(arg, _in_argument(node, arg, rows)) for arg in node.args[1:]]
     if node.kind == "pick" and node.args[1].kind == "position":
         base, offsets = node.detail  # Each position is its base, plus an offset that the indices set.
-        if all(_is_level(index, _in_argument(node, index, rows)) for index in node.args[1].args):
+        if all(_is_level(index, _in_argument(node, index, rows)) for index in node.args[1].args[1:]):
             firsts = np.unique(base.ravel()[rows], axis=0)
             return [(node.args[0], np.vstack([firsts + offset for offset in offsets]))]
     return []

@@ -7,11 +7,12 @@ from math import prod
 import numpy as np
 
 from bothways._exact.graph.budget import Budget
-from bothways._exact.graph.expr import nodes
+from bothways._exact.graph.expr import kernels, nodes
 from bothways._exact.graph.expr.nodes import Node, Values
 from bothways._exact.graph.methods.elimination.convolution import Offsets, total_probabilities
+from bothways._exact.graph.methods.elimination.forward import normalised, sum_out
+from bothways._exact.graph.methods.elimination.stages import Schedule
 from bothways._exact.graph.methods.elimination.tables import Elements, impossible_first
-from bothways._exact.graph.methods.elimination.tree import Bucket, Tree
 from bothways._exact.graph.model.factor_graph import Variable
 from bothways._exact.graph.protocol import Conditional
 
@@ -22,28 +23,29 @@ _DRAW_COPIES = 4  # The arrays, each as large as the draws, that the search for 
 
 
 class SummedConditional(Conditional):
-    """The forward pass of the sum, and all that the backward pass gives.
+    """The sum over all the elements, and all that a pass back through the tree gives.
 
     Parameters
     ----------
     unary
-        For each variable, the log factors of its single elements, shaped (point, element, state).
-    joint_tables
-        A log table for each of the tree's scopes, shaped (point or 1, state, ...).
+        For each variable, the log factors of its single elements, shaped (point, state, element).
+    stacks
+        The schedule's other stacks, which follow those.
     """
 
     def __init__(
         self,
         elements: Elements,
-        tree: Tree,
+        schedule: Schedule,
         unary: Mapping[Variable, np.ndarray],
-        joint_tables: Sequence[np.ndarray],
+        stacks: Sequence[np.ndarray],
         budget: Budget,
     ) -> None:
-        self._elements, self._tree, self._unary, self._budget = elements, tree, unary, budget
+        self._elements, self._schedule, self._unary, self._budget = elements, schedule, unary, budget
         self._point_count = len(unary[elements.variables[0]])
-        self._products: dict[int, np.ndarray] = {}  # Of each bucket, shaped (point, clique's states...).
-        self._log_total = self._sum_out(joint_tables)
+        self._first_message = len(unary) + len(stacks)
+        self._forward = sum_out(schedule, [*unary.values(), *stacks], self._point_count, budget)
+        self._log_total = self._add_the_rest(stacks)
 
     @property
     def log_normaliser(self) -> np.ndarray:
@@ -59,19 +61,19 @@ class SummedConditional(Conditional):
         return self._choose_states(count, lambda logs, rows: _draw_states(logs, rows, rng))
 
     def log_density(self, values: Values) -> np.ndarray:
-        point = np.arange(self._point_count)[:, None]
+        point = np.arange(self._point_count)[:, None, None]
         total = np.where(np.isfinite(self._log_total), 0.0, self.log_normaliser[:, 0])[:, None]
-        indices = {}
+        parts = []
         for variable, states in self._elements.values.items():
-            value = nodes.flat(values[variable.coordinate])
-            index = indices[variable] = np.minimum(np.searchsorted(states, value), len(states) - 1)
+            value, free = nodes.flat(values[variable.coordinate]), self._free(variable)
+            index = np.minimum(np.searchsorted(states, value), len(states) - 1)
             total = total + np.where((states[index] == value).all(axis=2), 0.0, -np.inf)
-            free = np.flatnonzero(~self._is_linked[self._elements.span(variable)])
-            total = total + self._log_unary[variable][point[..., None], free, index[:, :, free]].sum(axis=2)
-        for element, bucket in self._tree.buckets.items():
-            places = map(self._elements.locate, bucket.clique)
-            clique_states = [indices[variable][:, :, position] for variable, position in places]
-            total = total + self._log_conditionals[element][point, *clique_states]
+            total = total + self._log_unary[variable][point, index[:, :, free], free].sum(axis=2)
+            parts.append(index)
+        indices = kernels.concatenate(*parts)
+        for stage, logs in zip(self._schedule.stages, self._log_conditionals, strict=True):
+            clique_states = [indices[:, :, members] for members in stage.cliques.T]
+            total = total + logs[point, *clique_states, np.arange(len(stage.cliques))].sum(axis=2)
         return total
 
     def log_probabilities(self, sources: tuple[Node, ...], elements: np.ndarray) -> np.ndarray:
@@ -82,126 +84,104 @@ class SummedConditional(Conditional):
         ]
         sizes = self._elements.sizes[chosen].tolist()
         self._budget.hold(self._point_count * prod(sizes), "the joint law of these elements")
-        if self._is_linked[chosen].sum() > 1:
+        if self._schedule.is_linked[chosen].sum() > 1:
             # The number of a joint state is a total, to which each element adds its state times its stride.
             offsets = {e: np.arange(sizes[i]) * prod(sizes[i + 1 :]) for i, e in enumerate(chosen.tolist())}
             with np.errstate(divide="ignore"):
                 return np.log(self.total_probabilities(offsets))
         logs = np.zeros((self._point_count, 1))
         for variable, position in map(self._elements.locate, chosen.tolist()):
-            logs = logs[:, :, None] + self.log_marginals[variable][:, position, None, :]
+            logs = logs[:, :, None] + self.log_marginals[variable][:, None, :, position]
             logs = logs.reshape(self._point_count, -1)
         return logs
 
     @cached_property
     def log_marginals(self) -> Mapping[Variable, np.ndarray]:
-        """The log probability of each state of each variable, shaped (point, element, state)."""
-        if not self._tree.buckets:
+        """The log probability of each state of each variable, shaped (point, state, element)."""
+        if not (stages := self._schedule.stages):
             return self._log_unary
-        marginals = {variable: logs.copy() for variable, logs in self._log_unary.items()}
-        of_neighbours: dict[int, np.ndarray] = {}  # The joint law of each waiting bucket's neighbours.
-        for element, bucket in reversed(self._tree.buckets.items()):
+        marginals = [
+            self._log_unary[variable].copy() if len(self._free(variable)) else np.empty(logs.shape)
+            for variable, logs in self._unary.items()
+        ]
+        # The joint law of each bucket's neighbours.
+        around = [np.ones((self._point_count, *stage.shape[:-1], len(stage.cliques))) for stage in stages]
+        for stage in reversed(range(len(stages))):
             self._budget.tick()
-            belief = np.exp(self._log_conditionals[element])
-            if bucket.neighbours:
-                belief *= of_neighbours.pop(element)[..., None]
-            for child in bucket.children:
-                of_neighbours[child] = _marginal(belief, bucket, self._tree.buckets[child].neighbours)
-            variable, position = self._elements.locate(element)
-            with np.errstate(divide="ignore"):
-                marginals[variable][:, position] = np.log(_marginal(belief, bucket, [element]))
-        return marginals
+            beliefs = self._forward.laws(stage) * around.pop()[..., None, :]
+            for feed in stages[stage].feeds:
+                if feed.stack >= self._first_message:
+                    around[feed.stack - self._first_message][..., feed.rows] = feed.marginals(beliefs)
+                elif feed.stack < len(marginals):
+                    with np.errstate(divide="ignore"):
+                        marginals[feed.stack][..., feed.rows] = np.log(feed.marginals(beliefs))
+        return dict(zip(self._unary, marginals, strict=True))
 
     def total_probabilities(self, offsets: Offsets) -> np.ndarray:
         """Return the law of a total to which some elements add their offsets, shaped (point, total)."""
-        laws = dict(self._log_conditionals)
-        for element in offsets.keys() - laws.keys():
-            variable, position = self._elements.locate(element)
-            laws[element] = self._log_unary[variable][:, position]
-        return total_probabilities(self._tree, laws, offsets, self._point_count, self._budget)
+        return total_probabilities(
+            self._schedule.tree, self._log_law, offsets, self._point_count, self._budget
+        )
+
+    def _log_law(self, element: int) -> np.ndarray:
+        """Return an element's conditional law, shaped (point, a state of each neighbour..., state)."""
+        if element in self._schedule.places:
+            stage, row = self._schedule.places[element]
+            return self._log_conditionals[stage][..., row]
+        variable, position = self._elements.locate(element)
+        return self._log_unary[variable][..., position]
+
+    def _free(self, variable: Variable) -> np.ndarray:
+        """Return the flat positions of a variable's elements that are not linked."""
+        return np.flatnonzero(~self._schedule.is_linked[self._elements.span(variable)])
 
     @np.errstate(all="ignore")
-    def _sum_out(self, joint_tables: Sequence[np.ndarray]) -> np.ndarray:
-        """Fill the buckets, and return the log total at each point, which is +inf where it is undefined."""
-        total = np.zeros(self._point_count)
-        for table, scope in zip(joint_tables, self._tree.scopes, strict=True):
-            if not scope:
-                total += table
+    def _add_the_rest(self, stacks: Sequence[np.ndarray]) -> np.ndarray:
+        """Return the log total at each point, with what no bucket takes. It is +inf where it is undefined."""
+        total = self._forward.log_total + sum(stack.sum(axis=1) for stack in stacks if stack.ndim == 2)
         for variable, logs in self._unary.items():
-            is_linked = self._is_linked[self._elements.span(variable)]
-            free = logs[:, ~is_linked] if is_linked.any() else logs
-            total += nodes.log_sum_exp(impossible_first(free), (2,)).sum(axis=1)
-
-        messages: dict[int, np.ndarray] = {}
-        for element, bucket in self._tree.buckets.items():
-            self._budget.tick()
-            variable, position = self._elements.locate(element)
-            product = bucket.align(self._unary[variable][:, position], [element])
-            for number in bucket.tables:
-                product = product + bucket.align(joint_tables[number], self._tree.scopes[number])
-            for child in bucket.children:
-                product = product + bucket.align(messages.pop(child), self._tree.buckets[child].neighbours)
-            product = self._products[element] = impossible_first(product)
-            message = nodes.log_sum_exp(product, (product.ndim - 1,))
-            if bucket.neighbours:
-                messages[element] = message
-            else:
-                total += message
+            free = self._free(variable)
+            logs = logs if len(free) == logs.shape[2] else logs[..., free]
+            total += nodes.log_sum_exp(impossible_first(logs), (1,)).sum(axis=1)
         return impossible_first(total)
 
     @cached_property
-    def _is_linked(self) -> np.ndarray:
-        is_linked = np.zeros(len(self._elements.sizes), bool)
-        is_linked[self._tree.linked] = True
-        return is_linked
-
-    @cached_property
     def _log_unary(self) -> dict[Variable, np.ndarray]:
-        """The laws of the elements that are not linked, shaped (point, element, state)."""
-        return {variable: _normalised(impossible_first(logs)) for variable, logs in self._unary.items()}
+        """The laws of the elements that are not linked, shaped (point, state, element)."""
+        return {variable: normalised(impossible_first(logs)) for variable, logs in self._unary.items()}
 
     @cached_property
-    def _log_conditionals(self) -> dict[int, np.ndarray]:
-        """The law of each linked element, shaped (point, a state of each neighbour..., state)."""
-        return {element: _normalised(product) for element, product in self._products.items()}
+    def _log_conditionals(self) -> list[np.ndarray]:
+        """The laws of each stage's elements, shaped (point, a state of each neighbour..., state, bucket)."""
+        return [self._forward.log_laws(stage) for stage in range(len(self._schedule.stages))]
 
     def _choose_states(self, count: int, choose: Choose) -> Values:
         """Return values shaped (point, count, ...). The elements summed out last are chosen first."""
         elements, points = self._elements, self._point_count
         point = np.broadcast_to(np.arange(points)[:, None], (points, count))
         indices = np.empty((len(elements.sizes), points, count), np.intp)
+
+        def chosen(logs: np.ndarray, cases: np.ndarray, columns: np.ndarray) -> np.ndarray:
+            """Return states for some positions on the last axis, in cases that run over the first axes."""
+            return choose(
+                logs.mT.reshape(-1, logs.shape[-2]), cases * logs.shape[-1] + columns[:, None, None]
+            )
+
         for variable, logs in self._log_unary.items():
-            free = np.flatnonzero(~self._is_linked[elements.span(variable)])
-            rows = point * variable.value.size + free[:, None, None]
-            indices[elements.starts[variable] + free] = choose(logs.reshape(-1, logs.shape[2]), rows)
-        for element, bucket in reversed(self._tree.buckets.items()):
+            free = self._free(variable)
+            indices[elements.starts[variable] + free] = chosen(logs, point, free)
+        for stage, logs in zip(self._schedule.stages[::-1], self._log_conditionals[::-1], strict=True):
             self._budget.tick()
-            rows = point
-            for neighbour, size in zip(bucket.neighbours, bucket.shape, strict=False):
-                rows = rows * size + indices[neighbour]
-            indices[element] = choose(self._log_conditionals[element].reshape(-1, bucket.shape[-1]), rows)
+            cases = point
+            for neighbours, size in zip(stage.cliques.T[:-1], stage.shape, strict=False):
+                cases = cases * size + indices[neighbours]
+            indices[stage.cliques[:, -1]] = chosen(logs, cases, np.arange(len(stage.cliques)))
 
         values = {}
         for variable, states in elements.values.items():
-            chosen = states[np.moveaxis(indices[elements.span(variable)], 0, 2)]
-            values[variable.coordinate] = chosen.reshape(points, count, *variable.value.shape)
+            drawn = states[np.moveaxis(indices[elements.span(variable)], 0, 2)]
+            values[variable.coordinate] = drawn.reshape(points, count, *variable.value.shape)
         return values
-
-
-@np.errstate(all="ignore")
-def _normalised(logs: np.ndarray) -> np.ndarray:
-    """Return log probabilities along the last axis.
-
-    A row that is impossible or undefined becomes uniform. It has no weight, and NaN would spread from it.
-    """
-    peak = logs.max(axis=-1, keepdims=True)
-    shifted = np.where(np.isfinite(peak), logs - peak, 0.0)
-    return shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True))
-
-
-def _marginal(belief: np.ndarray, bucket: Bucket, kept: Sequence[int]) -> np.ndarray:
-    """Sum all but some elements out of probabilities that are shaped (point, clique's states...)."""
-    return belief.sum(axis=tuple(1 + i for i, element in enumerate(bucket.clique) if element not in kept))
 
 
 def _draw_states(logs: np.ndarray, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:

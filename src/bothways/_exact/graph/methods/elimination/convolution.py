@@ -5,13 +5,14 @@ directly and not by Fourier transform. Every term is positive, so a tiny probabi
 impossible total gets exactly zero.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from math import prod
 
 import numpy as np
 
 from bothways._exact.graph.budget import Budget
-from bothways._exact.graph.methods.elimination.tree import Tree
+from bothways._exact.graph.methods.elimination.stages import aligned
+from bothways._exact.graph.methods.elimination.tree import Bucket, Tree
 
 # By element: the whole number, zero or more, that each of its states adds to the total.
 Offsets = Mapping[int, np.ndarray]
@@ -20,49 +21,48 @@ _BATCH_NUMBERS = 2**22  # Points are taken in batches whose largest polynomial h
 
 
 def total_probabilities(
-    tree: Tree, log_laws: Mapping[int, np.ndarray], offsets: Offsets, points: int, budget: Budget
+    tree: Tree, log_law: Callable[[int], np.ndarray], offsets: Offsets, points: int, budget: Budget
 ) -> np.ndarray:
     """Return the probability of each total from zero to the largest, shaped (point, total).
 
-    ``log_laws`` holds the law of each element that is linked or has offsets, shaped (point, a state of each
-    neighbour..., state).
+    ``log_law`` returns the law of an element, shaped (point, a state of each neighbour..., state).
     """
+    buckets = tree.above(offsets)
+    log_laws = {element: log_law(element) for element in (*offsets, *(bucket.element for bucket in buckets))}
     length = 1 + sum(int(offset.max()) for offset in offsets.values())
-    width = length * max([1, *(prod(bucket.shape) for bucket in tree.buckets.values())])
+    width = length * max([1, *(prod(bucket.shape) for bucket in buckets)])
     budget.hold(max(width, points * length), "the law of this total")
     step = max(1, _BATCH_NUMBERS // width)
     probabilities = np.empty((points, length))
     for start in range(0, points, step):
         batch = slice(start, start + step)
         batch_laws = {element: logs[batch] for element, logs in log_laws.items()}
-        probabilities[batch] = _generating_function(tree, batch_laws, offsets, budget)
+        probabilities[batch] = _generating_function(buckets, batch_laws, offsets, budget)
     return probabilities
 
 
 def _generating_function(
-    tree: Tree, log_laws: Mapping[int, np.ndarray], offsets: Offsets, budget: Budget
+    buckets: Sequence[Bucket], log_laws: Mapping[int, np.ndarray], offsets: Offsets, budget: Budget
 ) -> np.ndarray:
     """Return the coefficients, shaped (point or 1, total). Every polynomial has them on its last axis."""
     result = np.ones((1, 1))
+    messages: dict[int, list[tuple[Bucket, np.ndarray]]] = {bucket.element: [] for bucket in buckets}
     for element, offset in offsets.items():
-        if element not in tree.buckets:
+        if element not in messages:
             budget.tick()
             result = _multiply(result, _shifted_sum(np.exp(log_laws[element])[..., None], offset))
 
-    messages: dict[int, np.ndarray] = {}  # A branch that adds nothing to the total sends none.
-    for element, bucket in tree.buckets.items():
-        senders = [child for child in bucket.children if child in messages]
-        if not senders and element not in offsets:
-            continue
+    for bucket in buckets:
         budget.tick()
+        element, clique = bucket.element, bucket.clique
         product = np.exp(log_laws[element])[..., None]
-        for child in senders:
-            message = messages.pop(child)
-            shape = bucket.padded_shape(tree.buckets[child].neighbours)
-            product = _multiply(product, message.reshape(len(message), *shape, -1))
+        for child, message in messages.pop(element):
+            product = _multiply(
+                product, aligned(message, [*map(clique.index, child.neighbours)], len(clique))
+            )
         message = _shifted_sum(product, offsets[element]) if element in offsets else product.sum(axis=-2)
-        if bucket.neighbours:
-            messages[element] = message
+        if bucket.parent is not None:
+            messages[bucket.parent].append((bucket, message))
         else:
             result = _multiply(result, message)
     return result

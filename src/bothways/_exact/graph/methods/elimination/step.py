@@ -1,7 +1,7 @@
 """Which discrete variables can be summed out, and the step that does it."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -13,10 +13,12 @@ from bothways._exact.graph.expr import nodes
 from bothways._exact.graph.expr.dependence import dependence
 from bothways._exact.graph.expr.nodes import Node, Program, Values
 from bothways._exact.graph.methods.elimination.conditional import SummedConditional
+from bothways._exact.graph.methods.elimination.stages import Schedule, schedule
 from bothways._exact.graph.methods.elimination.tables import Elements, FactorTable
 from bothways._exact.graph.methods.elimination.totals import as_totals
 from bothways._exact.graph.methods.elimination.tree import Tree, plan_tree
-from bothways._exact.graph.model.factor_graph import Factor, FactorGraph, States, Variable
+from bothways._exact.graph.model.factor_graph import Factor, FactorGraph, Role, States, Variable
+from bothways._exact.graph.model.factors import split
 from bothways._exact.graph.protocol import Cost, Step, TableLaw
 
 # The numbers at one point in a table that links elements. Past this, enumerating a variable is no dearer.
@@ -24,7 +26,9 @@ MAX_JOINT_TABLE = 2**23
 MAX_CLIQUE_ENTRIES = 2**25  # In all the cliques at one point. Summing them takes about a second.
 _BYTES_PER_ENTRY = 32  # A double, and the three copies of it that a sum or a backward pass holds.
 _WORK_PER_ENTRY = 8  # Additions, a maximum, an exponential and a sum.
-_CALLS_PER_BUCKET = 15
+_CALLS_PER_STAGE = 15
+# A factor is taken apart, if it is a sum, when one of its elements depends on more elements than this.
+_MAX_UNSPLIT = 2
 
 
 def match(graph: FactorGraph, budget: Budget) -> Step | None:
@@ -37,19 +41,20 @@ def match(graph: FactorGraph, budget: Budget) -> Step | None:
     if not variables:
         return None
     max_entries = budget.bytes / _BYTES_PER_ENTRY
-    patterns = _Patterns(graph, variables)
+    given = {variable.value for variable in graph.original.variables}
+    patterns = _Patterns(graph, variables, given)
     while variables:
         budget.tick()
         elements = Elements(variables, graph.states)
         tables = []
-        for factor in graph.touching(variables):
-            table = _small_table(factor, patterns.of(factor, variables), elements, max_entries)
+        for factor in patterns.terms(graph.touching(variables)):
+            table = _small_table(factor, patterns.of(factor, variables), elements, given, max_entries)
             if table is None:
                 variables.remove(patterns.variable_to_leave(factor, variables))
                 break
             tables.append(table)
         else:
-            scopes = [scope for table in tables for scope in table.joint_scopes]
+            scopes = [scope for table in tables for stack in table.joint_scopes for scope in stack.tolist()]
             room = max_entries - elements.sizes.sum(dtype=float)
             tree = plan_tree(elements.sizes.tolist(), scopes, min(MAX_CLIQUE_ENTRIES, room))
             return (
@@ -72,27 +77,49 @@ class EliminationStep(Step):
         budget: Budget,
     ) -> None:
         super().__init__(graph, elements.variables, budget)
-        self._elements, self._tables, self._tree = elements, tables, tree
+        self._elements, self._tree = elements, tree
+        self._fixed = [table for table in tables if table.is_fixed]
+        self._varying = [table for table in tables if not table.is_fixed]
 
     @cached_property
     def cost(self) -> Cost:
-        entries = self._tree.entries + int(self._elements.sizes.sum())
+        entries, tables = self._tree.entries + int(self._elements.sizes.sum()), self._fixed + self._varying
         return Cost(
-            work=_WORK_PER_ENTRY * entries + sum(t.program.work * t.probe_count for t in self._tables),
-            width=max([entries, *(table.width for table in self._tables)]),
-            calls=_CALLS_PER_BUCKET * (len(self._tree.buckets) + len(self.variables))
-            + sum(table.program.calls for table in self._tables),
+            work=_WORK_PER_ENTRY * entries + sum(t.program.work * t.probe_count for t in tables),
+            width=max([entries, *(table.width for table in tables)]),
+            calls=_CALLS_PER_STAGE * (len(self._schedule.stages) + len(self.variables))
+            + sum(table.program.calls for table in tables),
         )
 
     def condition(self, values: Values, points: int) -> SummedConditional:
         self.budget.hold(points * self.cost.width, f"summing out {listing(self.names)}")
-        unary = {v: np.zeros((points, v.value.size, len(s))) for v, s in self._elements.values.items()}
-        joint_tables = []
-        with np.errstate(all="ignore"):
-            for table in self._tables:
-                self.budget.tick()
-                joint_tables += table.add_to(unary, values)
-        return SummedConditional(self._elements, self._tree, unary, joint_tables, self.budget)
+        fixed_unary, fixed_stacks = self._fixed_logs
+        unary = {variable: logs.repeat(points, axis=0) for variable, logs in fixed_unary.items()}
+        stacks = fixed_stacks + self._add_tables(self._varying, unary, values)
+        return SummedConditional(self._elements, self._schedule, unary, stacks, self.budget)
+
+    @cached_property
+    def _schedule(self) -> Schedule:
+        numbers = np.arange(len(self._elements.sizes))[:, None]
+        scopes = [numbers[self._elements.span(variable)] for variable in self.variables]
+        scopes += [stack for table in self._fixed + self._varying for stack in table.joint_scopes]
+        return schedule(self._tree, scopes, len(numbers))
+
+    @cached_property
+    def _fixed_logs(self) -> tuple[dict[Variable, np.ndarray], list[np.ndarray]]:
+        """The unary logs and the stacks that are the same at every point."""
+        unary = {v: np.zeros((1, len(s), v.value.size)) for v, s in self._elements.values.items()}
+        return unary, self._add_tables(self._fixed, unary, {})
+
+    @np.errstate(all="ignore")
+    def _add_tables(
+        self, tables: Sequence[FactorTable], unary: Mapping[Variable, np.ndarray], values: Values
+    ) -> list[np.ndarray]:
+        stacks = []
+        for table in tables:
+            self.budget.tick()
+            stacks += table.add_to(unary, values)
+        return stacks
 
     def law(self, node: Node) -> TableLaw | None:
         if not node.inputs or not node.inputs <= self.coordinates:
@@ -116,7 +143,7 @@ class EliminationStep(Step):
         states = self.graph.states[variable]
 
         def probabilities(conditional: SummedConditional, _: Values) -> np.ndarray:
-            return np.exp(conditional.log_marginals[variable][:, positions])
+            return np.exp(conditional.log_marginals[variable][..., positions]).mT
 
         return TableLaw(states, self.derive(probabilities, node, trailing=(len(states),)))
 
@@ -130,13 +157,34 @@ class EliminationStep(Step):
 
 
 class _Patterns:
-    """The elements of some variables on which each element of each factor depends, found once for all."""
+    """The elements of some variables on which each element of each factor depends, found once for all.
 
-    def __init__(self, graph: FactorGraph, variables: Sequence[Variable]) -> None:
+    A density that adds up the steps of a chain is replaced by its terms. No ``given`` node is looked into.
+    """
+
+    def __init__(self, graph: FactorGraph, variables: Sequence[Variable], given: Collection[Node]) -> None:
         self._elements = Elements(variables, graph.states)
-        factors = graph.touching(variables)
-        patterns = dependence([factor.node for factor in factors], [v.coordinate for v in variables])
-        self._patterns: Mapping[Factor, sparse.csr_array] = dict(zip(factors, patterns, strict=True))
+        self._patterns = self._found(graph.touching(variables))
+        self._terms = {factor: [factor] for factor in self._patterns}
+        for factor, pattern in self._patterns.items():
+            if (
+                factor.role in (Role.DENSITY, Role.POTENTIAL)
+                and np.diff(pattern.indptr).max(initial=0) > _MAX_UNSPLIT
+            ):
+                self._terms[factor] = split(factor, given, is_thorough=True)
+        self._patterns |= self._found(
+            [term for term in self.terms(self._terms) if term not in self._patterns]
+        )
+
+    def terms(self, factors: Iterable[Factor]) -> list[Factor]:
+        """Return the factors to tabulate in place of some of the graph's."""
+        return [term for factor in factors for term in self._terms[factor]]
+
+    def _found(self, factors: Sequence[Factor]) -> dict[Factor, sparse.csr_array]:
+        if not factors:
+            return {}
+        patterns = dependence([f.node for f in factors], [v.coordinate for v in self._elements.variables])
+        return dict(zip(factors, patterns, strict=True))
 
     def of(self, factor: Factor, variables: Sequence[Variable]) -> sparse.csr_array:
         """Return a factor's pattern on some of the variables. An element with one state links nothing."""
@@ -159,16 +207,16 @@ class _Patterns:
             widest = np.diff(self.of(factor, [variable]).indptr).max(initial=0)
             if widest * bits[variable] > math.log2(MAX_JOINT_TABLE):
                 return variable
-        return min(involved, key=lambda variable: variable.value.size * bits[variable])
+        return min(involved or variables, key=lambda variable: variable.value.size * bits[variable])
 
 
 def _small_table(
-    factor: Factor, pattern: sparse.csr_array, elements: Elements, max_entries: float
+    factor: Factor, pattern: sparse.csr_array, elements: Elements, given: Collection[Node], max_entries: float
 ) -> FactorTable | None:
     """Return a factor's table, unless it would be too large."""
     row_bits = pattern.astype(bool) @ np.log2(elements.sizes)
     if row_bits.max(initial=0) > math.log2(MAX_JOINT_TABLE):
         return None  # There is no need to colour it.
-    table = FactorTable(Program([factor.node]), pattern, elements)
+    table = FactorTable(factor.node, pattern, elements, given)
     limit = min(MAX_JOINT_TABLE, max_entries) if len(table.shape) > 1 else max_entries
     return table if table.probe_count <= limit / table.program.width else None

@@ -1,13 +1,14 @@
 """Factors as tables of log values over the states of discrete elements.
 
 Elements that never meet in one element of a factor share a *colour*, and run through their states together.
-So a Markov chain of any length, with K states, takes K² evaluations of its factor.
+So a Markov chain of any length, with K states, takes K² evaluations of its factor. Rows that are then
+alike, as its transitions are, are computed once.
 
 An entry that is undefined (NaN or +inf) is stored as +inf. A sum of entries is then NaN only if one of them
 is -inf, and ``impossible_first`` makes it -inf: what is ruled out is so, whatever else is undefined there.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from math import prod
@@ -16,7 +17,10 @@ import numpy as np
 from scipy import sparse
 
 from bothways._exact.graph.expr import nodes
-from bothways._exact.graph.expr.nodes import Program, Values
+from bothways._exact.graph.expr.dependence import slots
+from bothways._exact.graph.expr.distinct import compacted
+from bothways._exact.graph.expr.nodes import Node, Program, Values
+from bothways._exact.graph.methods.elimination.stages import Index, as_index
 from bothways._exact.graph.model.factor_graph import States, Variable
 
 
@@ -60,23 +64,24 @@ class Elements:
 class _UnaryRows:
     """The rows of a table that each depend on just one element, of one variable and one colour.
 
-    ``rows`` is sorted by that element. Each of the flat ``positions`` has a run of rows, from its ``start``.
+    ``rows`` is sorted by that element. Each of the flat ``positions`` has a run of rows, from its start.
+    There are no ``starts`` if each has one row.
     """
 
     variable: Variable
     colour: int
-    rows: np.ndarray
-    positions: np.ndarray
-    starts: np.ndarray
+    rows: Index
+    positions: Index
+    starts: np.ndarray | None
 
 
 @dataclass(frozen=True, eq=False)
 class _JointRows:
-    """The rows of a table that all depend on the same elements, which have these colours."""
+    """The rows of a table whose elements have the same colours. ``scopes`` is shaped (row, colour)."""
 
-    scope: tuple[int, ...]
     colours: tuple[int, ...]
-    rows: list[int]
+    rows: Index
+    scopes: np.ndarray
 
 
 class FactorTable:
@@ -84,71 +89,77 @@ class FactorTable:
 
     Parameters
     ----------
-    program
-        Computes the factor.
     pattern
         The elements (columns) on which each row depends, leaving out those that have only one state.
+    given
+        The nodes whose values may be given in place of their inputs'.
+
+    Attributes
+    ----------
+    is_fixed
+        Whether it depends on nothing but the elements.
     """
 
-    def __init__(self, program: Program, pattern: sparse.csr_array, elements: Elements) -> None:
-        self.program, self.elements, self._pattern = program, elements, pattern
+    def __init__(
+        self, factor: Node, pattern: sparse.csr_array, elements: Elements, given: Collection[Node]
+    ) -> None:
+        self.elements, self._pattern = elements, pattern
         self._colours = _fewest_colours(pattern, elements.sizes)
         coloured = self._colours >= 0
         shape = np.ones(self._colours.max(initial=-1) + 1, int)
         shape[self._colours[coloured]] = elements.sizes[coloured]
         self.shape: nodes.Shape = tuple(shape.tolist())
         self.probe_count = prod(self.shape)  # Python's integers do not overflow.
-        self.width = self.probe_count * program.width
+
+        # For each variable, an input holds its state for each colour, and then for the colour -1.
+        involved = [variable for variable in elements.variables if variable.coordinate in factor.inputs]
+        self._states = {v: Node("input", (), (len(shape) + 1,), is_integer=True) for v in involved}
+        spread = {
+            v.coordinate: nodes.take(node, self._colours[elements.span(v)].reshape(v.value.shape) % node.size)
+            for v, node in self._states.items()
+        }
+        entries = nodes.elementwise("entry", factor, kernel=lambda x: np.fmin(x, np.inf, dtype=float))
+        self.program = Program(compacted(nodes.substitute([entries], spread, simplify=False), given))
+        self.width = self.probe_count * self.program.width
+        self.is_fixed = factor.inputs <= spread.keys()
 
     @property
-    def joint_scopes(self) -> list[tuple[int, ...]]:
-        """The elements along the axes of each table that ``add_to`` returns."""
-        return [joint.scope for joint in self._joint_rows]
+    def joint_scopes(self) -> list[np.ndarray]:
+        """The scopes of each stack that ``add_to`` returns, shaped (row, element)."""
+        return [joint.scopes for joint in self._joint_rows]
 
     def add_to(self, unary: Mapping[Variable, np.ndarray], values: Values) -> list[np.ndarray]:
         """Evaluate the factor, and add the rows that depend on one element to ``unary``.
 
-        The arrays of ``unary`` are shaped (point, element, state). The other rows are returned, as a table
-        for each of the ``joint_scopes``, shaped (point or 1, state, ...).
+        The arrays of ``unary`` are shaped (point, state, element). The other rows are returned, as a stack
+        for each of the ``joint_scopes``, shaped (point or 1, states..., row).
         """
         table = self._evaluate(values)
         for part in self._unary_rows:
-            entries = self._along(table, [part.colour])
-            if len(part.rows) < table.shape[1] or (np.diff(part.rows) < 0).any():
-                entries = entries[:, part.rows]
-            if len(part.rows) > len(part.positions):
-                entries = np.add.reduceat(entries, part.starts, axis=1)
-            target = unary[part.variable]
-            if len(part.positions) == target.shape[1]:
-                target += entries
-            else:
-                target[:, part.positions] += entries
-        return [self._along(table, joint.colours)[:, joint.rows].sum(axis=1) for joint in self._joint_rows]
+            entries = self._along(table, [part.colour])[..., part.rows]
+            if part.starts is not None:
+                entries = np.add.reduceat(entries, part.starts, axis=-1)
+            unary[part.variable][..., part.positions] += entries
+        return [self._along(table, joint.colours)[..., joint.rows] for joint in self._joint_rows]
 
     def _evaluate(self, values: Values) -> np.ndarray:
-        """Return the entries, shaped (point or 1, row, a state of each colour...)."""
-        entries = np.fmin(nodes.flat(self.program({**values, **self._probes})[0]), np.inf, dtype=float)
+        """Return the entries, shaped (point or 1, a state of each colour..., row)."""
+        entries = nodes.flat(self.program({**values, **self._probes})[0])
         points, _, rows = entries.shape
-        entries = np.broadcast_to(entries, (points, self.probe_count, rows))
-        return entries.mT.reshape(points, rows, *self.shape)
+        return np.broadcast_to(entries, (points, self.probe_count, rows)).reshape(points, *self.shape, rows)
 
     def _along(self, table: np.ndarray, colours: Sequence[int]) -> np.ndarray:
         """Return a view of a table with the axes of only some colours, which are in rising order."""
-        return table[:, :, *(slice(None) if c in colours else 0 for c in range(len(self.shape)))]
+        return table[:, *(slice(None) if c in colours else 0 for c in range(len(self.shape)))]
 
     @cached_property
     def _probes(self) -> Values:
-        """The values at which to evaluate the factor, shaped (1, joint state of the colours, ...)."""
+        """The values at which to evaluate the factor, shaped (1, joint state of the colours, colour)."""
         digits = np.indices(self.shape).reshape(len(self.shape), self.probe_count)
         # An element that no row depends on has the colour -1. This last row keeps it at its first state.
-        digits = np.vstack([digits, np.zeros(self.probe_count, int)])
-        probes = {}
-        for variable in self.elements.variables:
-            if variable.coordinate in self.program.outputs[0].inputs:
-                indices = digits[self._colours[self.elements.span(variable)]].T
-                states = self.elements.values[variable][indices]
-                probes[variable.coordinate] = states.reshape(1, self.probe_count, *variable.value.shape)
-        return probes
+        digits = np.vstack([digits, np.zeros(self.probe_count, int)]).T[None]
+        # A colour with more states than a variable has is not one of its colours, and is never read.
+        return {node: self.elements.values[v].take(digits, mode="clip") for v, node in self._states.items()}
 
     @cached_property
     def _unary_rows(self) -> list[_UnaryRows]:
@@ -162,22 +173,29 @@ class FactorTable:
             owner, colour = divmod(kind, len(self.shape))
             variable, is_member = self.elements.variables[owner], kinds == kind
             positions = columns[is_member] - self.elements.starts[variable]
-            positions, starts = np.unique(positions, return_index=True)
-            parts.append(_UnaryRows(variable, colour, rows[is_member], positions, starts))
+            distinct, starts = np.unique(positions, return_index=True)
+            indices = as_index(rows[is_member].tolist()), as_index(distinct.tolist())
+            parts.append(
+                _UnaryRows(variable, colour, *indices, starts if len(starts) < len(positions) else None)
+            )
         return parts
 
     @cached_property
     def _joint_rows(self) -> list[_JointRows]:
         """The rows that depend on several elements or on none."""
-        limits, columns = self._pattern.indptr.tolist(), self._pattern.indices.tolist()
-        colour_of = self._colours.tolist().__getitem__
-        rows_by_scope: dict[tuple[int, ...], list[int]] = {}
-        for row in np.flatnonzero(np.diff(self._pattern.indptr) != 1).tolist():
-            scope = tuple(sorted(columns[limits[row] : limits[row + 1]], key=colour_of))
-            rows_by_scope.setdefault(scope, []).append(row)
-        return [
-            _JointRows(scope, tuple(map(colour_of, scope)), rows) for scope, rows in rows_by_scope.items()
-        ]
+        rows = np.flatnonzero(np.diff(self._pattern.indptr) != 1)
+        if not len(rows):
+            return []
+        members = slots(self._pattern[rows], self._colours)
+        kinds = (members >= 0) @ 2 ** np.arange(len(self.shape))
+        parts = []
+        for kind in np.unique(kinds).tolist():
+            is_member = kinds == kind
+            colours = tuple(colour for colour in range(len(self.shape)) if kind >> colour & 1)
+            parts.append(
+                _JointRows(colours, as_index(rows[is_member].tolist()), members[is_member][:, colours])
+            )
+        return parts
 
 
 def _fewest_colours(pattern: sparse.csr_array, sizes: np.ndarray) -> np.ndarray:
