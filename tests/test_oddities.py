@@ -118,7 +118,8 @@ def test_two_samplers_seldom_agree_if_moderately_wild_draws_change_the_sd(law, f
 
 
 def test_a_longer_run_may_reach_farther_and_its_sd_is_not_vouched_for():
-    a, b = stats.cauchy.rvs((4, 25_000, 2), random_state=1), stats.cauchy.rvs((4, 1000, 2), random_state=2)
+    law = SKEWED["Cauchy"]
+    a, b = law.rvs((4, 25_000, 2), random_state=1), law.rvs((4, 1000, 2), random_state=2)
     report = bw.compare_draws({"x": a}, {"x": b})
     assert report.verdict == "agree" and "Nothing is shown about those sds" in report.findings[-1]
 

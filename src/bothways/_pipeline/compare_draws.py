@@ -77,13 +77,14 @@ def compare_draws(
         record = _judged(first, second, labels, states, left_out, limits)
     report = report_of(f"a: {_described(a)}, against b: {_described(b)}", record, limits, about_draws=True)
     counts = [draws.divergences for draws in (first, second) if draws.divergences is not None]
+    of_sides = [
+        f"{side}: {note}"
+        for side, d in zip(SIDES, (first, second), strict=True)
+        for note in (*d.notes, *weights.described(d))
+    ]
     return replace(
         report,
-        findings=tuple(
-            f"{side}: {note}"
-            for side, d in zip(SIDES, (first, second), strict=True)
-            for note in (*d.notes, *weights.described(d))
-        ),
+        findings=(*of_sides, *(note for outcome in record.outcomes.values() for note in outcome.notes)),
         divergences=sum(counts) if counts else None,
         settings={**report.settings, "b_chains": second.shape[0], "b_draws": second.shape[1]},
         _states=states,
