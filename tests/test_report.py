@@ -90,6 +90,24 @@ def test_saved_draws_open_in_arviz_and_give_the_same_estimates(name, tmp_path):
     assert again.table.sampled[report.table.index].tolist() == report.table.sampled.tolist()
 
 
+def test_netcdf_keeps_every_type_label_and_group(tmp_path):
+    import xarray as xr
+
+    from bothways._core import containers
+    from bothways._core.draws import Coords, Draws
+    from bothways._report import netcdf
+
+    real = np.random.default_rng(1).normal(size=(2, 5, 3))
+    arrays = {"µ a": real, "k": real[..., 0].astype("int8"), "on": real > 0, "word": real.astype("U3")}
+    coords = Coords({"µ a": ["place"]}, {"place": ["Kent", "Fife", "Åre"]})
+    stats = {"diverging": real[..., 0] > 1, "lp": np.where(real[..., 1] > 0, np.nan, 1).astype("float32")}
+    given = containers.container_of(Draws(arrays | {"none": real[..., :0]}, stats=stats, coords=coords))
+    netcdf.write(given, tmp_path / "r.nc")
+    for name, group in containers.groups_of(given).items():
+        read = xr.load_dataset(tmp_path / "r.nc", group=name, engine="h5netcdf")
+        assert read.identical(group) and dict(read.dtypes) == dict(group.dtypes)
+
+
 def test_a_failed_write_leaves_the_old_file(tmp_path, monkeypatch):
     def half_written(path, *args, **kwargs):
         path.write_bytes(b"{")

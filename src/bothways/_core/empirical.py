@@ -14,15 +14,16 @@ class Empirical:
 
     def __init__(self, values: np.ndarray, weights: np.ndarray | None = None) -> None:
         rows = np.asarray(values, float).reshape(-1, values.shape[-1]).T
-        if weights is None:  # All elements then have one row of shares.
+        if weights is None:  # All draws then have one share.
             self.sorted = rows.copy()
             self.sorted.sort()
-            self._shares = np.ones((1, rows.shape[1])) / rows.shape[1]
+            self._shares = np.full((1, 1), 1 / rows.shape[1])
+            below = np.arange(rows.shape[1] + 1.0)[None] / rows.shape[1]
         else:
             order = rows.argsort(axis=1)
             self.sorted = np.take_along_axis(rows, order, axis=1)
             self._shares = (weights.ravel() / weights.sum())[order]
-        below = np.pad(self._shares.cumsum(axis=1), [(0, 0), (1, 0)]).clip(max=1)
+            below = np.pad(self._shares.cumsum(axis=1), [(0, 0), (1, 0)]).clip(max=1)
         self._below = np.broadcast_to(below, (len(rows), below.shape[1]))
 
     @property

@@ -26,19 +26,18 @@ def halves(values: np.ndarray) -> np.ndarray:
     return values.reshape(len(values), -1, half)
 
 
-def normal_scores(values: np.ndarray) -> np.ndarray:
-    """Replace each value by the normal quantile of its rank among all chains. Ties share their mean rank."""
-    rows = values.reshape(len(values), -1)
-    scores, table = np.empty(rows.shape), _scores_of_ranks(rows.shape[1])
-    for row, own in zip(rows, scores, strict=True):
-        order = row.argsort()
-        ordered = row[order]
-        if (is_new := ordered[1:] != ordered[:-1]).all():
-            own[order] = table[::2]
-        else:
-            edges = np.flatnonzero(np.concatenate([[True], is_new, [True]]))
-            own[order] = table[edges[:-1] + edges[1:] - 1].repeat(np.diff(edges))
-    return scores.reshape(values.shape)
+def normal_scores(ordered: np.ndarray, order: np.ndarray) -> np.ndarray:
+    """Return the normal quantile of each value's rank, in the values' first order. Ties share their rank.
+
+    ``ordered`` holds the sorted (scalar, draw) values, and ``order`` the place from which each came.
+    """
+    scores, table = np.empty(ordered.shape), _scores_of_ranks(ordered.shape[1])
+    for row, places, own in zip(ordered, order, scores, strict=True):
+        own[places] = table[::2]
+        tied = np.flatnonzero(row[1:] == row[:-1])
+        ranks = row.searchsorted(row[tied]) + row.searchsorted(row[tied], "right")
+        own[places[tied]] = own[places[tied + 1]] = table[ranks - 1]
+    return scores
 
 
 @lru_cache(maxsize=1)

@@ -9,6 +9,7 @@ import numpy as np
 from bothways._core.draws import Arrays, Draws
 from bothways._core.marginal import Marginal
 from bothways._core.marginals import Table
+from bothways._core.quantities import portions
 from bothways._exact.shortcuts import estimate_path
 from bothways._exact.solve import solve
 from bothways._problems.data import DataProblem
@@ -20,6 +21,7 @@ Panel = dict[str, Any]
 
 MOST_NODES = 1200
 MOST_POINTS = 500
+_POINTS_AT_ONCE = 20  # At which new observations are drawn.
 
 
 Marginals = Mapping[str, Marginal]
@@ -105,7 +107,11 @@ def _regression(problem: LinearRegression, draws: Arrays) -> Panel:
         )
     design, predictive = problem._features(grid), exact.predictive(grid)
     some = {name: draws[name][:, :: 1 + draws["w"][..., 0].size // 8000] for name in exact.map}
-    outputs = exact._observation(some, design).rvs(random_state=0)
+    rng = np.random.default_rng(0)
+    ends = [
+        np.quantile(exact._observation(some, design[run]).rvs(random_state=rng), [0.025, 0.975], axis=(0, 1))
+        for run in portions(len(design), _POINTS_AT_ONCE)
+    ]
     return {
         "kind": "regression",
         "axis": axis,
@@ -114,7 +120,7 @@ def _regression(problem: LinearRegression, draws: Arrays) -> Panel:
         "ml": None if isinstance(exact._mle, str) else design @ exact.mle["w"],
         "map": design @ exact.map["w"],
         "exact": predictive.interval(0.95),
-        "sampled": np.quantile(outputs, [0.025, 0.975], axis=(0, 1)),
+        "sampled": np.hstack(ends),
     }
 
 

@@ -23,7 +23,7 @@ from bothways._judge.record import no_rows
 from bothways._judge.verdict import Verdict
 from bothways._problems.frozen import FrozenDict
 from bothways._problems.names import model_names
-from bothways._report import saved, text
+from bothways._report import netcdf, saved, text
 from bothways._report.marginals import Chosen, among
 from bothways._report.summary import summary_of
 
@@ -132,7 +132,7 @@ class Report:
             raise BothwaysError(f"{path}: this report holds no draws to save")
         with replacing(path) as scratch:
             if ending == ".nc":
-                self.draws.to_netcdf(str(scratch), engine="h5netcdf")
+                netcdf.write(self.draws, scratch)
             else:
                 content = saved.dumps(self) if ending == ".json" else self._html(whole_page=True)
                 scratch.write_text(content, encoding="utf-8", errors="xmlcharrefreplace")

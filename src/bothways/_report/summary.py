@@ -71,14 +71,28 @@ def _diagnostics(values: np.ndarray, mean: np.ndarray, sd: np.ndarray, tails: np
         "mcse_sd": _mcse_of_sd((values - mean[:, None, None]) ** 2),
         "ess_tail": np.minimum(*(ess(split <= tail[:, None, None]) for tail in tails)),
     }
-    scores = normal_scores(split)
+    rows = split.reshape(len(split), -1)
+    order = rows.argsort()
+    ordered = np.take_along_axis(rows, order, axis=1)
+    scores = normal_scores(ordered, order).reshape(split.shape)
     found["ess_bulk"] = ess(scores)
     if values.shape[1] > 1:
         of_bulk = r_hat(scores)
         del scores
-        middle = np.median(values if stack.OLD_ARVIZ else split, axis=(1, 2), keepdims=True)
-        found["r_hat"] = np.fmax(of_bulk, r_hat(normal_scores(np.abs(split - middle))))
+        middle = np.median(values, axis=(1, 2)) if stack.OLD_ARVIZ else _median(ordered)
+        ordered = np.abs(ordered - middle[:, None])
+        merging = ordered.argsort(kind="stable")  # The distances fall and then rise: two sorted runs.
+        ordered = np.take_along_axis(ordered, merging, axis=1)
+        order = np.take_along_axis(order, merging, axis=1)
+        del merging
+        found["r_hat"] = np.fmax(of_bulk, r_hat(normal_scores(ordered, order).reshape(split.shape)))
     return found
+
+
+def _median(ordered: np.ndarray) -> np.ndarray:
+    """Return that of sorted rows of even length, rounded as NumPy's is."""
+    half = ordered.shape[1] // 2
+    return (ordered[:, half - 1] + ordered[:, half]) / 2
 
 
 def _mcse_of_sd(squares: np.ndarray) -> np.ndarray:
