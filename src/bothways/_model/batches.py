@@ -24,6 +24,7 @@ from pytensor.tensor.random.type import RandomType
 from bothways._model.batch_rules import Rows, has_rows, perform, rule_for, shape_of, spread, widened
 
 CHUNK_VALUES = 2**17  # In the widest step. More would fall out of the processor's cache.
+LOOP_CHUNK_VALUES = 2**22  # With a loop, all of whose steps are taken again for each chunk.
 FIRST_CHUNK_ROWS = 4  # Before the width is known.
 MAX_REJECTION_ROUNDS = 50  # A truncated draw that needs more has failed, and the caller finds another point.
 
@@ -68,7 +69,8 @@ class Batched:
         while start < count:
             end = min(count, start + self._rows)
             chunks += self._guarded({v: x[start:end] for v, x in columns.items()}, end - start, rng)
-            self._rows, start = max(1, CHUNK_VALUES // self._walk.width), end
+            most = LOOP_CHUNK_VALUES if self._walk.has_loop else CHUNK_VALUES
+            self._rows, start = max(1, most // self._walk.width), end
         return [self._joined([chunk[i] for chunk in chunks], v) for i, v in enumerate(self._outputs)]
 
     def _guarded(
@@ -109,6 +111,7 @@ class _Walk:
 
     def __init__(self, outputs: Sequence[Any], inputs: Sequence[Any], shared: Mapping[Any, Any]) -> None:
         self.outputs, self.shared, self.width = list(outputs), shared, 1
+        self.has_loop = False
         steps = list(toposort(self.outputs, blockers=inputs))
         read = dict.fromkeys([*self.outputs, *(v for step in steps for v in step.inputs)])
         self.used_inputs = [v for v in inputs if v in read]
@@ -156,6 +159,7 @@ class _Walk:
             return partial(_drawn, step)
         if isinstance(op, OpFromGraph | Scan):
             walk = _Walk(op.inner_outputs, op.inner_inputs, self.shared)
+            self.has_loop |= walk.has_loop or isinstance(op, Scan)
 
             def inner(args: list[Any], count: int, rng: Any) -> list[Any]:
                 results = walk(dict(zip(op.inner_inputs, args, strict=True)), count, rng)
