@@ -86,3 +86,12 @@ def test_one_law_for_all_elements_does_not_let_in_draws_of_another_shape():
         bw.compare(
             bw.Claim(bw.GaussianMean([0.0], noise_sd=1), {"mu": stats.norm()}), {"mu": exact_draws()["theta"]}
         )
+
+
+def test_the_sum_of_a_simplex_is_one_but_for_rounding():
+    with pm.Model() as model:
+        pm.Deterministic("total", pm.Dirichlet("p", np.array([2.0, 3, 4, 5])).sum())
+    p = np.random.default_rng(0).dirichlet([2, 3, 4, 5], SHAPE)
+    assert (p.sum(axis=-1) != 1).any()
+    assert bw.compare(model, {"p": p, "total": p.sum(axis=-1)}).verdict == "agree"
+    assert bw.compare(model, {"p": p, "total": p.sum(axis=-1) + 0.01}).verdict == "disagree"

@@ -33,6 +33,10 @@ def run(capsys, monkeypatch, tmp_path):
     return run
 
 
+def no_sampler(*_, **__):
+    raise bw.SamplingFailed("there is no sampler")
+
+
 @pytest.mark.parametrize("line", COMMANDS)
 def test_both_limits_reach_the_solver(run, line, monkeypatch):
     limits = []
@@ -42,15 +46,19 @@ def test_both_limits_reach_the_solver(run, line, monkeypatch):
         raise bw.Intractable("no further")
 
     monkeypatch.setattr("bothways._exact.graph.solve.solve_model", solver)
-    assert run(f"{line} --max-seconds 700 --max-bytes 3e8")[0] == 2
-    assert set(limits) == {(700, 3e8)}
+    monkeypatch.setattr("bothways._sampled.sampler.ModelSampler.run", no_sampler)
+    assert run(f"{line} --max-seconds 700 --max-bytes 3e8")[0] == (2 if line.startswith("solve") else 3)
+    assert set(limits) == {(525 if line.startswith("check") else 700, 3e8)}
 
 
 @pytest.mark.parametrize("line", COMMANDS)
 @pytest.mark.parametrize("limit", ["--max-seconds 1e-09", "--max-bytes 1"])
-def test_a_limit_that_is_passed_is_named_by_its_flag(run, line, limit):
-    status, _, err = run(f"{line} {limit}")
-    assert status == 2 and f"{limit}; raise it" in err and "max_" not in err
+def test_a_limit_that_is_passed_is_named_by_its_flag(run, line, limit, monkeypatch):
+    monkeypatch.setattr("bothways._sampled.sampler.ModelSampler.run", no_sampler)
+    status, out, err = run(f"{line} {limit}")
+    said = " ".join((out + err).split())
+    assert status == (2 if line.startswith("solve") else 3)
+    assert f"{limit}; raise it" in said and "max_" not in said
 
 
 @pytest.mark.parametrize(
@@ -98,6 +106,7 @@ def test_the_advice_for_a_table_with_no_header_works(run):
             'Raise max_seconds, or run it with sampler="pymc".',
             "Raise --max-seconds, or run it with --sampler pymc.",
         ),
+        ("Choose fewer with variables= (--variable).", "Choose fewer with bothways compare --variable."),
         ("the evidence method=fast, draws=3 is impossible", None),
         ("max_bytes.toml: alpha must be positive; they have burn_in, max_seconds", None),
         ("fit.py: line 4: it would take more than max_seconds=1; raise it", None),

@@ -85,10 +85,17 @@ def test_the_work_that_solve_gets_is_counted(monkeypatch):
     assert "more work" in report.reason
 
 
+@pytest.mark.parametrize("option", [{"max_bytes": -1}, {"max_bytes": "a lot"}])
+def test_a_bad_option_is_not_taken_for_a_refusal_of_solve(option):
+    claim = bw.Claim(log_odds(), moments={"x": {"mean": 0.58}})
+    with pytest.raises(bw.BothwaysError, match="max_bytes must"):
+        bw.compare(claim, right_draws(None, 1000, 4, 1), **option)
+
+
 def test_max_seconds_reaches_solve_from_check_and_compare(clock):
     clock(30)
     draws = right_draws(None, 1000, 4, 1)
-    with pytest.raises(bw.BothwaysError, match="max_seconds=120"):
-        bw.compare(log_odds(), draws)
+    late = bw.compare(log_odds(), draws)
+    assert late.verdict == "inconclusive" and "max_seconds=120" in late.findings[-1]
     assert bw.compare(log_odds(), draws, max_seconds=1e9).verdict == "agree"
     assert bw.check(log_odds(), sampler=right_draws, seed=1, max_seconds=1e9).verdict == "agree"

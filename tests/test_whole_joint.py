@@ -57,12 +57,15 @@ def test_the_joint_of_the_chosen_variables_is_tested():
         assert bw.compare(model, draws, variables=["x"]).verdict == expected
 
 
-def test_a_joint_too_wide_for_flows_is_inconclusive():
+@pytest.mark.slow
+def test_a_wide_joint_with_a_density_alone_can_be_contradicted_but_not_confirmed():
     claim = bw.Claim(None, {"a": stats.norm()}, log_density=lambda p: -(p["a"] ** 2 + p["b"] @ p["b"]) / 2)
     rng = np.random.default_rng(0)
-    report = bw.compare(claim, {"a": rng.normal(size=(4, 1000)), "b": 3 + rng.normal(size=(4, 1000, 250))})
+    a, b = rng.normal(size=(4, 1000)), rng.normal(size=(4, 1000, 250))
+    report = bw.compare(claim, {"a": a, "b": b})
     assert report.verdict == "inconclusive"
     assert "251 dimensions" in report.reason
+    assert verdict(claim, a=a, b=b + 0.05) == "disagree"
 
 
 def test_too_many_pairs_are_inconclusive(monkeypatch):

@@ -263,7 +263,7 @@ class _Parts:
         exact = self.reference.predictive(name, self.claim.predictive_data, draws)
         return same_law(law, exact, partial(self._names, f"predicted {name}", exact), self.claim._rounding)
 
-    def _solution(self, draws: Draws) -> object | None:
+    def _solution(self, draws: Draws) -> joint_draws.ExactJoint | None:
         """What solve gives, if it is good enough to be drawn from."""
         try:
             exact = self.reference.exact(draws)
@@ -271,7 +271,11 @@ class _Parts:
             if untestable.outcome.status == Status.UNDECIDED:
                 raise
             return None
-        return exact if joint_draws.error_of(exact) <= MOST_REFERENCE_ERROR else None
+        if is_model(self.claim.model):
+            drawn = joint_draws.ExactJoint.of_model(exact, self.side().target.free, is_whole=True)
+        else:
+            drawn = joint_draws.ExactJoint(exact._draw, 0.0 if self.network else exact.error)
+        return drawn if drawn.error <= MOST_REFERENCE_ERROR else None
 
     def _against_solve(self, draws: Draws) -> Iterator[Quantities]:
         for name in self.side().target.free:

@@ -1,5 +1,6 @@
 """The statement of a problem of any family, of a PyMC model, or of a claim."""
 
+import math
 from functools import singledispatch
 from typing import Any
 
@@ -8,8 +9,9 @@ from bothways._assertions.families import of_conjugate, of_exact
 from bothways._assertions.learned import of_learned
 from bothways._assertions.models import of_model
 from bothways._assertions.networks import of_network
-from bothways._assertions.statement import Inquiry, Statement
-from bothways._core.errors import BothwaysError
+from bothways._assertions.statement import SOLVING_TIME, Inquiry, Statement
+from bothways._assertions.unsolved import of_unsolved
+from bothways._core.errors import BothwaysError, ImpossibleEvidence, Intractable, OutOfTime
 from bothways._exact.learned import LearnedExact
 from bothways._exact.network.solution import NetworkExact
 from bothways._exact.solution import Conjugate, Exact
@@ -28,9 +30,28 @@ def statement_of(problem: Any, inquiry: Inquiry) -> Statement:
     if isinstance(problem, Claim):
         return of_claim(problem, inquiry)
     if is_model(problem):
-        limits = {"max_seconds": inquiry.max_seconds, **inquiry.options}
-        return of_model(solve(problem, progressbar=inquiry.progressbar, **limits), problem, inquiry)
+        return _of_bare_model(problem, inquiry)
     return _of_answer(solve(problem, **inquiry.options), problem, inquiry)
+
+
+def _of_bare_model(model: Any, inquiry: Inquiry) -> Statement:
+    """With a deadline, solving leaves some of the time for sampling, which serves even if it fails."""
+    has_deadline = inquiry.deadline < math.inf
+    seconds = inquiry.max_seconds * (SOLVING_TIME if has_deadline else 1)
+    try:
+        exact = solve(model, progressbar=inquiry.progressbar, max_seconds=seconds, **inquiry.options)
+    except ImpossibleEvidence:
+        raise
+    except Intractable as error:
+        refusal = error.with_traceback(None)  # Its frames hold the solver's arrays.
+    else:
+        return of_model(exact, model, inquiry)
+    if has_deadline and isinstance(refusal, OutOfTime):
+        refusal = OutOfTime(
+            f"it would take more than {SOLVING_TIME:.0%} of max_seconds={inquiry.max_seconds:g}; raise it, "
+            "or make the model smaller"
+        )
+    return of_unsolved(refusal, model, inquiry)
 
 
 @singledispatch

@@ -11,7 +11,17 @@ from bothways._core.assertion import Assertion, ByDraws, Part
 from bothways._core.draws import Draws, Grain
 from bothways._core.marginal import Marginal
 from bothways._core.marginals import Table, each
-from bothways._core.quantities import LEAST_SD, NEAREST_ZERO, Quantities, Values, events, flat, portions
+from bothways._core.quantities import (
+    LEAST_SD,
+    NEAREST_ZERO,
+    NEARLY_WHOLE,
+    Quantities,
+    Values,
+    error_of_chance,
+    events,
+    flat,
+    portions,
+)
 from bothways._core.text import resolved
 from bothways._judge import diagnosis
 
@@ -78,8 +88,12 @@ def of_marginal(
     *,
     rounding: Rounding = np.zeros_like,
     states: Sequence[str] = (),
+    grain: Grain | None = None,
 ) -> Iterator[Quantities]:
-    """Moments and tails of every element, or each state that a table lists, and any oddity in ``draws``."""
+    """Moments and tails of every element, or each state that a table lists, and any oddity in ``draws``.
+
+    ``grain`` is the rounding of the values, if the draws do not list it under ``variable``.
+    """
     whole = each(marginal, len(names))
     for part in portions(len(names), _TOGETHER):
         d = whole.elements(np.arange(len(names))[part]) if len(names) > _TOGETHER else whole
@@ -97,7 +111,7 @@ def of_marginal(
         cuts = d.ppf(LEVELS[:, None])
         yield from _shaped(variable, d, cuts, some, own)
         if draws:
-            grain = draws.grain.get(variable.removeprefix("predicted "), Grain())
+            grain = grain or draws.grain.get(variable, Grain())
             yield from of_oddities(variable, d, cuts[[0, 2, 3, 4, -1]], names[part], own, draws, grain)
 
 
@@ -118,11 +132,13 @@ def of_moments(
         word, function = ("mean", partial(posterior_of, name)) if moment == "mean" else ("variance", squares)
         # A few wild draws would widen the very unit in which their error is counted, so it has a ceiling.
         most = (
-            _MOST_SPREAD * _tamed_variance(posterior_of(name, draws.resampled()))
+            _MOST_SPREAD * _tamed_variance(draws.resample(posterior_of(name, draws)))
             if moment == "mean"
             else _MOST_KURTOSIS * value**2
         )
-        variance = np.where((most > 0) & (most < function(draws.resampled()).var(axis=(0, 1))), most, np.nan)
+        variance = np.where(
+            (most > 0) & (most < draws.resample(function(draws)).var(axis=(0, 1))), most, np.nan
+        )
         yield Quantities(name, [f"{word} of {n}" for n in names], function, value, variance, rounding=slack)
 
 
@@ -232,6 +248,7 @@ def _tails(
     if d.error:  # A quantile's error moves little probability where the density is low.
         step = d.error * np.where(light, np.sqrt(d.var()), width)
         error = np.minimum(d.error, np.maximum(d.cdf(cuts + step) - chances, chances - d.cdf(cuts - step)))
+        error = np.maximum(error, error_of_chance(d.error, chances))
     scales = np.where(light, width, 0)
     yield events(
         variable,
@@ -256,6 +273,11 @@ def _safe_cuts(d: Marginal, cuts: np.ndarray, span: np.ndarray) -> tuple[np.ndar
     return np.where(atom, cuts + 1e3 * margin, cuts), np.where(atom, 0, blur)
 
 
+def _nearly_whole(values: np.ndarray) -> np.ndarray:
+    """Whole numbers in place of any that arithmetic has left a hair away, as in the sum of a simplex."""
+    return np.where(np.abs(values - values.round()) <= NEARLY_WHOLE, values.round(), values)
+
+
 def _counts(
     variable: str, d: Marginal, cuts: np.ndarray, names: np.ndarray, values: Values
 ) -> Iterator[Quantities]:
@@ -267,7 +289,7 @@ def _counts(
     yield events(
         variable,
         [f"P({names[i]} = {states[k, i]:.15g})" for k, i in np.argwhere(shown)],
-        lambda draws: (values(draws)[:, :, None] == states)[:, :, shown],
+        lambda draws: (_nearly_whole(values(draws))[:, :, None] == states)[:, :, shown],
         chances[shown],
         reference_error=d.error,
     )

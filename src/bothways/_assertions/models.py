@@ -5,7 +5,7 @@ from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
 from bothways._assertions import joint, laws, predictive
-from bothways._assertions.joint_draws.assertion import of_solution
+from bothways._assertions.joint_draws.assertion import ExactJoint, of_solution
 from bothways._assertions.joint_draws.formulas import of_formulas
 from bothways._assertions.marginals import of_variable
 from bothways._assertions.reference import Reference, missed
@@ -60,9 +60,9 @@ def of_model(exact: Any, model: "pm.Model", inquiry: Inquiry) -> Statement:
     chosen = [v.name for v in (*model.free_RVs, *model.deterministics) if inquiry.is_about(v.name)]
     # Given the free variables, the formulas say all that there is to say of the others.
     together = free if set(free) <= set(chosen) else [name for name in chosen if name in exact.posterior]
-    height = exact._log_density_at if together == free else None
     if sum(math.prod(blocks[name,].shape) for name in together) > 1:
-        assertions.append(of_solution(exact, together, height, inquiry, follows_from=whole))
+        drawn = ExactJoint.of_model(exact, together, is_whole=together == free)
+        assertions.append(of_solution(drawn, together, inquiry, follows_from=whole))
     computed = of_formulas(model, labels, inquiry)
     assertions += computed.values()
     methods = ", ".join(dict.fromkeys(exact.methods.values()))

@@ -12,7 +12,7 @@ from scipy import special
 
 from bothways._core.draws import Draws, Grain
 from bothways._core.marginal import Marginal
-from bothways._core.quantities import NEAREST_ZERO, Quantities, Values, events
+from bothways._core.quantities import NEAREST_ZERO, Quantities, Values, error_of_chance, events
 
 STRETCHES = 200  # Of the draws. A chain that lingers far out has been there only once.
 VISITS = np.array([1, 2, 4, 8, 16, 64])  # The numbers of stretches whose extremes are weighed.
@@ -39,7 +39,7 @@ def of_oddities(
 
     ``bulk`` holds the quantiles of ``d`` at 0.001, 0.16, 0.5, 0.84 and 0.999.
     """
-    rows = values(draws.resampled()).reshape(draws.count, -1)
+    rows = draws.resample(values(draws)).reshape(draws.count, -1)
     if not np.isfinite(rows).all():  # The judge says so.
         return
     yield from _wild(variable, d, names, values, rows, bulk, grain)
@@ -78,7 +78,8 @@ def _wild(
     tails = np.clip([1 - d.cdf(cuts[0]), d.cdf(cuts[1])], 0, 1)
     # Chebyshev's inequality holds where the error of a numerical cdf would swamp the tail.
     by_variance = 2 * d.var() / np.maximum(outwards * (cuts - d.mean()), 0) ** 2
-    limits = np.fmin(tails + min(2 * d.error, _MOST_ERROR), by_variance) + _LEAST_CHANCE
+    error = np.maximum(min(2 * d.error, _MOST_ERROR), error_of_chance(d.error, tails))
+    limits = np.fmin(tails + error, by_variance) + _LEAST_CHANCE
     odds = np.nan_to_num(special.gammainc(VISITS[:, None], len(rows) * limits), nan=1)
     if odds.min() * odds.size > _SURPRISING:
         return

@@ -47,12 +47,16 @@ def of_new(
             )
         names, values = [f"predicted {n}" for n in labels(name, shape)], flat(draws.predicted[name])
         if given.marginal:
-            chosen = (
-                slice(None) if given.shape else _least_alike(given, flat(draws.resampled().predicted[name]))
-            )
+            chosen = slice(None) if given.shape else _least_alike(given, draws.resample(values))
             some = np.array(names, object)[chosen].tolist()
             for q in of_marginal(
-                variable, given.marginal, some, partial(_chosen, name, chosen), draws, rounding=rounding
+                variable,
+                given.marginal,
+                some,
+                partial(_chosen, name, chosen),
+                draws,
+                rounding=rounding,
+                grain=draws.grain.get(name),
             ):
                 yield replace(q, passed_over=len(q.names) * (len(names) - len(some)) // len(some))
         if isinstance(given, Joint) and dependence.has_dependence(given):

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from bothways._assertions.marginals import LEVELS, Rounding
-from bothways._assertions.statement import Inquiry
+from bothways._assertions.statement import SOLVING_TIME, Inquiry
 from bothways._core.assertion import Outcome, Status, Untestable
 from bothways._core.draws import Draws
 from bothways._core.errors import BothwaysError, ImpossibleEvidence, OutOfTime
@@ -25,7 +25,6 @@ from bothways._problems.claim import is_model
 BRIEF, PATIENT = 1 / 24, 1 / 4
 _WORK_PER_SECOND = 4.5e7  # As the solver counts it, on one idle core.
 _LEAST_WORK = 5 * _WORK_PER_SECOND  # What even a brief attempt gets, if a patient one would.
-_SOLVING_TIME = 0.75  # The share of max_seconds after which the clock stops it.
 _COARSE = 1e-3  # In sds, or in probability. An answer with more error confirms no figure finer than itself.
 _LEAST_ERROR = 1e-6  # In sds, or in probability. A user's own arithmetic is allowed this much.
 _MOST_TYPED_ERROR = 0.02  # In sds: how far a short figure may be rounded, if the claim does not say.
@@ -75,7 +74,7 @@ class Reference:
         exact = self.exact(draws)
         if (value := self.asked(lambda: exact.log_evidence)) is None:
             raise Untestable("solve finds none, as under an improper prior")
-        return value, getattr(exact, "log_evidence_error", 0.0) + 1e-12 * abs(value)
+        return value, exact.log_evidence_error + 1e-12 * abs(value)
 
     @cached_property
     def _solved(self) -> Any:
@@ -83,7 +82,7 @@ class Reference:
         if is_model(problem):
             whole = _WORK_PER_SECOND * self.inquiry.max_seconds
             options |= {
-                "max_seconds": _SOLVING_TIME * self.inquiry.max_seconds,
+                "max_seconds": SOLVING_TIME * self.inquiry.max_seconds,
                 "max_work": max(self.patience * whole, min(_LEAST_WORK, PATIENT * whole)),
                 "progressbar": False,
             }

@@ -19,6 +19,7 @@ Labels = Callable[[str, Shape], list[str]]  # A name for each element of a varia
 
 # Nobody's favourite. With the seed that made the user's draws, our random numbers would depend on them.
 _SEED = 0x626F746877617973
+SOLVING_TIME = 0.75  # The share of max_seconds after which the clock stops solving, if more must follow.
 
 
 @dataclass(frozen=True)
@@ -88,6 +89,8 @@ class Statement:
         By variable, for plots. One of no shape stands for every element, and one that is flat for any shape.
     problem
         For plots; None for a PyMC model, which stays out of reports.
+    refusal
+        Why ``solve`` has no answer for a PyMC model; None if there is an answer or a claim.
     """
 
     title: str
@@ -100,6 +103,7 @@ class Statement:
     coords: Coords = field(default_factory=Coords)
     labels: Labels = Coords().names
     problem: object = None
+    refusal: str | None = None
 
     @property
     def uses_draws(self) -> bool:

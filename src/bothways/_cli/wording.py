@@ -17,7 +17,9 @@ _KEYWORDS = (
     *("alpha", "tolerance", "sampler", "draws", "chains", "names", "variables", "burn_in"),
 )
 _SINGULAR = {"names": "name", "variables": "variable"}
-_HOMES = {"query": "solve", "sampler": "check"}  # Of flags that another command's advice may name.
+# Of flags that another command's advice may name.
+_HOMES = {"query": "solve", "sampler": "check", "variables": "compare"}
+_PLURAL = {singular: keyword for keyword, singular in _SINGULAR.items()}
 _KEYWORD = rf"(?:{'|'.join(_KEYWORDS)})"
 
 # What has no flag of the same name, or none at all.
@@ -63,7 +65,7 @@ def with_flags(message: str, arguments: argparse.Namespace) -> str:
     for phrase, instead in (_PHRASES if "columns" in arguments else _PHRASES | _UNLISTED).items():
         message = message.replace(phrase, instead)
     for pattern, rewritten in (
-        (_BESIDE_ITS_FLAG, lambda m: flag(m[1])),
+        (_BESIDE_ITS_FLAG, lambda m: flag(_PLURAL.get(m[1], m[1]))),
         (_SPARE_FLAG, lambda m: ""),
         (_WITH_A_WORD, lambda m: f"{flag(m[1])} {m[2]}" + (f" or {m[3]}" if m[3] else "")),
         (_WITH_A_NUMBER, lambda m: f"{flag(m[1])} "),

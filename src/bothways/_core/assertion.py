@@ -19,6 +19,7 @@ class Part(Enum):
     POSTERIOR = auto()
     PREDICTIVE = auto()
     DENSITY = auto()  # The joint, a full conditional, the log evidence or the MAP.
+    CHAINS = auto()  # Their health.
 
 
 class Witness(Enum):
@@ -52,6 +53,8 @@ class Outcome:
         If undecided, by what factor to multiply the draws; inf if more would not help.
     density
         The figures of a density check.
+    is_partial
+        If undecided, whether that is only for want of draws or of reach, with no sign of a fault.
     """
 
     status: Status
@@ -61,13 +64,16 @@ class Outcome:
     mend: str = ""
     growth: float = math.inf
     density: Mapping[str, float | str] | None = None
+    is_partial: bool = False
 
 
 class Untestable(Exception):
     """Ends a test that cannot be made, with its outcome."""
 
-    def __init__(self, cause: str, mend: str = "", status: Status = Status.UNTESTED) -> None:
-        self.outcome = Outcome(status, cause, mend=mend)
+    def __init__(
+        self, cause: str, mend: str = "", status: Status = Status.UNTESTED, *, is_partial: bool = False
+    ) -> None:
+        self.outcome = Outcome(status, cause, mend=mend, is_partial=is_partial)
 
 
 @dataclass(frozen=True)

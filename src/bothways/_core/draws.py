@@ -178,14 +178,22 @@ class Draws:
 
     def resampled(self) -> "Draws":
         """Draws of equal weight, by systematic resampling. They are for plots and words, not for tests."""
-        if (weights := self.weights) is None or not np.isfinite(weights).all():
+        if (places := self._resampling()) is None:
             return self
-        rows = np.searchsorted(weights.cumsum()[:-1], np.arange(self.count) + 0.5)
-        places = np.unravel_index(rows.reshape(self.shape), self.shape)
         posterior, predicted = (
             {n: v[places] for n, v in g.items()} for g in (self.posterior, self.predicted)
         )
         return replace(self, posterior=posterior, predicted=predicted, stats={}, log_weights=None)
+
+    def resample(self, values: np.ndarray) -> np.ndarray:
+        """The same for one function of the draws, shaped (chain, draw, ...)."""
+        return values if (places := self._resampling()) is None else values[places]
+
+    def _resampling(self) -> tuple[np.ndarray, ...] | None:
+        if (weights := self.weights) is None or not np.isfinite(weights).all():
+            return None
+        rows = np.searchsorted(weights.cumsum()[:-1], np.arange(self.count) + 0.5)
+        return np.unravel_index(rows.reshape(self.shape), self.shape)
 
 
 def groups_of(draws: Any) -> dict[str, Any] | None:

@@ -11,6 +11,7 @@ from bothways._core.draws import Draws
 Values = Callable[[Draws], np.ndarray]  # Shaped (chain, draw, quantity).
 
 NEAREST_ZERO = 1e-30  # A draw that is any smaller may have underflowed.
+NEARLY_WHOLE = 1e-6  # Arithmetic may leave a whole number this far off.
 LEAST_SD = 0.1  # Of an event. One of probability 1e-6 could otherwise never be confirmed.
 
 
@@ -79,6 +80,18 @@ def events(
         rounding=rounding,
         reference_error=reference_error,
     )
+
+
+def error_of_chance(error: float, chance: ArrayLike) -> np.ndarray:
+    """How far off a probability may be, if it was summed over weighted points whose means have an error.
+
+    That is so many sds of the event's indicator, and the square of it for an event that no point showed.
+
+    >>> error_of_chance(0.02, [0.5, 0.0])
+    array([0.0104, 0.0004])
+    """
+    chance = np.clip(chance, 0, 1)
+    return np.minimum(error * (np.sqrt(chance * (1 - chance)) + error), error)
 
 
 def portions(count: int, size: int) -> list[slice]:

@@ -1,7 +1,7 @@
 """A model with no inference: what the density checks and the samplers may ask of it."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
@@ -26,12 +26,18 @@ class Unconstrained:
         Which coordinates are integers.
     names
         One for each coordinate.
+    gradient
+        Of the log density in the real coordinates, at each row; None if there is none.
+    variables
+        The coordinates of each variable, if they are known.
     """
 
     vectors: Callable[[Points], np.ndarray]
     log_density: Callable[[np.ndarray], np.ndarray]
     whole: np.ndarray
     names: Sequence[str]
+    gradient: Callable[[np.ndarray], np.ndarray | None] = lambda vectors: None
+    variables: Mapping[str, np.ndarray] = field(default_factory=dict)
 
 
 class Target(Protocol):

@@ -1,6 +1,7 @@
 """Faults in the chains themselves. Draws with one of these neither confirm nor contradict anything."""
 
 import math
+from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
@@ -27,6 +28,21 @@ class Fault(NamedTuple):
 
 def fault(rows: pd.DataFrame, given: Draws) -> Fault | None:
     """The first fault found, given each quantity's estimates."""
+    # Only where the exact answer expects movement is its absence a sign.
+    restless = rows.variable[~(rows.variance < np.where(rows.probability, 0.02, 1e-300))]
+    return _fault(rows, given, set(rows.variable), set(restless))
+
+
+def fault_of_chains(given: Draws, free: Collection[str]) -> Fault | None:
+    """The first fault found with no quantity to go by. Of the ``free`` variables, the real ones must move."""
+    rows = pd.DataFrame({"variable": [], "r_hat": [], "ess": [], "rare": np.zeros(0, bool)})
+    drawn = {name: given.posterior[name] for name in free if name in given.posterior}
+    with np.errstate(invalid="ignore"):
+        real = {name for name, values in drawn.items() if values.dtype.kind == "f" and (values % 1 > 0).any()}
+    return _fault(rows, given, set(drawn), real)
+
+
+def _fault(rows: pd.DataFrame, given: Draws, judged: set[str], restless: set[str]) -> Fault | None:
     draws = {**given.posterior, **{f"predicted {name}": values for name, values in given.predicted.items()}}
     (chains, length), divergences = given.shape, given.divergences or 0
     if given.trouble:
@@ -35,7 +51,7 @@ def fault(rows: pd.DataFrame, given: Draws) -> Fault | None:
         return degenerate
     if chains * length < LEAST_DRAWS or length < LEAST_PER_CHAIN:
         return Fault(f"{chains} x {length} draws are too few to judge", 4000 / max(chains * length, 1) + 1)
-    for name in filter(set(rows.variable).__contains__, draws):
+    for name in filter(judged.__contains__, draws):
         if not np.isfinite(draws[name]).all():
             return Fault(f"the draws of {name} hold NaN or infinite values", math.inf)
     if divergences > MOST_DIVERGENT * chains * length:
@@ -44,7 +60,7 @@ def fault(rows: pd.DataFrame, given: Draws) -> Fault | None:
         )
     if given.independent:
         return None
-    if stuck := _stuck(rows, draws):
+    if stuck := _stuck(draws, restless, may_be_alike=bool(rows.rare.all()) if len(rows) else not restless):
         return stuck
     # A nested run moves from the prior to the peak by design.
     unmixed = _unmixed(rows, draws if weights.live_points(weighed) is None else {})
@@ -84,9 +100,7 @@ def _degenerate(given: np.ndarray) -> Fault | None:
     return None
 
 
-def _stuck(rows: pd.DataFrame, draws: Arrays) -> Fault | None:
-    # Only where the exact answer expects movement is its absence a sign.
-    restless = set(rows.variable[~(rows.variance < np.where(rows.probability, 0.02, 1e-300))])
+def _stuck(draws: Arrays, restless: set[str], *, may_be_alike: bool) -> Fault | None:
     for name in filter(restless.__contains__, draws):
         values = draws[name].reshape(*draws[name].shape[:2], -1)
         still = (values == values[:, :1]).all(axis=(1, 2))
@@ -94,7 +108,7 @@ def _stuck(rows: pd.DataFrame, draws: Arrays) -> Fault | None:
             return Fault(f"{name} never changed state in any chain", math.inf)
         if still.any() and not (values[~still] == values[~still].round()).all():
             return Fault(f"{name} never moved in chain {still.argmax()}", math.inf)
-    if rows.rare.all():
+    if may_be_alike:
         return None
     seen: dict[int, int] = {}
     for second, fingerprint in enumerate(_fingerprints(draws)):

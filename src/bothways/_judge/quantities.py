@@ -185,4 +185,5 @@ def _shortfall(
     reach = 0.3 - special.ndtri(alpha) - special.ndtri(0.1 / tests)
     needed = (reach * rows.mcse / rows.scale / room).max() ** 2
     cause = f"nothing is contradicted, but errors are shown only to be under {bound:.2g} {unit}"
-    return Outcome(Status.UNDECIDED, f"{cause} (tolerance {tolerance:g})", growth=float(np.fmax(needed, 2)))
+    growth = float(np.fmax(needed, 2))
+    return Outcome(Status.UNDECIDED, f"{cause} (tolerance {tolerance:g})", growth=growth, is_partial=True)

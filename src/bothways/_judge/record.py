@@ -7,7 +7,16 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pandas as pd
 
-from bothways._core.assertion import Assertion, ByDraws, Direct, Outcome, Outcomes, Status, Untestable
+from bothways._core.assertion import (
+    Assertion,
+    ByDraws,
+    Direct,
+    Outcome,
+    Outcomes,
+    Status,
+    Untestable,
+    Witness,
+)
 from bothways._core.draws import Draws
 from bothways._core.errors import ImpossibleEvidence, SamplingFailed
 from bothways._core.quantities import Quantities
@@ -57,12 +66,12 @@ def judge(
         for assertion in sorted(assertions, key=lambda each: isinstance(each.test, ByDraws)):
             try:
                 _require_premises(assertion, outcomes)
-                if isinstance(assertion.test, Direct):
-                    outcomes[assertion] = assertion.test.run(given, outcomes)
-                elif isinstance(draws, Outcome):
+                if isinstance(draws, Outcome) and assertion.test.against == Witness.DRAWS:
                     outcomes[assertion] = draws
+                elif isinstance(assertion.test, Direct):
+                    outcomes[assertion] = assertion.test.run(given, outcomes)
                 else:
-                    groups[assertion], doubt = _quantities(assertion, assertion.test, draws)
+                    groups[assertion], doubt = _quantities(assertion, assertion.test, given)
                     doubts |= {assertion: doubt} if doubt else {}
             except Untestable as untestable:
                 outcomes[assertion] = untestable.outcome
@@ -76,9 +85,7 @@ def judge(
                     quantities, given, alpha=alpha, tolerance=tolerance, unit=unit, deadline=deadline
                 )
                 outcomes |= _shared_out(whole, table, groups, given, outcomes)
-                outcomes |= {
-                    a: doubt for a, doubt in doubts.items() if outcomes[a].status != Status.CONTRADICTED
-                }
+                outcomes |= {a: _with_doubt(outcomes[a], doubt) for a, doubt in doubts.items()}
             except TimeoutError:
                 outcomes |= dict.fromkeys(groups, LATE)
     return Record({assertion: outcomes[assertion] for assertion in assertions}, given, table)
@@ -91,6 +98,12 @@ def proved(assertion: Assertion, outcomes: Outcomes) -> bool:
         for premise in assertion.follows_from
         if premise in outcomes
     )
+
+
+def _with_doubt(judged: Outcome, doubt: Outcome) -> Outcome:
+    """The outcome of a test that broke off. A sign of a fault says more than that it was not finished."""
+    has_sign = judged.status == Status.UNDECIDED and not judged.is_partial
+    return judged if judged.status == Status.CONTRADICTED or (has_sign and doubt.is_partial) else doubt
 
 
 def _require_premises(assertion: Assertion, outcomes: Outcomes) -> None:

@@ -48,6 +48,9 @@ def check(
 ) -> Report:
     """Answer a problem exactly and by MCMC, and say whether the answers agree.
 
+    If ``solve`` refuses a PyMC model, the draws are held against its density alone. The verdict is then
+    "disagree" or "inconclusive", and the report says why it refused.
+
     Parameters
     ----------
     problem
@@ -95,6 +98,7 @@ def check(
     room, count = room_for(sampling, sum(sizes.values())), chains or CHAINS
     if draws is None:
         wanted = FIRST_DRAWS * (0.1 / limits["tolerance"]) ** 2 * CHAINS / count
+        wanted = wanted if statement.refusal is None else LEAST_DRAWS  # Then no tolerance can be met.
         draws = int(max(min(wanted, 4 * FIRST_DRAWS, room // count), LEAST_DRAWS))
     refuse_if_large(draws, count, room)
     drawing = partial(_drawing, statement, [name for name, size in sizes.items() if size], chains, rng)
@@ -108,6 +112,7 @@ def check(
             deadline=inquiry.deadline,
             update=update,
             confirm=drawing(sampling.confirm) if sampling.confirm and not callable(sampler) else None,
+            has_answer=statement.refusal is None,
         )
     return report_on(
         statement, record, settings | ({"sampler": record.draws.sampler, "rounds": rounds} if rounds else {})

@@ -32,6 +32,9 @@ def compare(
 ) -> Report:
     """Judge any sampler's draws against the exact answer. Nothing is sampled.
 
+    If ``solve`` refuses a PyMC model, the draws are held against its density alone. The verdict is then
+    "disagree" or "inconclusive", and the report says why it refused.
+
     Parameters
     ----------
     problem
@@ -57,7 +60,8 @@ def compare(
         The number, or the share, of draws to drop from the start of each chain. By default only an emcee
         sampler loses any.
     method, max_bytes, max_seconds
-        As in ``solve``. Only a PyMC model takes time enough for ``max_seconds`` to apply.
+        As in ``solve``. Only a PyMC model takes time enough for ``max_seconds`` to apply. If that is
+        refused, the tests by its density get as long again.
     """
     limits = checked_limits(alpha, tolerance)
     variables = [variables] if isinstance(variables, str) else variables
@@ -108,7 +112,7 @@ def _about(statement: Statement, chosen: Sequence[str]) -> Statement:
     wanted = statement.wanted
 
     def is_about_them(assertion: Assertion) -> bool:
-        if assertion.variables or assertion.test.against != Witness.DRAWS:
+        if assertion.variables or assertion.part == Part.CHAINS or assertion.test.against != Witness.DRAWS:
             return set(assertion.variables) <= set(chosen)
         predicts = assertion.part == Part.PREDICTIVE
         return all(name in chosen for name, variable in wanted.items() if variable.predicted == predicts)

@@ -7,8 +7,10 @@ from functools import partial
 from typing import Any
 
 from bothways._assertions.statement import Statement
+from bothways._exact.network.solution import checked_options
 from bothways._judge import distances, weights
 from bothways._judge.record import Record
+from bothways._judge.unsolved import findings_without_answer, ruling_without_answer
 from bothways._judge.verdict import Ruling, Verdict, ruling, untested
 from bothways._problems import values
 from bothways._report.marginals import of_exact
@@ -21,20 +23,33 @@ def checked_limits(alpha: Any, tolerance: Any) -> dict[str, Any]:
 
 
 def solve_options(method: str | None, max_bytes: float | None) -> dict[str, object]:
-    """Those that the user gave."""
+    """Those that the user gave. They are checked here, since a claim can do without ``solve``."""
+    checked_options("auto" if method is None else method, math.inf if max_bytes is None else max_bytes)
     return {key: value for key, value in (("method", method), ("max_bytes", max_bytes)) if value is not None}
 
 
-def report_of(title: str, record: Record, settings: Mapping[str, object], *, about_draws: bool) -> Report:
-    """The verdict, the blame and the rest, all from the outcomes. The caller adds any plots."""
-    found, outcomes, draws = (
-        ruling(record.outcomes, about_draws=about_draws, mismatch=record.draws.mismatch),
-        record.outcomes.values(),
-        record.draws,
-    )
+def report_of(
+    title: str,
+    record: Record,
+    settings: Mapping[str, object],
+    *,
+    about_draws: bool,
+    refusal: str | None = None,
+) -> Report:
+    """The verdict, the blame and the rest, all from the outcomes. The caller adds any plots.
+
+    A ``refusal`` says why there is no exact answer. The table then bounds no error in the posterior.
+    """
+    outcomes, draws = record.outcomes.values(), record.draws
+    if refusal is None:
+        found, first = ruling(record.outcomes, about_draws=about_draws, mismatch=draws.mismatch), []
+    else:
+        found = ruling_without_answer(record.outcomes, draws.mismatch)
+        first = findings_without_answer(record.outcomes, refusal)
     notes = list(
         dict.fromkeys(
             [
+                *first,
                 *draws.notes,
                 *weights.described(draws),
                 *(note for outcome in outcomes for note in outcome.notes),
@@ -49,7 +64,7 @@ def report_of(title: str, record: Record, settings: Mapping[str, object], *, abo
         title=title,
         reason=found.reason,
         table=record.table,
-        bound=record.bound,
+        bound=record.bound if refusal is None else math.inf,
         findings=tuple(notes),
         advice=found.advice or _remedy(found, record, timed="max_seconds" in settings),
         untested=untested(record.outcomes),
@@ -67,7 +82,9 @@ def report_on(statement: Statement, record: Record, settings: Mapping[str, objec
     labels = {n: statement.labels(n, draws.posterior[n].shape[2:]) for n in marginals if n in draws.posterior}
     states = {name: variable.states for name, variable in statement.wanted.items() if variable.states}
     return replace(
-        report_of(statement.title, record, settings, about_draws=statement.about_draws),
+        report_of(
+            statement.title, record, settings, about_draws=statement.about_draws, refusal=statement.refusal
+        ),
         _states=states,
         _make_panels=partial(panels, statement.problem, marginals, draws),
         _make_marginals=partial(of_exact, draws, marginals, labels, record.table),

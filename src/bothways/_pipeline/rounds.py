@@ -16,6 +16,7 @@ from bothways._core.draws import Draws
 from bothways._core.errors import ImpossibleEvidence, SamplingFailed
 from bothways._core.progress import Update
 from bothways._judge.record import LATE, Record
+from bothways._judge.unsolved import ruling_without_answer
 from bothways._judge.verdict import Verdict, having, ruling
 
 Draw = Callable[[int, float], Draws]  # Fresh draws, of some size, before a deadline.
@@ -36,10 +37,12 @@ def until_decided(
     deadline: float,
     update: Update,
     confirm: Draw | None = None,
+    has_answer: bool = True,
 ) -> tuple[Record, int]:
     """The last record, and the number of rounds.
 
-    Any ``confirm`` takes over once ``draw`` has contradicted something, and only it can convict.
+    Any ``confirm`` takes over once ``draw`` has contradicted something, and only it can convict. With no
+    exact answer to agree with, only a sign of a fault is worth another round.
     """
     record, doubted, rounds, convicting = None, False, 0, confirm is None
     while rounds < MOST_ROUNDS:
@@ -58,7 +61,11 @@ def until_decided(
         if record and LATE in latest.outcomes.values():
             break
         record, rounds, convicting = latest, rounds + 1, convicting or by_confirm
-        verdict, _, _, growth = ruling(record.outcomes, about_draws=False)
+        verdict, _, _, growth = (
+            ruling(record.outcomes, about_draws=False)
+            if has_answer
+            else ruling_without_answer(record.outcomes, record.draws.mismatch)
+        )
         if _by_draws_alone(record) and not doubted:
             doubted, growth = True, 1.0
             if not convicting and confirm:

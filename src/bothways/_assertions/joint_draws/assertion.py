@@ -3,47 +3,72 @@
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from bothways._assertions.joint_draws import flows
 from bothways._assertions.joint_draws.exact_draws import against_exact
 from bothways._assertions.joint_draws.frames import principal
-from bothways._assertions.joint_draws.heights import Height, heights, points_of
+from bothways._assertions.joint_draws.heights import Height, heights, of_fractions, points_of
+from bothways._assertions.joint_draws.spaces import space_of
+from bothways._assertions.joint_draws.steps import MOST_DIMENSIONS
 from bothways._assertions.reference import Reference
 from bothways._assertions.statement import Inquiry, Labels, Side
 from bothways._core.assertion import Assertion, ByDraws, Part, Status, Untestable
 from bothways._core.draws import Draws, Points, Shape
 from bothways._core.laws import Joint
 from bothways._core.quantities import Quantities
-from bothways._core.target import Unconstrained
+from bothways._core.target import Target, Unconstrained
+from bothways._exact.network.solution import NetworkExact
+
+if TYPE_CHECKING:
+    from bothways._exact.graph.answer import ModelSolution
 
 NAME = "the draws against the joint"
 _BALANCED = "The draws are in balance with the joint density, and a search found no mode that they missed."
 _EXPLORED = 48  # Points from the model's side, as hints of other modes.
 
 
+class ExactJoint(NamedTuple):
+    """What an answer offers for testing the joint of some variables.
+
+    Attributes
+    ----------
+    draw
+        So many independent draws, of those variables at least.
+    error
+        A bound on the error of the draws, in probability.
+    height
+        The log density of those variables, if it is known.
+    """
+
+    draw: Callable[[np.random.Generator, int], Points]
+    error: float = 0.0
+    height: Height | None = None
+
+    @classmethod
+    def of_model(cls, exact: "ModelSolution", names: Sequence[str], *, is_whole: bool) -> "ExactJoint":
+        """Draw only what is asked for, since a model's Deterministics may be far larger than the rest."""
+        height = exact._log_density_at if is_whole else None
+        return cls(partial(exact._draw_some, names=names), exact.error, height)
+
+
 def of_solution(
-    exact: Any,
-    names: Sequence[str],
-    height: Height | None,
-    inquiry: Inquiry,
-    *,
-    follows_from: Sequence[Assertion] = (),
+    exact: ExactJoint, names: Sequence[str], inquiry: Inquiry, *, follows_from: Sequence[Assertion] = ()
 ) -> Assertion:
-    """That some variables have the joint that ``solve`` found. ``height`` is their log density, if known."""
-    test, premises = ByDraws(partial(_by_exact_draws, exact, names, height, inquiry)), tuple(follows_from)
+    """That some variables have the joint that ``solve`` found."""
+    test, premises = ByDraws(partial(_by_exact_draws, exact, names, inquiry)), tuple(follows_from)
     return Assertion(
         NAME, Part.POSTERIOR, test, follows_from=premises, needs=premises, variables=tuple(names)
     )
 
 
-def of_network(exact: Any, hidden: Sequence[str], inquiry: Inquiry) -> list[Assertion]:
+def of_network(exact: NetworkExact, hidden: Sequence[str], inquiry: Inquiry) -> list[Assertion]:
     """The same for the unobserved variables of a network, if there are more than a pair."""
     chosen = [name for name in hidden if inquiry.is_about(name)]
     height = exact._log_posterior if len(chosen) == len(hidden) else None
-    return [of_solution(exact, chosen, height, inquiry)] if len(chosen) > 2 else []
+    return [of_solution(ExactJoint(exact._draw, height=height), chosen, inquiry)] if len(chosen) > 2 else []
 
 
 def of_law(
@@ -69,7 +94,7 @@ def of_model(
     *,
     tied_by: Assertion,
     required: bool,
-    solution: Callable[[Draws], Any] = lambda draws: None,
+    solution: Callable[[Draws], ExactJoint | None] = lambda draws: None,
 ) -> Assertion:
     """That the draws follow the model's density, to which a density check has tied the answer's.
 
@@ -78,25 +103,31 @@ def of_model(
 
     def quantities(draws: Draws) -> Iterator[Quantities]:
         target = side().target
-        if missing := [name for name in target.free if name not in draws.posterior]:
-            raise Untestable(f"the draws lack {missing[0]}", f"Return draws of {missing[0]} too.")
-        if target.noise:
-            raise Untestable(f"the model's log density is random ({target.noise})")
+        _refuse_untestable(target, draws)
         if (exact := solution(draws)) is not None:
-            height = getattr(exact, "_log_density_at", None) or partial(heights, target.unconstrained)
+            exact = exact._replace(height=exact.height or partial(heights, target.unconstrained))
             try:
-                return iter(list(_by_exact_draws(exact, target.free, height, inquiry, draws)))
+                return iter(list(_by_exact_draws(exact, target.free, inquiry, draws)))
             except Untestable as untestable:
                 if untestable.outcome.status == Status.UNDECIDED:
                     raise
-        points = points_of(draws, {name: target.shapes[name] for name in target.free})
-        explore = partial(side().explore, _EXPLORED, inquiry.rng)
-        return flows.balanced(target.unconstrained, points, draws, inquiry, explore)
+        return by_density(target, inquiry, draws, explore=partial(side().explore, _EXPLORED, inquiry.rng))
 
     tied = (tied_by,)
     return Assertion(
         NAME, Part.POSTERIOR, ByDraws(quantities), required=required, follows_from=tied, needs=tied
     )
+
+
+def by_density(
+    target: Target, inquiry: Inquiry, draws: Draws, *, explore: Callable[[], Points]
+) -> Iterator[Quantities]:
+    """The quantities that hold draws against a model's density alone. ``explore`` hints at other modes."""
+    _refuse_untestable(target, draws)
+    points = points_of(draws, {name: target.shapes[name] for name in target.free})
+    integers = [name for name, like in target.scattered(1, inquiry.rng).items() if like.dtype.kind != "f"]
+    yield from of_fractions({name: points[name] for name in integers}, draws)
+    yield from flows.balanced(space_of(target), points, draws, inquiry, explore)
 
 
 def of_density(log_density: Callable[[Points], np.ndarray], inquiry: Inquiry) -> Assertion:
@@ -105,7 +136,6 @@ def of_density(log_density: Callable[[Points], np.ndarray], inquiry: Inquiry) ->
     def quantities(draws: Draws) -> Iterator[Quantities]:
         shapes = {name: values.shape[2:] for name, values in draws.posterior.items()}
         names = [element for name, shape in shapes.items() for element in draws.coords.names(name, shape)]
-        flows.refuse_if_wide(len(names))
         rows = _joined(points := points_of(draws, shapes))
         whole = (rows % 1 == 0).all(axis=0)
         kinds = {name: int if part.all() else float for name, part in _split(whole[None], shapes).items()}
@@ -114,31 +144,39 @@ def of_density(log_density: Callable[[Points], np.ndarray], inquiry: Inquiry) ->
             parts = _split(np.where(whole, vectors.round(), vectors), shapes)
             return log_density({name: part.astype(kinds[name]) for name, part in parts.items()})
 
-        if np.isfinite(rows).all() and not whole.all() and principal(rows[:, ~whole])[1].min() < 1e-9:
+        is_fitted = len(names) <= min(MOST_DIMENSIONS, len(rows) - 1)
+        if (
+            is_fitted
+            and np.isfinite(rows).all()
+            and not whole.all()
+            and principal(rows[:, ~whole])[1].min() < 1e-9
+        ):
             cause = "the draws lie in a subspace, which only a model can describe"
             raise Untestable(cause, "Give the claim a model.", Status.UNDECIDED)
-        return flows.balanced(Unconstrained(_joined, at, whole, names), points, draws, inquiry, dict)
+        variables = {name: own.ravel() for name, own in _split(np.arange(len(names))[None], shapes).items()}
+        space = Unconstrained(_joined, at, whole, names, variables=variables)
+        return flows.balanced(space, points, draws, inquiry, dict)
 
     return Assertion(NAME, Part.POSTERIOR, ByDraws(quantities, note=_BALANCED))
 
 
-def error_of(exact: Any) -> float:
-    """A network's answer states none, since it has none."""
-    return getattr(exact, "error", 0.0)
+def _refuse_untestable(target: Target, draws: Draws) -> None:
+    if missing := [name for name in target.free if name not in draws.posterior]:
+        raise Untestable(f"the draws lack {missing[0]}", f"Return draws of {missing[0]} too.")
+    if target.noise:
+        raise Untestable(f"the model's log density is random ({target.noise})")
 
 
 def _by_exact_draws(
-    exact: Any, names: Sequence[str], height: Height | None, inquiry: Inquiry, draws: Draws
+    exact: ExactJoint, names: Sequence[str], inquiry: Inquiry, draws: Draws
 ) -> Iterator[Quantities]:
     def draw(count: int) -> Points:
-        # A model's Deterministics may be far larger than its free variables.
-        make = partial(exact._draw_some, names=names) if hasattr(exact, "_draw_some") else exact._draw
-        drawn = Reference.asked(partial(make, inquiry.rng, count))
+        drawn = Reference.asked(partial(exact.draw, inquiry.rng, count))
         if missing := [name for name in names if name not in drawn]:
             raise Untestable(f"solve gives no draws of {missing[0]}")
         return {name: drawn[name] for name in names}
 
-    return against_exact(draw, error_of(exact), height, draws.coords.names, inquiry, draws)
+    return against_exact(draw, exact.error, exact.height, draws.coords.names, inquiry, draws)
 
 
 def _split(rows: np.ndarray, shapes: Mapping[str, Shape]) -> Points:

@@ -112,7 +112,7 @@ def _of_density(
     levels = events("joint", labels, is_lower, math.nan, resolution=2 * unsteady)
     outliers = [of_strays(level, points, logp, draws, rng)] if len(finite) == len(usual) else []
     if not unsteady:
-        outliers += of_depths(logp, usual, draws, trusted=True)
+        outliers += of_depths(logp, usual, draws)
     return levels, outliers
 
 

@@ -18,87 +18,124 @@ from functools import partial
 import numpy as np
 from scipy import special
 
-from bothways._assertions.joint_draws.frames import LogDensity, axes_of
-from bothways._assertions.joint_draws.heights import heights, of_depths, of_strays, refuse_unless_finite
+from bothways._assertions.joint_draws.frames import LogDensity
+from bothways._assertions.joint_draws.heights import floor_of, heights, of_strays, refuse_unless_finite
 from bothways._assertions.joint_draws.jumps import between_modes
-from bothways._assertions.joint_draws.missed_modes import refuse_missed
+from bothways._assertions.joint_draws.missed_modes import searched
+from bothways._assertions.joint_draws.steps import MOST_DIMENSIONS, Steps, evenly, steps_for
 from bothways._assertions.oddities import MODULI, uneven_remainders
 from bothways._assertions.statement import Inquiry
-from bothways._core.assertion import Untestable
+from bothways._core.assertion import Status, Untestable
 from bothways._core.draws import Draws, Points
-from bothways._core.quantities import LEAST_SD, Quantities, Values, portions
+from bothways._core.quantities import LEAST_SD, NEAREST_ZERO, Quantities, Values, portions
 from bothways._core.target import Unconstrained
 
-MOST_DIMENSIONS = 200  # Each costs two evaluations of the density at every draw.
 MOST_CROSSED = 100
 _PILOT, _LEAST_ACCEPTED = 200, 0.15  # A step is shortened until this share of pilot draws take it.
 _MOST_GAIN, _MOST_REACH = 3.0, 2.5  # Clipping keeps every quantity bounded, whatever the tails.
+_VALUES_AT_ONCE = 1_000_000
+_MOST_ON_EDGE = 1e-3  # Of the draws.
+_LEAST_USUAL, _LEAST_DEEP = 0.1, 1e-6  # Of the mean weight, and of all the weight.
+_PROBED, _HAIR, _JUMP = 2000, 1e-13, 0.01  # For point masses: draws, a relative step, and nats.
 _SEARCHED = 4000  # Draws, in the search for missed modes.
 _LOCKED = 0.05  # An integer that steps change this seldom, for how often two draws differ, cannot move alone.
-
-
-def refuse_if_wide(size: int) -> None:
-    if size > MOST_DIMENSIONS:
-        raise Untestable(
-            f"it has {size:,} dimensions, and with no exact draws at most {MOST_DIMENSIONS} are tested",
-            "Give a model that solve can answer, or claim marginals instead.",
-        )
 
 
 def balanced(
     space: Unconstrained, points: Points, draws: Draws, inquiry: Inquiry, explore: Callable[[], Points]
 ) -> Iterator[Quantities]:
-    """The flows along each axis and between modes. ``Untestable`` after them, if a mode was missed."""
+    """The flows along each axis and between modes. ``Untestable`` after them, if they leave a doubt."""
 
     def log_density(vectors: np.ndarray) -> np.ndarray:
         inquiry.stop_joint_if_late()
         return np.nan_to_num(space.log_density(vectors), nan=-np.inf, neginf=-np.inf)
 
-    refuse_if_wide(len(space.names))
     refuse_unless_finite(points)
     vectors, whole, rng = np.asarray(space.vectors(points), float), space.whole, inquiry.rng
-    if np.mean(np.isinf(vectors).any(axis=1) & ~np.isnan(vectors).any(axis=1)) > 1e-3:
-        raise Untestable("many draws lie on the very edge of the support", "Claim marginals instead.")
-    logp = heights(space, points)
+    if np.mean(np.isinf(vectors).any(axis=1) & ~np.isnan(vectors).any(axis=1)) > _MOST_ON_EDGE:
+        cause = "many draws lie on the very edge of the support, where the density is unknown"
+        raise Untestable(cause, "Keep more digits, or reparametrise the model.")
+    logp = heights(replace(space, log_density=log_density), points)
     yield of_strays(partial(heights, space), points, logp, draws, rng)
     if (inside := logp > -np.inf).sum() < 2:
         return
-    vectors = vectors if inside.all() else vectors[inside]
-    axes, places = axes_of(vectors, whole), np.zeros((len(inside), len(whole)), np.float32)
-    places[inside] = np.linalg.solve(axes.T, (vectors - np.median(vectors, axis=0)).T).T.clip(-1e30, 1e30)
-    places /= np.where(whole, places.std(axis=0).clip(LEAST_SD), 1)
-    # A heavy tail is low because it is wide, so each draw is credited with the room that lies so far out.
-    masses = logp + np.log1p(np.abs(places)).sum(axis=1)
-    usual = masses if draws.weights is None else masses[draws.weights.ravel() > 0.1]
-    yield from of_depths(masses, usual, draws)
-
-    logp, flows, locked = logp[inside], np.zeros((len(inside), 2, len(axes)), np.float32), []
-    for i, axis in enumerate(axes):
-        if whole[i]:
-            lengths = rng.integers(1, max(np.ptp(vectors[:, i]), 1) + 1, len(logp))
-        else:
-            lengths = rng.uniform(0.7, 1.3, len(logp)) * _length(log_density, vectors, logp, axis)
-        taken = 0.0
-        for sign in (1, -1):
-            gain = log_density(vectors + sign * lengths[:, None] * axis) - logp
-            moves = np.column_stack([np.full_like(gain, sign), np.clip(gain, -_MOST_GAIN, _MOST_GAIN)])
-            flows[inside, :, i] += special.expit(gain)[:, None] * moves
-            taken += special.expit(gain).mean()
-        if whole[i] and taken < _LOCKED * np.mean(vectors[:, i] != rng.permutation(vectors[:, i])):
-            locked.append(i)
-    yield from _quantities(flows.reshape(len(inside), -1), places, space.names, draws)
-
+    vectors, logp = vectors if inside.all() else vectors[inside], logp[inside]
+    _refuse_atoms(log_density, vectors, logp, whole)
+    steps = steps_for(space, vectors, inside, draws)
+    flows, locked = [], []
+    try:
+        for axis, moved in enumerate(steps.moved):
+            flow, is_locked = _along(log_density, vectors, logp, steps, axis, whole, rng)
+            flows.append(flow)
+            locked += [int(moved.argmax())] * is_locked
+    except Untestable as untestable:  # The axes so far may still show a fault.
+        yield from _quantities(flows, steps, space.names, inside, draws)
+        raise Untestable(untestable.outcome.cause, untestable.outcome.mend, Status.UNDECIDED) from None
+    yield from _quantities(flows, steps, space.names, inside, draws)
     yield from _of_remainders(log_density, vectors, space, inside, draws)
 
+    weights = np.ones(len(vectors)) if draws.weights is None else draws.weights.ravel()[inside]
+    _refuse_deep(logp, steps.places, weights)
+    if len(whole) > MOST_DIMENSIONS:
+        cause = f"only {len(flows)} axes of {len(whole):,} dimensions were tested, and no modes were sought"
+        mend = "Give a model that solve can answer, or claim marginals instead."
+        raise Untestable(cause, mend, Status.UNDECIDED, is_partial=True)
     late = (np.arange(draws.count) % draws.shape[1] >= draws.shape[1] / 2)[inside]
     for number, flow in enumerate(between_modes(log_density, vectors, logp, whole, locked, late), 2):
         yield _balance([f"net flow from mode {number} to the fullest"], _spread(flow, inside, draws))
     hints = space.vectors(others) if (others := explore()) else vectors[:0]
-    weights = np.ones(len(vectors)) if draws.weights is None else draws.weights.ravel()[inside]
-    # Systematic resampling, which keeps every draw of a short run.
-    rows = weights.cumsum().searchsorted((np.arange(_SEARCHED) + 0.5) / _SEARCHED * weights.sum())
-    rows = rows.clip(max=len(vectors) - 1)
-    refuse_missed(log_density, vectors[rows], whole, hints, space.names, rng)
+    for stretch in searched(log_density, vectors[evenly(weights, _SEARCHED)], whole, hints, space.names, rng):
+        flow = stretch.flow(log_density, vectors, logp)
+        yield _balance([f"net flow to {stretch.name}"], _spread(flow, inside, draws))
+
+
+def _along(
+    log_density: LogDensity,
+    vectors: np.ndarray,
+    logp: np.ndarray,
+    steps: Steps,
+    axis: int,
+    whole: np.ndarray,
+    rng: np.random.Generator,
+) -> tuple[np.ndarray, bool]:
+    """The net and inward flows along an axis, shaped (draw, 2), and whether it is a locked integer's."""
+    ways, counts = steps.axes[:, axis], vectors[:, steps.moved[axis].argmax()]
+    if is_whole := whole[steps.moved[axis]].all():
+        lengths = rng.integers(1, max(np.ptp(counts), 1) + 1, len(logp))
+    else:
+        pilot = slice(None, None, 1 + len(logp) // _PILOT)
+        length = _length(log_density, vectors[pilot], logp[pilot], ways[steps.folds[pilot]])
+        lengths = rng.uniform(0.7, 1.3, len(logp)) * length
+    flow, taken = np.zeros((len(logp), 2), np.float32), 0.0
+    for rows in portions(len(logp), _VALUES_AT_ONCE // len(whole)):
+        step = lengths[rows, None] * ways[steps.folds[rows]]
+        for sign in (1, -1):
+            gain = log_density(vectors[rows] + sign * step) - logp[rows]
+            moves = np.column_stack([np.full_like(gain, sign), np.clip(gain, -_MOST_GAIN, _MOST_GAIN)])
+            flow[rows] += special.expit(gain)[:, None] * moves
+            taken += special.expit(gain).sum() / len(logp)
+    return flow, bool(is_whole and taken < _LOCKED * np.mean(counts != rng.permutation(counts)))
+
+
+def _refuse_atoms(log_density: LogDensity, vectors: np.ndarray, logp: np.ndarray, whole: np.ndarray) -> None:
+    """At a point mass, as of a censored variable, logp is no density: it jumps on both sides."""
+    rows = slice(None, None, 1 + len(logp) // _PROBED)
+    hair = (_HAIR * np.abs(vectors[rows]) + NEAREST_ZERO) * ~whole
+    jumps = [np.abs(log_density(vectors[rows] + sign * hair) - logp[rows]) > _JUMP for sign in (1, -1)]
+    if (jumps[0] & jumps[1]).any():
+        cause = "some draws lie on a point mass of a continuous variable, which has no density"
+        raise Untestable(cause, "Write the point mass with a discrete indicator.")
+
+
+def _refuse_deep(logp: np.ndarray, places: np.ndarray, weights: np.ndarray) -> None:
+    """Draws far below the rest may be wild, or may rightly be in a wide part of the posterior."""
+    # A heavy tail is low because it is wide, so each draw is credited with the room that lies so far out.
+    masses = logp + np.log1p(np.abs(places)).sum(axis=1)
+    if len(usual := masses[weights > _LEAST_USUAL]) and (deep := masses < floor_of(usual)).any():
+        share = weights[deep].sum() / weights.sum()
+        if share > _LEAST_DEEP:
+            cause = f"{share:.2%} of the draws lie far below the density of the rest"
+            raise Untestable(cause, "Look for wild draws, or for warm-up that was kept.", Status.UNDECIDED)
 
 
 def _of_remainders(
@@ -127,37 +164,49 @@ def _spread(found: np.ndarray, inside: np.ndarray, draws: Draws) -> Values:
 
 
 def _quantities(
-    flows: np.ndarray, places: np.ndarray, names: Sequence[str], draws: Draws
+    along: Sequence[np.ndarray], steps: Steps, names: Sequence[str], inside: np.ndarray, draws: Draws
 ) -> Iterator[Quantities]:
-    size = len(names)
-    labels = [f"{kind} along {name}" for kind in ("net flow", "flow inwards") for name in names]
-    factors = np.clip(np.hstack([places, np.abs(places)]), -_MOST_REACH, _MOST_REACH)
-    factors = np.nan_to_num((factors - factors.mean(axis=0)) / factors.std(axis=0).clip(LEAST_SD))
+    """The flows along the first axes, and the worst of their variations with the place on another."""
+    if not along:
+        return
+    flows = np.zeros((len(inside), 2 * len(along)), np.float32)
+    flows[inside] = np.stack(along, axis=-1).reshape(-1, 2 * len(along))
+    axes = steps.names[: len(along)]
+    labels = [f"{kind} along {name}" for kind in ("net flow", "flow inwards") for name in axes]
+    factors = np.zeros((len(inside), 2 * len(names)), np.float32)
+    signed, remote = np.split(factors, 2, axis=1)
+    signed[inside] = steps.places.clip(-_MOST_REACH, _MOST_REACH)
+    np.abs(signed, out=remote)
+    for half in (signed, remote):
+        half -= half.mean(axis=0)
+        half /= half.std(axis=0).clip(LEAST_SD)
     words = [f"{kind}{name}" for kind in ("", "the spread of ") for name in names]
     # A step along one axis leaves the place on every other as it was, so that may be a factor of A.
-    apart = np.arange(2 * size)[:, None] % size != np.arange(2 * size) % size
-    weighted = factors if draws.weights is None else factors * draws.weights.reshape(-1, 1).astype(np.float32)
-    surprise = np.where(apart, np.abs(flows.T @ weighted) / flows.std(axis=0).clip(LEAST_SD)[:, None], -1)
+    apart = np.tile(~steps.moved[: len(along)], (2, 2))
+    weighted = flows if draws.weights is None else flows * draws.weights.reshape(-1, 1).astype(np.float32)
+    surprise = np.where(apart, np.abs(weighted.T @ factors) / flows.std(axis=0).clip(LEAST_SD)[:, None], -1)
     chosen = np.sort(np.argsort(-surprise, axis=None, kind="stable")[: min(MOST_CROSSED, apart.sum())])
     which, by = np.unravel_index(chosen, surprise.shape)
-    yield _balance(labels, lambda _: flows.reshape(*draws.shape, -1), int(apart.sum()) - len(chosen))
+    candidates = 2 * steps.candidates * (2 * len(names) - 1)
+    yield _balance(labels, lambda _: flows.reshape(*draws.shape, -1), candidates - len(labels) - len(chosen))
 
     def crossed(run: slice, _: Draws) -> np.ndarray:
         return (flows[:, which[run]] * factors[:, by[run]]).reshape(*draws.shape, -1)
 
     crossings = [f"{labels[i]}, by {words[j]}" for i, j in zip(which, by, strict=True)]
-    yield from (_balance(crossings[run], partial(crossed, run)) for run in portions(len(chosen), size))
+    yield from (_balance(crossings[run], partial(crossed, run)) for run in portions(len(chosen), len(names)))
 
 
 def _balance(labels: Sequence[str], values: Values, passed_over: int = 0) -> Quantities:
     return Quantities("joint", labels, values, 0.0, np.nan, least_sd=LEAST_SD, passed_over=passed_over)
 
 
-def _length(log_density: LogDensity, vectors: np.ndarray, logp: np.ndarray, axis: np.ndarray) -> float:
+def _length(log_density: LogDensity, vectors: np.ndarray, logp: np.ndarray, ways: np.ndarray) -> float:
     """A step that is seldom taken, as one from a mode into the gap beside it, would test nothing."""
-    pilot = slice(None, None, 1 + len(logp) // _PILOT)
     for length in 3.0 ** -np.arange(20):
-        gains = [log_density(vectors[pilot] + sign * length * axis) - logp[pilot] for sign in (1, -1)]
+        gains = [log_density(vectors + sign * length * ways) - logp for sign in (1, -1)]
         if special.expit(gains).mean() > _LEAST_ACCEPTED:
             return length
-    raise Untestable("the density is zero all around the draws", "Claim marginals instead.")
+    raise Untestable(
+        "the density is zero all around the draws", "Write the model in coordinates that are free."
+    )

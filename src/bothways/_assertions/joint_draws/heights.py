@@ -7,7 +7,7 @@ import numpy as np
 
 from bothways._core.assertion import Status, Untestable
 from bothways._core.draws import Draws, Grain, Points
-from bothways._core.quantities import NEAREST_ZERO, Quantities, Values, events
+from bothways._core.quantities import NEAREST_ZERO, NEARLY_WHOLE, Quantities, Values, events
 from bothways._core.target import Unconstrained
 
 Height = Callable[[Points], np.ndarray]  # A log density, which is -inf wherever it is unknown.
@@ -62,18 +62,28 @@ def of_strays(
     return events("joint", ["P(a draw where the joint density is zero)"], _fixed(strays, draws), 0.0)
 
 
-def of_depths(
-    logp: np.ndarray, usual: np.ndarray, draws: Draws, *, trusted: bool = False
-) -> Iterator[Quantities]:
-    """Any draws whose log density is far below the ``usual`` ones. Bounded quantities overlook a few such.
+def of_fractions(integers: Points, draws: Draws) -> Iterator[Quantities]:
+    """The draws of integer variables that are not whole. A model's density would round them."""
+    for name, values in integers.items():
+        if values.dtype.kind == "f" and (is_off := np.abs(values - values.round()) > NEARLY_WHOLE).any():
+            happened = is_off.reshape(draws.count, -1).any(axis=1)
+            yield events("joint", [f"P({name} is not a whole number)"], _fixed(happened, draws), 0.0)
 
-    ``trusted`` ones are few but right, so the floor lies well under the lowest of them.
+
+def floor_of(usual: np.ndarray, *, is_exact: bool = False) -> float:
+    """A log density that lies far below the ``usual`` ones.
+
+    Exact ones are few but right, so the floor lies well under the lowest of them.
     """
-    if not len(usual := usual[np.isfinite(usual)]):
-        return
     low, middle = np.quantile(usual, [0.05, 0.5])
-    floor = (usual.min() - _DEPTH if trusted else low) - _DEPTH - _SPREADS * (middle - low)
-    if (deep := np.isfinite(logp) & (logp < floor)).any():
+    return float((usual.min() - _DEPTH if is_exact else low) - _DEPTH - _SPREADS * (middle - low))
+
+
+def of_depths(logp: np.ndarray, exact: np.ndarray, draws: Draws) -> Iterator[Quantities]:
+    """Any draws whose log density is far below that of ``exact`` ones. Bounded quantities overlook a few."""
+    if not len(exact := exact[np.isfinite(exact)]):
+        return
+    if (deep := np.isfinite(logp) & (logp < floor_of(exact, is_exact=True))).any():
         found = events(
             "joint", ["P(a draw where the joint density is all but zero)"], _fixed(deep, draws), 0.0
         )

@@ -5,19 +5,20 @@ has, and far away. No search can promise to find every mode.
 """
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 
 import numpy as np
 from scipy import special
 from scipy.spatial import distance
 
 from bothways._assertions.joint_draws.frames import LogDensity, axes_of
-from bothways._assertions.joint_draws.terrain import VALLEY, Terrain
+from bothways._assertions.joint_draws.shells import Stretch, stretches_to_shells
+from bothways._assertions.joint_draws.terrain import FARTHEST, LEAST_MASS, VALLEY, Terrain
 from bothways._core.assertion import Status, Untestable
 
-LEAST_MASS = 0.003  # Against that of the mode which most draws are in.
 _FEW = 0.05  # Of the draws. A mode with more of them is weighed by jumps.
 _CHASM = 4  # Nats. Across a shallower valley, short steps weigh a mode.
-_NEAREST, _FARTHEST = 2, 3000  # In sds, along a ray.
+_NEAREST = 2  # In sds, along a ray.
 _EVERY_STATE = 32  # So far along an integer's ray, none is skipped.
 _LIKELY_STARTS, _FAR_STARTS, _SLANTED_RAYS = 12, 10, 16
 _SAME_PEAK = 0.05  # In sds.
@@ -26,15 +27,18 @@ _MEND = (
 )
 
 
-def refuse_missed(
+def searched(
     log_density: LogDensity,
     draws: np.ndarray,
     whole: np.ndarray,
     hints: np.ndarray,
     names: Sequence[str],
     rng: np.random.Generator,
-) -> None:
-    """Raise ``Untestable`` if some draws of equal weight slight a mode. ``hints`` are more places to look."""
+) -> list[Stretch]:
+    """Raise ``Untestable`` if some draws of equal weight slight a mode. ``hints`` are more places to look.
+
+    Return the stretches that weigh any shells about the central mode.
+    """
     axes = axes_of(draws, whole) * np.where(whole, draws.std(axis=0).round().clip(1), 1)[:, None]
     search = _Search(Terrain(log_density, axes, whole), draws, rng)
     for peak in search.peaks(hints):
@@ -44,6 +48,7 @@ def refuse_missed(
             visits = f"with {share:.1%} of the draws, and about {due:.1%} of the mass"
             cause = f"the density has a mode at {names[i]} = {peak[i]:.4g} "
             raise Untestable(cause + (visits if share else "that no draw came near"), _MEND, Status.UNDECIDED)
+    return list(stretches_to_shells(search.terrain, draws, search.centre, names))
 
 
 class _Search:
@@ -58,7 +63,7 @@ class _Search:
         """Those that climbs lead to, other than the central one."""
         terrain, seen = self.terrain, [self.centre]
         far = self._directions(_FAR_STARTS)
-        far = self.centre + far * np.geomspace(10, _FARTHEST, len(far))[:, None]
+        far = self.centre + far * np.geomspace(10, FARTHEST, len(far))[:, None]
         likely = self._highest(np.vstack([hints, self._mirrored(), *self._beyond_valleys()]))
         # First those that a valley parts from every draw, and then those that one parts from the centre.
         lonely = terrain.valleys(likely, self._nearest(likely))[0] > VALLEY
@@ -79,15 +84,22 @@ class _Search:
         peak = self.terrain.polished(peak)
         if (share := self._share(peak, polished=True)) >= _FEW:
             return None
-        usual = np.median([self.terrain.log_mass(row) for row in self._by_distance[:3]])
-        due = float(special.expit(self.terrain.log_mass(peak, is_peak=True) - usual))
-        return (peak, share, due) if abs(due - share) > LEAST_MASS + min(due, share) else None
+        due = float(special.expit(self.terrain.log_mass(peak, is_peak=True) - self._usual_log_mass))
+        return None if abs(due - share) <= LEAST_MASS + min(due, share) else (peak, share, due)
+
+    @cached_property
+    def _usual_log_mass(self) -> float:
+        return float(np.median([self.terrain.log_mass(row) for row in self._by_distance[:3]]))
+
+    @cached_property
+    def _polished_centre(self) -> np.ndarray:
+        return self.terrain.polished(self.centre)
 
     def _share(self, peak: np.ndarray, *, polished: bool) -> float:
         """Of the draws, in a peak's mode. It is 1 if no chasm parts that from the centre."""
         terrain = self.terrain
-        homes = [terrain.climbed(self._nearest(peak[None])[0]), self.centre]
-        homes = [terrain.polished(home) for home in homes] if polished else homes
+        home = terrain.climbed(self._nearest(peak[None])[0])
+        homes = [terrain.polished(home), self._polished_centre] if polished else [home, self.centre]
         depths, shares = terrain.valleys(np.array(homes), np.array([peak, peak]))
         if depths[0] > VALLEY and depths[1] > VALLEY:
             return 0.0
@@ -137,7 +149,7 @@ class _Search:
     def _beyond_valleys(self) -> Iterator[np.ndarray]:
         """The best place on each ray from the centre at which the density has risen again."""
         axes, whole = self.terrain.axes, self.terrain.whole
-        lengths = np.geomspace(_NEAREST, _FARTHEST, max(24, 400 // len(axes) ** 2))[:, None]
+        lengths = np.geomspace(_NEAREST, FARTHEST, max(24, 400 // len(axes) ** 2))[:, None]
         rays = [
             lengths * axis for axis in (*axes[~whole], *self._directions(_SLANTED_RAYS)[: _SLANTED_RAYS // 2])
         ]

@@ -6,6 +6,8 @@ from scipy import optimize, special
 from bothways._assertions.joint_draws.frames import LogDensity
 
 VALLEY = 1.0  # Nats below the way on both sides.
+LEAST_MASS = 0.003  # Of a mode that may not be missed, against that of the one which most draws are in.
+FARTHEST = 3000  # In sds, along a ray.
 _STEP, _MOST_STEPS = 1e-4, 60  # Of a difference, in sds, and of a climb.
 _POLISHES = 3
 _OFFSETS = np.append(0, np.geomspace(1e-9, 1e3, 80))  # In sds, at which a mode's width is measured.
