@@ -150,21 +150,27 @@ class Points:
 
 @dataclass(frozen=True, eq=False)
 class GroupPoints:
-    """Weighted nodes of each of many independent groups, at a batch of points of the remaining variables.
+    """Weighted nodes of each of many independent groups, at some points of the remaining variables.
 
     Attributes
     ----------
+    rows
+        Which of a conditional's points they are.
     values
         Coordinates, shaped (point, node, ...).
     log_weights, edge_weights
         Shaped (point, node, group), and as in ``Points``. Each group's weights sum to 1 over the nodes.
+    errors
+        Shaped (point,): the most mass that a group may misplace, where its rule could not be made finer.
     index, is_panel
         As in ``Points``, and the same for every point, group and axis. The index is shaped (node, axis).
     """
 
+    rows: np.ndarray
     values: Values
     log_weights: np.ndarray
     edge_weights: np.ndarray
+    errors: np.ndarray
     index: np.ndarray
     is_panel: bool
 

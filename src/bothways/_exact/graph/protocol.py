@@ -12,7 +12,7 @@ each.
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any
@@ -108,8 +108,8 @@ class Conditional(ABC):
 
     # A method that has a rule of quadrature for each of many groups gives the next two.
 
-    def group_points(self) -> GroupPoints:
-        """Return weighted nodes that stand for each group's posterior. Each level's are finer."""
+    def group_points(self) -> Iterator[GroupPoints]:
+        """Yield weighted nodes that stand for each group's posterior. Each level's are finer."""
         raise NotImplementedError
 
     def group_rays(self, step: float) -> tuple[Values, np.ndarray]:

@@ -16,29 +16,39 @@ from itertools import combinations_with_replacement
 from typing import Self
 
 import numpy as np
-from scipy import linalg, optimize
+from numpy.polynomial import hermite_e
+from scipy import optimize
 
+from bothways._exact.graph.budget import OverBudget
 from bothways._exact.graph.expr import nodes
 from bothways._exact.graph.expr.dependence import dependence
 from bothways._exact.graph.expr.nodes import Node, Program, Values
-from bothways._exact.graph.grids import MAX_DIMENSION, Points, Resolution
+from bothways._exact.graph.grids import Points, Resolution
 from bothways._exact.graph.posterior.joint import Posterior
+from bothways._exact.graph.posterior.laws import Lines
 from bothways._exact.graph.protocol import Conditional, NamedLaw, Step, conditional_in
 
 # About how many nodes a group has, by its dimension.
-_NODES = {1: 100, 2: 400, 3: 4000}
+_NODES = {1: 60, 2: 400, 3: 4000}
 # Points are thinned if those of level 0 would give more numbers than this.
-_MOST_NUMBERS = 3e6
-# The degree at level 0 is at least this, and otherwise gives at most so many polynomials.
-_LEAST_DEGREE, _MOST_POLYNOMIALS = 2, 130
+_MOST_NUMBERS = 2e5
+# Laws that are narrow beside the spread of their means need a whole grid, so for them the limit is this. They
+# count if their variance is under this share of their means', on more than this much mass.
+_MOST_NUMBERS_IF_NARROW, _NARROW_SHARE, _MOST_NARROW_MASS = 8e6, 0.5, 1e-3
+# The degree at level 0 is at least this, and otherwise gives at most so many polynomials and numbers.
+_LEAST_DEGREE, _FIRST_POLYNOMIALS, _THINNED_NUMBERS = 2, 90, 2e6
+# No level has more polynomials than this. With up to so many axes, each level adds two to the degree.
+_MOST_POLYNOMIALS, _FEW_AXES = 800, 3
 # The new points are chosen among so many for each polynomial, which are spread as this power of the weights.
-_CANDIDATES, _TEMPERING = 6, 0.25
+_CANDIDATES, _TEMPERING = 4, 0.25
 # The polynomials are of each variable on a scale that turns logarithmic past so many sds.
 _LINEAR_SDS = 4.0
-# Thinned points lie about this many sds apart, over the root of the degree.
-_THINNED_SPACING = 3.0
 # A polynomial is a repeat of others if no more than this share of it is new.
 _REPEAT = 1e-9
+# The new weights are sought in so many rounds, of so many steps for each candidate, until they fit this well.
+_MOST_ROUNDS, _NNLS_STEPS, _MOST_MISFIT = 4, 5, 1e-6
+# Making a law takes so many copies of the pairs' numbers.
+_COPIES = 3
 # The most numbers in one array.
 _NUMBERS_AT_ONCE = 2**20
 
@@ -75,15 +85,13 @@ class Groupwise:
     def nodes_per_point(self) -> float:
         """About what share of the points stay after thinning, times the nodes that each is paired with."""
         count = len(self._first_points)
-        kept = math.comb(self._first_degree + self._axes + 1, self._axes) if self._first_degree else count
+        kept = math.comb(self._degree(1) + self._axes, self._axes) if self._first_degree else count
         return _NODES[self.step.group_dimension] * min(kept / count, 1)
 
-    def spacing(self, resolution: Resolution) -> float:
-        """Return about how many sds apart the points lie, or 0 if they have no continuous axis."""
-        if self._first_degree:
-            return _THINNED_SPACING / math.sqrt(self._first_degree + resolution.level)
-        axes = self._first_points.index.shape[1]
-        return resolution.spacing(min(axes, MAX_DIMENSION)) if axes else 0.0
+    def lines(self, points: Points) -> Lines:
+        """Return the lines of the points that the sheets of ``pairs`` stand for. Thinned points have none."""
+        axes = 0 if self._first_degree else points.index.shape[1]
+        return Lines(points.index[:, :axes], points.sheet, points.is_panel[:axes])
 
     def pairs(self, points: Points, resolution: Resolution, margin: float) -> tuple[Points, list[np.ndarray]]:
         """Return pairs of a point and a node, down to a margin past the depth, with a sheet for each point.
@@ -91,31 +99,35 @@ class Groupwise:
         With them come the log weights, the edge weights and the outputs, each shaped (pair, element).
         """
         if self._first_degree:
-            points = _thinned(points, self._features(points), self._first_degree + resolution.level)
-        program, fixed, floor = (
-            Program(self.outputs),
-            self.posterior.fixed(resolution),
-            points.log_weights.max() - resolution.depth(0) - margin,
-        )
-        pairs, arrays = [], []
-        for rows, conditional in self.conditionals({**fixed, **points.values}, len(points)):
-            some, inner = points[rows], conditional.group_points()
-            logs = np.fmax(inner.log_weights + some.log_weights[:, None, None], -np.inf)
-            point, node = kept = np.nonzero(logs.max(axis=2) > floor)
-            outputs = [
-                np.broadcast_to(nodes.flat(x), (*logs.shape[:2], len(self.group_of)))[kept]
-                for x in program({**fixed, **some.values, **inner.values})
-            ]
-            columns = [x[kept][:, self.group_of] for x in (logs, inner.edge_weights.astype(np.float32))]
-            arrays.append([*columns, *(x.astype(float) for x in outputs)])
-            outer = replace(some, values={}, sheet=np.arange(len(points))[rows])[point]
-            pairs.append(
-                replace(outer, index=inner.index[node], is_panel=(inner.is_panel,) * inner.index.shape[1])
-            )
-            self.posterior.budget.hold(
-                3 * sum(x.size for each in arrays for x in each), "the nodes of the groups"
-            )
-        return Points.joined(pairs), [np.concatenate(each) for each in zip(*arrays, strict=True)]
+            if math.comb(self._degree(resolution.level) + self._axes, self._axes) > _MOST_POLYNOMIALS:
+                raise OverBudget("the marginals of its groups would need too many points")
+            points = _thinned(points, self._features(points), self._degree(resolution.level))
+        return self._paired(points, resolution, margin)
+
+    def _paired(
+        self, points: Points, resolution: Resolution, margin: float
+    ) -> tuple[Points, list[np.ndarray]]:
+        program, fixed = Program(self.outputs), self.posterior.fixed(resolution)
+        floor, size = points.log_weights.max() - resolution.depth(0) - margin, len(self.group_of)
+        bare = replace(points, values={}, sheet=np.arange(len(points)))
+        pairs, arrays, numbers, misplaced = [], [], 0, 0.0
+        for batch, conditional in self.conditionals({**fixed, **points.values}, len(points)):
+            for inner in conditional.group_points():
+                rows = batch.start + inner.rows
+                logs = np.fmax(inner.log_weights + points.log_weights[rows, None, None], -np.inf)
+                point, node = kept = np.nonzero(logs.max(axis=2) > floor)
+                outputs = program({**fixed, **points[rows].values, **inner.values})
+                columns = [x[kept][:, self.group_of] for x in (logs, inner.edge_weights.astype(np.float32))]
+                columns += [np.broadcast_to(nodes.flat(x), (*logs.shape[:2], size))[kept] for x in outputs]
+                arrays.append(columns)
+                is_panel = (inner.is_panel,) * inner.index.shape[1]
+                pairs.append(replace(bare[rows[point]], index=inner.index[node], is_panel=is_panel))
+                misplaced += np.exp(points.log_weights[rows]) @ inner.errors
+                numbers += sum(column.size for column in columns)
+                self.posterior.budget.hold(_COPIES * numbers, "the nodes of the groups")
+        return replace(Points.joined(pairs), hidden_mass=misplaced), [
+            np.concatenate(each, dtype=float) for each in zip(*arrays, strict=True)
+        ]
 
     def conditionals(self, values: Values, count: int) -> Iterator[tuple[slice, Conditional]]:
         """Yield the step's posterior at some points, in batches that are small enough to pair with nodes."""
@@ -150,13 +162,34 @@ class Groupwise:
     @cached_property
     def _first_degree(self) -> int:
         """Of the polynomials at level 0, or 0 if the points are not thinned."""
-        points, most = self._first_points, _MOST_NUMBERS / self._numbers
-        if len(points) <= max(most, 1) or any(node.is_integer for node in points.values):
+        points, most = self._first_points, _THINNED_NUMBERS / self._numbers
+        if len(points) <= max(_MOST_NUMBERS / self._numbers, _FIRST_POLYNOMIALS) or any(
+            node.is_integer for node in points.values
+        ):
             return 0
         degree = _LEAST_DEGREE
-        while math.comb(degree + 1 + self._axes, self._axes) <= min(most, _MOST_POLYNOMIALS):
+        while math.comb(degree + 1 + self._axes, self._axes) <= min(most, _FIRST_POLYNOMIALS):
             degree += 1
-        return degree
+        is_affordable = len(points) * self._numbers < _MOST_NUMBERS_IF_NARROW
+        return (
+            0
+            if is_affordable and self._is_narrow(_thinned(points, self._features(points), degree))
+            else degree
+        )
+
+    def _is_narrow(self, points: Points) -> bool:
+        """Return whether the last output's law at some points is narrow beside the spread of its mean."""
+        pairs, (logs, *_, values) = self._paired(points, Resolution(), 0)
+        starts, weights = np.flatnonzero(np.diff(pairs.sheet, prepend=-1)), np.exp(logs)
+        values = np.where(weights > 0, values - values[logs.argmax(axis=0), np.arange(values.shape[1])], 0)
+        masses, sums, squares = (np.add.reduceat(weights * values**power, starts) for power in range(3))
+        between = (sums**2 / masses).sum(axis=0) - sums.sum(axis=0) ** 2
+        is_narrow = squares / masses - (sums / masses) ** 2 < _NARROW_SHARE * between
+        return bool((masses * is_narrow).sum(axis=0).max() > _MOST_NARROW_MASS)
+
+    def _degree(self, level: int) -> int:
+        """The error falls erratically with the degree, so each level adds two where that can be afforded."""
+        return self._first_degree + level * (2 if self._axes <= _FEW_AXES else 1)
 
     def _features(self, points: Points) -> np.ndarray:
         """Return what the polynomials are of, shaped (point, axis).
@@ -184,27 +217,40 @@ def _thinned(points: Points, features: np.ndarray, degree: int) -> Points:
         for q in (0.16, 0.5, 0.84)
     )
     scores = np.arcsinh((features - middle) / (_LINEAR_SDS * np.where(high > low, high - low, 1) / 2))
-    basis, roots = _orthonormal(scores, weights, degree), np.sqrt(weights)
-    if (edges := roots * points.edge_weight).any():
-        basis = np.column_stack([basis, edges / np.linalg.norm(edges)])
+    exponents = np.array(list(_exponents(axes, degree)))
 
-    spread = np.cumsum(weights**_TEMPERING)
-    count = _CANDIDATES * basis.shape[1]
+    def functions(rows: np.ndarray) -> np.ndarray:
+        powers = hermite_e.hermevander(_LINEAR_SDS * scores[rows], degree)
+        polynomials = math.prod(powers[:, axis, each] for axis, each in enumerate(exponents.T))
+        return np.column_stack([polynomials, points.edge_weight[rows]])
+
+    batches = np.array_split(np.arange(len(points)), 1 + len(points) * len(exponents) // _NUMBERS_AT_ONCE)
+    means = sum(weights[rows] @ functions(rows) for rows in batches)
+    spread, count = np.cumsum(weights**_TEMPERING), _CANDIDATES * len(exponents)
     chosen = np.searchsorted(spread, (np.arange(count) + 0.5) / count * spread[-1])
-    chosen = np.unique(np.concatenate([chosen, np.abs(basis).argmax(axis=0)]))
-    lengths = np.linalg.norm(basis[chosen], axis=1)
-    shares = optimize.nnls((basis[chosen] / lengths[:, None]).T, roots @ basis, maxiter=count)[0] / lengths
-    kept, new = chosen[shares > 0], (shares * roots[chosen])[shares > 0]
-    return replace(points[kept], log_weights=np.log(new / new.sum()))
+    for _ in range(_MOST_ROUNDS):
+        chosen = np.unique([*chosen, (weights * points.edge_weight).argmax()])
+        # The equations are made orthonormal, under about the weights that the candidates stand for.
+        roots = weights[chosen] ** ((1 - _TEMPERING) / 2)
+        columns = roots[:, None] * functions(chosen)
+        lengths = np.maximum(np.linalg.norm(columns, axis=0), np.finfo(float).tiny)
+        basis, sizes, turn = np.linalg.svd(columns / lengths, full_matrices=False)
+        basis, turn = basis[:, sizes > _REPEAT], (turn / sizes[:, None] / lengths)[sizes > _REPEAT]
+        try:
+            shares, misfit = optimize.nnls(basis.T, turn @ means, maxiter=_NNLS_STEPS * len(chosen))
+        except RuntimeError:  # It ran out of steps.
+            break
+        if misfit < _MOST_MISFIT * np.linalg.norm(turn @ means):
+            new = (shares * roots)[shares > 0]
+            return replace(points[chosen[shares > 0]], log_weights=np.log(new / new.sum()))
+        # The points that could do most to mend the fit join the candidates.
+        wanted = turn.T @ (turn @ means - shares @ basis)
+        gains = np.concatenate([np.sqrt(weights[rows]) * (functions(rows) @ wanted) for rows in batches])
+        chosen = np.append(chosen, np.argsort(-gains)[: len(exponents)])
+    return points
 
 
-def _orthonormal(scores: np.ndarray, weights: np.ndarray, degree: int) -> np.ndarray:
-    """Return polynomials up to a degree times the roots of the weights, shaped (point, polynomial)."""
-    powers = np.polynomial.hermite_e.hermevander(_LINEAR_SDS * scores, degree)
-    terms = combinations_with_replacement(range(scores.shape[1] + 1), degree)
-    exponents = np.array([np.bincount(term, minlength=scores.shape[1] + 1)[1:] for term in terms])
-    columns = np.sqrt(weights)[:, None] * math.prod(
-        powers[:, axis, each] for axis, each in enumerate(exponents.T)
-    )
-    basis, triangle, _ = linalg.qr(columns / np.linalg.norm(columns, axis=0), mode="economic", pivoting=True)
-    return basis[:, np.abs(np.diagonal(triangle)) > _REPEAT]
+def _exponents(axes: int, degree: int) -> Iterator[np.ndarray]:
+    """Yield the power of each axis in every monomial up to a degree."""
+    for factors in combinations_with_replacement(range(axes + 1), degree):
+        yield np.bincount(factors, minlength=axes + 1)[1:]

@@ -152,7 +152,11 @@ class _GroupSizes:
 
     def __init__(self, query: GroupQuery) -> None:
         self._query, outputs = query, query.groupwise.outputs
-        self._program = Program([stable_log(outputs[0])] if query.family == "point" else outputs)
+        if query.family == "point":  # The logarithm must see through the transforms, which would overflow.
+            opened = {v.value: v.value.args[0] for v in query.groupwise.step.variables if v.is_transformed}
+            self._program = Program(map(stable_log, nodes.substitute(outputs, opened)))
+        else:
+            self._program = Program(outputs)
         is_steep = query.family == "lognorm" or any(
             node.kind in _STEEP and query.groupwise.step.touches(node) for node in nodes.ancestors(outputs)
         )

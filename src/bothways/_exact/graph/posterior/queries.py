@@ -219,20 +219,16 @@ class ComponentQuery(Query):
         pairs = points[outer].paired(noise[inner])
         logs, edges, *parameters = (x[outer, inner] for x in (logs, *arrays[1:]))
         edges = edges + (pairs.edge_weight + (heaviest[outer, inner] < floor + _PAIR_EDGE))[:, None]
-        return self._result(pairs, logs, edges, parameters, resolution)
-
-    def _result(
-        self, pairs: Points, logs: np.ndarray, edges: np.ndarray, parameters: Arrays, resolution: Resolution
-    ) -> Result:
-        """Return the result, from log weights, edge weights and parameters shaped (pair, element or 1)."""
         logs = self._defined(logs - nodes.log_sum_exp(logs, (0,)), parameters)
-        weights = np.exp(logs)
-        law = self._law(pairs, logs, parameters, resolution)
+        return self._result(self._law(pairs, logs, parameters, resolution), logs, edges, parameters)
+
+    def _result(self, law: Law, logs: np.ndarray, edges: np.ndarray, parameters: Arrays) -> Result:
+        """Add what lies beyond, from log weights, edge weights and parameters shaped (pair, element or 1)."""
         rim = np.flatnonzero(edges.any(axis=1))
         means, variances = component_moments(self.family, [p[rim] for p in parameters])
         squares = (means - law.means) ** 2
         spreads = np.sqrt(np.where(np.isfinite(variances), variances, 0) + squares)
-        masses = weights[rim] * edges[rim]
+        masses = np.exp(logs[rim]) * edges[rim]
         beyond = [np.where(masses > 0, masses * x, 0).sum(axis=0) for x in (1, spreads, variances + squares)]
         return Result(law, np.array(np.broadcast_arrays(*beyond, law.means)[:3]))
 
@@ -289,13 +285,14 @@ class GroupQuery(ComponentQuery):
 
     def finish(self, arrays: Arrays, points: Points, noise: Points, resolution: Resolution) -> Result:
         pairs, (logs, edges, *parameters) = self.groupwise.pairs(points, resolution, _PAIR_MARGIN)
-        return self._result(pairs, logs, edges + pairs.edge_weight[:, None], parameters, resolution)
-
-    def _law(self, pairs: Points, logs: np.ndarray, parameters: Arrays, resolution: Resolution) -> Law:
-        if self.family != "point" or self.is_discrete:
-            return super()._law(pairs, logs, parameters, resolution)
-        spacing = self.groupwise.spacing(resolution)
-        return Stacked(self.shape, pairs.index, pairs.sheet, pairs.is_panel, logs, parameters[0], spacing)
+        logs = self._defined(logs - nodes.log_sum_exp(logs, (0,)), parameters)
+        if self.family == "point" and not self.is_discrete:
+            law: Law = Stacked(self.shape, pairs, logs, parameters[0], self.groupwise.lines(points))
+        else:
+            law = self._law(pairs, logs, parameters, resolution)
+        edges += pairs.edge_weight[:, None]
+        beyond = self._result(law, logs, edges, parameters).beyond
+        return Result(law, beyond + np.nan_to_num(_in_proportion(law, pairs.hidden_mass)))
 
 
 class DerivedQuery(Query):

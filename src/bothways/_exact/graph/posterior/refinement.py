@@ -23,6 +23,8 @@ TOLERABLE_OPTIONAL = 0.01
 # What is optional and has a kink or a jump aims no lower than this. So does any, on several axes, from this
 # level on, since a smooth law would have settled by then.
 _ABRUPT_AIM, _LATE = 1e-4, 7
+# The aims, by the number of dimensions, if every point takes a quadrature for each of many groups.
+_GROUPED_AIMS = (1e-6, 1e-4, 1e-4, 1e-4, 1e-2, 1e-2)
 # A moment is withheld in the end if its error is above this, and far above that of the probabilities.
 _TOLERABLE_MOMENT = 1e-3
 # It may have more error if the rays show it to fall no more than this many times as slowly as the mass.
@@ -88,7 +90,8 @@ class Refinement:
 
     @property
     def aim(self) -> float:
-        return AIMS[self._dimension]
+        has_groups = any(step.group_dimension for step in self._steps)
+        return _GROUPED_AIMS[self._dimension] if has_groups else AIMS[self._dimension]
 
     def run(self) -> None:
         """Refine until every law is good enough, or can be made no better.
@@ -232,6 +235,8 @@ class Refinement:
             arrays = [np.concatenate(each) for each in zip(*gathered.pop(name), strict=True)]
             try:
                 results[name] = query.finish(arrays, points, noises[name], resolution)
+            except OverBudget as error:  # The last level's law still stands.
+                self._stop(name, error)
             except Intractable as error:
                 self.estimates[name] = replace(self.estimates[name], errors=np.full((3, 1), np.inf))
                 self._stop(name, error)

@@ -10,11 +10,11 @@ import numpy as np
 from bothways._core.errors import Intractable
 from bothways._exact.graph.expr import nodes
 from bothways._exact.graph.expr.nodes import Node, Values
-from bothways._exact.graph.grids import PANEL_SIZE, GroupPoints, Resolution
+from bothways._exact.graph.grids import MAX_DIMENSION, GroupPoints, Resolution
 from bothways._exact.graph.methods.grouped.density import Density, chunks
 from bothways._exact.graph.methods.grouped.grid import Fit, fit_grids
 from bothways._exact.graph.methods.grouped.panels import Panels
-from bothways._exact.graph.methods.grouped.peaks import Peaks, find_peaks
+from bothways._exact.graph.methods.grouped.peaks import ASTRONOMICAL, Peaks, find_peaks
 from bothways._exact.graph.methods.grouped.survey import survey
 from bothways._exact.graph.protocol import Conditional
 
@@ -92,7 +92,7 @@ class GroupPosterior(Conditional):
     def sample(self, rng: np.random.Generator, count: int) -> Values:
         tolerances = np.full(len(self._density), self._tolerance)
         fit = self._fit(tolerances, self._resolution)
-        draws = np.empty((len(self._density), count, *self._graph.is_filler.shape))
+        draws = np.full((len(self._density), count, *self._graph.is_filler.shape), np.nan)
         for number, grid in enumerate(fit.grids):
             if len(rows := np.flatnonzero(self._is_gridded(fit) & (fit.chosen == number))):
                 draws[rows] = grid.sample(self._density[rows], self._peaks[rows], rng, count)
@@ -108,7 +108,8 @@ class GroupPosterior(Conditional):
         logs, tolerances = self._density(places), np.full(len(places), self._tolerance)
         resolution = replace(self._resolution, level=self._resolution.level + 1)
         fit = self._fit(tolerances, resolution)
-        if len(rows := np.flatnonzero(self._is_gridded(fit))):
+        logs[self._peaks.is_lost] = np.nan
+        if len(rows := np.flatnonzero(self._is_gridded(fit) & (fit.chosen >= 0))):
             peaks, radii = self._peaks[rows], np.array([grid.radius for grid in fit.grids])[fit.chosen[rows]]
             ceilings = peaks.heights[:, None] - _PAST_RIM
             is_outside = peaks.distances(places[rows]) > radii[:, None, None]
@@ -137,23 +138,26 @@ class GroupPosterior(Conditional):
                 columns.append(self._quantiles_at(scores)[..., group])
         return np.stack(columns, axis=2)
 
-    def group_points(self) -> GroupPoints:
-        if self._graph.dimension > 1:
-            grid = self._fit(self._marginal_tolerances, self._resolution).grids[-1]
-            places = self._peaks.places(grid.scores)
-            logs = self._density(places) + grid.log_weights[:, None]
-            edge_weights = np.broadcast_to(grid.edge_weights[:, None], logs.shape)
-            logs -= nodes.log_sum_exp(logs, (1,))[:, None]
-            return GroupPoints(self._graph.values(places), logs, edge_weights, grid.index, is_panel=False)
-        size = PANEL_SIZE * max(panels.lows.shape[1] for _, panels in self._marginal_panels)
-        shape = (len(self._density), size, self._graph.count)
-        places = np.broadcast_to(self._peaks.centres[:, None, :, 0], shape).copy()
-        logs, edge_weights = np.full(shape, -np.inf), np.zeros(shape)
-        for rows, panels in self._marginal_panels:
-            for whole, part in zip((places, logs, edge_weights), panels.nodes(), strict=True):
-                whole[rows, : part.shape[1]] = part
-        values = self._graph.values(places[..., None])
-        return GroupPoints(values, logs, edge_weights, np.arange(size)[:, None], is_panel=True)
+    def group_points(self) -> Iterator[GroupPoints]:
+        graph, tolerances = self._graph, self._marginal_tolerances
+        if not graph.members.is_concave or (graph.dimension == 1 and len(graph.scope) == 1):
+            for rows, panels in self._marginal_panels:
+                places, logs, edge_weights = panels.nodes()
+                values, index = graph.values(places[..., None]), np.arange(logs.shape[1])[:, None]
+                errors = _unmet(panels.errors, tolerances[rows])
+                yield GroupPoints(rows, values, logs, edge_weights, errors, index, is_panel=True)
+            return
+        depth = self._resolution.depth(0 if graph.dimension == 1 else MAX_DIMENSION)
+        offsets = tuple(self._resolution.offsets(graph.dimension))
+        fit = fit_grids(self._density, self._peaks, tolerances, offsets, depth=depth)
+        for number, (grid, (tried, logs)) in enumerate(zip(fit.grids, fit.logs, strict=True)):
+            if len(rows := tried[is_kept := fit.chosen[tried] == number]):
+                logs = logs[is_kept] + grid.log_weights[:, None]
+                logs += (self._peaks.log_volumes - fit.log_integrals)[rows, None]
+                values = graph.values(self._peaks[rows].places(grid.scores))
+                edge_weights = np.broadcast_to(grid.edge_weights[:, None], logs.shape)
+                errors = _unmet(fit.errors[rows], tolerances[rows])
+                yield GroupPoints(rows, values, logs, edge_weights, errors, grid.index, is_panel=False)
 
     def group_rays(self, step: float) -> tuple[Values, np.ndarray]:
         dimension, radii = self._graph.dimension, np.exp(np.arange(np.log(_NEAREST), np.log(_FARTHEST), step))
@@ -188,12 +192,14 @@ class GroupPosterior(Conditional):
         tolerances = np.where(is_low, np.minimum(_LOW_TOLERANCE * depths**2, _LOWEST * self._graph.count), 0)
         tolerances = np.maximum(tolerances, self._tolerance)
         fit = self._fit(tolerances, self._resolution)
-        logs, errors = fit.log_integrals, fit.errors
+        logs, errors = fit.log_integrals, fit.errors + peaks.rounding
         for rows, panels in self._panels(~self._is_gridded(fit), tolerances, self._resolution):
             logs[rows], errors[rows] = panels.log_integrals, panels.errors
-        errors = np.where(logs == -np.inf, 0, errors + np.nan_to_num(peaks.rounding))
-        logs = np.hstack([np.where(errors < _MOST_ERROR, logs, np.nan), rest])
-        errors = np.nan_to_num(errors.sum(axis=1), nan=np.inf)
+        is_known = (
+            (errors < _MOST_ERROR) & ~peaks.is_lost[:, None] & ~(np.isfinite(logs) & (logs < -ASTRONOMICAL))
+        )
+        logs = np.hstack([np.where(is_known, logs, np.nan), rest])
+        errors = np.where(is_known.all(axis=1), errors.sum(axis=1), np.inf)
         record.highest = np.fmax.reduce(logs.sum(axis=1)[errors < _LOW_TOLERANCE], initial=record.highest)
         if len(record.errors) < _MOST_REMEMBERED:
             record.errors.update(zip(self._keys, errors.tolist(), strict=False))
@@ -207,7 +213,8 @@ class GroupPosterior(Conditional):
         )
 
     def _is_gridded(self, fit: Fit) -> np.ndarray:
-        return fit.is_good | (self._graph.dimension > 1)
+        """Return which points take no panels."""
+        return fit.is_good | self._peaks.is_lost | (self._graph.dimension > 1)
 
     def _panels(
         self, is_wanted: np.ndarray, tolerances: np.ndarray, resolution: Resolution, depth: float = 0
@@ -243,3 +250,8 @@ class GroupPosterior(Conditional):
             for rows, panels in self._marginal_panels:
                 quantiles[rows] = panels.quantiles(np.broadcast_to(scores[..., None], shape)[rows])
         return self._quantiles[key]
+
+
+def _unmet(errors: np.ndarray, tolerances: np.ndarray) -> np.ndarray:
+    """Return the worst of some errors shaped (point, group), at each point whose tolerance they pass."""
+    return np.where(errors.sum(axis=1) <= tolerances, 0, np.fmin(errors.max(axis=1), 1))

@@ -23,7 +23,7 @@ from bothways._exact.graph.methods.grouped.members import Members
 from bothways._exact.graph.model.factor_graph import FactorGraph
 
 # Arrays of this many numbers stay in the processor's nearest caches.
-_CACHED_NUMBERS = 2**15
+_CACHED_NUMBERS = 2**16
 # These do all that they do within a few units of their argument.
 _GENTLE = ("exp", "expm1", "softplus", "sigmoid", "tanh", "erf", "erfc", "log_ndtr", "sigmoid_difference")
 
@@ -64,10 +64,8 @@ class GroupGraph:
         starts = np.cumsum([term.size for term in members.terms])[:-1]
         for term, group in zip(members.terms, np.split(members.groups.of_factor, starts), strict=True):
             rows, others = np.flatnonzero(group < self.count), np.flatnonzero(group == self.count)
-            is_aligned = np.array_equal(group[rows], np.arange(self.count))
             if len(rows):
-                part = nodes.take(term, rows)
-                sums.append(part if is_aligned else nodes.scatter(part, group[rows], (self.count,)))
+                sums.append(_summed(nodes.as_float(term), rows, group[rows], self.count))
             if len(others) and not term.equals(0):
                 rests.append(nodes.take(term, others))
         total = nodes.elementwise("add", *(sums[1:] or sums))
@@ -168,6 +166,18 @@ class Density:
                 some = slice(first, first + step)
                 results[rows, some] = nodes.flat(program(known | self.graph.values(places[rows, some]))[0])
         return results
+
+
+def _summed(term: Node, rows: np.ndarray, group: np.ndarray, count: int) -> Node:
+    """Return the sums of some elements of a node, by their groups."""
+    order, sizes = np.argsort(group, kind="stable"), np.bincount(group, minlength=count)
+    ordered, starts = nodes.take(term, rows[order]), (np.cumsum(sizes) - sizes)[sizes > 0]
+    if sizes.max() > 1:
+        ordered = Node("segment_sums", [ordered], starts.shape, lambda x: np.add.reduceat(x, starts, axis=2))
+    if sizes.all():
+        return ordered
+    padded = nodes.join([nodes.constant(np.zeros(1)), ordered])
+    return nodes.take(padded, np.where(sizes > 0, np.cumsum(sizes > 0), 0))
 
 
 def chunks(count: int, width: float, numbers: float) -> Iterator[slice]:

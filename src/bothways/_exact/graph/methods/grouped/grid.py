@@ -4,7 +4,7 @@ The error of the rule is taken to be that of its subgrids, which are twice as co
 rim. On a smooth density the first is far more than the true error, and at a cliff it is about twice.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import product
 
@@ -15,8 +15,9 @@ from bothways._exact.graph.methods.grouped.peaks import Peaks
 
 # Nodes spread out exponentially past about this many sds, for the sake of a skewed density's long side.
 _STRETCH = 4.0
-# The most nodes, by the number of dimensions. Past that, panels are the better rule in one.
-_MOST_NODES = {1: 120, 2: 8_000, 3: 60_000}
+# The most nodes, by the number of dimensions, and the most that are cheaper than panels.
+_MOST_BEFORE_PANELS = 150
+_MOST_NODES = {1: 1_000, 2: 8_000, 3: 60_000}
 # The mass past the rim is taken to be that of a band this wide inside it, in sds.
 _RIM_WIDTH = 0.5
 # A grid is made for this share of the tolerance, and for this share of the points that the last one failed.
@@ -26,7 +27,7 @@ _LEAST_CHANGE, _MOST_CHANGE = 1.08, 1.7
 # The most numbers in one array.
 _NUMBERS = 2**17
 # A batch of at least so many points starts from the grid that its median point needs.
-_LED_BATCH = 8
+_LED_BATCH = 24
 # Draws are proposed from Student's t. Between nodes, the ratio of the densities may be this much higher for
 # each axis. Each round proposes so many more than it needs.
 _DEGREES, _BETWEEN_NODES, _SPARE_PROPOSALS = 4, 1.1, 4
@@ -67,10 +68,10 @@ class Grid:
         outward = np.eye(len(self.offsets), dtype=int) * np.where(self.scores < 0, -1, 1)[:, None]
         return ~self._is_inside(self.index[:, None] + outward).all(axis=1) * _RIM_WIDTH / self.spacing
 
-    def integrate(self, density: Density, peaks: Peaks) -> np.ndarray:
+    def integrate(self, density: Density, peaks: Peaks, known: np.ndarray | None) -> np.ndarray:
         """Return the log integrals, and their relative errors from the spacing and from the rim.
 
-        The result is shaped (3, point, group).
+        The result is shaped (3, point, group). ``known`` may hold the log density at the nodes.
         """
         parities = np.array(list(product((0, 1), repeat=len(self.offsets))))
         sums = np.vstack([self.edge_weights, 1 - 2 * (parities @ self.index.T % 2)]) * np.exp(
@@ -78,8 +79,8 @@ class Grid:
         )
         results = np.empty((3, *peaks.heights.shape))
         for rows in chunks(len(density), len(self.index) * peaks.centres[0].size, _NUMBERS):
-            logs = density[rows](peaks[rows].places(self.scores))
-            logs -= peaks.heights[rows, None]
+            logs = density[rows](peaks[rows].places(self.scores)) if known is None else known[rows]
+            logs = logs - peaks.heights[rows, None]
             rim, total, *aliases = (sums @ np.exp(logs, out=logs)).swapaxes(0, 1)
             results[:, rows] = np.log(total), np.abs(aliases).sum(axis=0) / total, rim / total
         results[0] += peaks.heights + peaks.log_volumes
@@ -127,11 +128,13 @@ class Fit:
     Attributes
     ----------
     chosen
-        Each point's grid, by its place in ``grids``.
+        Each point's grid, by its place in ``grids``, or -1.
     log_integrals, errors
         Shaped (point, group). The errors are relative.
     is_good
         Whether each point met its tolerance.
+    logs
+        If kept, for each grid: the points that tried it, and their log densities at its nodes.
     """
 
     grids: list[Grid]
@@ -139,41 +142,44 @@ class Fit:
     log_integrals: np.ndarray
     errors: np.ndarray
     is_good: np.ndarray
+    logs: list[tuple[np.ndarray, np.ndarray]] = field(default_factory=list)
 
     @classmethod
     def unmet(cls, points: int, groups: int) -> "Fit":
         """Return one in which no point has a grid yet."""
-        return cls(
-            [],
-            np.zeros(points, int),
-            np.empty((points, groups)),
-            np.empty((points, groups)),
-            np.zeros(points, bool),
-        )
+        log_integrals, errors = np.full((2, points, groups), np.nan)
+        return cls([], np.full(points, -1), log_integrals, errors, np.zeros(points, bool))
 
 
-def fit_grids(density: Density, peaks: Peaks, tolerances: np.ndarray, offsets: tuple[float, ...]) -> Fit:
-    """Integrate on finer and wider grids, until the sum of the errors at each point is tolerable."""
-    points, groups = peaks.heights.shape
-    grid = Grid.for_normal(np.median(tolerances) / groups, offsets)
-    if points >= _LED_BATCH:
-        median = np.argsort(peaks.heights.sum(axis=1))[[points // 2]]
+def fit_grids(
+    density: Density, peaks: Peaks, tolerances: np.ndarray, offsets: tuple[float, ...], *, depth: float = 0
+) -> Fit:
+    """Integrate on finer and wider grids, until the sum of the errors at each point is tolerable.
+
+    With a ``depth`` the grids are for marginals. They then reach about so many nats down, and are kept.
+    """
+    fit, rows = Fit.unmet(*peaks.heights.shape), np.flatnonzero(~peaks.is_lost)
+    allowed = tolerances + peaks.rounding.sum(axis=1)
+    most = _MOST_NODES[len(offsets)] if depth or len(offsets) > 1 else _MOST_BEFORE_PANELS
+    of_one = np.median(tolerances) / peaks.heights.shape[1]
+    grid = Grid.for_normal(of_one, offsets)
+    if len(rows) >= _LED_BATCH:
+        median = rows[np.argsort(peaks.heights[rows].sum(axis=1))[[len(rows) // 2]]]
         leader = fit_grids(density[median], peaks[median], _AIM * tolerances[median], offsets)
         grid = leader.grids[-1] if leader.is_good[0] else grid
-    fit = Fit.unmet(points, groups)
-    rows, allowed = np.arange(points), tolerances + peaks.rounding.sum(axis=1)
-    while True:
+    grid = replace(grid, radius=grid.radius * max(depth / -np.log(of_one), 1))
+    while len(rows) and (not fit.grids or len(grid.index) <= most):
         fit.chosen[rows] = len(fit.grids)
         fit.grids.append(grid)
-        fit.log_integrals[rows], *errors = grid.integrate(density[rows], peaks[rows])
-        fit.errors[rows] = np.sum(errors, axis=0)
+        if depth:
+            fit.logs.append((rows, density[rows](peaks[rows].places(grid.scores))))
+        results = grid.integrate(density[rows], peaks[rows], fit.logs[-1][1] if depth else None)
+        fit.log_integrals[rows], fit.errors[rows] = results[0], results[1] + results[2]
         fit.is_good[rows] = fit.errors[rows].sum(axis=1) <= allowed[rows]
-        is_open = ~fit.is_good[rows] & np.isfinite(fit.log_integrals[rows]).all(axis=1)
-        if not len(rows := rows[is_open]):
-            return fit
-        grid = _next_grid(grid, np.array(errors)[:, is_open], allowed[rows])
-        if len(grid.index) > _MOST_NODES[len(offsets)]:
-            return fit
+        is_open = ~fit.is_good[rows] & np.isfinite(results[0]).all(axis=1)
+        if len(rows := rows[is_open]):
+            grid = _next_grid(grid, results[1:, is_open], allowed[rows])
+    return fit
 
 
 def _next_grid(grid: Grid, errors: np.ndarray, allowed: np.ndarray) -> Grid:

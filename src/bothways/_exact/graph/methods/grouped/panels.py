@@ -16,7 +16,7 @@ from bothways._exact.graph.grids import PANEL_NODES, PANEL_SIZE, PANEL_WEIGHTS
 from bothways._exact.graph.methods.grouped.density import Density, chunks
 from bothways._exact.graph.methods.grouped.survey import STRETCH, Survey
 
-_NEAR_ENDS = np.array([1e-9, 1 - 1e-9])
+_NEAR_ENDS = np.array([2e-11, 1 - 2e-11])
 # The first panels are equally wide out to about this distance, and wider beyond.
 _EVEN_DISTANCE = 4.0
 # Two marks that are nearer than this are one.
@@ -24,6 +24,8 @@ _SAME_MARK = 1e-10
 # Each round splits up to so many panels of each group: as many as have this share of its tolerance.
 _MOST_SPLIT, _WORTH_SPLITTING = 6, 0.3
 _MOST_ROUNDS, _MOST_PANELS = 40, 240
+# The misfits make rounding look up to this many times larger.
+_ROUNDING_GAIN = 8.0
 # Past the survey's last place, the mass is taken to go on undiminished for this distance.
 _PAST_THE_END = 20.0
 # An end is open, and not an edge of the support, if the density there is this many nats under the mass.
@@ -91,7 +93,10 @@ class Panels:
         low, high, beyond = _covered(distances, np.exp(logs - log_unit), depth)
         ends = _first_ends(low, high, panels._distances(survey.marks), count)
         panels = replace(panels, log_unit=log_unit, lows=ends[:, :-1], highs=ends[:, 1:])
-        return panels._refined(beyond, tolerances + survey.peaks.rounding.sum(axis=1))
+        allowed = tolerances + _ROUNDING_GAIN * survey.peaks.rounding.sum(axis=1)
+        panels = panels._refined(np.flatnonzero(~survey.peaks.is_lost), beyond, allowed)
+        errors = np.where(survey.peaks.is_lost[:, None], np.inf, panels.errors + survey.peaks.rounding)
+        return replace(panels, errors=np.where((survey.logs == -np.inf).all(axis=1), 0, errors))
 
     @property
     def log_integrals(self) -> np.ndarray:
@@ -136,10 +141,10 @@ class Panels:
         )
         return np.maximum(tops, -10 * _BELOW_TOP) + _ABOVE_TOP + self.log_unit - self._log_slopes(distances)
 
-    def _refined(self, beyond: np.ndarray, allowed: np.ndarray) -> Self:
-        """Split panels until the errors are allowed. ``beyond`` is the mass that lies outside them all."""
+    def _refined(self, rows: np.ndarray, beyond: np.ndarray, allowed: np.ndarray) -> Self:
+        """Split some points' panels until the errors are allowed. ``beyond`` is the mass outside them all."""
         table = np.array([self.lows, self.highs, *self._measure(self.lows, self.highs)])
-        rows, groups = np.arange(len(allowed)), table.shape[3]
+        groups = table.shape[3]
         for _ in range(_MOST_ROUNDS):
             shares = table[3, rows] / table[2, rows].sum(axis=1, keepdims=True)
             is_open = shares.sum(axis=(1, 2)) > allowed[rows]
@@ -159,6 +164,9 @@ class Panels:
         lows, highs, masses, errors = np.take_along_axis(table, order[None], 2)
         is_empty, end = ~(highs > lows), highs.max(axis=1, keepdims=True)
         lows, highs = np.where(is_empty, end, lows), np.where(is_empty, end, highs)
+        # A peak that is narrower than the spacing of doubles looks like a plateau one double wide.
+        ends = self._places(lows), self._places(highs)
+        errors += masses * np.fmin(np.spacing(np.abs(ends[0])) / (ends[1] - ends[0]), 1)
         errors = (errors.sum(axis=1) + beyond) / masses.sum(axis=1)
         return replace(self, lows=lows, highs=highs, masses=masses, errors=errors)
 

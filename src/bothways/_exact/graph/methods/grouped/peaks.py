@@ -17,10 +17,15 @@ _LEAST_GAIN, _FIT = 0.3, 2.5
 _MOST_IDLE = 4
 # In one step, a frame's variance changes by no more than the inverses of these.
 _LEAST_CURVATURE, _MOST_CURVATURE = 1e-4, 1e12
-# The first point of a batch of at least so many is climbed alone, and the others start from its peaks.
-_LED_BATCH = 8
-# Rounding counts as so many units in the last place.
-_ROUNDING = 8
+# Second differences are kept above this share of the height.
+_LEAST_DIFFERENCE = 1e-9
+# The median point of a batch of at least so many is climbed first. The others start from its peaks, and with
+# its frames if they are as high there to within so many nats.
+_LED_BATCH, _ALIKE = 24, 10.0
+# Rounding counts as so many units in the last place. A peak is lost if that comes to more than this.
+_ROUNDING, _MOST_ROUNDING = 8, 3e-3
+# Or if it is this many nats down, where it could have no mass.
+ASTRONOMICAL = 1e9
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,6 +64,12 @@ class Peaks:
         of_places = (np.spacing(np.abs(self.centres)) / self.widths).sum(axis=2)
         return _ROUNDING * (of_places + np.nan_to_num(np.spacing(np.abs(self.heights))))
 
+    @property
+    def is_lost(self) -> np.ndarray:
+        """Whether doubles cannot resolve the peak of some group, shaped (point,)."""
+        is_found = self.heights > -np.inf
+        return (is_found & ~((self.rounding < _MOST_ROUNDING) & (self.heights > -ASTRONOMICAL))).any(axis=1)
+
     def places(self, scores: np.ndarray) -> np.ndarray:
         """Return the places of scores that all groups share, shaped (probe, axis)."""
         if scores.shape[1] == 1:
@@ -80,13 +91,14 @@ def find_peaks(density: Density) -> Peaks:
     start = density.graph.start
     centres = np.tile(start, (len(density), 1, 1))
     frames = np.tile(np.eye(start.shape[1]), (*centres.shape[:2], 1, 1))
+    logs = density(centres[:, None])[:, 0]
     if len(density) >= _LED_BATCH:
-        leader = climb(density[:1], centres[:1], frames[:1])
-        logs = density(np.stack(np.broadcast_arrays(centres, leader.centres), axis=1))
-        is_led = logs[:, 1] >= logs[:, 0]
-        centres = np.where(is_led[..., None], leader.centres, centres)
-        return climb(density, centres, np.broadcast_to(leader.frames, frames.shape), logs.max(axis=1))
-    return climb(density, centres, frames)
+        median = np.argsort(logs.sum(axis=1))[[len(logs) // 2]]
+        leader = climb(density[median], centres[:1], frames[:1])
+        led = density(np.broadcast_to(leader.centres, centres.shape)[:, None])[:, 0]
+        centres, logs = np.where((led > logs)[..., None], leader.centres, centres), np.maximum(led, logs)
+        frames = np.where((np.abs(led - leader.heights) < _ALIKE)[..., None, None], leader.frames, frames)
+    return climb(density, centres, frames, logs)
 
 
 def climb(density: Density, centres: np.ndarray, frames: np.ndarray, logs: np.ndarray | None = None) -> Peaks:
@@ -130,5 +142,7 @@ def _newton_step(density: Density, peaks: Peaks, multiples: np.ndarray) -> tuple
         centres, heights = np.where((logs > heights)[..., None], trial, centres), np.maximum(logs, heights)
     # A step that fails has overshot, so it must not pass for one that found nothing more to gain.
     is_overshot = (heights == peaks.heights) & ((slopes**2 / sizes).sum(axis=2) > 2 * _FIT)
-    frames = axes / np.sqrt(np.minimum(sizes, _MOST_CURVATURE))[:, :, None]
+    # Far from the peak, differences that are one sd apart would be lost in rounding.
+    sizes = sizes / np.maximum(_LEAST_DIFFERENCE * np.abs(np.nan_to_num(heights, neginf=0)), 1)[..., None]
+    frames = axes / np.sqrt(np.clip(sizes, 1 / _MOST_CURVATURE, _MOST_CURVATURE))[:, :, None]
     return Peaks(centres, frames, heights), np.where(is_overshot[..., None], 2 * _FIT, curvatures)

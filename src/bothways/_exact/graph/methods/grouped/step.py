@@ -19,9 +19,11 @@ from bothways._exact.graph.protocol import Cost, Step
 
 # The error allowed in the total log integral, by the number of continuous dimensions that remain. With two
 # or more, level 0 has the last.
-_TOLERANCES = (1e-8, 1e-7, 1e-5, 3e-5, 1e-3)
-# About how many times the density is evaluated at one point: on a grid, by its dimension, and on panels.
-_GRID_NODES, _PANEL_NODES = {1: 40, 2: 400, 3: 4000}, 250
+_TOLERANCES = (1e-8, 1e-7, 3e-5, 3e-5, 1e-3)
+# Groups of several coordinates pay far more for each digit, so they are allowed this many times as much.
+_LOOSER_IN_PLANE = 10
+# One point costs about so many evaluations of the density: on a grid, by its dimension, and on panels.
+_GRID_NODES, _PANEL_NODES = {1: 100, 2: 1200, 3: 12000}, 1000
 # And how many rounds that takes, each with its own calls to NumPy.
 _ROUNDS = 40
 
@@ -64,6 +66,8 @@ class GroupedStep(Step):
         remaining = sum(v.coordinate.size for v in self._others if not v.is_discrete)
         is_first = remaining > 1 and not resolution.level
         tolerance = _TOLERANCES[-1 if is_first else min(remaining, len(_TOLERANCES) - 1)]
+        if self.group_dimension > 1:
+            tolerance = min(_LOOSER_IN_PLANE * tolerance, _TOLERANCES[-1])
         density = self._graph.given(values, points)
         return GroupPosterior(density, tolerance, self._record, is_split=self.groups.count > 1)
 

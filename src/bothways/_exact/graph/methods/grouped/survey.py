@@ -17,6 +17,8 @@ _OUTWARD = np.array([*range(1, 15), 16, 18, 20, 23, 26, 30, 35, 41, 48, 56, 64])
 _RUNGS = STRETCH * np.sinh(np.concatenate([-_OUTWARD[::-1], [0], _OUTWARD]) / STRETCH)
 # A group has at most so many landmarks, and so many more peaks are climbed.
 _MOST_LANDMARKS, _MOST_PEAKS = 48, 4
+# A peak is no centre if some place is this many nats higher.
+_FAR_HIGHER = 6.0
 # A gentle margin's root is a landmark if the margin changes by more than this between two rungs.
 _STEEP = 12.0
 # Roots are found to this share of an sd, in at most so many rounds, and the density is taken this far aside.
@@ -45,13 +47,14 @@ class Survey:
 
 
 def survey(density: Density, peaks: Peaks) -> Survey:
-    """Look around a peak of each group or, if it has none yet, first for a place that is possible."""
-    if (is_lost := peaks.heights == -np.inf).any():
-        frames = np.where(is_lost[..., None, None], 1.0, peaks.frames)
-        first = _survey(density, Peaks(peaks.centres, frames, peaks.heights))
-        best = np.take_along_axis(first.places, first.logs.argmax(axis=1)[:, None], 1)
-        peaks = climb(density, best.swapaxes(1, 2), frames)
-    return _survey(density, peaks)
+    """Look around a peak of each group. If that shows a far higher place, climb from there and look again."""
+    frames = np.where(np.isfinite(peaks.heights)[..., None, None], peaks.frames, 1.0)
+    first = _survey(density, Peaks(peaks.centres, frames, peaks.heights))
+    is_low = first.logs.max(axis=1) > peaks.heights + _FAR_HIGHER
+    if not is_low.any():
+        return first
+    best = np.take_along_axis(first.places, first.logs.argmax(axis=1)[:, None], 1).swapaxes(1, 2)
+    return _survey(density, climb(density, np.where(is_low[..., None], best, peaks.centres), frames))
 
 
 def _survey(density: Density, peaks: Peaks) -> Survey:
@@ -59,8 +62,8 @@ def _survey(density: Density, peaks: Peaks) -> Survey:
     rungs = np.clip(centres + widths * _RUNGS[:, None], *density.graph.reach)
     marks, is_cut = _landmarks(density, rungs, widths[:, 0])
     aside = _ASIDE * widths + 4 * np.spacing(np.abs(marks))
-    places = np.concatenate([rungs, marks - aside, marks + aside], axis=1)
-    is_climbable = np.concatenate([np.ones(rungs.shape, bool), ~is_cut, ~is_cut], axis=1)
+    places = np.concatenate([rungs, marks - aside, marks, marks + aside], axis=1)
+    is_climbable = np.concatenate([np.ones(rungs.shape, bool), ~is_cut, ~is_cut, ~is_cut], axis=1)
     places = np.where(np.isnan(places), rungs[:, -1:], places)
     places, logs, is_climbable = _in_order(places, density(places[..., None]), is_climbable)
 
