@@ -124,7 +124,12 @@ def test_the_report_prints_saves_loads_and_plots(model, report, is_healthy, tmp_
     with xr.open_dataset(tmp_path / "report.nc", group="posterior", engine="h5netcdf") as saved:
         assert saved["rate"].shape == report.draws["posterior"]["rate"].shape
     for each in (report, loaded):
-        pyplot.close(each.plot())
+        pyplot.close(figure := each.plot("rate" if is_healthy else None))
+        if is_healthy:
+            rows = [row.get_text() for row in figure.axes[0].get_yticklabels()]
+            assert rows and all("rate" in row or row.endswith("...") for row in rows)
+        else:
+            assert "too few" in figure.subfigs[0].texts[0].get_text()
 
 
 def test_the_command_reports_and_exits_as_inconclusive(tmp_path, capsys):

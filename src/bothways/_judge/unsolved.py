@@ -10,10 +10,8 @@ from bothways._judge.verdict import Ruling, Verdict, having, ruling
 
 _NO_ANSWER = "solve has no exact answer"
 _BLAME = "The draws do not follow the model's density. The sampler is at fault, or it ran another model."
-_NEXT = (
-    'For "agree", make the change that solve asks for. '
-    "To test the sampler further, use calibrate or compare_draws."
-)
+_SOLVE = 'For "agree", make the change that solve asks for.'
+_NEXT = f"{_SOLVE} To test the sampler further, use calibrate or compare_draws."
 
 
 def ruling_without_answer(outcomes: Outcomes, mismatch: Mismatch) -> Ruling:
@@ -23,9 +21,8 @@ def ruling_without_answer(outcomes: Outcomes, mismatch: Mismatch) -> Ruling:
         return ruling({**outcomes, **blamed}, about_draws=True, mismatch=mismatch)
     for outcome in outcomes.values():
         if outcome.status == Status.UNDECIDED and not outcome.is_partial:
-            return Ruling(
-                Verdict.INCONCLUSIVE, f"{_NO_ANSWER}, and {outcome.cause}", outcome.mend, outcome.growth
-            )
+            advice = outcome.mend and f"{outcome.mend} {_SOLVE}"  # With none, it follows from the growth.
+            return Ruling(Verdict.INCONCLUSIVE, f"{_NO_ANSWER}, and {outcome.cause}", advice, outcome.growth)
     for assertion, outcome in outcomes.items():
         needs_draws = assertion.part == Part.CHAINS or assertion.variables
         if needs_draws and not _has_passed(outcome):

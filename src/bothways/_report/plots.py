@@ -1,6 +1,7 @@
 """A report as a matplotlib figure."""
 
 import re
+import textwrap
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -41,6 +42,9 @@ def figure(
     result = new_figure(figsize=(width, sum(heights) + 0.5), layout="constrained")
     result.suptitle(f"{report.verdict.capitalize()} ({label(report.title, 90)})")
     rows = list(result.subfigures(len(heights), 1, height_ratios=heights, squeeze=False)[:, 0])
+    if not (graphs or panels):
+        reason = textwrap.fill(f"Nothing to plot: {label(report.reason, 300)}.", 110)
+        rows[0].text(0.5, 0.5, reason, ha="center", va="center")
     for graph in graphs:
         graph.draw(rows.pop(0).subplots())
     for row, start in zip(rows, range(0, len(panels), 2), strict=False):
@@ -66,6 +70,9 @@ def _chosen(report: Any, names: list[str]) -> tuple[list[Panel], pd.DataFrame]:
     for name in names:
         own = table.variable == str(name).partition("[")[0]
         rows = (table.variable == name) | (own & table.index.str.contains(re.escape(str(name))))
+        if not rows.any():  # With no exact marginals, a variable has only rows of the joint.
+            mentions = table.index.str.contains(rf"(?<= ){re.escape(str(name))}(?=$|[ ,\[])")
+            rows = (table.variable == "joint") & mentions
         if not any(is_of(panel["name"], name) for panel in panels):
             if not rows.any():
                 raise unknown("variable", name, dict.fromkeys(table.variable), where="var_names")
