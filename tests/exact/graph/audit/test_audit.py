@@ -19,6 +19,9 @@ from bothways._exact.graph.methods import enumeration, gaussian
 from bothways._exact.graph.methods.conjugate import coefficients, members
 from bothways._exact.graph.methods.elimination.step import EliminationStep
 from bothways._exact.graph.methods.gaussian.step import GaussianStep
+from bothways._exact.graph.methods.grouped import survey
+from bothways._exact.graph.methods.grouped.grid import Grid
+from bothways._exact.graph.methods.grouped.step import GroupedStep
 from bothways._exact.graph.methods.lattice.cover import Cover
 from bothways._exact.graph.methods.line.panels import Panels
 from bothways._exact.graph.model import ranges, support
@@ -77,6 +80,15 @@ def far_bump():
 def occupancy():
     count = pm.Poisson("x", 300 * pm.Bernoulli("occupied", 0.5))
     pm.Binomial("seen", count, 0.002, observed=[0, 0])
+
+
+def random_effects():
+    x = pm.Normal("x", 0, pm.Gamma("sd", 8, 8), shape=6)
+    pm.Binomial("y", 10, logit_p=x, observed=[1, 3, 4, 5, 7, 9])
+
+
+def far_spikes():
+    pm.NormalMixture("x", [0.7, 0.3], [0, 40], sigma=1, shape=6)
 
 
 def wrap(monkeypatch, owner, name, change):
@@ -174,6 +186,21 @@ def hidden_modes_of_a_lattice(monkeypatch):
     monkeypatch.setattr(Cover, "_reseed", lambda *_: False)
 
 
+def group_integrals(monkeypatch):
+    wrap_conditional(monkeypatch, GroupedStep, log_normaliser=lambda logs: logs + 1e-3)
+
+
+def group_draws(monkeypatch):
+    wrap(monkeypatch, Grid, "sample", lambda places: 1.4 * places)
+
+
+def hidden_modes_of_groups(monkeypatch):
+    def blinkered(found):
+        return replace(found, logs=np.where(found.places > 20, -np.inf, found.logs))
+
+    wrap(monkeypatch, survey, "_survey", blinkered)
+
+
 def short_range(monkeypatch):
     """Counts are surveyed nowhere but at the audit's points."""
     extended = ranges.extended
@@ -217,6 +244,9 @@ PLANTED = [
     (two_modes, hidden_mode, True),
     (logistic_line, lattice_volume, False),
     (four_modes, hidden_modes_of_a_lattice, True),
+    (random_effects, group_integrals, False),
+    (random_effects, group_draws, False),
+    (far_spikes, hidden_modes_of_groups, False),
     (occupancy, short_range, True),
     (logistic, mistranslated_softplus, False),
     (poisson_rate, mistranslated_gammaln, False),

@@ -11,7 +11,15 @@ from scipy import integrate, special, stats
 from bothways._exact.graph import planner
 from bothways._exact.graph.expr import nodes
 from bothways._exact.graph.grids import Resolution
-from bothways._exact.graph.methods import conjugate, elimination, enumeration, gaussian, lattice, line
+from bothways._exact.graph.methods import (
+    conjugate,
+    elimination,
+    enumeration,
+    gaussian,
+    grouped,
+    lattice,
+    line,
+)
 from bothways._exact.graph.model.ranges import first_states
 from bothways._exact.graph.posterior.joint import Posterior
 from bothways._exact.graph.posterior.marginals import FirstLevel
@@ -59,7 +67,13 @@ def sum_of_gumbels(y):
     )
 
 
+def laplace_locations(y):
+    pm.Laplace("y", pm.Normal("x", shape=3), 1, observed=pm.Data("data", y))
+    return sum(map(laplace_evidence, y))
+
+
 EXAMPLES = {
+    grouped.match: laplace_locations,
     gaussian.match: normal_means,
     conjugate.match: poisson_rates,
     elimination.match: linked_labels,
@@ -67,7 +81,7 @@ EXAMPLES = {
     line.match: laplace_location,
     lattice.match: sum_of_gumbels,
 }
-METHODS = (*planner.CLOSED_FORMS, *planner.TABULATING)
+METHODS = (*planner.CLOSED_FORMS, *planner.INNER_QUADRATURE, *planner.TABULATING)
 
 
 def name_of(match):

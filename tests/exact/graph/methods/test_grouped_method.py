@@ -1,15 +1,23 @@
 """Grouped quadrature, against brute force on fine grids."""
 
+import pickle
+
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
+from graphs import factor_graph
 from scipy import special, stats
 
 import bothways as bw
+from bothways._exact.graph.expr.nodes import Program
+from bothways._exact.graph.grids import Resolution
+from bothways._exact.graph.methods import grouped
+from bothways._exact.graph.posterior import refinement
 
 LEVELS = np.array([0.02, 0.3, 0.7, 0.98])
 Y = np.array([0.0, 0.0, 1.0, 3.0, 9.0, 40.0])
+END_GAP = (1 / np.polynomial.legendre.leggauss(8)[0][-1] - 1) / 2
 SIGNS = np.array([1, -1, 1, 1, -1, -1])
 
 
@@ -22,8 +30,8 @@ def fine_rule(low, high, cuts=(), panels=400):
 
 
 def assert_law(law, values, masses, error):
-    """Hold a law to values and their masses, shaped (node, element), in rising order of the values."""
-    values = np.broadcast_to(values, masses.shape)
+    """Hold a law's mean and sd to values and their masses, which broadcast to (..., element)."""
+    values, masses = (x.reshape(-1, x.shape[-1]) for x in np.broadcast_arrays(values, masses))
     mean = (masses * values).sum(axis=0)
     sd = np.sqrt((masses * (values - mean) ** 2).sum(axis=0))
     assert (np.abs(law.mean() - mean) <= error * sd).all() and (np.abs(law.std() - sd) <= error * sd).all()
@@ -35,9 +43,6 @@ def assert_cdf(law, nodes, masses, error):
     ends = nodes[7::8] + (nodes[7::8] - nodes[::8]) * END_GAP
     panels = (below[:, None] < LEVELS[:, None]).sum(axis=0)
     assert np.abs(law.cdf(ends[panels]) - np.take_along_axis(below, panels, 0)).max() <= error
-
-
-END_GAP = (1 / np.polynomial.legendre.leggauss(8)[0][-1] - 1) / 2
 
 
 def skewed():
@@ -86,7 +91,7 @@ def edged():
 
 def window():
     u = pm.Logistic("u", 0, 2, shape=6)
-    pm.Potential("bonus", 8.0 * (pt.abs(u - Y / 8) < 1e-3))
+    pm.Potential("bonus", 8.0 * ((u > Y / 8 - 1e-3) & (u < Y / 8 + 1e-3)))
     return lambda u: stats.logistic.logpdf(u, 0, 2) + 8.0 * (np.abs(u - Y / 8) < 1e-3)
 
 
@@ -112,3 +117,217 @@ def test_independent_elements_of_any_shape_lie_within_the_stated_error(build):
     assert_cdf(law, nodes, masses, exact.error)
     levels = law.cdf(exact.sample(draws=1000, chains=1, seed=1)["posterior"]["u"].values[0])
     assert stats.kstest(levels.ravel(), "uniform").pvalue > 1e-4
+
+
+def test_a_moment_that_does_not_exist_is_withheld():
+    with pm.Model() as model:
+        u = pm.StudentT("u", nu=np.array([0.9, 1.8, 2.0, 3.0, 5.0, 30.0]), shape=6)
+        pm.Deterministic("growth", pt.exp(u))
+    exact = bw.solve(model)
+    law = exact.posterior["u"]
+    assert np.isnan(law.mean()[0]) and np.isnan(law.std()[:3]).all()
+    assert np.isnan(exact.posterior["growth"].mean()).all()
+    assert np.abs(law.mean()[3:]).max() <= 2 * exact.error < 1e-3
+    np.testing.assert_allclose(law.std()[3:], np.sqrt([3, 5 / 3, 30 / 28]), rtol=exact.error)
+    assert np.abs(law.cdf(2.0) - stats.t.cdf(2, [0.9, 1.8, 2, 3, 5, 30])).max() <= exact.error
+
+
+@pytest.mark.parametrize(
+    "prior",
+    [
+        lambda: pm.Flat("u", shape=6),
+        lambda: pm.Weibull("u", 0.004, 1, shape=6),
+        lambda: pm.NormalMixture("u", [0.5, 0.5], [0, 1], [1, 1e-18], shape=6),
+    ],
+    ids=["improper", "past the least double", "narrower than a double"],
+)
+def test_what_doubles_cannot_integrate_is_refused(prior):
+    with pm.Model() as model:
+        pm.Bernoulli("y", logit_p=prior(), observed=SIGNS > 0)
+    with pytest.raises(bw.Intractable):
+        bw.solve(model)
+
+
+SUCCESSES, TRIALS = np.array([0, 2, 3, 3, 4, 5, 7]), 10
+
+
+def hierarchy(is_centred, mean):
+    with pm.Model() as model:
+        a, sd = mean(), pm.HalfNormal("sd", 1)
+        if is_centred:
+            u = pm.Normal("u", a, sd, shape=7)
+        else:
+            u = pm.Deterministic("u", a + sd * pm.Normal("z", shape=7))
+        pm.Binomial("y", TRIALS, pm.Deterministic("p", pm.math.invlogit(u)), observed=SUCCESSES)
+    return model
+
+
+class Hierarchy:
+    """Brute force over a, sd and the standard scores. Arrays are shaped (a, sd, score, group)."""
+
+    def __init__(self, a, a_weights, scores):
+        self.rule = np.polynomial.legendre.leggauss(scores)
+        sd, sd_weights = fine_rule(0, 6, [0.01, 0.05], panels=8)
+        self.a, self.sd = a[:, None, None, None], sd[:, None, None]
+        self.u, joint = self.up_to(8.0)
+        self.integrals = joint.sum(axis=2, keepdims=True)
+        weights = np.outer(a_weights, sd_weights * stats.halfnorm.pdf(sd))[..., None, None]
+        weights = weights * self.integrals.prod(axis=3, keepdims=True)
+        self.log_evidence, self.weights = np.log(weights.sum()), weights / weights.sum()
+        self.masses = self.weights * joint / self.integrals
+
+    def up_to(self, top):
+        shares, weights = self.rule
+        half = (np.clip(top, -8, 8) + 8) / 2
+        scores = half * (1 + shares[:, None]) - 8
+        u = self.a + self.sd * scores
+        logs = SUCCESSES * u + TRIALS * special.log_expit(-u) + np.log(special.comb(TRIALS, SUCCESSES))
+        return u, np.exp(logs) * stats.norm.pdf(scores) * half * weights[:, None]
+
+    def cdf(self, x):
+        below = self.up_to((x - self.a) / self.sd)[1].sum(axis=2, keepdims=True)
+        return (self.weights * below / self.integrals).sum(axis=(0, 1, 2))
+
+    def confirm(self, exact, places=(-1.5, -0.8, 0.1)):
+        assert abs(exact.log_evidence - self.log_evidence) <= exact.log_evidence_error
+        assert_law(exact.posterior["sd"], self.sd, self.weights, exact.error)
+        assert_law(exact.posterior["u"], self.u, self.masses, exact.error)
+        assert_law(exact.posterior["p"], special.expit(self.u), self.masses, exact.error)
+        for x in places:
+            assert np.abs(exact.posterior["u"].cdf(x) - (cdf := self.cdf(x))).max() <= exact.error
+            assert np.abs(exact.posterior["p"].cdf(special.expit(x)) - cdf).max() <= exact.error
+
+
+@pytest.fixture(scope="module")
+def known_mean():
+    return bw.solve(hierarchy(True, lambda: -0.5)), Hierarchy(np.array([-0.5]), np.ones(1), 200)
+
+
+def test_a_hierarchy_matches_brute_force(known_mean):
+    exact, reference = known_mean
+    assert exact.methods["u"] == "grouped quadrature" and exact.error < 1e-4
+    reference.confirm(exact)
+
+
+def test_its_predictive_matches_brute_force(known_mean):
+    exact, reference = known_mean
+    law = exact.predictive("y")
+    chances = (reference.masses * stats.binom.pmf(3, TRIALS, special.expit(reference.u))).sum(axis=(0, 1, 2))
+    assert np.abs(law.pmf(3) - chances).max() <= law.error
+
+
+def test_its_laws_invert_and_pickle_and_fit_its_draws(known_mean):
+    exact, _ = known_mean
+    law = pickle.loads(pickle.dumps(exact)).posterior["u"]
+    quantiles = law.ppf(LEVELS[:, None])
+    np.testing.assert_allclose(law.cdf(quantiles) - LEVELS[:, None], 0, atol=1e-7)
+    slopes = (law.cdf(quantiles[0] + 1e-4) - law.cdf(quantiles[0] - 1e-4)) / 2e-4
+    np.testing.assert_allclose(law.pdf(quantiles[0]), slopes, rtol=1e-3)
+    draws = exact.sample(draws=4000, chains=1, seed=1)["posterior"]["u"].values[0]
+    for column in law.elements(np.array([0, 6])).cdf(draws[:, [0, 6]]).T:
+        assert stats.kstest(column, "uniform").pvalue > 1e-4
+
+
+@pytest.mark.slow
+def test_a_hierarchy_that_is_not_centred_matches_it_too(known_mean):
+    known_mean[1].confirm(bw.solve(hierarchy(False, lambda: -0.5)))
+
+
+@pytest.mark.slow
+def test_the_neck_of_a_funnel_lies_within_the_stated_error(monkeypatch):
+    """Much of the mass has an sd below the spacing of the points. The aim is lowered, to save time."""
+    monkeypatch.setattr(refinement, "_GROUPED_AIMS", [1e-3] * 6)
+    exact, a = bw.solve(hierarchy(True, lambda: pm.Normal("a", 0, 1))), np.linspace(-3.5, 2.5, 100)
+    assert exact.error < 1e-3
+    Hierarchy(a, stats.norm.pdf(a) * (a[1] - a[0]), 60).confirm(exact, places=[-0.8])
+
+
+@pytest.mark.slow
+def test_many_groups_match_brute_force():
+    """The points are thinned, and groups that have the same count must have the same law."""
+    rng = np.random.default_rng(0)
+    counts = rng.poisson(np.exp(rng.normal(0.5, 0.8, 150)))
+    with pm.Model() as model:
+        u = pm.Normal("u", pm.Normal("a"), pm.HalfNormal("sd"), shape=150)
+        pm.Poisson("y", pt.exp(u), observed=counts)
+    a, sd = np.linspace(-0.6, 1.5, 60)[:, None, None, None], np.linspace(0.25, 1.8, 60)[:, None, None]
+    u, weights = fine_rule(-12, 5, panels=30)
+    distinct, back, repeats = np.unique(counts, return_inverse=True, return_counts=True)
+    joint = (
+        stats.norm.pdf(u[:, None], a, sd) * stats.poisson.pmf(distinct, np.exp(u)[:, None]) * weights[:, None]
+    )
+    logs = np.log(joint.sum(axis=2)) @ repeats + (stats.norm.logpdf(a) + stats.halfnorm.logpdf(sd))[..., 0, 0]
+    masses = np.einsum("as,asug->ug", special.softmax(logs), joint / joint.sum(axis=2, keepdims=True))[
+        :, back
+    ]
+    exact = bw.solve(model)
+    assert exact.error < 1e-4
+    assert_law(exact.posterior["u"], u[:, None], masses, exact.error)
+    assert_cdf(exact.posterior["u"].elements(np.arange(5)), u, masses[:, :5], exact.error)
+
+
+COVARIANCE = np.array([[1.0, 0.4], [0.4, 0.5]])
+COUNTS, X = np.array([[0, 0, 0], [1, 2, 9], [4, 3, 0], [2, 2, 2]]), np.array([-1.0, 0.3, 1.0])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_centred", [True, False])
+def test_intercepts_and_slopes_match_brute_force(is_centred):
+    with pm.Model() as model:
+        if is_centred:
+            u = pm.MvNormal("u", np.zeros(2), COVARIANCE, shape=(4, 2))
+        else:
+            u = pm.Deterministic("u", pm.Normal("z", shape=(4, 2)) @ np.linalg.cholesky(COVARIANCE).T)
+        pm.Poisson("y", pt.exp(u[:, :1] + u[:, 1:] * X), observed=COUNTS)
+    nodes, weights = fine_rule(-8, 6, panels=30)
+    pairs = np.stack(np.meshgrid(nodes, nodes, indexing="ij"), axis=2)
+    logs = stats.poisson.logpmf(COUNTS, np.exp(pairs[..., :1] + pairs[..., 1:] * X)[:, :, None]).sum(axis=3)
+    logs += (stats.multivariate_normal(cov=COVARIANCE).logpdf(pairs) + np.log(np.outer(weights, weights)))[
+        ..., None
+    ]
+    masses, exact = special.softmax(logs, axis=(0, 1)), bw.solve(model)
+    assert exact.error < 1e-4
+    assert abs(exact.log_evidence - special.logsumexp(logs, axis=(0, 1)).sum()) <= exact.log_evidence_error
+    for axis in range(2):
+        law = exact.posterior["u"].elements(2 * np.arange(4) + axis)
+        assert_law(law, nodes[:, None], masses.sum(axis=1 - axis), exact.error)
+        assert_cdf(law, nodes, masses.sum(axis=1 - axis), exact.error)
+
+
+@pytest.mark.slow
+def test_probit_latents_give_the_probit_posterior():
+    x, y = np.linspace(-2, 2, 8), np.array([0, 0, 1, 0, 1, 0, 1, 1])
+    with pm.Model() as latent:
+        z = pm.Normal("z", pm.Normal("b", 0, 2) * x, 1, shape=8)
+        pm.Potential("side", pt.switch(pt.eq(z > 0, y), 0, -np.inf))
+    with pm.Model() as direct:
+        pm.Bernoulli("y", pm.math.invprobit(pm.Normal("b", 0, 2) * x), observed=y)
+    exact, reference = bw.solve(latent), bw.solve(direct)
+    law, expected = exact.posterior["b"], reference.posterior["b"]
+    assert abs(exact.log_evidence - reference.log_evidence) <= exact.log_evidence_error + 1e-8
+    assert np.abs(law.ppf(LEVELS) - expected.ppf(LEVELS)).max() <= (exact.error + reference.error) * law.std()
+    assert np.abs(exact.posterior["z"].cdf(0.0) - (1 - y)).max() <= exact.error
+
+
+def test_the_error_at_each_point_is_true_from_the_neck_to_the_mouth():
+    """The last rows of the data belong to no group, and one group has none."""
+    with pm.Model() as model:
+        effects = pt.concatenate([pm.Normal("u", 1, pm.HalfNormal("sd"), shape=7)[:6], np.zeros(2)])
+        pm.Bernoulli("y", logit_p=effects, observed=np.append(SIGNS > 0, [0, 1]))
+    graph, budget = factor_graph(model)
+    sds = np.exp(np.linspace(-20, 9, 30))
+    with np.errstate(all="ignore"):
+        step = grouped.match(graph, budget)
+        values = {graph.variables[0].coordinate: np.log(sds)[:, None], **Resolution().values}
+        conditional = Program([step.conditional])(values)[0].conditional
+        logs, errors = conditional.log_normaliser[:, 0], conditional.error
+    for sd, log, error in zip(sds, logs, errors, strict=True):
+        z, weights = fine_rule(-9, 9, np.clip((np.linspace(-40, 40, 81) - 1) / sd, -9, 9), panels=40)
+        chances = (weights * stats.norm.pdf(z)) @ special.expit(SIGNS * (1 + sd * z[:, None]))
+        assert abs(log - np.log(chances).sum() - 2 * np.log(0.5)) <= error + 1e-12 and error < 1e-4
+
+
+def test_a_model_that_a_lattice_can_take_keeps_its_route():
+    with pm.Model() as model:
+        pm.Poisson("y", pt.exp(pm.Normal("u", shape=2)), observed=[1, 4])
+    assert bw.solve(model).methods["u"] == "quadrature"

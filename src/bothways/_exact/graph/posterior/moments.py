@@ -39,7 +39,7 @@ _MOST_POLE_ELEMENTS, _POLE_PLACES, _MOST_POLES = 8, 97, 8
 _POLE_STAGES, _NEAREST_DOUBLES = np.array([6.0, 8, 10, 12, 14, 18]), 1e4
 # A group's rays have these steps in the log distance: for a function with one of these operations, whose
 # moments may come from a narrow stretch far out, and for any other.
-_STEEP, _FINE_STEP, _COARSE_STEP = ("exp", "expm1", "exp2", "pow", "sinh", "cosh", "opaque"), 0.3, 1.5
+_STEEP, _FINE_STEP, _COARSE_STEP = ("exp", "expm1", "exp2", "pow", "sinh", "cosh", "opaque"), 0.4, 1.5
 # No power of a distance along a ray makes up for so many nats of mass.
 _OUTWEIGHED = 2000.0
 # A slope in the log distance above minus this is level.
@@ -176,7 +176,7 @@ class _GroupSizes:
             unbounded = np.where(log_masses[..., -1, :] > -_OUTWEIGHED, np.inf, np.nan)
             logs[..., -1, :] = np.where(is_rising, unbounded, logs[..., -1, :])
             is_sound = np.reshape(conditional.error, (-1, 1)) < _MOST_GROUP_ERROR * log_masses.shape[3]
-            totals[:, rows] = np.where(is_sound, nodes.log_sum_exp(logs, (2, 3)), np.nan)
+            totals[:, rows] = np.where(is_sound, logs.max(axis=(2, 3)), np.nan)
         return totals
 
 

@@ -27,7 +27,7 @@ _FIRST_PANELS, _MORE_PANELS = 8, 2
 # Panels stop this many nats below the tolerance of one group.
 _DEPTH_MARGIN = 3.0
 # For marginals, the tolerance of one group at level 0, what each level multiplies it by, and the least.
-_MARGINAL_TOLERANCE, _TIGHTENING, _LEAST_TOLERANCE = 2e-5, 0.1, 1e-11
+_MARGINAL_TOLERANCE, _TIGHTENING, _LEAST_TOLERANCE, _LEAST_TOLERANCE_AT_ROOT = 2e-5, 0.1, 1e-6, 1e-11
 # Past a grid's rim, the density is taken to be at least this many nats under the peak.
 _PAST_RIM = 5.0
 # Rays start this many sds from the peak, and end at this many.
@@ -73,6 +73,7 @@ class GroupPosterior(Conditional):
     def __init__(self, density: Density, tolerance: float, record: Record, *, is_split: bool) -> None:
         self._density, self._graph, self._resolution = density, density.graph, Resolution.of(density.known)
         self._tolerance, self._record, self._is_split = tolerance, record, is_split
+        self._is_root = len(density.graph.scope) == 1
         self._quantiles: dict[bytes, np.ndarray] = {}
 
     @property
@@ -140,7 +141,7 @@ class GroupPosterior(Conditional):
 
     def group_points(self) -> Iterator[GroupPoints]:
         graph, tolerances = self._graph, self._marginal_tolerances
-        if not graph.members.is_concave or (graph.dimension == 1 and len(graph.scope) == 1):
+        if not graph.members.is_concave or (graph.dimension == 1 and self._is_root):
             for rows, panels in self._marginal_panels:
                 places, logs, edge_weights = panels.nodes()
                 values, index = graph.values(places[..., None]), np.arange(logs.shape[1])[:, None]
@@ -165,7 +166,7 @@ class GroupPosterior(Conditional):
         places = self._peaks.places((directions[:, None] * radii[:, None]).reshape(-1, dimension))
         logs = self._density(places).reshape(len(places), len(directions), len(radii), -1)
         logs += dimension * np.log(radii)[:, None]
-        return self._graph.values(places), logs - nodes.log_sum_exp(logs, (1, 2))[:, None, None]
+        return self._graph.values(places), logs - logs.max(axis=(1, 2), keepdims=True)
 
     @cached_property
     def _peaks(self) -> Peaks:
@@ -234,7 +235,8 @@ class GroupPosterior(Conditional):
 
     @property
     def _marginal_tolerances(self) -> np.ndarray:
-        of_one = max(_MARGINAL_TOLERANCE * _TIGHTENING**self._resolution.level, _LEAST_TOLERANCE)
+        least = _LEAST_TOLERANCE_AT_ROOT if self._is_root else _LEAST_TOLERANCE
+        of_one = max(_MARGINAL_TOLERANCE * _TIGHTENING**self._resolution.level, least)
         return np.full(len(self._density), of_one * self._graph.count)
 
     @cached_property

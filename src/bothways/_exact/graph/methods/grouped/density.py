@@ -121,11 +121,12 @@ class GroupGraph:
         outputs, smooth = self.members.terms, self.graph.smooth
         found = [each for each in margins(outputs, self.inputs, smooth) if not each.is_label]
         users = [node for node in nodes.ancestors(outputs, smooth) if node.kind not in nodes.MOVES]
-        sharp = {arg for node in users if node.kind not in _GENTLE for arg in node.args}
+        gentle = {arg for node in users if node.kind in _GENTLE for arg in node.args}
+        gentle -= {arg for node in users if node.kind not in (*_GENTLE, "neg") for arg in node.args}
         joined = nodes.join([nodes.constant(np.zeros(1)), *(each.node for each in found)])
         sizes = [1, *(each.node.size for each in found)]
         features = np.repeat([Feature.PEAK, *(each.feature for each in found)], sizes)
-        is_gentle = np.repeat([True, *(each.node not in sharp for each in found)], sizes)
+        is_gentle = np.repeat([True, *(each.node in gentle for each in found)], sizes)
         pattern = dependence([joined], self.inputs)[0]
         kept = np.flatnonzero(np.diff(pattern.indptr) == 1)
         group = self.members.groups.of_coordinate[pattern.indices[pattern.indptr[kept]]]

@@ -92,6 +92,10 @@ def find_peaks(density: Density) -> Peaks:
     centres = np.tile(start, (len(density), 1, 1))
     frames = np.tile(np.eye(start.shape[1]), (*centres.shape[:2], 1, 1))
     logs = density(centres[:, None])[:, 0]
+    for shift in (1, -2):  # PyMC's point may lie just past an edge.
+        if (is_impossible := logs == -np.inf).any():
+            centres += shift * is_impossible[..., None]
+            logs = density(centres[:, None])[:, 0]
     if len(density) >= _LED_BATCH:
         median = np.argsort(logs.sum(axis=1))[[len(logs) // 2]]
         leader = climb(density[median], centres[:1], frames[:1])

@@ -17,8 +17,8 @@ _OUTWARD = np.array([*range(1, 15), 16, 18, 20, 23, 26, 30, 35, 41, 48, 56, 64])
 _RUNGS = STRETCH * np.sinh(np.concatenate([-_OUTWARD[::-1], [0], _OUTWARD]) / STRETCH)
 # A group has at most so many landmarks, and so many more peaks are climbed.
 _MOST_LANDMARKS, _MOST_PEAKS = 48, 4
-# A peak is no centre if some place is this many nats higher.
-_FAR_HIGHER = 6.0
+# A peak is no centre if some place is this many nats higher. The centre is moved at most so many times.
+_FAR_HIGHER, _MOST_MOVES = 6.0, 2
 # A gentle margin's root is a landmark if the margin changes by more than this between two rungs.
 _STEEP = 12.0
 # Roots are found to this share of an sd, in at most so many rounds, and the density is taken this far aside.
@@ -49,12 +49,14 @@ class Survey:
 def survey(density: Density, peaks: Peaks) -> Survey:
     """Look around a peak of each group. If that shows a far higher place, climb from there and look again."""
     frames = np.where(np.isfinite(peaks.heights)[..., None, None], peaks.frames, 1.0)
-    first = _survey(density, Peaks(peaks.centres, frames, peaks.heights))
-    is_low = first.logs.max(axis=1) > peaks.heights + _FAR_HIGHER
-    if not is_low.any():
-        return first
-    best = np.take_along_axis(first.places, first.logs.argmax(axis=1)[:, None], 1).swapaxes(1, 2)
-    return _survey(density, climb(density, np.where(is_low[..., None], best, peaks.centres), frames))
+    found = _survey(density, Peaks(peaks.centres, frames, peaks.heights))
+    for _ in range(_MOST_MOVES):
+        if not (is_low := found.logs.max(axis=1) > found.peaks.heights + _FAR_HIGHER).any():
+            break
+        best = np.take_along_axis(found.places, found.logs.argmax(axis=1)[:, None], 1).swapaxes(1, 2)
+        centres = np.where(is_low[..., None], best, found.peaks.centres)
+        found = _survey(density, climb(density, centres, found.peaks.frames))
+    return found
 
 
 def _survey(density: Density, peaks: Peaks) -> Survey:
