@@ -3,7 +3,7 @@
 The integral is then a product of integrals in one to three dimensions. All are found at once, along the axis
 of the probes, and each on a rule that is centred and scaled for it.
 
-- ``members`` chooses the variables, and ``shapes`` proves that a log density is smooth and concave.
+- ``members`` chooses the variables, and finds whether their log density is smooth and concave.
 - ``density`` evaluates each group's log density, and ``peaks`` finds its mode and width.
 - ``grid`` is the trapezoid rule, for a density that is proved to have one smooth peak.
 - ``panels`` takes any other density of one coordinate, after ``survey`` has found its modes and cuts.

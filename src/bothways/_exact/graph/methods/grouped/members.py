@@ -12,8 +12,8 @@ from bothways._exact.graph.expr.dependence import dependence
 from bothways._exact.graph.expr.margins import is_ragged
 from bothways._exact.graph.expr.nodes import Node
 from bothways._exact.graph.groups import Groups
-from bothways._exact.graph.methods.grouped.shapes import is_concave, simplified
 from bothways._exact.graph.model.factor_graph import Factor, FactorGraph, Role, Variable
+from bothways._exact.graph.model.shapes import is_concave, simplified
 
 MAX_GROUP_SIZE = 3
 # Tracing dependence takes a flag for each pair of a coordinate and a term. Past this many, it is not tried.
