@@ -362,6 +362,8 @@ def query_of(node: Node, posterior: Posterior) -> Query:
     direct = None if is_bounded else query_of_law(point, posterior)
     if isinstance(direct, ComponentQuery) and direct.expansion.cuts is not None:
         return direct
+    if isinstance(direct, GroupQuery) and direct.feature < Feature.KINK:
+        return direct
     source, folded = query_of(pieces.source, posterior), is_folded(pieces.source, posterior.graph.smooth)
     return DerivedQuery(source, node.shape, pieces.law, direct, is_folded=folded)
 

@@ -77,6 +77,7 @@ class Refinement:
             step
             for step in posterior.closed_forms
             if not step.is_root and set(posterior.parts_of([step.conditional])) <= set(parts)
+            if not any(later.touches(step.conditional) for later in posterior.closed_forms)
             if any(step.conditional in query.reached for query in queries.values())
         ]
         points = posterior.points(parts, Resolution())
