@@ -10,7 +10,7 @@ import numpy as np
 
 from bothways._core import stack
 from bothways._core.draws import Points
-from bothways._core.errors import BothwaysError, Intractable, listing
+from bothways._core.errors import BothwaysError, listing
 from bothways._core.progress import progress
 from bothways._core.text import for_stdout, printable
 from bothways._exact.draws import DataGroups
@@ -19,11 +19,11 @@ from bothways._exact.graph.budget import Budget
 from bothways._exact.graph.expr.nodes import Values
 from bothways._exact.graph.model.reading import Reading
 from bothways._exact.graph.planner import hinted, make_plan
+from bothways._exact.graph.posterior.bounds import RISK
 from bothways._exact.graph.posterior.joint import Posterior
 from bothways._exact.graph.posterior.laws import described, frozen
 from bothways._exact.graph.posterior.marginals import Marginals
-from bothways._exact.graph.posterior.predictive import is_predictable, predictive_query
-from bothways._exact.graph.posterior.refinement import Refinement
+from bothways._exact.graph.posterior.predictive import is_predictable, predictive_law
 from bothways._exact.solution import Exact
 from bothways._model.evaluation import interpreting
 
@@ -60,12 +60,14 @@ class ModelSolution(Exact):
     Attributes
     ----------
     methods
-        For each variable in ``posterior``: "conjugate", "Gaussian", "summed out" or "quadrature".
+        For each variable in ``posterior``: "conjugate", "Gaussian", "summed out", "quadrature", "grouped
+        quadrature" or "importance sampling". If any is the last, ``error`` is a 99.9% confidence bound.
     """
 
     methods: Mapping[str, str]
     _observed: tuple[str, ...]
     _named: Mapping[str, str]
+    _is_random: bool
     _source: _Source | None
 
     @classmethod
@@ -80,6 +82,11 @@ class ModelSolution(Exact):
             f"Some moments of {name} are left out: its tails are too heavy for them to exist or to converge."
             for name, law in marginals.laws.items()
             if not np.isfinite(law.variances).all() and laws[name] is law
+        ]
+        untested += [
+            f"The quantiles of {name} are good only to {estimate.quantile_error:.2g} sd."
+            for name, estimate in marginals.estimates.items()
+            if estimate.quantile_error
         ]
         named = {name: described(laws[name], dirichlet=v.support.is_simplex) for name, v in variables.items()}
         is_improper = any(variable.is_flat for variable in variables.values())
@@ -97,6 +104,7 @@ class ModelSolution(Exact):
                 if not reading.obstacle(name) and is_predictable(reading.family(name))
             ),
             _named={name: text for name, text in named.items() if text},
+            _is_random=any(step.is_random for step in joint.steps),
             _source=_Source(reading, joint, marginals.variables_error, progressbar),
         )
 
@@ -110,7 +118,9 @@ class ModelSolution(Exact):
         for name, method in self.methods.items():
             by_method.setdefault(method, []).append(printable(name, _NAME_WIDTH))
         lines += [*table, "; ".join(f"{method}: {listing(names)}" for method, names in by_method.items())]
-        if self.error:
+        if self._is_random:
+            lines.append(f"Monte Carlo error at most {self.error:.2g} sd, with {1 - RISK:.1%} confidence")
+        elif self.error:
             lines.append(f"numerical error at most {self.error:.2g} sd")
         return for_stdout("\n".join([*filter(None, lines), *map(printable, self.untested)]))
 
@@ -138,15 +148,7 @@ class ModelSolution(Exact):
         with working(joint.budget, source.progressbar):
             observation = source.reading.observation(name, joint.graph, {} if data is None else data)
             joint.budget.begin("predicting", [name])
-            try:
-                query = predictive_query(observation, joint)
-            except Intractable as error:
-                raise Intractable(
-                    f"cannot predict {name}: {error}; use pm.sample_posterior_predictive"
-                ) from None
-            refinement = Refinement(joint, query.parts, {name: query}, [name])
-            refinement.run()
-            return frozen(refinement.estimates[name].finished(source.error))
+            return frozen(predictive_law(name, observation, joint, source.error))
 
     def _draw(self, rng: np.random.Generator, count: int) -> dict[str, np.ndarray]:
         source = self._needed_to("be sampled")

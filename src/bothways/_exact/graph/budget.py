@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from bothways._core.errors import Intractable, OutOfTime, listing
 from bothways._core.progress import Update
 
-INSTEAD = "To test a sampler on this model with no exact answer, use calibrate or compare_draws"
+INSTEAD = "To test a sampler on this model with no exact answer, use check, calibrate or compare_draws"
 
 # Arrays of this many numbers stay in the processor's cache, yet hide the cost of a call to NumPy.
 _CACHED_NUMBERS = 2**17
@@ -57,7 +57,9 @@ class Budget:
     def share(self, fraction: float) -> Iterator[None]:
         """Let some work that can be done without have only a part of what is left."""
         ends = self._end, self._work_end
-        if math.isfinite(self._end):
+        if math.isfinite(self._end) and not math.isfinite(
+            self._work_end
+        ):  # Where work is counted, it decides.
             self._end -= (1 - fraction) * max(self.left, 0)
         if math.isfinite(self._work_end):
             self._work_end -= (1 - fraction) * max(self._work_end - self._work, 0)

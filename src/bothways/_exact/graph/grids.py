@@ -28,6 +28,9 @@ _DEEPENING = (1.6, 1.6, 1.5, 1.25, 1.15, 1.1)
 MAX_DEPTH = 650.0  # Beyond this, weights underflow.
 _PRIMES = np.array([2, 3, 5, 7, 11, 13, 17, 19, 23, 29])
 
+# A random step has so many independent replicates, each with so many points at level 0. A level doubles them.
+REPLICATES, FIRST_COUNT = 64, 128
+
 _ARRAYS = ("log_weights", "parent", "sheet", "index", "edge_weight")
 # Odd, and larger than any one step's sheets, so that pairs of sheets get different numbers modulo 2^64.
 _SHEET_MULTIPLIER = 2**25 + 35
@@ -173,6 +176,41 @@ class GroupPoints:
     errors: np.ndarray
     index: np.ndarray
     is_panel: bool
+
+
+@dataclass(frozen=True, eq=False)
+class WeightedDraws:
+    """Some points of a random step. Every array has a row for each.
+
+    Attributes
+    ----------
+    values
+        Coordinates, shaped (point, 1, ...).
+    log_weights
+        Over all of a replicate's points, the mean weight is the integral.
+    replicates
+        The one that each belongs to.
+    log_lost
+        About the total weight of the points that are left out because their density is NaN.
+    work
+        Of weighing one point.
+    """
+
+    values: Values
+    log_weights: np.ndarray
+    replicates: np.ndarray
+    log_lost: float
+    work: float
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        return cls(
+            {node: np.concatenate([part.values[node] for part in parts]) for node in parts[0].values},
+            np.concatenate([part.log_weights for part in parts]),
+            np.concatenate([part.replicates for part in parts]),
+            np.logaddexp.reduce([part.log_lost for part in parts]),
+            parts[0].work,
+        )
 
 
 @dataclass(frozen=True, eq=False)

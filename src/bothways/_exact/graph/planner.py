@@ -23,6 +23,7 @@ from bothways._exact.graph.methods import (
     enumeration,
     gaussian,
     grouped,
+    importance,
     lattice,
     line,
 )
@@ -34,12 +35,16 @@ from bothways._exact.graph.protocol import Method, Step
 CLOSED_FORMS: tuple[Method, ...] = (gaussian.match, conjugate.match, elimination.match)
 # These stack as closed forms do, but cost far more. So they are tried only if too many dimensions are left.
 INNER_QUADRATURE: tuple[Method, ...] = (grouped.match,)
-TABULATING: tuple[Method, ...] = (enumeration.match, line.match, lattice.match)
+TABULATING: tuple[Method, ...] = (
+    enumeration.match,
+    line.match,
+    importance.match_dear,
+    lattice.match,
+    importance.match,
+)
 
 # So few joint states are listed rather than eliminated, which gives every function of them at no cost.
 _FEW_STATES = 2**10
-# Each axis of quadrature costs accuracy as well as points, so it counts as this many times the work.
-_AXIS_PENALTY = 4
 # Joint states that are listed at every point of a grid are limited to so many pairs in all.
 _MOST_PAIRS, _POINTS_PER_AXIS = 2**24, (1, 300, 8_000, 25_000, 50_000, 100_000)
 # A plan that leaves more axes than this is compared with plans that hold small variables back.
@@ -240,7 +245,9 @@ def _has_too_many_pairs(graph: FactorGraph, part: Collection[Variable]) -> bool:
 def _cost(offers: Sequence[tuple[Method, Step]]) -> tuple[float, ...]:
     """Return what ranks a finished route. The work of a step includes that of the steps inside it."""
     steps = [step for _, step in offers]
-    work = sum(step.cost.work * _AXIS_PENALTY**step.dimension for step in steps if step.is_root)
+    work = sum(step.cost.work * step.difficulty for step in steps if step.is_root)
+    if any(step.is_random for step in steps):
+        return 3, work
     if any(step.dimension for step in steps):
         return 2, work
     listed = [variable for step in steps if step.tabulates for variable in step.variables]
@@ -267,10 +274,11 @@ def _refusal(graph: FactorGraph) -> Intractable:
 
     parts = graph.independent_parts()
     widest = max(parts, key=_dimension)
-    if _dimension(widest) > MAX_DIMENSION:
+    if _dimension(widest) > importance.MAX_DIMENSION:
         cause = (
             f"{_dimension(widest)} continuous dimensions are neither conjugate nor conditionally Gaussian, "
-            f"and quadrature takes at most {MAX_DIMENSION}: {sizes([v for v in widest if not v.is_discrete])}"
+            f"and importance sampling takes at most {importance.MAX_DIMENSION}: "
+            f"{sizes([v for v in widest if not v.is_discrete])}"
         )
     else:
         largest = [v for v in max(parts, key=lambda part: _log2_cases(graph, part)) if v.is_discrete]

@@ -20,14 +20,25 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from bothways._core.errors import listing
-from bothways._exact.graph.budget import Budget
+from bothways._core.errors import Intractable, listing
+from bothways._exact.graph.budget import INSTEAD, Budget
 from bothways._exact.graph.expr import nodes
 from bothways._exact.graph.expr.dependence import dependence
 from bothways._exact.graph.expr.nodes import Blockwise, Node, Values
-from bothways._exact.graph.grids import RESOLUTION, GroupPoints, Points, Rays
+from bothways._exact.graph.grids import RESOLUTION, GroupPoints, Points, Rays, WeightedDraws
 from bothways._exact.graph.groups import Groups
 from bothways._exact.graph.model.factor_graph import Factor, FactorGraph, Role, States, Variable
+
+# Each axis of quadrature costs accuracy as well as points, so it counts as this many times the work.
+_AXIS_PENALTY = 4
+
+
+class NotConverged(Intractable):
+    """A step cannot find its integral accurately enough, though another plan might."""
+
+    def __init__(self, cause: str, step: "Step") -> None:
+        super().__init__(f"{cause}; use narrower priors, or reparametrise. {INSTEAD}")
+        self.step = step
 
 
 @dataclass(frozen=True)
@@ -96,10 +107,14 @@ class Conditional(ABC):
         computes it from its own parameters, and not from the factors.
         """
 
-    # A method that tabulates its posterior gives the next two.
+    # A method that tabulates its posterior gives rays, and its points or, if they are random, its draws.
 
     def points(self) -> Points:
         """Return weighted points that stand for the posterior."""
+        raise NotImplementedError
+
+    def added_draws(self) -> Iterator[WeightedDraws]:
+        """Yield the weighted points that this level adds to those of the levels before."""
         raise NotImplementedError
 
     def rays(self) -> Rays | None:
@@ -169,6 +184,8 @@ class Step(ABC):
         The name that the user sees, such as "Gaussian".
     tabulates
         Whether its conditional has ``points``. Such a step can only be followed by others that do.
+    is_random
+        Whether those are random, so that its error is a confidence bound.
     dimension
         The number of continuous axes of those points.
     group_dimension
@@ -180,7 +197,7 @@ class Step(ABC):
     """
 
     method: str
-    tabulates = False
+    tabulates = is_random = False
     dimension = 0
     group_dimension = 0
 
@@ -199,6 +216,11 @@ class Step(ABC):
     @property
     @abstractmethod
     def cost(self) -> Cost: ...
+
+    @property
+    def difficulty(self) -> float:
+        """How many times its work counts when plans are compared."""
+        return _AXIS_PENALTY**self.dimension
 
     @abstractmethod
     def condition(self, values: Values, points: int) -> Conditional:

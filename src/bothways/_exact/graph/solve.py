@@ -22,11 +22,12 @@ from bothways._exact.graph.model.reading import Reading, read
 from bothways._exact.graph.planner import Ban, Plan, hinted, make_plan
 from bothways._exact.graph.posterior.joint import Posterior, at_rows
 from bothways._exact.graph.posterior.marginals import FirstLevel, Marginals
+from bothways._exact.graph.protocol import NotConverged
 from bothways._model.density import ModelDensity
 from bothways._model.graphs import ModelGraphs
 
-# An answer is refused after failing so many audits.
-_MOST_AUDITS = 4
+# An answer is refused after failing so many audits, or after so many plans that do not converge.
+_MOST_AUDITS, _MOST_PLANS = 4, 2
 # An answer that was found in time is audited even if that takes this share of max_seconds more, or a second.
 _AUDIT_OVERTIME, _LEAST_OVERTIME = 0.25, 1.0
 # The ranges of counts are widened at most so many times for one answer.
@@ -93,10 +94,30 @@ def _audited(graph: FactorGraph, reading: Reading, budget: Budget) -> Marginals:
 
 
 def _solved(graph: FactorGraph, bans: set[Ban], budget: Budget) -> tuple[Plan, Marginals]:
+    """Return the marginals from the first plan that converges. Each that does not adds a ban."""
+    failures: list[NotConverged] = []
+    while len(failures) < _MOST_PLANS:
+        try:
+            return _widened(graph, bans, budget)
+        except NotConverged as failure:
+            failures.append(failure)
+        except Intractable:
+            if not failures:
+                raise
+            break
+    raise failures[0]
+
+
+def _widened(graph: FactorGraph, bans: set[Ban], budget: Budget) -> tuple[Plan, Marginals]:
     """Plan and run, until the range of every count is wide enough."""
     for _ in range(_MOST_WIDENINGS):
         plan, steps = make_plan(graph, budget, bans)
-        outcome = _run(Posterior(graph, steps, budget))
+        try:
+            outcome = _run(Posterior(graph, steps, budget))
+        except NotConverged as failure:
+            largest = max(failure.step.variables, key=lambda variable: variable.coordinate.size)
+            bans.add((plan.choices[steps.index(failure.step)].match, largest.name))
+            raise
         if isinstance(outcome, Marginals):
             return plan, outcome
         graph = outcome

@@ -17,6 +17,7 @@ from bothways._exact.graph.methods import (
     enumeration,
     gaussian,
     grouped,
+    importance,
     lattice,
     line,
 )
@@ -72,6 +73,14 @@ def laplace_locations(y):
     return sum(map(laplace_evidence, y))
 
 
+def two_sums_of_gumbels(y):
+    x, data = pm.Gumbel("x", 0, 1, shape=4), pm.Data("data", y)
+    pm.Normal("y", x[0] - x[1], 2, observed=data)
+    pm.Potential("again", pm.logp(pm.Normal.dist(x[2] - x[3], 2), data))
+    once = integrate.quad(lambda d: stats.logistic.pdf(d) * stats.norm.pdf(y, d, 2).prod(), -15, 15)[0]
+    return 2 * np.log(once)
+
+
 EXAMPLES = {
     grouped.match: laplace_locations,
     gaussian.match: normal_means,
@@ -80,8 +89,11 @@ EXAMPLES = {
     enumeration.match: linked_labels,
     line.match: laplace_location,
     lattice.match: sum_of_gumbels,
+    importance.match: two_sums_of_gumbels,
 }
 METHODS = (*planner.CLOSED_FORMS, *planner.INNER_QUADRATURE, *planner.TABULATING)
+# This offers the same step as importance.match does, sooner.
+METHODS = tuple(each for each in METHODS if each is not importance.match_dear)
 
 
 def name_of(match):
@@ -130,7 +142,9 @@ def test_its_density_is_the_factors_less_their_integral(solved):
     step, marginals, draws, log_evidence = solved
     factors = nodes.total(nodes.Program(factor.node for factor in step.graph.factors)(draws))[:, 0]
     logs, _ = marginals.posterior.log_densities(draws, DRAWS)
-    np.testing.assert_allclose(logs[step], factors - log_evidence, atol=1e-6)
+    np.testing.assert_allclose(
+        logs[step], factors - log_evidence, atol=1e-6 + step.is_random * marginals.log_evidence_error
+    )
 
 
 def test_its_draws_follow_its_marginals(solved):
@@ -185,7 +199,9 @@ def test_its_plan_runs_on_other_data(match):
     other = reading.at({"data": OTHER_Y})
     other = replace(other, states=first_states(other, reading.budget))
     marginals = FirstLevel(Posterior(other, plan.steps(other, reading.budget), reading.budget)).refined()
-    assert marginals.posterior.log_evidence == pytest.approx(example(match, OTHER_Y)[2], abs=1e-6)
+    assert marginals.posterior.log_evidence == pytest.approx(
+        example(match, OTHER_Y)[2], abs=1e-6 + step.is_random * marginals.log_evidence_error
+    )
 
 
 @pytest.mark.parametrize("match", [*planner.CLOSED_FORMS, enumeration.match], ids=name_of)

@@ -103,7 +103,10 @@ class _Search:
         posterior, count = self.witness.posterior, len(self.draws) // 2
         inputs = [variable.coordinate for variable in step.variables]
         drawn = as_vectors(self.draws.values, inputs)
-        wide = Wide.around(drawn)
+        wide, drawn = (
+            Wide.around(drawn[:count]),
+            drawn[count:],
+        )  # It would favour the draws that it was fitted to.
         widened = wide.sample(self.rng, count)
         log_prior = np.sum([self.prior.log_priors[name] for name in step.names], axis=0)
         is_drawn = np.isfinite(log_prior)
@@ -122,7 +125,7 @@ class _Search:
 
         # The overlap of two densities is the mean of min(1, p / q) under q, and of min(1, q / p) under p.
         from_wide = np.exp(np.minimum(log_weights[:count], 0))
-        from_answer = np.exp(np.fmin(wide.log_density(drawn) - self.draws.steps[step], 0))
+        from_answer = np.exp(np.fmin(wide.log_density(drawn) - self.draws.steps[step][count:], 0))
         variance = sum((each.var() + 1 / len(each)) / len(each) for each in (from_wide, from_answer))
         unjudged = (is_covered & ~is_sound)[:count].mean()
         unjudged += np.mean(~(np.abs(self.witness.gaps(self.draws)) < tails.MOST_NOISE))  # PyMC underflows.

@@ -13,6 +13,8 @@ _ONE_SD = (0.84, 0.16)
 _MOST_SCORE = 3.0
 # Their covariance gets this much more variance along every axis, so that it has a root.
 _RIDGE = np.finfo(float).eps ** 0.5
+# With fewer draws than this for each axis it gets far more, since some of its variances are then too small.
+_DRAWS_PER_AXIS = 4
 
 
 @dataclass(frozen=True)
@@ -27,7 +29,8 @@ class Wide:
         centre = np.median(draws, axis=0)
         scales = np.subtract(*np.quantile(draws, _ONE_SD, axis=0)) / 2 + np.spacing(np.abs(centre))
         scores = np.clip((draws - centre) / scales, -_MOST_SCORE, _MOST_SCORE)
-        covariance = scores.T @ scores / len(draws) + _RIDGE * np.eye(len(centre))
+        ridge = _RIDGE if len(draws) > _DRAWS_PER_AXIS * len(centre) else len(centre) / len(draws)
+        covariance = scores.T @ scores / len(draws) + ridge * np.eye(len(centre))
         return cls(centre, scales[:, None] * np.linalg.cholesky(covariance))
 
     def sample(self, rng: np.random.Generator, count: int) -> np.ndarray:

@@ -35,6 +35,11 @@ class Box:
         """Which coordinates are logarithms or log odds, so that a step of 1 is a long one."""
         return self.is_walled | self.integrand.is_logarithmic
 
+    @property
+    def starts(self) -> np.ndarray:
+        """Points from the prior, in PyMC's coordinates."""
+        return self.integrand.starts
+
     def forward(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return PyMC's coordinates, and the log Jacobian, which is NaN past what doubles can tell apart."""
         result, log_jacobian = points.copy(), np.zeros(len(points))

@@ -60,13 +60,16 @@ class Integrand:
         lead = nodes.leading(parts)
         return np.concatenate([np.broadcast_to(x, (*lead, x.shape[2])) for x in parts], axis=2, dtype=float)
 
-    def __call__(self, points: np.ndarray, resolution: Resolution | None = None) -> np.ndarray:
-        """Return the log density at each point; NaN where it cannot be computed."""
+    def __call__(
+        self, points: np.ndarray, resolution: Resolution | None = None, program: Program | None = None
+    ) -> np.ndarray:
+        """Return the log density, or another program's sum, at each point; NaN where that is unknown."""
+        program = program or self.program
         logs, fixed = np.full(len(points), np.nan), (resolution or Resolution()).values
         known = np.flatnonzero(((self.reach[0] <= points) & (points <= self.reach[1])).all(axis=1))
-        for batch in self.budget.batches(len(known), self.program.width, self.program.calls):
+        for batch in self.budget.batches(len(known), program.width, program.calls):
             rows = known[batch]
-            logs[rows] = nodes.total(self.program({**fixed, **self.values(points[rows])}))[:, 0]
+            logs[rows] = nodes.total(program({**fixed, **self.values(points[rows])}))[:, 0]
         return np.where(logs == np.inf, np.nan, logs)
 
     def count_impossible(self, points: np.ndarray) -> np.ndarray:

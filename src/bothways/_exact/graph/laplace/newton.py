@@ -6,12 +6,12 @@ the frame, and the curvature that they show corrects it. So the scale of the pro
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Protocol
 
 import numpy as np
 from scipy import special
 
 from bothways._exact.graph.laplace import tails
-from bothways._exact.graph.laplace.box import Box
 
 # Differences are taken this many sds apart, so that a kink at the mode still has a scale.
 _STENCIL = 0.7
@@ -43,9 +43,23 @@ _MOST_CONDITION = 1e8
 _HUGE = 1e100
 
 
+class Heights(Protocol):
+    """A log density of points shaped (..., axis), as a ``Box`` is."""
+
+    @property
+    def is_logarithmic(self) -> np.ndarray: ...
+
+    @property
+    def starts(self) -> np.ndarray: ...
+
+    def __call__(self, points: np.ndarray, /) -> np.ndarray: ...
+
+    def heights(self, points: np.ndarray) -> np.ndarray: ...
+
+
 @dataclass(frozen=True, eq=False)
 class Mode:
-    """A peak, in the coordinates of its box."""
+    """A peak, in the coordinates that were climbed."""
 
     point: np.ndarray
     frame: np.ndarray
@@ -69,10 +83,12 @@ class Mode:
         return np.linalg.pinv(self.frame / self.sds[:, None], rcond=1 / _HUGE) / self.sds
 
 
-def climb(box: Box, points: np.ndarray, known: list[Mode], frames: np.ndarray | None = None) -> list[Mode]:
+def climb(
+    density: Heights, points: np.ndarray, known: list[Mode], frames: np.ndarray | None = None
+) -> list[Mode]:
     """Return the known modes and those that some points lead to, the heaviest first."""
-    frames = _first_frames(box, points) if frames is None else frames
-    heights, idle = box.heights(points), np.zeros(len(points))
+    frames = first_frames(density, points) if frames is None else frames
+    heights, idle = density.heights(points), np.zeros(len(points))
     modes: list[Mode] = []
     is_active = heights > -np.inf
     for step in range(_MOST_STEPS):
@@ -81,7 +97,7 @@ def climb(box: Box, points: np.ndarray, known: list[Mode], frames: np.ndarray | 
         points, frames, heights, idle = (x[is_active] for x in (points, frames, heights, idle))
         if not len(points):
             break
-        points, frames, raised, curvatures = _newton_step(box, points, frames, heights)
+        points, frames, raised, curvatures = _newton_step(density, points, frames, heights)
         gains, heights = raised - heights, raised
         # On a flat top, or a step, the frame never comes to rest; it is enough that it has stopped growing.
         idle = np.where(gains < _NO_GAIN, idle + (curvatures.min(axis=1) > _STILL_GROWING), 0)
@@ -91,7 +107,7 @@ def climb(box: Box, points: np.ndarray, known: list[Mode], frames: np.ndarray | 
         top = max([mode.height for mode in [*known, *modes]], default=-np.inf)
         is_hopeless = heights + gains * (_MOST_STEPS - step) < top - 3 * tails.NEGLIGIBLE
         is_active = ~is_done & ~(is_hopeless & (step >= _GRACE))
-    return distinct([*known, *filter(None, (_checked(box, mode) for mode in modes))], known)
+    return distinct([*known, *filter(None, (_checked(density, mode) for mode in modes))], known)
 
 
 def distinct(modes: list[Mode], known: list[Mode]) -> list[Mode]:
@@ -116,18 +132,24 @@ def pooled(modes: list[Mode]) -> Mode:
     return replace(modes[0], point=centre, frame=np.linalg.qr(np.vstack(roots), mode="r").T)
 
 
-def _first_frames(box: Box, points: np.ndarray) -> np.ndarray:
-    spreads = np.subtract(*np.quantile(box.integrand.starts, [0.75, 0.25], axis=0))
+def hessians(density: Heights, points: np.ndarray, frame: np.ndarray) -> np.ndarray:
+    """Return the negative Hessian at each point, in a frame."""
+    return _probed(density, points, frame[None], density.heights(points))[3]
+
+
+def first_frames(density: Heights, points: np.ndarray) -> np.ndarray:
+    """Return a guess at each point's frame, from the spread of the prior."""
+    spreads = np.subtract(*np.quantile(density.starts, [0.75, 0.25], axis=0))
     linear = _FIRST_SHARE * np.where(spreads > 0, spreads, 1) + np.sqrt(np.finfo(float).eps) * np.abs(points)
-    return np.eye(points.shape[1]) * np.where(box.is_logarithmic, _FIRST_LOG_STEP, linear)[:, None]
+    return np.eye(points.shape[1]) * np.where(density.is_logarithmic, _FIRST_LOG_STEP, linear)[:, None]
 
 
-def _checked(box: Box, mode: Mode) -> Mode | None:
+def _checked(density: Heights, mode: Mode) -> Mode | None:
     """Return None for a peak that rounding made. One at the limits of double precision is not settled."""
-    if tails.noise(box, mode.point[None], box.is_logarithmic)[0] > _MOST_NOISE:
+    if tails.noise(density, mode.point[None], density.is_logarithmic)[0] > _MOST_NOISE:
         return None
     is_thin = np.linalg.cond(mode.frame / mode.sds[:, None]) > _MOST_CONDITION
-    is_at_limit = np.isnan(box(mode.point + np.vstack([mode.frame.T, -mode.frame.T]))).any()
+    is_at_limit = np.isnan(density(mode.point + np.vstack([mode.frame.T, -mode.frame.T]))).any()
     return replace(mode, is_settled=False) if is_thin or is_at_limit else mode
 
 
@@ -136,32 +158,41 @@ def _fits(curvatures: np.ndarray) -> np.ndarray:
 
 
 def _newton_step(
-    box: Box, points: np.ndarray, frames: np.ndarray, heights: np.ndarray
+    density: Heights, points: np.ndarray, frames: np.ndarray, heights: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """Return each point's next place, frame and height, and the curvatures that it had in its old frame."""
-    each, offsets = np.arange(len(points)), stencil_offsets(points.shape[1])
-    stencil = points[:, None] + np.vstack([offsets, -offsets]) @ frames.mT
-    stencil_heights = box.heights(stencil)
-    slopes, hessians = derivatives((stencil_heights - heights[:, None]).reshape(len(points), 2, -1), offsets)
+    each = np.arange(len(points))
+    stencil, stencil_heights, slopes, hessians = _probed(density, points, frames, heights)
     curvatures, directions = np.linalg.eigh(hessians)
     sizes = np.maximum(np.abs(curvatures), _LEAST_CURVATURE)
 
     moves = _MULTIPLES[:, None] * ((slopes[:, None] @ directions / sizes[:, None]) @ (frames @ directions).mT)
-    longest = np.abs(moves * box.is_logarithmic).max(axis=2, keepdims=True)
+    longest = np.abs(moves * density.is_logarithmic).max(axis=2, keepdims=True)
     trials = points[:, None] + moves * np.minimum(
         1, np.minimum(_MULTIPLES[:, None], 1) * _LONGEST_MOVE / longest
     )
     candidates = np.concatenate([points[:, None], trials, stencil], axis=1)
-    candidate_heights = np.concatenate([heights[:, None], box.heights(trials), stencil_heights], axis=1)
+    candidate_heights = np.concatenate([heights[:, None], density.heights(trials), stencil_heights], axis=1)
     best = candidate_heights.argmax(axis=1)
 
     # Near the end the frame changes by half steps, since on a flat top whole ones would overshoot for ever.
     is_cautious = (candidate_heights[each, best] < heights + _NO_GAIN) & ~_fits(curvatures)
     powers = np.where(is_cautious, 0.25, 0.5)[:, None]
     frames = frames @ directions / (np.minimum(sizes, _MOST_CURVATURE) ** powers)[:, None]
-    longest = np.abs(frames * box.is_logarithmic[:, None]).max(axis=1, keepdims=True)
+    longest = np.abs(frames * density.is_logarithmic[:, None]).max(axis=1, keepdims=True)
     frames = frames * np.clip(_LONGEST_FRAME / longest, 1 / _HUGE, 1)
     return candidates[each, best], frames, candidate_heights[each, best], curvatures
+
+
+def _probed(
+    density: Heights, points: np.ndarray, frames: np.ndarray, heights: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Return the stencil about each point, its heights, and the ``derivatives`` that they show."""
+    offsets = stencil_offsets(points.shape[1])
+    stencil = points[:, None] + np.vstack([offsets, -offsets]) @ frames.mT
+    stencil_heights = density.heights(stencil)
+    rises = (stencil_heights - heights[:, None]).reshape(len(points), 2, -1)
+    return stencil, stencil_heights, *derivatives(rises, offsets)
 
 
 def stencil_offsets(dimension: int) -> np.ndarray:

@@ -26,12 +26,15 @@ class Support:
         Whether it reaches every point between the limits, with a log Jacobian that is the true one.
     is_simplex
         Whether it reaches every positive vector that sums to 1 along the last axis, likewise.
+    is_packed_cholesky
+        Whether it holds the rows of a Cholesky factor end to end, with the logarithm of each diagonal entry.
     """
 
     low: np.ndarray
     high: np.ndarray
     is_box: bool = False
     is_simplex: bool = False
+    is_packed_cholesky: bool = False
 
 
 @dataclass(frozen=True, eq=False)

@@ -54,6 +54,8 @@ def continuous_support(variable: FreeVariable, coordinate: Node, value: Node) ->
         return _between(-np.inf, np.inf, value.shape, is_box=True)
     if _is_simplex(variable):
         return _between(0.0, 1.0, value.shape, is_simplex=True)
+    if type(transform) is transforms.CholeskyCovPacked:
+        return _between(-np.inf, np.inf, value.shape, is_packed_cholesky=True)
     is_monotone = type(transform) in (*_MONOTONE, *_labelled("LogTransform", "LogOddsTransform"))
     is_monotone |= type(transform) in _labelled("IntervalTransform")
     if is_monotone and value.inputs == {coordinate} and coordinate.shape == value.shape:

@@ -15,6 +15,7 @@ from bothways._exact.graph.grids import MAX_DEPTH, SHRINKAGE, Points, Resolution
 from bothways._exact.graph.posterior.laws import Law, changes
 from bothways._exact.graph.posterior.moments import FarField
 from bothways._exact.graph.posterior.queries import Query, Result
+from bothways._exact.graph.posterior.weighted_query import WeightedQuery
 
 # The error that is aimed for, by the number of dimensions, and the largest that is still an answer.
 AIMS = (1e-6, 1e-6, 1e-6, 1e-3, 1e-2, 1e-2)
@@ -78,9 +79,11 @@ class Estimate:
         Of the orders 1, 2 and 4, shaped (order, element).
     tail_error
         The greatest part of an error that comes from beyond the points.
+    quantile_error
+        Of the quantiles, if it is too large to count in ``errors``.
     """
 
-    query: Query
+    query: Query | WeightedQuery
     has_moments: np.ndarray
     far_field: FarField | None
     law: Law | None = None
@@ -88,6 +91,7 @@ class Estimate:
     tail_error: float = 0.0
     rounding: float = 0.0
     evidence_error: float = np.inf
+    quantile_error: float = 0.0
     _gaps: np.ndarray | None = None
     _history: tuple[float, ...] = ()
     _comparison: _Comparison | None = None

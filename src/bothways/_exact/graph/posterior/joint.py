@@ -67,6 +67,14 @@ class Posterior:
         """Return the tabulated parts that some nodes depend on."""
         return tuple(part for part in self.parts if any(step.touches(*outputs) for step in part))
 
+    def steps_behind(self, outputs: Sequence[Node]) -> list[Step]:
+        """Return the steps that must be drawn for some nodes to have values, in the order of ``steps``."""
+        behind: list[Step] = []
+        for step in self.steps:
+            if step.touches(*outputs, *(inner.conditional for inner in behind)):
+                behind.append(step)
+        return behind
+
     def fixed(self, resolution: Resolution | None = None) -> Values:
         """Return what is the same at every point: the resolution, and the closed forms that need nothing."""
         for step in self.closed_forms:

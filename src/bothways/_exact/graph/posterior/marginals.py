@@ -13,8 +13,8 @@ from bothways._exact.graph.posterior.estimate import Estimate
 from bothways._exact.graph.posterior.joint import Part, Posterior
 from bothways._exact.graph.posterior.laws import Law
 from bothways._exact.graph.posterior.limits import limits
-from bothways._exact.graph.posterior.queries import Query, query_of
-from bothways._exact.graph.posterior.refinement import Refinement
+from bothways._exact.graph.posterior.weighing import AnyQuery, query_for, started
+from bothways._exact.graph.protocol import NamedLaw
 
 # A Deterministic is found along with the variables if all such take no more work than this, for one point, or
 # than the variables themselves. Any other waits until the answer is safe.
@@ -77,6 +77,8 @@ class Marginals:
             [step for step in self.posterior.steps if step.touches(node)],
             self.estimates[name].query,
         )
+        if name not in self.variables and (random := [part[0] for part in query.parts if part[0].is_random]):
+            return random[0].method
         is_named = query.pointwise is not None and query.pointwise.family != "point" and not query.has_grid
         if steps and (name in self.variables or is_named):
             return steps[0].method
@@ -93,8 +95,8 @@ class Marginals:
             try:
                 with posterior.budget.share(_OPTIONAL_TIME):
                     posterior.budget.begin("integrating", [name])
-                    query = query_of(posterior.graph.deterministics[name], posterior)
-                    refinement = Refinement(posterior, query.parts, {name: query}, ())
+                    query = _query(posterior.graph.deterministics[name], posterior)
+                    refinement = started(posterior, {name: query}, ())
                     refinement.run()
                 estimates |= refinement.estimates
                 omitted |= refinement.failures
@@ -113,8 +115,8 @@ class FirstLevel:
 
     def __init__(self, posterior: Posterior) -> None:
         self._posterior, graph = posterior, posterior.graph
-        queries = {variable.name: query_of(variable.value, posterior) for variable in graph.variables}
-        groups: dict[tuple[Part, ...], dict[str, Query]] = {}
+        queries = {variable.name: _query(variable.value, posterior) for variable in graph.variables}
+        groups: dict[tuple[Part, ...], dict[str, AnyQuery]] = {}
         for name, query in queries.items():
             groups.setdefault(query.parts, {})[name] = query
         self._waiting: list[str] = []
@@ -127,8 +129,7 @@ class FirstLevel:
             groups[light.parts][name] = light
             room -= light.work
         self._refinements = {
-            parts: Refinement(posterior, parts, group, group.keys() & queries.keys())
-            for parts, group in groups.items()
+            parts: started(posterior, group, group.keys() & queries.keys()) for parts, group in groups.items()
         }
 
     def heavy_rims(self) -> dict[Variable, np.ndarray]:
@@ -168,12 +169,16 @@ class FirstLevel:
         return Marginals(posterior, estimates, omitted, evidence_error, tuple(self._waiting))
 
 
-def _light_query(node: Node, posterior: Posterior, room: float) -> Query | None:
+def _query(node: Node, posterior: Posterior) -> AnyQuery:
+    return query_for(NamedLaw("point", (node,)), posterior)
+
+
+def _light_query(node: Node, posterior: Posterior, room: float) -> AnyQuery | None:
     """Return a node's query, if it needs no noise, no operation of the user's, and little work."""
     if Program([node]).work > room or any(each.kind == "opaque" for each in ancestors([node])):
         return None
     try:
-        query = query_of(node, posterior)
+        query = _query(node, posterior)
     except Intractable:
         return None
     return query if query.work <= room and not query.has_noise else None

@@ -1,5 +1,6 @@
 """The law of a new observation: its own family, mixed over the posterior of its parameters."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -9,7 +10,7 @@ from bothways._exact.graph.expr.nodes import Node, constant, elementwise
 from bothways._exact.graph.model.factor_graph import Prior
 from bothways._exact.graph.posterior.joint import Posterior
 from bothways._exact.graph.posterior.laws import Law, Table
-from bothways._exact.graph.posterior.queries import DerivedQuery, Query, query_of_law
+from bothways._exact.graph.posterior.weighing import query_for, started
 from bothways._exact.graph.protocol import NamedLaw
 
 _ZERO, _ONE = constant(0.0), constant(1.0)
@@ -48,17 +49,30 @@ def is_predictable(family: str) -> bool:
     return family in FAMILIES or family in VECTOR_FAMILIES
 
 
-def predictive_query(observation: Prior, posterior: Posterior) -> Query:
-    """Return how to find the law of each element of a new observation."""
+def predictive_law(name: str, observation: Prior, posterior: Posterior, least_error: float) -> Law:
+    """Return the law of each element of a new observation."""
+    try:
+        query = query_for(_named_law(observation), posterior)
+    except Intractable as error:
+        raise Intractable(f"cannot predict {name}: {error}; use pm.sample_posterior_predictive") from None
+    refinement = started(posterior, {name: query}, [name])
+    refinement.run()
+    law = refinement.estimates[name].finished(least_error)
+    return _categories(law) if observation.family == "Categorical" else law
+
+
+def _named_law(observation: Prior) -> NamedLaw:
     if observation.family == "Categorical":
-        indicators = query_of_law(NamedLaw("bernoulli", observation.parameters), posterior)
-        return DerivedQuery(indicators, indicators.shape[:-1], _categories)
+        return NamedLaw("bernoulli", observation.parameters)
     if observation.family not in FAMILIES:
         raise Intractable(f"there is no rule for new draws of a {observation.family}")
     family, convert = FAMILIES[observation.family]
-    return query_of_law(NamedLaw(family, convert(*observation.parameters)), posterior)
+    return NamedLaw(family, convert(*observation.parameters))
 
 
-def _categories(indicators: Law, level: int) -> tuple[Table, None]:
+def _categories(indicators: Law) -> Table:
+    """Return the law of the category whose indicator is 1. Errors in K indicators add up to √K times one."""
     tables = indicators.means.reshape(-1, indicators.shape[-1])
-    return Table(indicators.shape[:-1], [np.arange(tables.shape[1])] * len(tables), list(tables)), None
+    law = Table(indicators.shape[:-1], [np.arange(tables.shape[1])] * len(tables), list(tables))
+    error = indicators.error * math.sqrt(tables.shape[1])
+    return law.finished(error=error, low=-np.inf, high=np.inf, has_moments=True)

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from bothways._core.errors import Intractable, listing
-from bothways._exact.graph.budget import INSTEAD, OverBudget
+from bothways._exact.graph.budget import OverBudget
 from bothways._exact.graph.expr.margins import Feature
 from bothways._exact.graph.expr.nodes import Program
 from bothways._exact.graph.grids import SHRINKAGE, Points, Resolution
@@ -15,7 +15,7 @@ from bothways._exact.graph.posterior.estimate import AIMS, TOLERABLE, Estimate, 
 from bothways._exact.graph.posterior.joint import Part, Posterior
 from bothways._exact.graph.posterior.moments import diverges_along_coordinates, far_field
 from bothways._exact.graph.posterior.queries import Query, Result
-from bothways._exact.graph.protocol import conditional_in
+from bothways._exact.graph.protocol import NotConverged, conditional_in
 
 # What is optional is left out if its error is above this.
 TOLERABLE_OPTIONAL = 0.01
@@ -269,8 +269,8 @@ class Refinement:
             if name in self._required and self.estimates[name].error > TOLERABLE
         ]
         over = [name for part in self._parts for step in part for name in step.names]
-        return Intractable(
+        cause = (
             f"quadrature over {listing(over or names)} did not converge: the error in {listing(names)} is "
-            f"still {worst:.2g} sd. The posterior may be improper, or a long ridge or funnel; use narrower "
-            f"priors, or reparametrise. {INSTEAD}"
+            f"still {worst:.2g} sd. The posterior may be improper, or a long ridge or funnel"
         )
+        return NotConverged(cause, self._parts[0][0] if self._parts else closed_forms[0])

@@ -2,10 +2,11 @@
 
 A ``Table`` lists separate values. A ``Mixture`` has a named law at each weighted point. ``Sliced`` is the law
 of a function of a grid's points, and ``LatticeMixture`` is a mixture that is sliced where it must be.
-``Stacked`` is a mixture of sliced laws.
+``Stacked`` is a mixture of sliced laws. A ``Histogram`` is made of weighted draws.
 """
 
 from bothways._exact.graph.posterior.laws.comparison import Changes, changes
+from bothways._exact.graph.posterior.laws.histogram import Histogram
 from bothways._exact.graph.posterior.laws.law import Law, pooled
 from bothways._exact.graph.posterior.laws.lines import Lines
 from bothways._exact.graph.posterior.laws.mixture import Mixture, component_moments
@@ -16,6 +17,7 @@ from bothways._exact.graph.posterior.laws.table import Table
 
 __all__ = [
     "Changes",
+    "Histogram",
     "LatticeMixture",
     "Law",
     "Lines",

@@ -1,0 +1,79 @@
+"""Rays into the tails, whose number is linear in the dimension.
+
+They run along each coordinate, along the mode's own axes, in a few directions at random, and along each scale
+of a hierarchy with the latents following it.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from bothways._exact.graph.grids import Rays
+from bothways._exact.graph.laplace import tails
+from bothways._exact.graph.laplace.integrand import Integrand
+from bothways._exact.graph.methods.importance.two_level import Peak
+from bothways._exact.graph.methods.importance.two_level import joined as whole_points
+
+_RANDOM_DIRECTIONS = 8
+# A refusal names the variables that move at least this share as far as the one that moves most, in sds.
+_MOVING = 0.3
+
+
+def around(integrand: Integrand, centre: np.ndarray, frame: np.ndarray) -> Rays:
+    """Return rays from a mode, the columns of whose frame are steps of one sd.
+
+    Raises
+    ------
+    Intractable
+        If the mass does not die away along one of them.
+    """
+    dimension, sds = integrand.dimension, np.linalg.norm(frame, axis=1)
+    random = np.random.default_rng(0).normal(size=(_RANDOM_DIRECTIONS, dimension)) / np.sqrt(dimension)
+    directions = np.vstack([np.eye(dimension), random]) @ frame.T
+    # A ray along an axis stands for a line of mass, and one at random for a cone.
+    widths = np.tile(np.repeat([1, dimension], [dimension, _RANDOM_DIRECTIONS]), 2)
+    steps, stretches = _along_coordinates(sds, integrand.is_logarithmic)
+    steps = np.vstack([steps, np.vstack([directions, -directions])[:, None] * np.sinh(tails.RADII)[:, None]])
+    stretches = np.vstack([stretches, widths[:, None] * tails.RADII])
+    falls = tails.follow(integrand, centre + steps, integrand.is_logarithmic) - integrand(centre[None])
+    return _checked(integrand, centre + steps, falls, stretches, np.abs(steps[:, 0]) / sds)
+
+
+def of_scales(peak: Peak) -> Rays:
+    """Return rays along each scale of a hierarchy, with the latents one sd from their mean."""
+    hierarchy, density = peak.surrogate.hierarchy, peak.marginal
+    steps, stretches = _along_coordinates(peak.scales.sds, density.is_logarithmic)
+    scales = peak.scales.point + steps
+    falls = tails.follow(density, scales, density.is_logarithmic) - peak.scales.height
+    scales = scales.reshape(falls.size, -1)
+    scores = np.random.default_rng(0).choice([-1.0, 1.0], (1, 1, len(hierarchy.latent_axes)))
+    points = whole_points(hierarchy, scales, peak.surrogate.given(scales).forward(scores))
+    moves = np.zeros((len(steps), hierarchy.integrand.dimension))
+    moves[:, hierarchy.scale_axes] = np.abs(steps[:, 0])
+    return _checked(hierarchy.integrand, points.reshape(*falls.shape, -1), falls, stretches, moves)
+
+
+def joined(parts: Sequence[Rays]) -> Rays:
+    values = {node: np.concatenate([part.values[node] for part in parts]) for node in parts[0].values}
+    distances = np.vstack([part.distances for part in parts])
+    return Rays(values, distances, np.vstack([part.log_masses for part in parts]))
+
+
+def _along_coordinates(sds: np.ndarray, is_logarithmic: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return steps shaped (ray, stage, axis), and the log of the ground that each covers: (ray, stage)."""
+    lengths = np.where(is_logarithmic, tails.RADII[:, None], sds * np.sinh(tails.RADII[:, None]))
+    signs = np.vstack([np.eye(len(sds)), -np.eye(len(sds))])
+    return signs[:, None] * lengths, (np.abs(signs) @ ~is_logarithmic)[:, None] * tails.RADII
+
+
+def _checked(
+    integrand: Integrand, points: np.ndarray, falls: np.ndarray, stretches: np.ndarray, moves: np.ndarray
+) -> Rays:
+    """``moves`` says how far each ray takes each axis, shaped (ray, axis)."""
+    if (is_level := tails.is_level(integrand.graph, points, falls, stretches)).any():
+        move = moves[is_level.argmax()]
+        raise tails.improper(
+            integrand.axes[axis].name for axis in np.flatnonzero(move > _MOVING * move.max())
+        )
+    values = integrand.values(points.reshape(falls.size, -1))
+    return Rays(values, np.broadcast_to(tails.RADII, falls.shape), falls + stretches)

@@ -1,0 +1,89 @@
+"""What the errors of weighted draws amount to, and whether more draws are worth their work.
+
+Errors are shaped (figure, element). The figures are the mean, the sd, the probabilities and the quantiles.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from scipy import special, stats
+
+from bothways._exact.graph.grids import REPLICATES
+from bothways._exact.graph.posterior.tallies import LEVELS
+
+# The error that is aimed for, and the largest that is still an answer.
+AIM, TOLERABLE = 0.02, 0.05
+# Quantiles converge most slowly. The answer says so if theirs is not tolerable, and is refused above this.
+LOOSEST_QUANTILE = 0.25
+# The chance that any figure of an answer is off by more than its stated error.
+RISK = 1e-3
+# Above this, weighted means converge too slowly. It says nothing if no weight is this many times the mean.
+MAX_PARETO_K, _EVEN_WEIGHT = 0.7, 5.0
+
+# The work that may be spent in all: to better a tolerable error, to save a figure, and to have an answer.
+POLISHING_WORK, SAVING_WORK, MOST_WORK = 2e9, 8e9, 3e10
+# No error is given up before the first of these levels, and there is none after the second.
+_FIRST_HOPELESS, _LAST_LEVEL = 2, 8
+# Sobol's points converge faster than independent ones, so this many times the work is not yet hopeless.
+_HOPE = 2.0
+
+
+def multiple(elements: int) -> float:
+    """Return the standard errors in a bound on so many elements, which have half of the risk."""
+    figures = elements * (len(LEVELS) + 2) + 1
+    return float(stats.t.isf(RISK / 4 / figures, REPLICATES - 1))
+
+
+def shortfall(errors: np.ndarray) -> float:
+    """Return how many times too large some errors are for an answer.
+
+    A moment does not count if it is looser than the quantiles. The tails are then at fault, and not the
+    number of draws, and it can be left out.
+    """
+    moments = np.where(errors[:2] > errors[3], 0, errors[:2])
+    firm = max(moments.max(initial=0), errors[2].max(initial=0))
+    return float(max(firm / TOLERABLE, errors[3].max(initial=0) / LOOSEST_QUANTILE))
+
+
+def can_reach(excess: float, level: int, work_until: Callable[[float], float], allowed: float) -> bool:
+    """Return whether the levels that some work allows can be hoped to divide an error by ``excess``."""
+    if level >= _LAST_LEVEL or work_until(level + 1) > allowed:
+        return False
+    needed = level + 2 * math.log2(max(excess, 1)) - math.log2(_HOPE)
+    return level < _FIRST_HOPELESS or (needed <= _LAST_LEVEL and work_until(needed) <= allowed)
+
+
+def is_worth_bettering(
+    errors: Sequence[np.ndarray], level: int, work_until: Callable[[float], float]
+) -> bool:
+    """Return whether one more level should be spent on some laws that are already an answer."""
+    worst = np.array([each.max(axis=1, initial=0) for each in errors])
+    if any(
+        can_reach(error / TOLERABLE, level, work_until, SAVING_WORK) for error in worst[worst > TOLERABLE]
+    ):
+        return True
+    return bool(((worst > AIM) & (worst <= TOLERABLE)).any()) and can_reach(
+        1, level, work_until, POLISHING_WORK
+    )
+
+
+def pareto_k(weights: np.ndarray) -> float:
+    """Return the shape of the weights' tail: they have moments of order below 1/k. It is 0 if even."""
+    if not np.isfinite(weights).all():
+        return np.inf
+    count = int(min(len(weights) / 5, 3 * math.sqrt(len(weights))))
+    if count < 2:
+        return np.inf
+    threshold, *largest = np.sort(np.partition(weights, -count - 1)[-count - 1 :])
+    excesses = np.array(largest) - threshold
+    if largest[-1] < _EVEN_WEIGHT * weights.mean():
+        return 0.0
+    if not excesses[count // 4] > 0:
+        return np.inf
+    # The estimate is the posterior mean of the profile likelihood's parameter, over a grid of its quantiles.
+    size = 30 + int(math.sqrt(count))
+    rates = 1 / excesses[-1] + (1 - np.sqrt(size / (np.arange(size) + 0.5))) / (3 * excesses[count // 4])
+    shapes = np.log1p(-rates[:, None] * excesses).mean(axis=1)
+    rate = special.softmax(count * (np.log(-rates / shapes) - shapes - 1)) @ rates
+    return float(np.log1p(-rate * excesses).mean())

@@ -1,0 +1,269 @@
+"""Importance sampling against answers that are known in another way."""
+
+import pickle
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+import pytest
+from graphs import reading_of
+from scipy import special, stats
+
+import bothways as bw
+from bothways._exact.graph import planner
+from bothways._exact.graph.laplace.integrand import Integrand
+from bothways._exact.graph.methods import importance
+from bothways._exact.graph.methods.importance import search
+from bothways._exact.graph.methods.importance.bending import Bending
+from bothways._exact.graph.methods.importance.chart import Chart
+from bothways._exact.graph.methods.importance.flow import Flow
+from bothways._exact.graph.methods.importance.hierarchy import Hierarchy
+from bothways._exact.graph.posterior import bounds
+
+ROTATION = stats.ortho_group.rvs(6, random_state=1)
+SHAPES = np.array([1.0, 2, 3, 5, 8, 13])
+
+
+@pytest.fixture(autouse=True)
+def brief(monkeypatch):
+    """Stop at the first tolerable error."""
+    monkeypatch.setattr(bounds, "POLISHING_WORK", 0)
+    with np.errstate(all="ignore"):
+        yield
+
+
+def assert_within(law, mean, sd):
+    assert 0 < law.error <= 0.05
+    assert np.abs((law.mean() - mean) / sd).max() <= law.error
+    assert np.abs((law.std() - sd) / sd).max() <= law.error
+
+
+def rotated_gammas():
+    """Each element of ROTATION @ x is the logarithm of a gamma variable, but for a faint prior."""
+    with pm.Model() as model:
+        x = pm.Normal("x", 0, 1e4, shape=6)
+        y = ROTATION @ x
+        pm.Potential("density", SHAPES * y - pt.exp(y) - special.gammaln(SHAPES))
+        pm.Deterministic("rates", pt.exp(y))
+        pm.Deterministic("is_first_larger", y[1] > y[2])
+        pm.Deterministic("excess", pt.maximum(pt.exp(y[0]) - 1, 0))
+        pm.Deterministic("inverse", pt.exp(-y[0]))
+        pm.Poisson("count", pt.exp(y[3]) * pm.Data("exposure", 0.0), observed=0)
+    return model
+
+
+@pytest.fixture(scope="module")
+def gammas():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(bounds, "POLISHING_WORK", 0)
+        return bw.solve(rotated_gammas())
+
+
+def test_a_rotated_product_of_skewed_laws(gammas):
+    sds = np.sqrt(special.polygamma(1, SHAPES) @ ROTATION**2)
+    assert_within(gammas.posterior["x"], special.digamma(SHAPES) @ ROTATION, sds)
+    assert abs(gammas.log_evidence - 6 * stats.norm.logpdf(0, 0, 1e4)) <= gammas.log_evidence_error < 0.01
+
+
+def test_a_deterministic_has_its_quantiles_and_density(gammas):
+    ours, known = gammas.posterior["rates"], stats.gamma(SHAPES)
+    assert_within(ours, known.mean(), known.std())
+    levels = np.array([[0.05], [0.3], [0.5], [0.85]])
+    assert np.abs((ours.ppf(levels) - known.ppf(levels)) / known.std()).max() <= ours.error
+    assert np.abs(ours.cdf(known.ppf(levels)) - levels).max() <= ours.error
+    np.testing.assert_allclose(ours.pdf(known.median()), known.pdf(known.median()), rtol=0.1)
+    assert ours.pdf(0)[0] == pytest.approx(1, rel=0.1)
+
+
+def test_an_event_and_an_atom_have_their_probabilities(gammas):
+    event, excess = gammas.posterior["is_first_larger"], gammas.posterior["excess"]
+    assert abs(event.pmf(1) - stats.beta(2, 3).sf(0.5)) <= event.error
+    assert abs(excess.cdf(0) - stats.expon.cdf(1)) <= excess.error and excess.cdf(-1e-9) == 0
+
+
+def test_a_mean_that_does_not_exist_is_withheld(gammas):
+    inverse = gammas.posterior["inverse"]
+    assert np.isnan(inverse.mean()) and abs(inverse.cdf(1) - stats.expon.sf(1)) <= inverse.error
+
+
+def test_the_predictive_is_the_mixture(gammas):
+    ours, known = gammas.predictive("count", data={"exposure": 2.0}), stats.nbinom(5, 1 / 3)
+    assert_within(ours, known.mean(), known.std())
+    np.testing.assert_allclose(ours.pmf(np.arange(20)), known.pmf(np.arange(20)), atol=ours.error / 10)
+
+
+def test_its_draws_are_distinct_and_follow_the_joint(gammas):
+    rates = gammas.sample(draws=1000, seed=1)["posterior"]["rates"].values.reshape(-1, 6)
+    assert len(np.unique(rates)) == rates.size
+    assert stats.kstest(rates.sum(axis=1), stats.gamma(SHAPES.sum()).cdf).pvalue > 1e-3
+
+
+def test_the_answer_says_what_it_is(gammas):
+    assert set(gammas.methods.values()) == {"importance sampling"}
+    assert "with 99.9% confidence" in str(gammas) and "numerical error" not in str(gammas)
+    assert str(pickle.loads(pickle.dumps(gammas))) == str(gammas)
+
+
+@pytest.mark.slow
+def test_it_is_the_same_on_every_run(gammas):
+    again = bw.solve(rotated_gammas())
+    assert again.log_evidence == gammas.log_evidence
+    assert np.array_equal(again.posterior["x"].mean(), gammas.posterior["x"].mean())
+
+
+def crossed(is_centred):
+    """Two crossed factors. The likelihood is normal, but written so that no rule can tell."""
+    rows, columns = np.indices((4, 3)).reshape(2, -1)
+    y = np.random.default_rng(0).normal(rows / 2, 1)
+    with pm.Model() as model:
+        sds = pm.HalfNormal("sds", 1, shape=2)
+        effects = [
+            pm.Normal(name, 0, sd, shape=size)
+            if is_centred
+            else pm.Deterministic(name, sd * pm.Normal(f"raw_{name}", shape=size))
+            for name, sd, size in (("a", sds[0], 4), ("b", sds[1], 3))
+        ]
+        gaps = y - effects[0][rows] - effects[1][columns]
+        pm.Potential("y", stats.norm.logpdf(0) - pt.arcsinh(pt.sinh(gaps)) ** 2 / 2)
+    with pm.Model() as plain:
+        sds = pm.HalfNormal("sds", 1, shape=2)
+        a, b = pm.Normal("a", 0, sds[0], shape=4), pm.Normal("b", 0, sds[1], shape=3)
+        pm.Normal("y", a[rows] + b[columns], 1, observed=y)
+    return model, plain
+
+
+@pytest.mark.parametrize("is_centred", [True, False])
+def test_the_scales_of_a_hierarchy_are_found_however_it_is_written(is_centred):
+    reading = reading_of(crossed(is_centred)[0])
+    hierarchy = Hierarchy(Integrand(reading.at(), reading.budget))
+    assert hierarchy.scale_axes.tolist() == [0, 1] and len(hierarchy.latent_axes) == 7
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_centred", [True, False])
+def test_crossed_effects_match_the_gaussian_method(is_centred):
+    ours, known = map(bw.solve, crossed(is_centred))
+    assert ours.methods["sds"] == "importance sampling" and known.error < 1e-5
+    for name in ("sds", "a", "b"):
+        assert_within(ours.posterior[name], known.posterior[name].mean(), known.posterior[name].std())
+    assert abs(ours.log_evidence - known.log_evidence) <= ours.log_evidence_error
+
+
+def mixture(gap, width, size=12):
+    with pm.Model() as model:
+        x = pm.Flat("x", shape=size)
+        first, second = (pm.logp(pm.Normal.dist(*each), x).sum() for each in ((0, 1), (gap, width)))
+        pm.Potential("density", pt.logaddexp(np.log(0.8) + first, np.log(0.2) + second))
+    return model, 0.2 * gap, np.sqrt(0.8 + 0.2 * width**2 + 0.16 * gap**2)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("gap", "width", "size"), [(9, 1, 12), (5, 0.1, 12), (1, 3, 40)])
+def test_a_second_component_counts_even_if_it_is_narrow_or_has_no_peak(gap, width, size):
+    model, mean, sd = mixture(gap, width, size)
+    assert_within(bw.solve(model).posterior["x"], mean, sd)
+
+
+@pytest.mark.slow
+def test_a_mode_that_the_search_misses_is_found_by_the_audit(monkeypatch):
+    every_mode = search.modes.every_mode
+    monkeypatch.setattr(search, "branches", lambda _: [])
+    monkeypatch.setattr(
+        search.modes, "every_mode", lambda *args: every_mode(*args) if len(args[2]) else [args[1]]
+    )
+    with pm.Model() as model:
+        x = pm.Normal("x", 0, 1, shape=6)
+        pm.Normal("y", x.sum() ** 2, 0.5, observed=9)
+    totals = np.linspace(-4, 4, 8001)
+    weights = special.softmax(-(totals**2) / 12 - 2 * (totals**2 - 9) ** 2)
+    assert_within(bw.solve(model).posterior["x"], 0, np.sqrt(5 / 6 + weights @ totals**2 / 36))
+
+
+@pytest.mark.slow
+def test_a_proposal_that_misstates_its_density_gives_no_answer(monkeypatch):
+    sample = Flow.sample
+
+    def narrowed(flow, uniforms):
+        points = flow.centre + 0.7 * (sample(flow, uniforms)[0] - flow.centre)
+        return points, flow.log_density(points)
+
+    monkeypatch.setattr(Flow, "sample", narrowed)
+    with pytest.raises(bw.Intractable):
+        bw.solve(rotated_gammas())
+
+
+def test_many_modes_are_refused():
+    with pm.Model() as model:
+        x = pm.Normal("x", shape=6)
+        pm.Normal("y", (ROTATION @ x) ** 2, 0.1, observed=np.ones(6))
+    with pytest.raises(bw.Intractable, match="more modes"):
+        bw.solve(model)
+
+
+def test_an_improper_posterior_is_refused():
+    with pm.Model() as model:
+        x = pm.Flat("x", shape=6)
+        pm.Bernoulli("y", logit_p=ROTATION @ x, observed=np.ones(6))
+    with pytest.raises(bw.Intractable, match=r"improper|no top"):
+        bw.solve(model)
+
+
+@pytest.mark.slow
+def test_it_stacks_on_a_closed_form(monkeypatch):
+    """Given x, the rates are conjugate. Their moments follow from those of their shapes."""
+    monkeypatch.setattr(bounds, "SAVING_WORK", 0)
+    with pm.Model() as model:
+        y = ROTATION @ pm.Flat("x", shape=6)
+        pm.Potential("density", SHAPES * y - pt.exp(y))
+        pm.Gamma("rates", 1 + pt.exp(y)[np.arange(150) % 6], 2)
+    exact, shapes = bw.solve(model), np.tile(SHAPES, 25)
+    assert exact.methods == {"x": "importance sampling", "rates": "conjugate"}
+    assert_within(exact.posterior["rates"], (1 + shapes) / 2, np.sqrt(1 + 2 * shapes) / 2)
+
+
+@pytest.mark.parametrize(("rows", "method"), [(30, "quadrature"), (5000, "importance sampling")])
+def test_it_takes_over_in_four_dimensions_if_the_density_is_dear(rows, method):
+    design = np.random.default_rng(0).normal(size=(rows, 4))
+    with pm.Model() as model:
+        pm.Bernoulli("y", logit_p=design @ pm.Normal("x", shape=4), observed=np.arange(rows) % 2)
+    reading = reading_of(model)
+    assert planner.make_plan(reading.at(), reading.budget)[0].choices[0].method == method
+
+
+def test_too_many_dimensions_are_refused_at_once():
+    with pm.Model() as model:
+        pm.Bernoulli("y", logit_p=pm.Normal("x", shape=importance.MAX_DIMENSION + 1).sum(), observed=1)
+    with pytest.raises(bw.Intractable, match="importance sampling takes at most 128"):
+        bw.solve(model)
+
+
+def test_the_chart_of_a_cholesky_factor_has_its_true_jacobian():
+    with pm.Model() as model:
+        pm.LKJCholeskyCov("packed", n=3, eta=2, sd_dist=pm.Exponential.dist(1), compute_corr=False)
+    graph = reading_of(model).at()
+    chart, point = Chart(graph), np.random.default_rng(0).normal(size=6)
+    old, new = graph.variables[0].coordinate, chart.graph.variables[0].coordinate
+    values = {new: (point + 1e-7 * np.eye(7, 6, -1))[:, None]}
+    outer = chart.outward(values)[old]
+    jacobian = (outer[1:, 0] - outer[0, 0]) / 1e-7
+    assert chart.log_jacobian(values)[0, 0] == pytest.approx(np.linalg.slogdet(jacobian)[1], abs=1e-5)
+    np.testing.assert_allclose(chart.inward({old: outer})[new], values[new], atol=1e-12)
+
+
+def test_a_refitted_flow_draws_from_the_density_that_it_states():
+    """Under any proposal, the mean weight of a normalised density is 1."""
+    rng = np.random.default_rng(0)
+    points = rng.normal(size=(4000, 3))
+    points[:, 1] = points[:, 1] * np.exp(points[:, 0] / 2) + np.abs(points[:, 0])
+    flow = Flow.standard(3).refitted(points, np.ones(4000))
+    drawn, logs = flow.sample(stats.qmc.Sobol(4, rng=rng).random(2**15) + 2.0**-31)
+    assert isinstance(flow.bending, Bending)
+    np.testing.assert_allclose(flow.log_density(drawn), logs, atol=1e-8)
+    weights = np.exp(stats.norm.logpdf(drawn, [0, 0.8, 0], 0.5).sum(axis=1) - logs)
+    assert weights.mean() == pytest.approx(1, abs=4 * stats.sem(weights))
+
+
+@pytest.mark.parametrize("shape", [0.3, 0.9])
+def test_the_shape_of_a_pareto_tail_is_recovered(shape):
+    weights = stats.genpareto(shape).rvs(200_000, random_state=0)
+    assert bounds.pareto_k(weights) == pytest.approx(shape, abs=0.15)
