@@ -228,7 +228,7 @@ def test_an_improper_posterior_is_refused_by_name(case):
 
 
 def many_dimensions():
-    pm.Bernoulli("y", logit_p=pm.Normal("beta", shape=9).sum(), observed=1)
+    pm.Bernoulli("y", logit_p=pm.Normal("beta", shape=200).sum(), observed=1)
 
 
 def many_states():
@@ -250,7 +250,7 @@ def changing_shape():
 @pytest.mark.parametrize(
     ("case", "message"),
     [
-        (many_dimensions, r"9 continuous dimensions.*beta \(9\)"),
+        (many_dimensions, r"200 continuous dimensions.*beta \(200\)"),
         (many_states, r"10\^18 joint states.*on \(60\)"),
         (impossible, "impossible.*look at y"),
         (random_density, "noise: it draws random numbers"),
