@@ -331,3 +331,17 @@ def test_a_model_that_a_lattice_can_take_keeps_its_route():
     with pm.Model() as model:
         pm.Poisson("y", pt.exp(pm.Normal("u", shape=2)), observed=[1, 4])
     assert bw.solve(model).methods["u"] == "quadrature"
+
+
+@pytest.mark.slow
+def test_it_stacks_on_a_closed_form():
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("m", 0, 2, shape=6), pm.LogNormal("s", shape=6), observed=Y / 4)
+    logs, weights = (x[:, None] for x in fine_rule(-10, 10, panels=40))
+    variances = 4 + np.exp(2 * logs)
+    masses = weights * stats.norm.pdf(logs) * stats.norm.pdf(Y / 4, 0, np.sqrt(variances))
+    exact, masses = bw.solve(model), masses / masses.sum(axis=0)
+    assert exact.methods == {"m": "Gaussian", "s": "grouped quadrature"}
+    assert_law(exact.posterior["s"], np.exp(logs), masses, exact.error)
+    law = exact.posterior["m"]
+    assert (np.abs(law.mean() - (masses * Y / variances).sum(axis=0)) <= exact.error * law.std()).all()
