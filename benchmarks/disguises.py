@@ -23,6 +23,7 @@ import pytensor.tensor as pt
 from scipy import special, stats
 
 import bothways as bw
+from bothways._exact.graph.posterior import bounds
 
 
 @dataclass
@@ -139,10 +140,11 @@ def real_error(exact, figures):
         if (ours := exact.posterior.get(name)) is None:
             continue
         gaps = [*np.ravel((ours.mean() - mean) / sd), *np.ravel((ours.std() - sd) / sd)]
+        is_loose = any(line.startswith(f"The quantiles of {name} ") for line in exact.untested)
         if law is not None:
             places = law.ppf(levels := np.array([0.05, 0.25, 0.5, 0.75, 0.95]))
             gaps += [*(ours.cdf(places) - levels)]
-            gaps += [*((ours.ppf(levels) - places) / sd)[law.pdf(places) * sd >= 0.1]]
+            gaps += [*((ours.ppf(levels) - places) / sd)[(law.pdf(places) * sd >= 0.1) & (not is_loose)]]
         errors[name] = np.nanmax([0, *np.abs(gaps)])
     return max(errors.values()), max(error / exact.posterior[name].error for name, error in errors.items())
 
@@ -162,13 +164,16 @@ def study(seeds):
                 share = max(share, abs(exact.log_evidence - log_evidence) / exact.log_evidence_error)
             outcome, worst = "within" if share <= 1 else "PAST", max(worst, share)
             text = f"stated {exact.error:.3f}, real {error:.3f}, share {share:.2f}"
-            text += ", a figure withheld" * bool(exact.untested)
+            if any(
+                np.isnan(exact.posterior[name].std()).any() for name in figures if name in exact.posterior
+            ):
+                outcome += " less sds"
         outcomes[kind, outcome] += 1
         print(
-            f"{seed:4} {kind:14}{size:4}{time.process_time() - start:6.1f} s  {outcome:8}{text}", flush=True
+            f"{seed:4} {kind:14}{size:4}{time.process_time() - start:6.1f} s  {outcome:16}{text}", flush=True
         )
     for (kind, outcome), count in sorted(outcomes.items()):
-        print(f"{kind:14}{outcome:8}{count:4}")
+        print(f"{kind:14}{outcome:16}{count:4}")
     print(f"the largest real error is {worst:.2f} of its stated one")
 
 
@@ -177,5 +182,8 @@ if __name__ == "__main__":
     parser.add_argument("seeds", nargs="*", type=int)
     parser.add_argument("--count", type=int, default=300)
     parser.add_argument("--first", type=int, default=0)
+    parser.add_argument("--brief", action="store_true", help="stop at the first error that is tolerable")
     options = parser.parse_args()
+    if options.brief:
+        bounds.POLISHING_WORK = bounds.SAVING_WORK = 0
     study(options.seeds or range(options.first, options.first + options.count))
