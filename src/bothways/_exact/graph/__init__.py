@@ -5,7 +5,7 @@
 ``solve``      Runs the stages below, and holds the only retry loop.
 ``model``      Reads the model as variables and factors, with ``expr``, a NumPy expression graph.
 ``planner``    Chooses steps. A step removes some variables, and leaves their integral as a factor.
-``methods``    Offer steps, through ``protocol``. Those that tabulate use ``laplace`` to find the mass.
+``methods``    Offer steps, through ``protocol``. Numerical ones use ``laplace`` to find the mass.
 ``posterior``  Gives marginals, draws and predictives, from the protocol alone.
 ``audit``      Holds the answer to PyMC's own log density.
 ``answer``     Is what the user holds.
