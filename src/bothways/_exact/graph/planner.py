@@ -17,6 +17,7 @@ from bothways._exact.graph.expr.dependence import dependence
 from bothways._exact.graph.expr.nodes import Values
 from bothways._exact.graph.grids import MAX_DIMENSION
 from bothways._exact.graph.methods import (
+    chain,
     conjugate,
     elimination,
     empty,
@@ -34,7 +35,7 @@ from bothways._exact.graph.protocol import Method, Step
 # A new method is one more entry here. Closed forms are tried in every order, and the others in this one.
 CLOSED_FORMS: tuple[Method, ...] = (gaussian.match, conjugate.match, elimination.match)
 # These stack as closed forms do, but cost far more. So they are tried only if too many dimensions are left.
-INNER_QUADRATURE: tuple[Method, ...] = (grouped.match,)
+INNER_QUADRATURE: tuple[Method, ...] = (grouped.match, chain.match)
 TABULATING: tuple[Method, ...] = (
     enumeration.match,
     line.match,

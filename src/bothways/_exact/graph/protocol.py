@@ -190,6 +190,8 @@ class Step(ABC):
         The number of continuous axes of those points.
     group_dimension
         Likewise, of its conditional's ``group_points``.
+    coarseness
+        The least ``Resolution.dimension`` of its ``points``. It is raised if each point is very dear.
     used
         The factors that touch its variables.
     scope
@@ -200,6 +202,7 @@ class Step(ABC):
     tabulates = is_random = False
     dimension = 0
     group_dimension = 0
+    coarseness = 0
 
     def __init__(self, graph: FactorGraph, variables: Sequence[Variable], budget: Budget) -> None:
         self.graph, self.variables, self.budget = graph, tuple(variables), budget

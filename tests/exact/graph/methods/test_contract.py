@@ -12,6 +12,7 @@ from bothways._exact.graph import planner
 from bothways._exact.graph.expr import nodes
 from bothways._exact.graph.grids import Resolution
 from bothways._exact.graph.methods import (
+    chain,
     conjugate,
     elimination,
     enumeration,
@@ -81,7 +82,14 @@ def two_sums_of_gumbels(y):
     return 2 * np.log(once)
 
 
+def random_walk(y):
+    x = pm.GaussianRandomWalk("x", sigma=1, init_dist=pm.Normal.dist(), shape=3)
+    pm.Normal("y", x, 2, observed=pm.Data("data", y))
+    return stats.multivariate_normal(cov=np.minimum.outer([1, 2, 3], [1, 2, 3]) + 4 * np.eye(3)).logpdf(y)
+
+
 EXAMPLES = {
+    chain.match: random_walk,
     grouped.match: laplace_locations,
     gaussian.match: normal_means,
     conjugate.match: poisson_rates,
@@ -176,6 +184,8 @@ def test_its_typical_values_are_likely(solved):
 
 def test_a_function_of_two_elements_has_the_mean_of_its_draws(solved):
     step, marginals, draws, _ = solved
+    if step.method == "grid filter":
+        pytest.skip("it gives the law of one element at a time")
     x = marginals.variables["x"].value
     first, last = (nodes.take(x, np.array(i)) for i in (0, x.size - 1))
     product = nodes.elementwise("mul", first, nodes.elementwise("add", last, nodes.constant(1.0)))

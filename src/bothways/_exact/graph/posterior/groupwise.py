@@ -37,6 +37,8 @@ _MOST_NUMBERS = 2e5
 _MOST_NUMBERS_IF_NARROW, _NARROW_SHARE, _MOST_NARROW_MASS = 8e6, 0.5, 1e-3
 # The degree at level 0 is at least this, and otherwise gives at most so many polynomials and numbers.
 _LEAST_DEGREE, _FIRST_POLYNOMIALS, _THINNED_NUMBERS = 2, 90, 2e6
+# It has this many times the numbers if the points are very dear, since that may spare a level of them.
+_MORE_IF_DEAR = 3
 # No level has more polynomials than this. With up to so many axes, each level adds two to the degree.
 _MOST_POLYNOMIALS, _FEW_AXES = 800, 3
 # The new points are chosen among so many for each polynomial, which are spread as this power of the weights.
@@ -162,7 +164,8 @@ class Groupwise:
     @cached_property
     def _first_degree(self) -> int:
         """Of the polynomials at level 0, or 0 if the points are not thinned."""
-        points, most = self._first_points, _THINNED_NUMBERS / self._numbers
+        is_dear = any(step.coarseness for step in self.posterior.steps)
+        points, most = self._first_points, _THINNED_NUMBERS * _MORE_IF_DEAR**is_dear / self._numbers
         if len(points) <= max(_MOST_NUMBERS / self._numbers, _FIRST_POLYNOMIALS) or any(
             node.is_integer for node in points.values
         ):

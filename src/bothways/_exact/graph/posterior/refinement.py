@@ -80,14 +80,15 @@ class Refinement:
             if not any(later.touches(step.conditional) for later in posterior.closed_forms)
             if any(step.conditional in query.reached for query in queries.values())
         ]
-        points = posterior.points(parts, Resolution())
+        first = Resolution(dimension=max((part[0].coarseness for part in parts), default=0))
+        points = posterior.points(parts, first)
         self._is_rough = points.is_rough
-        self._shed(points, Resolution())
+        self._shed(points, first)
         for name, query in self._active.items():
             field = far_field(query)
             is_infinite = diverges_along_coordinates(query) | (field.diverges() if field else False)
             self.estimates[name] = Estimate(query, ~is_infinite, field)
-        self.level = self._advance(points, Resolution(), None)
+        self.level = self._advance(points, first, None)
 
     @property
     def aim(self) -> float:

@@ -8,6 +8,7 @@ are made by rejection from the lattices' cells (``draws``).
 Reference: Trefethen and Weideman, "The exponentially convergent trapezoidal rule" (2014), SIAM Review 56(3).
 """
 
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -24,6 +25,8 @@ from bothways._exact.graph.protocol import Conditional, Cost, Step
 
 # About how many points it takes, by the number of dimensions.
 _POINTS = {2: 8_000, 3: 25_000, 4: 50_000, 5: 100_000}
+# If one point takes more work than this, a plane is covered as coarsely as so many dimensions are.
+_DEAR_WORK, _COARSE_DIMENSION = 3e7, 3
 
 
 def match(graph: FactorGraph, budget: Budget) -> Step | None:
@@ -44,6 +47,7 @@ class LatticeStep(Step):
         super().__init__(graph, graph.variables, budget)
         self.integrand = Integrand(graph, budget)
         self.dimension = self.integrand.dimension
+        self.coarseness = _COARSE_DIMENSION if self.integrand.work > _DEAR_WORK else 0
         self._conditionals: dict[Resolution, Conditional] = {}
 
     @property
@@ -58,6 +62,7 @@ class LatticeStep(Step):
 
     def condition(self, values: Values, points: int) -> Conditional:
         resolution = Resolution.of(values)
+        resolution = replace(resolution, dimension=max(resolution.dimension, self.coarseness))
         if resolution not in self._conditionals:
             self._conditionals[resolution] = LatticePosterior(self.cover, self.cover.lattices(resolution))
         return self._conditionals[resolution]
