@@ -31,6 +31,8 @@ from bothways._exact.graph.model.factor_graph import Factor, FactorGraph, Role, 
 
 # Each axis of quadrature costs accuracy as well as points, so it counts as this many times the work.
 _AXIS_PENALTY = 4
+# Rounding is only estimated, so it may move a log density by this many times the estimate.
+_ROUNDING_MULTIPLE = 1e3
 
 
 class NotConverged(Intractable):
@@ -85,6 +87,11 @@ class Conditional(ABC):
     def error(self) -> np.ndarray | float:
         """A bound on the relative error that rounding or quadrature leaves at each point."""
         return 0.0
+
+    @property
+    def leeway(self) -> np.ndarray | float:
+        """By how many nats ``log_density`` and ``log_normaliser`` may fail to add up to the used factors."""
+        return _ROUNDING_MULTIPLE * self.error
 
     @property
     @abstractmethod

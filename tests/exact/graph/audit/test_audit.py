@@ -26,7 +26,8 @@ from bothways._exact.graph.methods.lattice.cover import Cover
 from bothways._exact.graph.methods.line.panels import Panels
 from bothways._exact.graph.model import ranges, support
 from bothways._exact.graph.model.factor_graph import Role
-from bothways._exact.graph.posterior import queries
+from bothways._exact.graph.posterior import refinement
+from bothways._exact.graph.posterior.queries import choice
 
 
 def normal_mean():
@@ -277,6 +278,19 @@ def test_a_planted_fault_is_mended_or_refused(monkeypatch, case, plant, is_mende
     assert exact.log_evidence == pytest.approx(right.log_evidence, abs=allowed)
 
 
+@pytest.mark.slow
+def test_a_small_fault_in_the_integrals_of_groups_shows_under_two_globals(monkeypatch):
+    """The fault is about 0.015 nats. The aim is lowered, to save time."""
+    monkeypatch.setattr(refinement, "_GROUPED_AIMS", [1e-2] * 6)
+    monkeypatch.setattr(solve, "Audit", lambda *args: audits.append(None) or Audit(*args))
+    wrap_conditional(monkeypatch, GroupedStep, log_normaliser=lambda logs: 1.001 * logs)
+    with pm.Model() as model:
+        x = pm.Normal("x", pm.Normal("a"), pm.Gamma("sd", 8, 8), shape=6)
+        pm.Binomial("y", 10, logit_p=x, observed=[1, 3, 4, 5, 7, 9])
+    audits = []
+    assert bw.solve(model).methods["x"] != "grouped quadrature" and len(audits) > 1
+
+
 def test_a_mistranslation_is_blamed_on_its_variable(monkeypatch):
     mistranslated_softplus(monkeypatch)
     with pytest.raises(bw.Intractable, match="log density of y was read wrongly"):
@@ -295,7 +309,7 @@ def test_a_mistranslated_deterministic_is_left_out(monkeypatch):
 
 @pytest.mark.parametrize("width", [0.02, 1e-4])
 def test_a_narrow_event_that_every_lattice_missed_is_not_given_as_impossible(monkeypatch, width):
-    monkeypatch.setattr(queries, "piecewise", lambda *_: None)
+    monkeypatch.setattr(choice, "piecewise", lambda *_: None)
     with pm.Model() as model:
         x = pm.Normal("x", shape=2)
         pm.Deterministic("tie", abs(x[0] - x[1] - 0.123) < width)

@@ -149,7 +149,7 @@ def test_its_integral_is_the_evidence(solved):
 def test_its_density_is_the_factors_less_their_integral(solved):
     step, marginals, draws, log_evidence = solved
     factors = nodes.total(nodes.Program(factor.node for factor in step.graph.factors)(draws))[:, 0]
-    logs, _ = marginals.posterior.log_densities(draws, DRAWS)
+    logs, *_ = marginals.posterior.log_densities(draws, DRAWS)
     np.testing.assert_allclose(
         logs[step], factors - log_evidence, atol=1e-6 + step.is_random * marginals.log_evidence_error
     )

@@ -26,8 +26,8 @@ from bothways._exact.graph.posterior.joint import at_rows
 _STRETCH = 2.0
 # A gap is rounding if it is under this.
 _LEAST_GAP = 1e-7
-# Or under this many times what the steps expect, or what a tiny move of the point does to it.
-_ERROR_MULTIPLE, _NOISE_MULTIPLE = 1e3, 30
+# Or under the steps' leeway, or this many times what a tiny move of the point does to it.
+_NOISE_MULTIPLE = 30
 _JITTERS = (1e-13, 1e-11, 1e-9)
 _MOST_JITTER = 1e-4  # In sds.
 # The audit fails if the gaps stand for more mass than this, and than this share of the stated error.
@@ -152,7 +152,7 @@ def check_gaps(witness: Witness, points: Examined, log_weights: np.ndarray, limi
 def _log_excess(witness: Witness, points: Examined, noise: np.ndarray | float = 0.0) -> np.ndarray:
     """Return the log of how far the ratio of the densities is from 1, or -inf if rounding explains it."""
     gaps = witness.gaps(points)
-    allowed = _LEAST_GAP + points.rounding + _ERROR_MULTIPLE * points.errors + _NOISE_MULTIPLE * noise
+    allowed = _LEAST_GAP + points.rounding + points.leeways + _NOISE_MULTIPLE * noise
     is_off = np.isfinite(points.answer) & (gaps < np.inf) & (np.abs(gaps) > allowed)
     return np.where(is_off, np.maximum(gaps, 0) + np.log(-np.expm1(-np.abs(gaps))), -np.inf)
 

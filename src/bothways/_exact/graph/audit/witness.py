@@ -51,12 +51,15 @@ class Examined:
         The answer's log density, for each step.
     errors
         The relative error that the steps say rounding leaves.
+    leeways
+        How many nats the steps say that their densities may be off.
     """
 
     values: Values
     terms: dict[str, np.ndarray]
     steps: dict[Step, np.ndarray]
     errors: np.ndarray
+    leeways: np.ndarray
 
     def __len__(self) -> int:
         return len(self.errors)
@@ -112,9 +115,9 @@ class Witness:
     def examine(self, values: Values, count: int, *, careful: bool = False) -> Examined:
         """Return both densities at the coordinates among some values."""
         at_coordinates = self.posterior.completed(self.only_coordinates(values))
-        steps, errors = self.posterior.log_densities(at_coordinates, count)
+        steps, errors, leeways = self.posterior.log_densities(at_coordinates, count)
         terms = self.terms(values, count, careful=careful)
-        return Examined({**at_coordinates, **values}, terms, steps, errors)
+        return Examined({**at_coordinates, **values}, terms, steps, errors, leeways)
 
 
 def as_vectors(values: Values, inputs: Sequence[nodes.Node]) -> np.ndarray:

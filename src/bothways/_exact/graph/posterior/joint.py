@@ -138,21 +138,25 @@ class Posterior:
         coordinates = Program(variable.forward for variable in lacking)(values)
         return values | {v.coordinate: x for v, x in zip(lacking, coordinates, strict=True)}
 
-    def log_densities(self, values: Values, count: int) -> tuple[dict[Step, np.ndarray], np.ndarray]:
-        """Return each step's log density at completed values, and the relative error of rounding there."""
-        logs, errors = {}, np.zeros(count)
+    def log_densities(
+        self, values: Values, count: int
+    ) -> tuple[dict[Step, np.ndarray], np.ndarray, np.ndarray]:
+        """Return each step's log density at completed values, and the steps' total error and leeway there."""
+        logs, errors, leeways = {}, np.zeros(count), np.zeros(count)
         for step in self.steps:
             own = {node: values[node] for v in step.variables for node in (v.coordinate, v.value)}
             if step.is_root:
                 conditional = self.root(step)
                 logs[step] = conditional.log_density({node: x.swapaxes(0, 1) for node, x in own.items()})[0]
                 errors += conditional.error
+                leeways += conditional.leeway
                 continue
             logs[step] = np.empty(count)
             for batch, conditional in self.conditionals(step, values, count):
                 logs[step][batch] = conditional.log_density(at_rows(own, batch))[:, 0]
                 errors[batch] += conditional.error
-        return logs, errors
+                leeways[batch] += conditional.leeway
+        return logs, errors, leeways
 
     def log_total(self, parts: Sequence[Part], resolution: Resolution | None = None) -> float:
         """Return the log integral of some tabulated parts."""

@@ -87,6 +87,11 @@ class GroupPosterior(Conditional):
         return self._integrals[1] if None in known or not known else np.array(known)
 
     @property
+    def leeway(self) -> np.ndarray:
+        """Two rules are compared, and neither has more error than this one or than the tolerance."""
+        return 2 * (self.error + self._tolerance)
+
+    @property
     def typical(self) -> Values:
         return self._graph.values(self._peaks.centres[:, None])
 
