@@ -44,8 +44,11 @@ def regimes(length, is_summed):
     gap = pm.HalfNormal("gap", 3)
     if is_summed:
         logs = pm.logp(pm.Normal.dist(gap * np.arange(2), 1), y[:, None])
-        forward, _ = pytensor.scan(
-            lambda log, before: log + pt.logsumexp(before[:, None] + MOVES, axis=0), logs[1:], logs[0]
+        forward = pytensor.scan(
+            lambda log, before: log + pt.logsumexp(before[:, None] + MOVES, axis=0),
+            logs[1:],
+            logs[0],
+            return_updates=False,
         )
         pm.Potential("y", pt.logsumexp(forward[-1]))
         return

@@ -93,10 +93,13 @@ def alternating():
     return stats.norm.logpdf(GRID, 0, 2), link, stats.norm.logpdf(READINGS + 0.05, 0, np.exp(X / 2))
 
 
-SLOW = [pytest.param(build, marks=pytest.mark.slow) for build in (narrow_steps, outlier, heavy_steps)]
+SLOW = [
+    pytest.param(build, marks=pytest.mark.slow)
+    for build in (narrow_steps, outlier, unknown_sign, heavy_steps)
+]
 
 
-@pytest.mark.parametrize("build", [counts, unknown_sign, alternating, *SLOW])
+@pytest.mark.parametrize("build", [counts, alternating, *SLOW])
 def test_a_short_chain_lies_within_the_stated_error(build):
     with pm.Model() as model:
         log_evidence, masses = plain_filter(*build())
