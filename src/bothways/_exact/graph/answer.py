@@ -61,7 +61,8 @@ class ModelSolution(Exact):
     ----------
     methods
         For each variable in ``posterior``: "conjugate", "Gaussian", "summed out", "quadrature", "grouped
-        quadrature" or "importance sampling". If any is the last, ``error`` is a 99.9% confidence bound.
+        quadrature", "grid filter" or "importance sampling". If any is the last, ``error`` is a 99.9%
+        confidence bound.
     """
 
     methods: Mapping[str, str]
