@@ -7,6 +7,7 @@ import pymc as pm
 import pytensor.tensor as pt
 import pytest
 from graphs import factor_graph
+from pymc.distributions.dist_math import check_parameters
 from scipy import special, stats
 
 import bothways as bw
@@ -117,6 +118,52 @@ def test_independent_elements_of_any_shape_lie_within_the_stated_error(build):
     assert_cdf(law, nodes, masses, exact.error)
     levels = law.cdf(exact.sample(draws=1000, chains=1, seed=1)["posterior"]["u"].values[0])
     assert stats.kstest(levels.ravel(), "uniform").pvalue > 1e-4
+
+
+@pytest.mark.parametrize(
+    "is_inside",
+    [
+        lambda u: u * (2.6 - u) > 1.69 - 1e-8,
+        lambda u: pt.log(u**2) - u / 0.65 > np.log(1.69) - 2 - 1e-8 / 1.69,
+    ],
+    ids=["parabola", "other curve"],
+)
+def test_a_window_is_found_where_a_margin_only_dips_past_zero(is_inside):
+    """Each margin is positive within 1e-4 of 1.3. The potential is 0 for negative values."""
+    with pm.Model() as model:
+        u = pm.Normal("u", shape=6)
+        pm.Potential("bonus", 4.0 * (is_inside(u) & (u > 0)))
+    exact, chance = bw.solve(model), np.diff(stats.norm.cdf([1.3 - 1e-4, 1.3 + 1e-4]))[0]
+    assert exact.methods["u"] == "grouped quadrature"
+    assert abs(exact.log_evidence - 6 * np.log1p(np.expm1(4) * chance)) <= exact.log_evidence_error
+
+
+def test_a_hole_that_a_check_leaves_in_a_concave_density_counts():
+    with pm.Model() as model:
+        u = pm.Normal("u", shape=6)
+        pm.Potential("hole", check_parameters(-(u**2) / 2, abs(u - 1) > 1e-3))
+    exact, hole = bw.solve(model), np.diff(stats.norm.cdf([0.999, 1.001], scale=0.5**0.5))[0]
+    assert abs(exact.log_evidence - 6 * np.log((1 - hole) / 2**0.5)) <= exact.log_evidence_error
+
+
+def test_quantiles_under_a_discrete_global_lie_within_the_stated_error():
+    """Only the groups' own grids can make one level finer than the last."""
+    counts, states = np.array([0, 1, 3, 5, 2, 4, 4]), np.arange(3)[:, None, None]
+    with pm.Model() as model:
+        state = pm.Categorical("state", [0.2, 0.3, 0.5])
+        pm.Binomial("y", 5, logit_p=pm.Normal("u", state - 1, state + 0.5, shape=7), observed=counts)
+
+    def masses(tops):
+        shares, weights = (x[:, None] for x in fine_rule(0, 1, panels=80))
+        u = (tops + 25) * shares - 25
+        joint = stats.norm.pdf(u, states - 1, states + 0.5) * stats.binom.pmf(counts, 5, special.expit(u))
+        return (joint * weights * (tops + 25)).sum(axis=1)
+
+    law, totals = bw.solve(model).posterior["u"], masses(np.full(7, 25.0))
+    chances = special.softmax(np.log(totals).sum(axis=1) + np.log([0.2, 0.3, 0.5]))
+    for level in (0.01, 0.3, 0.6, 0.99):
+        x = law.ppf(level)
+        assert (np.abs(chances @ (masses(x) / totals) - level) <= law.error * law.std() * law.pdf(x)).all()
 
 
 def test_a_moment_that_does_not_exist_is_withheld():

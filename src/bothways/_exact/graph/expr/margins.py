@@ -296,17 +296,27 @@ def _bracket(
 
 
 def _dips(grid: np.ndarray, heights: np.ndarray, is_open: np.ndarray, is_counted: np.ndarray) -> np.ndarray:
-    """Return the vertices of parabolas through three places, where a column turns back just short of zero."""
+    """Return the places where a column turns back just short of zero."""
+    is_wanted = is_counted & (is_open[:-1] & is_open[1:])[:, None]
+    return np.unique(find_dips(np.broadcast_to(grid[:, None], heights.shape), heights, is_wanted)[0])
+
+
+def find_dips(grid: np.ndarray, heights: np.ndarray, is_wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the vertices of parabolas through three places that come nearer to zero, and their columns.
+
+    The arrays are shaped (place, column). ``is_wanted`` leaves out the first place and the last.
+    """
     is_falling, is_rising = heights[1:] < heights[:-1], heights[1:] > heights[:-1]
     is_trough = is_falling[:-1] & is_rising[1:] & (heights[1:-1] > 0)
     is_crest = is_rising[:-1] & is_falling[1:] & (heights[1:-1] < 0)
-    place, column = np.nonzero((is_trough | is_crest) & is_counted & (is_open[:-1] & is_open[1:])[:, None])
+    place, column = np.nonzero((is_trough | is_crest) & is_wanted)
     left, middle, right = (np.abs(heights[place + k, column]) for k in range(3))
-    before, after = grid[place + 1] - grid[place], grid[place + 2] - grid[place + 1]
+    before, after = (grid[place + k + 1, column] - grid[place + k, column] for k in range(2))
     bend = ((right - middle) / after + (left - middle) / before) / (before + after)
     slope = (right - middle) / after - bend * after
     shift = -slope / (2 * bend)
-    return np.unique((grid[place + 1] + shift)[middle + slope * shift / 2 < _DIP * middle])
+    is_dip = middle + slope * shift / 2 < _DIP * middle
+    return (grid[place + 1, column] + shift)[is_dip], column[is_dip]
 
 
 def between(low: np.ndarray, high: np.ndarray, count: int) -> np.ndarray:

@@ -27,7 +27,9 @@ _FIRST_PANELS, _MORE_PANELS = 8, 2
 # Panels stop this many nats below the tolerance of one group.
 _DEPTH_MARGIN = 3.0
 # For marginals, the tolerance of one group at level 0, what each level multiplies it by, and the least.
-_MARGINAL_TOLERANCE, _TIGHTENING, _LEAST_TOLERANCE, _LEAST_TOLERANCE_AT_ROOT = 2e-5, 0.1, 1e-6, 1e-11
+_MARGINAL_TOLERANCE, _TIGHTENING, _LEAST_TOLERANCE = 2e-5, 0.1, 1e-11
+# Only the tolerance makes a grid finer. Panels multiply anyway, so under other variables theirs stops here.
+_LEAST_PANEL_TOLERANCE = 1e-6
 # Past a grid's rim, the density is taken to be at least this many nats under the peak.
 _PAST_RIM = 5.0
 # Rays start this many sds from the peak, and end at this many.
@@ -145,17 +147,19 @@ class GroupPosterior(Conditional):
         return np.stack(columns, axis=2)
 
     def group_points(self) -> Iterator[GroupPoints]:
-        graph, tolerances = self._graph, self._marginal_tolerances
+        graph = self._graph
         if not graph.members.is_concave or (graph.dimension == 1 and self._is_root):
             for rows, panels in self._marginal_panels:
                 places, logs, edge_weights = panels.nodes()
                 values, index = graph.values(places[..., None]), np.arange(logs.shape[1])[:, None]
-                errors = _unmet(panels.errors, tolerances[rows])
+                errors = _unmet(panels.errors, self._panel_tolerances[rows])
                 yield GroupPoints(rows, values, logs, edge_weights, errors, index, is_panel=True)
             return
         depth = self._resolution.depth(0 if graph.dimension == 1 else MAX_DIMENSION)
-        offsets = tuple(self._resolution.offsets(graph.dimension))
-        fit = fit_grids(self._density, self._peaks, tolerances, offsets, depth=depth)
+        offsets, tolerances = tuple(self._resolution.offsets(graph.dimension)), self._marginal_tolerances
+        fit = fit_grids(
+            self._density, self._peaks, tolerances, offsets, depth=depth, level=self._resolution.level
+        )
         for number, (grid, (tried, logs)) in enumerate(zip(fit.grids, fit.logs, strict=True)):
             if len(rows := tried[is_kept := fit.chosen[tried] == number]):
                 logs = logs[is_kept] + grid.log_weights[:, None]
@@ -240,14 +244,18 @@ class GroupPosterior(Conditional):
 
     @property
     def _marginal_tolerances(self) -> np.ndarray:
-        least = _LEAST_TOLERANCE_AT_ROOT if self._is_root else _LEAST_TOLERANCE
-        of_one = max(_MARGINAL_TOLERANCE * _TIGHTENING**self._resolution.level, least)
+        of_one = max(_MARGINAL_TOLERANCE * _TIGHTENING**self._resolution.level, _LEAST_TOLERANCE)
         return np.full(len(self._density), of_one * self._graph.count)
+
+    @property
+    def _panel_tolerances(self) -> np.ndarray:
+        least = 0 if self._is_root else _LEAST_PANEL_TOLERANCE * self._graph.count
+        return np.maximum(self._marginal_tolerances, least)
 
     @cached_property
     def _marginal_panels(self) -> list[tuple[np.ndarray, Panels]]:
         everywhere, resolution = np.ones(len(self._density), bool), self._resolution
-        return list(self._panels(everywhere, self._marginal_tolerances, resolution, resolution.depth(0)))
+        return list(self._panels(everywhere, self._panel_tolerances, resolution, resolution.depth(0)))
 
     def _quantiles_at(self, scores: np.ndarray) -> np.ndarray:
         """Return the quantiles, shaped (point, probe, group), at scores shaped (point or 1, probe)."""

@@ -34,8 +34,9 @@ class Margins:
 
     program: Program
     group: np.ndarray
-    is_cut: np.ndarray  # Whether the density may have a kink or a jump at a root.
+    feature: np.ndarray  # What the density may have at a root.
     is_gentle: np.ndarray  # Whether it matters only if it changes by many units.
+    may_dip: np.ndarray  # Whether it may turn back where no other margin has a root.
 
 
 class GroupGraph:
@@ -127,11 +128,20 @@ class GroupGraph:
         sizes = [1, *(each.node.size for each in found)]
         features = np.repeat([Feature.PEAK, *(each.feature for each in found)], sizes)
         is_gentle = np.repeat([True, *(each.node in gentle for each in found)], sizes)
+        may_dip = np.repeat([False, *(self._may_dip(each.node) for each in found)], sizes) & ~is_gentle
         pattern = dependence([joined], self.inputs)[0]
         kept = np.flatnonzero(np.diff(pattern.indptr) == 1)
         group = self.members.groups.of_coordinate[pattern.indices[pattern.indptr[kept]]]
         program = Program([nodes.take(joined, kept)])
-        return Margins(program, group, features[kept] >= Feature.KINK, is_gentle[kept])
+        return Margins(program, group, features[kept], is_gentle[kept], may_dip[kept])
+
+    def _may_dip(self, margin: Node) -> bool:
+        """Return whether the coordinates reach a margin by two paths, whose effects may cancel."""
+        return any(
+            nodes.is_reduction(node) or sum(not arg.inputs.isdisjoint(self.inputs) for arg in node.args) > 1
+            for node in nodes.ancestors([margin], self.graph.smooth)
+            if not node.inputs.isdisjoint(self.inputs)
+        )
 
 
 @dataclass(frozen=True, eq=False)

@@ -24,6 +24,9 @@ _RIM_WIDTH = 0.5
 _AIM, _SERVED = 0.3, 0.7
 # Each grid's spacing shrinks, or its radius grows, by a factor between these.
 _LEAST_CHANGE, _MOST_CHANGE = 1.08, 1.7
+# The grids of marginals take every second power of this as a spacing, and the next level takes the others.
+# Two levels that shared a spacing would share their error of interpolation, and their difference hide it.
+_LEVEL_RATIO = 1.1
 # The most numbers in one array.
 _NUMBERS = 2**17
 # A batch of at least so many points starts from the grid that its median point needs.
@@ -46,6 +49,11 @@ class Grid:
         """Return a grid that is about enough for a normal density."""
         nats = np.log(2 * len(offsets) / min(tolerance, 0.01))
         return cls(np.pi / np.sqrt(2.4 * nats), np.sqrt(2 * nats) + 0.3 * len(offsets), offsets)
+
+    def at_level(self, level: int) -> "Grid":
+        """Return the next finer grid whose spacing no grid of a neighbouring level has."""
+        power = np.floor(np.round(np.log(self.spacing) / np.log(_LEVEL_RATIO), 9))
+        return replace(self, spacing=_LEVEL_RATIO ** (power - (power + level) % 2))
 
     @cached_property
     def index(self) -> np.ndarray:
@@ -152,11 +160,18 @@ class Fit:
 
 
 def fit_grids(
-    density: Density, peaks: Peaks, tolerances: np.ndarray, offsets: tuple[float, ...], *, depth: float = 0
+    density: Density,
+    peaks: Peaks,
+    tolerances: np.ndarray,
+    offsets: tuple[float, ...],
+    *,
+    depth: float = 0,
+    level: int = 0,
 ) -> Fit:
     """Integrate on finer and wider grids, until the sum of the errors at each point is tolerable.
 
-    With a ``depth`` the grids are for marginals. They then reach about so many nats down, and are kept.
+    With a ``depth`` the grids are for the marginals of a ``level``. They then reach about so many nats down,
+    and are kept.
     """
     fit, rows = Fit.unmet(*peaks.heights.shape), np.flatnonzero(~peaks.is_lost)
     allowed = tolerances + peaks.rounding.sum(axis=1)
@@ -169,6 +184,7 @@ def fit_grids(
         grid = leader.grids[-1] if leader.is_good[0] else grid
     grid = replace(grid, radius=grid.radius * max(depth / -np.log(of_one), 1))
     while len(rows) and (not fit.grids or len(grid.index) <= most):
+        grid = grid.at_level(level) if depth else grid
         fit.chosen[rows] = len(fit.grids)
         fit.grids.append(grid)
         if depth:

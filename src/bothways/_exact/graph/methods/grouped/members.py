@@ -10,7 +10,7 @@ from scipy.sparse.csgraph import connected_components
 from bothways._exact.graph.budget import Budget
 from bothways._exact.graph.expr.dependence import dependence
 from bothways._exact.graph.expr.margins import is_ragged
-from bothways._exact.graph.expr.nodes import Node
+from bothways._exact.graph.expr.nodes import Node, ancestors
 from bothways._exact.graph.groups import Groups
 from bothways._exact.graph.model.factor_graph import Factor, FactorGraph, Role, Variable
 from bothways._exact.graph.model.shapes import is_concave, simplified
@@ -18,6 +18,8 @@ from bothways._exact.graph.model.shapes import is_concave, simplified
 MAX_GROUP_SIZE = 3
 # Tracing dependence takes a flag for each pair of a coordinate and a term. Past this many, it is not tried.
 _MOST_FLAGS = 2e9
+# These make a vector of probabilities, whose guards hold by construction.
+_NORMALISING = ("sigmoid_difference", "ndtr_difference", "logsumexp")
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +33,7 @@ class Members:
     groups
         The last has no coordinates. It holds the elements of the factors that touch none.
     is_concave
-        Whether each group's log density is proved smooth and concave, wherever the guards hold.
+        Whether each group's log density is proved smooth and concave, and no guard cuts it.
     """
 
     variables: tuple[Variable, ...]
@@ -72,6 +74,12 @@ def _may_hide_features(variable: Variable, graph: FactorGraph) -> bool:
     return is_mixed or is_ragged(original, [variable.coordinate], graph.smooth)
 
 
+def _may_cut(guard: Node, inputs: Sequence[Node]) -> bool:
+    """Return whether a simplified guard may leave an edge or a hole in the density of some inputs."""
+    kinds = {node.kind for node in ancestors([guard]) if not node.inputs.isdisjoint(inputs)}
+    return bool(kinds) and kinds.isdisjoint(_NORMALISING)
+
+
 def _members(
     variables: Sequence[Variable],
     terms: dict[Factor, Node],
@@ -92,7 +100,8 @@ def _members(
     size = np.bincount(of_coordinate).max()
     densities = [terms[factor] for factor in used if factor.role is not Role.GUARD]
     inputs = [variable.coordinate for variable in variables]
-    has_one_peak = is_concave(densities, inputs, graph)
+    is_cut = any(_may_cut(terms[factor], inputs) for factor in used if factor.role is Role.GUARD)
+    has_one_peak = not is_cut and is_concave(densities, inputs, graph)
     if size > (MAX_GROUP_SIZE if has_one_peak else 1):
         return None
     of_factor = np.full(len(is_touched), count)

@@ -1,13 +1,15 @@
 """Where the mass of a group of one coordinate lies, and where its density may change abruptly.
 
 A ladder runs out from a known peak, at every scale. The roots of the graph's margins between its rungs are
-the *landmarks*, and each local maximum among them all is climbed, however low it looks.
+the *landmarks*, and each local maximum among them all is climbed, however low it looks. Where a margin dips
+towards zero, more rungs are added, since two roots may lie between the same two.
 """
 
 from dataclasses import dataclass
 
 import numpy as np
 
+from bothways._exact.graph.expr.margins import Feature, find_dips
 from bothways._exact.graph.methods.grouped.density import Density
 from bothways._exact.graph.methods.grouped.peaks import Peaks, climb
 
@@ -15,8 +17,12 @@ from bothways._exact.graph.methods.grouped.peaks import Peaks, climb
 STRETCH = 2.0
 _OUTWARD = np.array([*range(1, 15), 16, 18, 20, 23, 26, 30, 35, 41, 48, 56, 64])
 _RUNGS = STRETCH * np.sinh(np.concatenate([-_OUTWARD[::-1], [0], _OUTWARD]) / STRETCH)
-# A group has at most so many landmarks, and so many more peaks are climbed.
+# A group has at most so many landmarks, unless they are jumps, and so many more peaks are climbed.
 _MOST_LANDMARKS, _MOST_PEAKS = 48, 4
+# Dips are followed for so many rounds, and at most so many of one group's in each.
+_DIP_ROUNDS, _MOST_DIPS = 8, 8
+# A parabola is fitted through an infinite margin as if it were this.
+_VAST = 1e100
 # A peak is no centre if some place is this many nats higher. The centre is moved at most so many times.
 _FAR_HIGHER, _MOST_MOVES = 6.0, 2
 # A gentle margin's root is a landmark if the margin changes by more than this between two rungs.
@@ -62,7 +68,8 @@ def survey(density: Density, peaks: Peaks) -> Survey:
 def _survey(density: Density, peaks: Peaks) -> Survey:
     centres, widths = peaks.centres[:, None, :, 0], peaks.widths[:, None, :, 0]
     rungs = np.clip(centres + widths * _RUNGS[:, None], *density.graph.reach)
-    marks, is_cut = _landmarks(density, rungs, widths[:, 0])
+    rungs, heights, dips = _with_dips(density, rungs)
+    marks, is_cut = _landmarks(density, rungs, heights, widths[:, 0])
     aside = _ASIDE * widths + 4 * np.spacing(np.abs(marks))
     places = np.concatenate([rungs, marks - aside, marks, marks + aside], axis=1)
     is_climbable = np.concatenate([np.ones(rungs.shape, bool), ~is_cut, ~is_cut, ~is_cut], axis=1)
@@ -72,13 +79,13 @@ def _survey(density: Density, peaks: Peaks) -> Survey:
     is_top = is_climbable[:, 1:-1] & (logs[:, 1:-1] > logs[:, :-2]) & (logs[:, 1:-1] >= logs[:, 2:])
     is_top &= (np.abs(places[:, 1:-1] - centres) > _NEAR * widths) & (places[:, 1:-1] < rungs[:, -1:])
     if not (count := min(is_top.sum(axis=1).max(), _MOST_PEAKS)):
-        return Survey(peaks, places, logs, marks)
+        return Survey(peaks, places, logs, np.hstack([marks, dips]))
     highest = np.argsort(np.where(is_top, -logs[:, 1:-1], np.inf), axis=1)[:, :count]
     starts = np.take_along_axis(np.where(is_top, places[:, 1:-1], np.nan), highest, 1)
     around = np.clip(_around_peaks(density, peaks, starts), *density.graph.reach)
     more = np.where(np.isnan(around), rungs[:, -1:], around)
     places, logs = _in_order(np.hstack([places, more]), np.hstack([logs, density(more[..., None])]))
-    return Survey(peaks, places, logs, np.hstack([marks, around]))
+    return Survey(peaks, places, logs, np.hstack([marks, dips, around]))
 
 
 def _in_order(places: np.ndarray, *others: np.ndarray) -> list[np.ndarray]:
@@ -98,10 +105,42 @@ def _around_peaks(density: Density, known: Peaks, starts: np.ndarray) -> np.ndar
     return around.reshape(len(starts), -1, starts.shape[2])
 
 
-def _landmarks(density: Density, rungs: np.ndarray, widths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _ranks(owners: np.ndarray) -> np.ndarray:
+    """Return how many equal entries come before each of a sorted list."""
+    return np.arange(len(owners)) - np.searchsorted(owners, owners)
+
+
+def _with_dips(density: Density, rungs: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the rungs with more at the margins' dips, the margins there, and the new rungs alone.
+
+    The margins are shaped (point, rung, element). The last rung fills up the rungs, and NaN the new ones.
+    """
+    margins, (points, _, groups) = density.graph.margins, rungs.shape
+    heights, dips = density.evaluate(margins.program, rungs[..., None]), rungs[:, :0]
+    elements = np.flatnonzero(margins.may_dip)
+    for _ in range(_DIP_ROUNDS if len(elements) else 0):
+        tables = rungs[..., margins.group[elements]], np.clip(heights[..., elements], -_VAST, _VAST)
+        grid, table = (np.hstack(list(each)) for each in tables)
+        vertices, column = find_dips(grid, table, np.array(True))
+        if not len(vertices):
+            break
+        owners = column // len(elements) * groups + margins.group[elements[column % len(elements)]]
+        owners, vertices = np.unique([owners, vertices], axis=1)
+        probe, (point, group) = _ranks(owners), np.divmod(owners.astype(int), groups)
+        new = np.full((points, probe.max() + 1, groups), np.nan)
+        new[point, probe, group] = vertices
+        new = new[:, :_MOST_DIPS]
+        dips = np.hstack([dips, new])
+        rungs = np.sort(np.hstack([rungs, np.where(np.isnan(new), rungs[:, -1:], new)]), axis=1)
+        heights = density.evaluate(margins.program, rungs[..., None])
+    return rungs, heights, dips
+
+
+def _landmarks(
+    density: Density, rungs: np.ndarray, heights: np.ndarray, widths: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """Return the roots of the margins, and which are cuts, shaped (point, root, group). NaN fills up."""
     margins, (points, _, groups) = density.graph.margins, rungs.shape
-    heights = density.evaluate(margins.program, rungs[..., None])
     is_below, is_above = heights < 0, heights >= 0
     point, rung, element = np.nonzero(
         (is_below[:, 1:] & is_above[:, :-1]) | (is_above[:, 1:] & is_below[:, :-1])
@@ -109,16 +148,17 @@ def _landmarks(density: Density, rungs: np.ndarray, widths: np.ndarray) -> tuple
     ends = heights[point, [rung, rung + 1], element]
     is_wanted = ~margins.is_gentle[element] | (np.abs(ends[1] - ends[0]) > _STEEP)
 
-    # Each root takes one probe of its group. If there are too many, cuts come first.
+    # Each root takes one probe of its group. If there are too many, the worst features come first.
     owner = point * groups + margins.group[element]
-    order = np.flatnonzero(is_wanted)[np.lexsort([~margins.is_cut[element[is_wanted]], owner[is_wanted]])]
-    probe = np.arange(len(order)) - np.searchsorted(owner[order], owner[order])
-    order, probe = order[probe < _MOST_LANDMARKS], probe[probe < _MOST_LANDMARKS]
+    order = np.flatnonzero(is_wanted)[np.lexsort([-margins.feature[element[is_wanted]], owner[is_wanted]])]
+    probe = _ranks(owner[order])
+    is_kept = (probe < _MOST_LANDMARKS) | (margins.feature[element[order]] == Feature.JUMP)
+    order, probe = order[is_kept], probe[is_kept]
     point, rung, element, (at_old, at_new) = point[order], rung[order], element[order], ends[:, order]
     group = margins.group[element]
     roots = np.full((points, probe.max(initial=-1) + 1, groups), np.nan)
     is_cut = np.zeros(roots.shape, bool)
-    is_cut[point, probe, group] = margins.is_cut[element]
+    is_cut[point, probe, group] = margins.feature[element] >= Feature.KINK
 
     # The Illinois method: the secant rule, with the height halved at an end that stays.
     old, new = rungs[point, [rung, rung + 1], group]
