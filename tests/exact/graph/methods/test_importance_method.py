@@ -11,13 +11,15 @@ from scipy import special, stats
 
 import bothways as bw
 from bothways._exact.graph import planner
+from bothways._exact.graph.laplace import tails
 from bothways._exact.graph.laplace.integrand import Integrand
 from bothways._exact.graph.methods import importance
-from bothways._exact.graph.methods.importance import search
+from bothways._exact.graph.methods.importance import modes, rays, search
 from bothways._exact.graph.methods.importance.bending import Bending
 from bothways._exact.graph.methods.importance.chart import Chart
 from bothways._exact.graph.methods.importance.flow import Flow
 from bothways._exact.graph.methods.importance.hierarchy import Hierarchy
+from bothways._exact.graph.methods.importance.surface import Surface
 from bothways._exact.graph.posterior import bounds
 
 ROTATION = stats.ortho_group.rvs(6, random_state=1)
@@ -48,6 +50,7 @@ def rotated_gammas():
         pm.Deterministic("is_first_larger", y[1] > y[2])
         pm.Deterministic("excess", pt.maximum(pt.exp(y[0]) - 1, 0))
         pm.Deterministic("inverse", pt.exp(-y[0]))
+        pm.Deterministic("share", pt.sigmoid(y[5] / 5))
         pm.Poisson("count", pt.exp(y[3]) * pm.Data("exposure", 0.0), observed=0)
     return model
 
@@ -73,6 +76,10 @@ def test_a_deterministic_has_its_quantiles_and_density(gammas):
     assert np.abs(ours.cdf(known.ppf(levels)) - levels).max() <= ours.error
     np.testing.assert_allclose(ours.pdf(known.median()), known.pdf(known.median()), rtol=0.1)
     assert ours.pdf(0)[0] == pytest.approx(1, rel=0.1)
+
+
+def test_the_density_vanishes_towards_a_limit_that_the_mass_does_not_reach(gammas):
+    assert gammas.posterior["share"].pdf([0.05, 0.3, 0.8, 0.95]).max() < 1e-4
 
 
 def test_an_event_and_an_atom_have_their_probabilities(gammas):
@@ -190,6 +197,56 @@ def test_a_proposal_that_misstates_its_density_gives_no_answer(monkeypatch):
     monkeypatch.setattr(Flow, "sample", narrowed)
     with pytest.raises(bw.Intractable):
         bw.solve(rotated_gammas())
+
+
+@pytest.mark.parametrize("seed", [0, 11])
+def test_every_mode_is_found_even_if_a_wave_can_have_few_starts(monkeypatch, seed):
+    """Three oblique directions can each take two values."""
+    monkeypatch.setattr(modes, "_WAVE_WORK", 0)
+    with pm.Model() as model:
+        y = stats.ortho_group.rvs(12, random_state=seed) @ pm.Normal("x", shape=12)
+        means = pt.concatenate([(y[:3] - 0.3) ** 2, y[3:]])
+        pm.StudentT("y", nu=30, mu=means, sigma=0.05, observed=np.ones(12))
+    reading = reading_of(model)
+    surface = Surface.of(Integrand(reading.at(), reading.budget))
+    first = modes.highest_mode(surface, modes.first_starts(surface))
+    assert len(modes.every_mode(surface, first, surface.starts[:0])) == 8
+
+
+@pytest.mark.slow
+def test_a_peak_may_be_a_corner():
+    with pm.Model() as model:
+        x = pm.Flat("x", shape=6)
+        pm.AsymmetricLaplace("y", mu=ROTATION @ x, b=1, kappa=3, observed=np.zeros(6))
+    known = stats.laplace_asymmetric(3)
+    assert_within(bw.solve(model).posterior["x"], -known.mean() * ROTATION.sum(axis=0), known.std())
+
+
+def test_a_ray_that_is_cut_short_far_down_denies_no_moment():
+    falls = np.full((2, len(tails.RADII)), np.nan)
+    falls[:, :9] = np.array([[1e3], [1]]) * [0, -1, -2, -4, -8, -12, -18, -23, -12]
+    assert rays._ends_in_ripple(falls).tolist() == [True, False]
+
+
+def gamma_logs(name):
+    y = ROTATION @ pm.Flat(name, shape=6)
+    pm.Potential(f"density_of_{name}", SHAPES * y - pt.exp(y))
+    return y
+
+
+def test_a_discrete_variable_keeps_its_moments_when_no_work_is_spare(monkeypatch):
+    monkeypatch.setattr(bounds, "SAVING_WORK", 0)
+    with pm.Model() as model:
+        pm.Categorical("k", pm.math.softmax(gamma_logs("x")))
+    known = stats.rv_discrete(values=(range(6), SHAPES / SHAPES.sum()))
+    assert_within(bw.solve(model).posterior["k"], known.mean(), known.std())
+
+
+@pytest.mark.slow
+def test_a_deterministic_may_join_two_independent_parts():
+    with pm.Model() as model:
+        pm.Deterministic("total", pt.exp(gamma_logs("x")[4]) + pt.exp(gamma_logs("z")[5]))
+    assert_within(bw.solve(model).posterior["total"], 21, np.sqrt(21))
 
 
 def test_many_modes_are_refused():

@@ -20,6 +20,8 @@ LOOSEST_QUANTILE = 0.25
 RISK = 1e-3
 # Above this, weighted means converge too slowly. It says nothing if no weight is this many times the mean.
 MAX_PARETO_K, _EVEN_WEIGHT = 0.7, 5.0
+# With light tails, a moment's error is at most this many times that of a mean of independent weighted draws.
+_LIGHT_TAILS = 3.0
 
 # The work that may be spent in all: to better a tolerable error, to save a figure, and to have an answer.
 POLISHING_WORK, SAVING_WORK, MOST_WORK = 2e9, 8e9, 3e10
@@ -35,15 +37,14 @@ def multiple(elements: int) -> float:
     return float(stats.t.isf(RISK / 4 / figures, REPLICATES - 1))
 
 
-def shortfall(errors: np.ndarray) -> float:
-    """Return how many times too large some errors are for an answer.
+def light_tailed_error(weights: np.ndarray) -> float:
+    """Return the largest standard error, in sds, that a moment has if its tails are light."""
+    return float(_LIGHT_TAILS * np.linalg.norm(weights) / weights.sum())
 
-    A moment does not count if it is looser than the quantiles. The tails are then at fault, and not the
-    number of draws, and it can be left out.
-    """
-    moments = np.where(errors[:2] > errors[3], 0, errors[:2])
-    firm = max(moments.max(initial=0), errors[2].max(initial=0))
-    return float(max(firm / TOLERABLE, errors[3].max(initial=0) / LOOSEST_QUANTILE))
+
+def shortfall(errors: np.ndarray) -> float:
+    """Return how many times too large some errors are for an answer."""
+    return float(max(errors[:3].max(initial=0) / TOLERABLE, errors[3].max(initial=0) / LOOSEST_QUANTILE))
 
 
 def can_reach(excess: float, level: int, work_until: Callable[[float], float], allowed: float) -> bool:

@@ -113,6 +113,10 @@ def _along(rays: Rays, part: Part, query: ComponentQuery) -> np.ndarray:
         starts = replace(Points.single()[0 * known], values=at_rows(rays.values, known), parent=known)
         points, values = posterior.expanded(part, starts, np.inf), dict(posterior.fixed())
         for other in (each for each in query.parts if each is not part):
+            if other[0].is_random:  # It has no lattice.
+                drawn = [node for step in other for v in step.variables for node in (v.coordinate, v.value)]
+                values |= {node: posterior.scale_draws[node][:1] for node in drawn}
+                continue
             heaviest = posterior.points([other], Resolution())
             values |= heaviest[heaviest.log_weights.argmax(keepdims=True)].values
         for batch in posterior.budget.batches(

@@ -28,6 +28,8 @@ _CHORD, _GAP, _LEAST_DENSITY = 0.015, 1.5, 0.1
 # A discrete variable's sd is judged in units of at least a fair coin's, since a rare state leaves it loose.
 _COIN_SD = 0.5
 _SIDES = np.array([-1, 0, 1])
+# Finding a law or its errors makes about so many copies of the totals that it reads.
+_COPIES = 6
 _HUGE = 1e70  # Its fourth power is a double.
 
 
@@ -41,6 +43,11 @@ class Tally(ABC):
         lower, self._centre, upper = _quantiles(means, weights, np.array([0.16, 0.5, 0.84])).T
         self._spread = np.where(upper > lower, upper - lower, 1)
         self._powers = np.zeros((4, REPLICATES, means.shape[1]))
+
+    @property
+    def numbers_kept(self) -> int:
+        """How many it holds, with the copies that its law makes, of those that grow with the draws."""
+        return 0
 
     @abstractmethod
     def add(self, parameters: Sequence[np.ndarray], weights: np.ndarray, replicates: np.ndarray) -> None: ...
@@ -175,6 +182,11 @@ class StateTally(Tally):
         self._states = [np.zeros(0)] * values.shape[1]
         self._totals = [np.zeros((REPLICATES, 0))] * values.shape[1]
 
+    @property
+    def numbers_kept(self) -> int:
+        sizes = [totals.size for totals in self._totals]
+        return sum(sizes) + _COPIES * max(sizes, default=0)
+
     def add(self, parameters: Sequence[np.ndarray], weights: np.ndarray, replicates: np.ndarray) -> None:
         self._add_moments(_members(weights, replicates), parameters[0], 0.0)
         for element, values in enumerate(parameters[0].T):
@@ -205,6 +217,10 @@ class MixtureTally(Tally):
         self._is_discrete, self._least_sd = first.discrete, _COIN_SD * first.discrete
         self._below = np.zeros((REPLICATES, *self._places.shape))
         self._densities = np.zeros(self._places.shape)
+
+    @property
+    def numbers_kept(self) -> int:
+        return _COPIES * sum(array.size for batch in self._batches for array in batch)
 
     def add(self, parameters: Sequence[np.ndarray], weights: np.ndarray, replicates: np.ndarray) -> None:
         members, family = _members(weights, replicates), getattr(stats, self._family)

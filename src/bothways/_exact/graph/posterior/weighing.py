@@ -39,8 +39,8 @@ _LAST_HEAVY = 4
 _LEVELS_SPARED = 2
 # An inner step is drawn up to so many times at each point.
 _MOST_COPIES = 4
-# The most numbers that are tallied at once.
-_WIDEST_BATCH = 2**22
+# The most numbers that are tallied at once, and the bytes that each of them then takes.
+_WIDEST_BATCH, _BYTES_PER_NUMBER = 2**22, 100
 # Mass that cannot be weighed may lie so many sds from the mean.
 _LOST_LEVERAGE = 5
 
@@ -89,9 +89,8 @@ class Weighing:
         self._weights: list[np.ndarray] = []
         self._totals, self._lost, self._inner_error = np.zeros(REPLICATES), 0.0, 0.0
         self._tallies: dict[str, Tally] = {}
-        self._errors: dict[
-            str, tuple[np.ndarray, np.ndarray]
-        ] = {}  # In sds, and in the unit for want of one.
+        # In sds, and in the unit for want of one.
+        self._errors: dict[str, tuple[np.ndarray, np.ndarray]] = {}
         self._rng, self._level = np.random.default_rng(0), -1
         self.estimates = {name: _unweighed(query) for name, query in queries.items()}
         self.failures: dict[str, str] = {}
@@ -152,6 +151,9 @@ class Weighing:
     def _advance(self) -> None:
         """Add the next level's draws, and update every estimate."""
         resolution = Resolution(self._level + 1)
+        # A level doubles the draws, and so at most doubles what is kept of them.
+        kept = sum(self._tallies[name].numbers_kept for name in self._active if name in self._tallies)
+        self._posterior.budget.hold(2 * kept, f"the weighted draws of {listing(self._active)}")
         batches = self._posterior.root(self._step, resolution).added_draws()
         if not self._tallies:  # The knots of a histogram need all the first level.
             batches = iter([WeightedDraws.joined(list(batches))])
@@ -163,10 +165,13 @@ class Weighing:
             self._lost += np.exp(draws.log_lost - self._origin)
             rows = np.flatnonzero(weights)
             width = self._copies * sum(query.numbers_kept for query in self._active.values())
-            pieces = math.ceil(len(rows) * width / _WIDEST_BATCH) if self._tallies else 1
+            room = min(_WIDEST_BATCH, self._posterior.budget.bytes / _BYTES_PER_NUMBER)
+            pieces = min(math.ceil(len(rows) * width / room), len(rows)) if self._tallies else 1
             for piece in np.array_split(rows, pieces) if len(rows) and self._active else ():
                 self._tally(at_rows(draws.values, piece), weights[piece], draws.replicates[piece])
-        self._level, self._pareto_k = resolution.level, bounds.pareto_k(np.concatenate(self._weights))
+        weights = np.concatenate(self._weights)
+        self._level, self._pareto_k = resolution.level, bounds.pareto_k(weights)
+        self._light_error = bounds.light_tailed_error(weights)
         self.estimates |= {name: self._updated(name) for name in self._active}
         self.required_resolution = resolution
 
@@ -235,14 +240,17 @@ class Weighing:
         return bounds.multiple(self._active[name].distinct * max(len(graph.deterministics), 1))
 
     def _concluded(self, name: str, *, caps: bool = True) -> Estimate:
-        """Return an estimate without the moments that its tails leave too loose.
+        """Return an estimate without the moments that its tails, and not too few draws, leave too loose.
 
+        Those are looser than the quantiles or, in a discrete law, than light tails would leave them.
         With ``caps``, an error of the quantiles that is not tolerable is set apart.
         """
-        estimate = self.estimates[name]
+        estimate, limit = self.estimates[name], TOLERABLE
+        if estimate.law and estimate.law.discrete:
+            limit = max(limit, self._light_error * self._multiple(name) + estimate.rounding)
         for order in (1, 0):  # Without an sd, the other figures have another unit.
             errors, has_moments = estimate.errors + estimate.rounding, estimate.has_moments.copy()
-            has_moments[order:, errors[order] > np.maximum(errors[3], TOLERABLE)] = False
+            has_moments[order:, errors[order] > np.maximum(errors[3], limit)] = False
             estimate = _with_moments(estimate, has_moments, *self._errors[name])
         if not caps or estimate.error <= TOLERABLE:
             return estimate

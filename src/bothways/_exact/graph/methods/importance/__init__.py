@@ -5,7 +5,8 @@ independent replicates of every figure, and their spread gives a confidence boun
 there is no Markov chain.
 
 - ``chart`` chooses the coordinates.
-- ``surface``, ``modes`` and ``branches`` find the mass, and ``rays`` tests the tails. ``search`` runs them.
+- ``surface``, ``modes``, ``corners`` and ``branches`` find the mass, and ``rays`` tests the tails.
+  ``search`` runs them.
 - ``flow`` is the proposal for one mode. ``hierarchy`` and ``two_level`` make one for a hierarchy.
 - ``proposal`` mixes those, ``adaptation`` fits the mixture, and ``step`` is both halves of the protocol.
 

@@ -36,9 +36,8 @@ class Bending:
             design = features[:, : 1 + 2 * axis]
             ridge = np.eye(design.shape[1]) / (count * _PRIOR_SD**2)
             information, slopes = 2 * design.T * weights @ design + ridge, np.zeros(design.shape[1])
-            for _ in range(
-                _STEPS
-            ):  # Weighted least squares for the centre, and Fisher's scoring for the width.
+            # Weighted least squares for the centre, and Fisher's scoring for the width.
+            for _ in range(_STEPS):
                 widths = np.exp(np.clip(design @ slopes, -_MOST_LOG_WIDTH, _MOST_LOG_WIDTH))
                 weighted = design.T * (weights / widths**2)
                 precision = weighted @ design + ridge

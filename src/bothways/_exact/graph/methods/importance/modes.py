@@ -1,14 +1,17 @@
 """The search for every mode, at a cost that is polynomial in the dimension.
 
-Ascents start from the prior, from any leads, and from the mirror images,
-relabellings and far surroundings of the modes that are known. Newton's method finishes each ascent that a
-valley parts from all of those. The search goes on until a whole wave of starts finds nothing new.
+Ascents start from the prior, from any leads, and from the mirror images, relabellings, combinations and far
+surroundings of the modes that are known. Newton's method finishes each ascent that a valley parts from all of
+those. The search goes on until many starts in a row find nothing new: the more modes, the more starts.
 """
+
+from itertools import combinations
 
 import numpy as np
 
 from bothways._exact.graph.laplace import newton, tails
 from bothways._exact.graph.laplace.newton import Mode
+from bothways._exact.graph.methods.importance import corners
 from bothways._exact.graph.methods.importance.surface import Surface, ascend
 
 # A proposal has at most so many components. More modes are refused, unless they are this many nats lighter.
@@ -17,7 +20,11 @@ MOST_MODES, FAINT = 12, 18.0
 _FIRST_STARTS = 4
 # A wave has as many starts as this much work pays for, at so many gradients each, within these limits.
 _WAVE_WORK, _GRADIENTS, _FEWEST_STARTS, _MOST_STARTS = 2e8, 40, 16, 128
+# At most so many waves may find new modes, and so many ascents are finished in one.
 _MOST_WAVES, _MOST_FINISHED = 5, 32
+# The search ends after so many fruitless starts for each mode. Half are from the prior, so that one more mode
+# with as large a basin escapes them about once in a thousand times.
+_STARTS_PER_MODE = 16
 # Starts are scattered up to this many sds from a mode.
 _WIDEST = 100.0
 # A valley is looked for at these shares of the way, and counts if it is this many nats deep.
@@ -38,10 +45,17 @@ def highest_mode(surface: Surface, starts: np.ndarray, frame: np.ndarray | None 
     """Return the mode above the best of some starts. ``frame`` is a guess at its shape."""
     frame = newton.first_frames(surface, starts[:1])[0] if frame is None else frame
     ends = ascend(surface, starts, frame)
-    modes = newton.climb(surface, ends[[surface.heights(ends).argmax()]], [], frame[None])
+    modes = _climbed(surface, ends[surface.heights(ends).argmax()], [], frame)
     if not modes:
         raise NoPeak("the density rises until doubles give out, as in the neck of a funnel")
     return modes[0]
+
+
+def _climbed(surface: Surface, point: np.ndarray, known: list[Mode], frame: np.ndarray) -> list[Mode]:
+    """Return the known modes and any that a point leads to, the heaviest first."""
+    modes = newton.climb(surface, point[None], known, frame[None])
+    new = [mode if mode.is_settled else corners.shaped(surface, mode) for mode in modes if mode not in known]
+    return newton.distinct([*known, *new], known)
 
 
 def first_starts(surface: Surface) -> np.ndarray:
@@ -61,10 +75,14 @@ def every_mode(surface: Surface, first: Mode, leads: np.ndarray) -> list[Mode]:
     """
     rng, modes = np.random.default_rng(0), [first]
     count = int(np.clip(_WAVE_WORK / (_GRADIENTS * surface.slope_work), _FEWEST_STARTS, _MOST_STARTS))
-    for wave in range(_MOST_WAVES):
-        from_prior = _from_prior(surface, count // 2, rng) if wave else surface.starts[: count // 2]
+    from_prior, fruitful_waves, fruitless_starts = surface.starts[: count // 2], 0, 0
+    while fruitful_waves < _MOST_WAVES:
         relatives = [_relative(surface, modes[i % len(modes)], rng) for i in range(count - len(from_prior))]
-        starts = np.vstack([leads, from_prior, relatives, _other_peaks(surface, modes[0])[:count]])
+        if not fruitless_starts:
+            leads = np.vstack(
+                [leads, _other_peaks(surface, modes[0])[:count], _combined(surface, modes)[:count]]
+            )
+        starts = np.vstack([leads, from_prior, relatives])
         known, leads = modes, leads[:0]
         modes = _finished(surface, known, ascend(surface, starts, known[0].frame, known))
         heavy = [mode for mode in modes if mode.log_mass > modes[0].log_mass - FAINT]
@@ -73,7 +91,12 @@ def every_mode(surface: Surface, first: Mode, leads: np.ndarray) -> list[Mode]:
         if len(heavy) > MOST_MODES:
             break
         if all(mode in known for mode in heavy):
+            fruitless_starts += count
+        else:
+            fruitful_waves, fruitless_starts = fruitful_waves + 1, 0
+        if fruitless_starts >= _STARTS_PER_MODE * len(heavy):
             return [mode for mode in modes if mode.is_settled][:MOST_MODES]
+        from_prior = _from_prior(surface, count // 2, rng)
     raise NoPeak(TOO_MANY)
 
 
@@ -98,6 +121,18 @@ def _relative(surface: Surface, mode: Mode, rng: np.random.Generator) -> np.ndar
     return point
 
 
+def _combined(surface: Surface, modes: list[Mode]) -> np.ndarray:
+    """Return the new points that make a parallelogram with three modes, the highest first.
+
+    Where two things can each be one way or another, three of the four modes point to the last.
+    """
+    known = [mode.point for mode in modes[:MOST_MODES]]
+    fourths = [sum(three) - 2 * opposite for three in combinations(known, 3) for opposite in three]
+    points = np.reshape(fourths, (-1, surface.dimension))
+    points = points[np.all([mode.distance(points) > 1 for mode in modes], axis=0)]
+    return points[np.argsort(-surface.heights(points))] if len(points) else points
+
+
 def _other_peaks(surface: Surface, mode: Mode) -> np.ndarray:
     """Return the other peaks that lie along each axis from a mode, the highest first."""
     points = mode.point + np.diag(mode.sds)[:, None] * _SCANNED[:, None]
@@ -117,7 +152,7 @@ def _finished(surface: Surface, modes: list[Mode], ends: np.ndarray) -> list[Mod
     for _ in range(_MOST_FINISHED):
         if not len(ends):
             break
-        known, modes = modes, newton.climb(surface, ends[:1], modes, modes[0].frame[None])
+        known, modes = modes, _climbed(surface, ends[0], modes, modes[0].frame)
         ends = ends[1:]
         for mode in (mode for mode in modes if mode not in known):
             ends = ends[_is_parted(surface, mode, ends)]

@@ -15,6 +15,9 @@ from bothways._exact.graph.methods.importance.two_level import Peak
 from bothways._exact.graph.methods.importance.two_level import joined as whole_points
 
 _RANDOM_DIRECTIONS = 8
+# An oblique ray takes a logarithm out of reach in a few leaps. If it is then this many nats down, a rise in
+# its last leap is a ripple and not a tail.
+_ABYSS = 500.0
 # A refusal names the variables that move at least this share as far as the one that moves most, in sds.
 _MOVING = 0.3
 
@@ -36,6 +39,8 @@ def around(integrand: Integrand, centre: np.ndarray, frame: np.ndarray) -> Rays:
     steps = np.vstack([steps, np.vstack([directions, -directions])[:, None] * np.sinh(tails.RADII)[:, None]])
     stretches = np.vstack([stretches, widths[:, None] * tails.RADII])
     falls = tails.follow(integrand, centre + steps, integrand.is_logarithmic) - integrand(centre[None])
+    is_leaping = (np.abs(steps[:, -1, integrand.is_logarithmic]) > tails.RADII[-1]).any(axis=1)
+    falls[is_leaping & _ends_in_ripple(falls)] = np.nan
     return _checked(integrand, centre + steps, falls, stretches, np.abs(steps[:, 0]) / sds)
 
 
@@ -64,6 +69,12 @@ def _along_coordinates(sds: np.ndarray, is_logarithmic: np.ndarray) -> tuple[np.
     lengths = np.where(is_logarithmic, tails.RADII[:, None], sds * np.sinh(tails.RADII[:, None]))
     signs = np.vstack([np.eye(len(sds)), -np.eye(len(sds))])
     return signs[:, None] * lengths, (np.abs(signs) @ ~is_logarithmic)[:, None] * tails.RADII
+
+
+def _ends_in_ripple(falls: np.ndarray) -> np.ndarray:
+    """Return which rays, shaped (ray, stage), are cut short while they rise, far below the peak."""
+    slopes, _, last = tails.end_slopes(tails.RADII, falls)
+    return np.isnan(falls[:, -1]) & (slopes > 0) & (falls[np.arange(len(falls)), last] < -_ABYSS)
 
 
 def _checked(

@@ -121,9 +121,8 @@ class WeightedPosterior(Conditional):
 
     def __init__(self, step: ImportanceStep, level: int) -> None:
         self._step, self._level, self._integrand = step, level, step.integrand
-        self._weighed: list[
-            tuple[np.ndarray, float]
-        ] = []  # Each batch's log weights, and the log of those lost.
+        # Each batch's log weights, and the log of those lost.
+        self._weighed: list[tuple[np.ndarray, float]] = []
 
     def added_draws(self) -> Iterator[WeightedDraws]:
         proposal = self._step.proposal
@@ -139,11 +138,17 @@ class WeightedPosterior(Conditional):
             values = self._values(points[rows, probes])
             yield WeightedDraws(values, log_weights[rows, probes], replicates[rows], log_lost, proposal.work)
 
+    @property
+    def _room(self) -> int:
+        """How many points are handled at once."""
+        proposal = self._step.proposal
+        numbers = min(_NUMBERS_AT_ONCE, self._step.budget.bytes / _BYTES_PER_NUMBER)
+        return max(1, int(numbers / proposal.columns / proposal.probes))
+
     def _batches(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Yield the replicate of each point that this level adds, and its uniform numbers."""
         proposal, scrambles = self._step.proposal, self._step.scrambles
-        numbers = min(_NUMBERS_AT_ONCE, self._step.budget.bytes / _BYTES_PER_NUMBER)
-        room = 2 ** max(0, int(math.log2(numbers / proposal.columns / proposal.probes)))
+        room = 2 ** int(math.log2(self._room))
         stop = (FIRST_COUNT << self._level) // proposal.probes
         start = stop // 2 if self._level else 0
         length = min(stop - start, room)
@@ -217,10 +222,9 @@ class WeightedPosterior(Conditional):
     def sample(self, rng: np.random.Generator, count: int) -> Values:
         """Accept a point by the mean weight of its probes, and then choose one of those by its own."""
         proposal, accepted, missing = self._step.proposal, [], count
-        room = max(1, _NUMBERS_AT_ONCE // (4 * proposal.columns * proposal.probes))
         shared = 1 + sum(node.size for node in proposal.shared)
         while missing > 0:
-            size = min(room, math.ceil((missing + math.sqrt(missing)) * self._bound))
+            size = min(self._room, math.ceil((missing + math.sqrt(missing)) * self._bound))
             uniforms = rng.uniform(np.finfo(float).tiny, 1, (size, proposal.probes, proposal.columns))
             uniforms[..., :shared] = uniforms[:, :1, :shared]
             points, log_weights = proposal.weighed(uniforms)

@@ -117,9 +117,8 @@ class TwoLevel:
         if not peak.scales.is_settled:
             raise NoPeak("the density of its scales has no top")
         count, order = len(peak.scales.point), len(peak.surrogate.sds)
-        outers = [
-            layout(peak.scales, peak.marginal) for layout in LAYOUTS[:count]
-        ]  # With one scale, they agree.
+        # With one scale, the layouts agree.
+        outers = [layout(peak.scales, peak.marginal) for layout in LAYOUTS[:count]]
         inners = Flow.standard(order), peak.inner_flow()
         return [cls(peak.surrogate, *flows, np.zeros((count, order))) for flows in product(outers, inners)]
 

@@ -6,8 +6,10 @@ from scipy.special import ndtr, ndtri
 from bothways._exact.graph.posterior.laws.law import ROUNDING_SPREAD, Law
 
 # The density is the cdf's mean slope over this many normal scores to each side. Towards a limit of the
-# support, that is at least this much probability.
+# support that the mass reaches, that is at least this much probability.
 _WINDOW, _LEAST_WINDOW = 0.15, 0.01
+# The mass reaches a limit if that much of it lies within this many times the width of the next as much.
+_NEAR_LIMIT = 2.0
 _MOST_SCORE = 8.0
 
 
@@ -41,9 +43,11 @@ class Histogram(Law):
         row, low, high = self._rows[element], self._low[element], self._high[element]
         scores = np.interp(x, self._knots_of[row], self._scores[row])
         below, above = ndtr(scores - _WINDOW), ndtr(scores + _WINDOW)
-        if np.isfinite(low):
+        ends = _LEAST_WINDOW * np.array([1, 2])
+        lowest, next_lowest, highest, next_highest = self.quantiles(element, np.append(ends, 1 - ends))
+        if lowest - low <= _NEAR_LIMIT * (next_lowest - lowest):
             above = np.maximum(above, _LEAST_WINDOW)
-        if np.isfinite(high):
+        if high - highest <= _NEAR_LIMIT * (highest - next_highest):
             below = np.minimum(below, 1 - _LEAST_WINDOW)
         start, stop = self.quantiles(element, np.array([below, above]))
         return ndtr(scores), (above - below) / (stop - start)
