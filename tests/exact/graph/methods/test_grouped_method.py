@@ -313,6 +313,19 @@ def test_many_groups_match_brute_force():
     assert_cdf(exact.posterior["u"].elements(np.arange(5)), u, masses[:, :5], exact.error)
 
 
+@pytest.mark.slow
+def test_a_kink_in_a_global_is_not_left_to_thinned_points():
+    """The mean of a sum must be the sum of the means."""
+    rng = np.random.default_rng(1)
+    counts = rng.binomial(4, special.expit(rng.normal(1, 1, 100)))
+    with pm.Model() as model:
+        sd, z = pm.HalfNormal("sd"), pm.Normal("z", shape=100)
+        pm.Binomial("y", 4, logit_p=1 + sd * z, observed=counts)
+        pm.Deterministic("total", z + pm.Deterministic("gap", abs(sd - 1)))
+    laws = bw.solve(model).posterior
+    assert np.abs(laws["total"].mean() - laws["z"].mean() - laws["gap"].mean()).max() <= 1e-5
+
+
 COVARIANCE = np.array([[1.0, 0.4], [0.4, 0.5]])
 COUNTS, X = np.array([[0, 0, 0], [1, 2, 9], [4, 3, 0], [2, 2, 2]]), np.array([-1.0, 0.3, 1.0])
 

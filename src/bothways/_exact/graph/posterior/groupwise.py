@@ -22,6 +22,7 @@ from scipy import optimize
 from bothways._exact.graph.budget import OverBudget
 from bothways._exact.graph.expr import nodes
 from bothways._exact.graph.expr.dependence import dependence
+from bothways._exact.graph.expr.margins import Feature, margins
 from bothways._exact.graph.expr.nodes import Node, Program, Values
 from bothways._exact.graph.grids import Points, Resolution
 from bothways._exact.graph.posterior.joint import Posterior
@@ -170,6 +171,8 @@ class Groupwise:
             node.is_integer for node in points.values
         ):
             return 0
+        if self._has_corner(points):
+            return 0
         degree = _LEAST_DEGREE
         while math.comb(degree + 1 + self._axes, self._axes) <= min(most, _FIRST_POLYNOMIALS):
             degree += 1
@@ -179,6 +182,11 @@ class Groupwise:
             if is_affordable and self._is_narrow(_thinned(points, self._features(points), degree))
             else degree
         )
+
+    def _has_corner(self, points: Points) -> bool:
+        """Return whether the outputs have a kink or a jump in the points alone, which no polynomial fits."""
+        found = margins(self.outputs, points.values.keys(), self.posterior.graph.smooth)
+        return any(each.feature >= Feature.KINK and not self.step.touches(each.node) for each in found)
 
     def _is_narrow(self, points: Points) -> bool:
         """Return whether the last output's law at some points is narrow beside the spread of its mean."""
