@@ -213,13 +213,17 @@ def test_every_mode_is_found_even_if_a_wave_can_have_few_starts(monkeypatch, see
     assert len(modes.every_mode(surface, first, surface.starts[:0])) == 8
 
 
-@pytest.mark.slow
 def test_a_peak_may_be_a_corner():
+    """The normal law nearest to a standard asymmetric Laplace law has sd √(2π) / (κ + 1/κ) or more."""
     with pm.Model() as model:
         x = pm.Flat("x", shape=6)
         pm.AsymmetricLaplace("y", mu=ROTATION @ x, b=1, kappa=3, observed=np.zeros(6))
-    known = stats.laplace_asymmetric(3)
-    assert_within(bw.solve(model).posterior["x"], -known.mean() * ROTATION.sum(axis=0), known.std())
+    reading = reading_of(model)
+    surface = Surface.of(Integrand(reading.at(), reading.budget))
+    mode = modes.highest_mode(surface, modes.first_starts(surface))
+    assert mode.is_settled and mode.distance(np.zeros(6)) < 1
+    assert (np.sqrt(2 * np.pi) / (3 + 1 / 3) < mode.sds).all()
+    assert (mode.sds < stats.laplace_asymmetric(3).std()).all()
 
 
 def test_a_ray_that_is_cut_short_far_down_denies_no_moment():
