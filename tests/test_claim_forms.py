@@ -224,7 +224,7 @@ def test_a_mean_that_does_not_exist_is_not_confirmed():
 
 def wide_logistic():
     with pm.Model() as model:
-        pm.Logistic("x", shape=12)
+        pm.Logistic("x", shape=130)
         pm.Potential("tie", -pm.math.sqrt(1 + (model["x"] ** 2).sum()))
     return model
 

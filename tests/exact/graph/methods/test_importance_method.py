@@ -328,3 +328,14 @@ def test_a_refitted_flow_draws_from_the_density_that_it_states():
 def test_the_shape_of_a_pareto_tail_is_recovered(shape):
     weights = stats.genpareto(shape).rvs(200_000, random_state=0)
     assert bounds.pareto_k(weights) == pytest.approx(shape, abs=0.15)
+
+
+def test_a_proper_hierarchy_in_many_dimensions_is_not_called_improper():
+    """Along a ray that raises the scale's logarithm with the effects, the density rises for a while."""
+    rotation = stats.ortho_group.rvs(65, random_state=0)
+    with pm.Model() as model:
+        scale = pm.LogNormal("scale", 0, 0.5)
+        y = rotation @ pm.Normal("x", 0, scale, shape=65) / scale
+        pm.Potential("tails", pm.logp(pm.Logistic.dist(0, 0.55), y) - pm.logp(pm.Normal.dist(), y))
+    reading = reading_of(model)
+    assert abs(importance.match(reading.at(), reading.budget).search.centre[0]) < 0.5

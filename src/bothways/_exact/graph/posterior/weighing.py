@@ -254,8 +254,15 @@ class Weighing:
             estimate = _with_moments(estimate, has_moments, *self._errors[name])
         if not caps or estimate.error <= TOLERABLE:
             return estimate
-        errors = np.minimum(estimate.errors, TOLERABLE - estimate.rounding)
-        return replace(estimate, errors=errors, quantile_error=estimate.error)
+        errors = np.minimum(estimate.errors + estimate.rounding, TOLERABLE)
+        evidence_error = estimate.evidence_error + estimate.rounding
+        return replace(
+            estimate,
+            errors=errors,
+            rounding=0.0,
+            evidence_error=evidence_error,
+            quantile_error=estimate.error,
+        )
 
     def _cause(self) -> str:
         start = f"importance sampling over {listing(self._step.names)} did not converge"

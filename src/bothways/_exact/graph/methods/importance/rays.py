@@ -33,8 +33,12 @@ def around(integrand: Integrand, centre: np.ndarray, frame: np.ndarray) -> Rays:
     dimension, sds = integrand.dimension, np.linalg.norm(frame, axis=1)
     random = np.random.default_rng(0).normal(size=(_RANDOM_DIRECTIONS, dimension)) / np.sqrt(dimension)
     directions = np.vstack([np.eye(dimension), random]) @ frame.T
-    # A ray along an axis stands for a line of mass, and one at random for a cone.
-    widths = np.tile(np.repeat([1, dimension], [dimension, _RANDOM_DIRECTIONS]), 2)
+    # A ray along an axis stands for a line of mass, and one at random for a cone. That leaves the logarithms
+    # where they are, since along them the density changes far faster than the cone's volume.
+    is_linear = ~integrand.is_logarithmic
+    directions[dimension:] *= is_linear
+    directions = directions[: dimension + _RANDOM_DIRECTIONS * is_linear.any()]
+    widths = np.tile(np.where(np.arange(len(directions)) < dimension, 1, is_linear.sum()), 2)
     steps, stretches = _along_coordinates(sds, integrand.is_logarithmic)
     steps = np.vstack([steps, np.vstack([directions, -directions])[:, None] * np.sinh(tails.RADII)[:, None]])
     stretches = np.vstack([stretches, widths[:, None] * tails.RADII])
