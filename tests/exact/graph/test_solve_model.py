@@ -40,9 +40,9 @@ def test_the_textbook_models_lie_within_their_stated_errors(shared):
             assert exact.log_evidence is None
         else:
             assert abs(exact.log_evidence - known["log_evidence"]) <= exact.log_evidence_error + 1e-8, name
-    for build in module["REFUSED"].values():
-        with pytest.raises(bw.Intractable):
-            bw.solve(build())
+    for name, cause in {"improper_slope": "improper", "unknown_mixture": "more modes"}.items():
+        with pytest.raises(bw.Intractable, match=cause):
+            bw.solve(module["REFUSED"][name]())
 
 
 @pytest.mark.parametrize("name", ["arma-arma11", "gp_pois_regr-gp_regr", "kilpisjarvi_mod-kilpisjarvi"])
