@@ -62,6 +62,7 @@ def test_one_problems_error_does_not_lose_the_others():
     assert here()[1].verdict == "inconclusive" and "absent.toml" in here()[5].error
 
 
+@pytest.mark.slow
 def test_alpha_is_shared_and_each_problem_has_its_own_seed():
     first, last = here()[0], here()[-1]
     assert first.settings["alpha"] == 0.001 / 9
