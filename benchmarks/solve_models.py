@@ -8,8 +8,6 @@ includes their own, of about 0.01 to 0.03, so nutpie's is also given against our
 
 ``--textbook`` compares instead the stated error with the real one, on models whose answers are known.
 ``--random N`` does the same on N random compositions of the rules.
-``--wild`` compares the answers on models from public notebooks with long runs of nutpie.
-``--beside`` times the same models beside nutpie, with our stated error and nutpie's distance from our answer.
 ``--draws`` times a million joint draws of the eight schools, beside nutpie's effective draws a second.
 ``--check`` runs ``check`` on the textbook models, with ``--limit`` as its ``max_seconds``.
 """
@@ -137,41 +135,6 @@ def textbook(names):
         print(f"{name:24}{seconds:8.2f}{exact.error:9.0e}{real:9.0e}{expected[name]['accuracy']:11.0e}")
 
 
-def wild(names, limit):
-    """A gap is that of a mean from a trusted reference, in the reference's standard errors and our own."""
-    module, expected = collection("wild")
-    print(f"{'':24}{'seconds':>8}{'stated':>9}{'worst gap':>11}")
-    answered = 0
-    for name in names or module["MODELS"]:
-        try:
-            exact, seconds = timed(partial(bw.solve, max_seconds=limit), module["MODELS"][name]())
-        except bw.Intractable as refusal:
-            print(f"{name:24}refused: {str(refusal)[:70]}", flush=True)
-            continue
-        answered, reference = answered + 1, expected.get(name, {})
-        gaps = [
-            np.abs(exact.posterior[variable].mean() - known["mean"])
-            / (np.array(known["mcse_mean"]) + exact.error * exact.posterior[variable].std())
-            for variable, known in (reference["variables"] if reference.get("trusted") else {}).items()
-        ]
-        worst = np.fmax.reduce(np.concatenate([[np.nan], *map(np.ravel, gaps)]))
-        print(f"{name:24}{seconds:8.2f}{exact.error:9.0e}{worst:11.1f}", flush=True)
-    print(f"{answered} answered")
-
-
-def beside(names, limit):
-    module, _ = collection("wild")
-    with_bothways(module["MODELS"]["jaw_pooled"]()), with_nutpie(module["MODELS"]["jaw_pooled"](), limit)
-    print(f"{'':24}{'ours':>8}{'nutpie':>8}{'ratio':>7}{'stated':>9}{'nutpie against ours':>21}")
-    for name in names:
-        model = module["MODELS"][name]()
-        (ours, error), seconds = timed(with_bothways, model)
-        theirs, peer = timed(with_nutpie, module["MODELS"][name](), limit)
-        known = {v.name: ours[v.name] for v in model.free_RVs if np.isfinite(ours[v.name]["sd"]).all()}
-        gap = distance(theirs, known)
-        print(f"{name:24}{seconds:8.1f}{peer:8.1f}{peer / seconds:7.1f}{error:9.3f}{gap:21.3f}", flush=True)
-
-
 def draws():
     import nutpie
     from arviz import ess
@@ -215,8 +178,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("names", nargs="*")
     parser.add_argument("--textbook", action="store_true")
-    parser.add_argument("--wild", action="store_true")
-    parser.add_argument("--beside", action="store_true")
     parser.add_argument("--draws", action="store_true")
     parser.add_argument("--check", action="store_true")
     parser.add_argument("--random", type=int, metavar="N")
@@ -224,10 +185,6 @@ if __name__ == "__main__":
     options = parser.parse_args()
     if options.random:
         random(options.random)
-    elif options.wild:
-        wild(options.names, options.limit)
-    elif options.beside:
-        beside(options.names, options.limit)
     elif options.draws:
         draws()
     elif options.check:
