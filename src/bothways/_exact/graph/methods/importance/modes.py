@@ -22,6 +22,8 @@ _FIRST_STARTS = 4
 _WAVE_WORK, _GRADIENTS, _FEWEST_STARTS, _MOST_STARTS = 2e8, 40, 16, 128
 # At most so many waves may find new modes, and so many ascents are finished in one.
 _MOST_WAVES, _MOST_FINISHED = 5, 32
+# A wave finishes fewer ascents if their Hessians would take more work than this, but at least so many.
+_FINISHING_WORK, _FEWEST_FINISHED = 2e8, 3
 # The search ends after so many fruitless starts for each mode. Half are from the prior, so that one more mode
 # with as large a basin escapes them about once in a thousand times.
 _STARTS_PER_MODE = 16
@@ -149,14 +151,15 @@ def _finished(surface: Surface, modes: list[Mode], ends: np.ndarray) -> list[Mod
     ends = ends[np.argsort(-heights)][: np.count_nonzero(heights > floor)]
     for mode in modes:
         ends = ends[_is_parted(surface, mode, ends)]
-    for _ in range(_MOST_FINISHED):
+    affordable = max(int(_FINISHING_WORK / (surface.dimension * surface.slope_work)), _FEWEST_FINISHED)
+    for _ in range(min(affordable, _MOST_FINISHED)):
         if not len(ends):
             break
         known, modes = modes, _climbed(surface, ends[0], modes, modes[0].frame)
         ends = ends[1:]
         for mode in (mode for mode in modes if mode not in known):
             ends = ends[_is_parted(surface, mode, ends)]
-    if len(ends) and surface.heights(ends[:1])[0] > modes[0].height - FAINT:
+    if len(ends) and (affordable < _MOST_FINISHED or surface.heights(ends[:1])[0] > modes[0].height - FAINT):
         raise NoPeak(f"{TOO_MANY}, or else a long curved ridge")
     return modes
 
