@@ -95,3 +95,16 @@ def test_the_sum_of_a_simplex_is_one_but_for_rounding():
     assert (p.sum(axis=-1) != 1).any()
     assert bw.compare(model, {"p": p, "total": p.sum(axis=-1)}).verdict == "agree"
     assert bw.compare(model, {"p": p, "total": p.sum(axis=-1) + 0.01}).verdict == "disagree"
+
+
+@pytest.mark.slow
+def test_a_deterministic_too_large_for_the_draws_is_left_out_and_the_rest_are_checked():
+    with pm.Model() as model:
+        mu = pm.Normal("mu")
+        pm.Deterministic("double", 2 * mu)
+        pm.Deterministic("curve", mu * np.linspace(1, 2, 2500))
+        pm.Normal("y", mu, observed=[0.3, 1.1])
+    report = bw.check(model, seed=1, tolerance=0.2)
+    assert report.verdict == "agree", report.reason
+    assert "double" in set(report.table.variable)
+    assert any("curve" in line and "too many elements" in line for line in report.untested)

@@ -1,7 +1,9 @@
 """What the exact answer about a bare PyMC model asserts. The question is whether its draws can be trusted."""
 
 import math
+from collections.abc import Mapping
 from functools import cache, partial
+from itertools import accumulate
 from typing import TYPE_CHECKING, Any
 
 from bothways._assertions import joint, laws, predictive
@@ -18,12 +20,21 @@ from bothways._core.text import counted
 if TYPE_CHECKING:
     import pymc as pm
 
+# The chains that bothways runs keep at most so many elements of the Deterministics, the smallest first.
+_MOST_DERIVED = 2000
+
 
 def of_model(exact: Any, model: "pm.Model", inquiry: Inquiry) -> Statement:
     """Its density is the model's own, so comparing the two would prove nothing."""
     blocks: joint.Blocks = {(name,): law_of(name, given) for name, given in exact.posterior.items()}
     free, labels = [v.name for v in model.free_RVs], exact._names
-    side, marginals = inquiry.side(model, list(exact.posterior)), laws.marginals_in(blocks, dict)
+    too_large = _too_large(
+        {name: math.prod(law.shape) for (name,), law in blocks.items() if name not in free}
+    )
+    side = inquiry.side(model, [name for name in exact.posterior if name not in too_large])
+    left_out = [] if inquiry.foreign else too_large
+    blocks = {(name,): law for (name,), law in blocks.items() if name not in left_out}
+    marginals = laws.marginals_in(blocks, dict)
 
     def covered(draws: Draws, earlier: Outcomes) -> Outcome:
         if not missed(exact, model, draws):
@@ -35,6 +46,7 @@ def of_model(exact: Any, model: "pm.Model", inquiry: Inquiry) -> Statement:
         return law_of(name, Reference.asked(partial(exact.predictive, name)))
 
     circular = no_test("they come from the model's own logp", against=Witness.ANSWER)
+    unkept = no_test("it has too many elements to keep in every draw", against=Witness.ANSWER)
     whole = (
         Assertion("that quadrature found all the mass", Part.POSTERIOR, Direct(covered, Witness.ANSWER)),
     )
@@ -44,6 +56,7 @@ def of_model(exact: Any, model: "pm.Model", inquiry: Inquiry) -> Statement:
             of_variable(name, d, labels, follows_from=whole, required=name in free)
             for name, d in marginals.items()
         ),
+        *(Assertion(f"the marginal of {name}", Part.POSTERIOR, unkept, required=False) for name in left_out),
         *laws.of_dependence(blocks, labels, whole),
         *(
             predictive.of_new(name, cache(partial(predictive_law, name)), labels, required=False)
@@ -78,3 +91,10 @@ def of_model(exact: Any, model: "pm.Model", inquiry: Inquiry) -> Statement:
         coords=exact._coords,
         labels=labels,
     )
+
+
+def _too_large(sizes: Mapping[str, int]) -> list[str]:
+    """Return the names that there is no room for, once the smaller ones have theirs."""
+    names = sorted(sizes, key=sizes.__getitem__)
+    totals = accumulate(sizes[name] for name in names)
+    return [name for name, total in zip(names, totals, strict=True) if total > _MOST_DERIVED]
