@@ -23,6 +23,8 @@ import pytensor.tensor as pt
 from scipy import special, stats
 
 import bothways as bw
+from bothways._assertions.marginals import LEVELS
+from bothways._core.quantities import error_of_chance
 from bothways._exact.graph.posterior import bounds
 
 
@@ -149,8 +151,22 @@ def real_error(exact, figures):
     return max(errors.values()), max(error / exact.posterior[name].error for name, error in errors.items())
 
 
+def share_of_sharper_bounds(exact, figures):
+    """Return the largest real error as a share of the bound that a check allows for that kind of figure."""
+    shares = [0]
+    for name, (mean, sd, law) in figures.items():
+        if (ours := exact.posterior.get(name)) is None:
+            continue
+        allowed = ours.sampling_errors
+        shares += [*np.ravel((ours.mean() - mean) / sd / allowed.mean)]
+        shares += [*np.ravel((ours.std() - sd) / sd / allowed.sd)]
+        if law is not None:
+            shares += [*(ours.cdf(law.ppf(LEVELS)) - LEVELS) / error_of_chance(allowed.chance, LEVELS)]
+    return np.nanmax(np.abs(shares))
+
+
 def study(seeds):
-    outcomes, worst = Counter(), 0
+    outcomes, worst, sharper = Counter(), 0, []
     for seed in seeds:
         kind, size, model, figures, log_evidence = problem(seed)
         start = time.process_time()
@@ -164,6 +180,8 @@ def study(seeds):
                 share = max(share, abs(exact.log_evidence - log_evidence) / exact.log_evidence_error)
             outcome, worst = "within" if share <= 1 else "PAST", max(worst, share)
             text = f"stated {exact.error:.3f}, real {error:.3f}, share {share:.2f}"
+            sharper.append(share_of_sharper_bounds(exact, figures))
+            text += f", of the sharper bounds {sharper[-1]:.2f}"
             if any(
                 np.isnan(exact.posterior[name].std()).any() for name in figures if name in exact.posterior
             ):
@@ -175,6 +193,9 @@ def study(seeds):
     for (kind, outcome), count in sorted(outcomes.items()):
         print(f"{kind:14}{outcome:16}{count:4}")
     print(f"the largest real error is {worst:.2f} of its stated one")
+    print(
+        f"{np.sum(np.array(sharper) > 1)} pass a sharper bound, the worst by a factor of {max(sharper):.2f}"
+    )
 
 
 if __name__ == "__main__":

@@ -20,6 +20,7 @@ from pathlib import Path
 from statistics import geometric_mean
 
 import numpy as np
+import pymc as pm
 from solve_models import collection, distance, timed, with_bothways, with_nutpie
 
 import bothways as bw
@@ -100,12 +101,20 @@ def beside(models, limit):
     print(f"geometric mean of the ratios {geometric_mean(ratios):.1f}, least {min(ratios):.1f}")
 
 
+def uncentred_heating(model):
+    """The same posterior, in a form on which nutpie does not diverge."""
+    with model:
+        scores = pm.Normal("scores", shape=4)
+    return pm.do(model, {"level": pm.expand_packed_triangular(4, model["chol"]) @ scores})
+
+
 def add_reference(name, model, draws):
     """A run is trusted with R-hat at most 1.01, an ESS of 400 and at most 0.1% of divergences."""
     import arviz as az
     import nutpie
 
     free = [variable.name for variable in model.free_RVs]
+    model = uncentred_heating(model) if name == "heating_choice" else model
     compiled = nutpie.compile_pymc_model(model, var_names=free)
     run = nutpie.sample(
         compiled, chains=4, cores=1, draws=draws, tune=500, target_accept=0.95, seed=1, progress_bar=False

@@ -185,6 +185,7 @@ def _shaped(
     mean, variance, kurtosis = d.mean(), d.var(), d.kurtosis()
     sd, grain = np.sqrt(variance), ULPS * np.spacing(np.abs(cuts[3]))
     light = np.isfinite(variance) & (kurtosis <= HEAVIEST_FOR_MEAN)
+    mean_error, sd_error = d.sampling_errors[:2] if d.sampling_errors else (d.error, d.error)
     yield Quantities(
         variable,
         [f"mean of {name}" for name in names[light]],
@@ -192,7 +193,7 @@ def _shaped(
         mean[light],
         variance[light],
         resolution=grain[light],
-        reference_error=d.error * sd[light],
+        reference_error=mean_error * sd[light],
     )
     even = light & (kurtosis <= HEAVIEST_FOR_VARIANCE) & (kurtosis > TWO_POINT_KURTOSIS) & (variance < 1e150)
     yield Quantities(
@@ -202,7 +203,7 @@ def _shaped(
         variance[even],
         (variance**2 * (kurtosis + 2))[even],
         resolution=(grain * (2 * sd + grain))[even],
-        reference_error=2 * d.error * (1 + d.error) * variance[even],
+        reference_error=2 * sd_error * (1 + sd_error) * variance[even],
     )
     low, high = d.support()
     if d.discrete:
@@ -240,12 +241,13 @@ def _tails(
             (cells * (ranks - mean) ** 2).sum(axis=0)[~light],
             least_sd=LEAST_SD,
             resolution=blur.mean(axis=0)[~light],
-            reference_error=d.error,
+            reference_error=_error_of(d, d.cdf(steps)).mean(axis=0)[~light],
         )
     cuts, blur = _safe_cuts(d, cuts, span)
     chances, shown = d.cdf(cuts), np.diff(cuts, axis=0, prepend=-np.inf) > 0
-    error = np.zeros_like(chances)
-    if d.error:  # A quantile's error moves little probability where the density is low.
+    error = _error_of(d, chances)
+    if d.error and not d.sampling_errors:
+        # A quantile's error moves little probability where the density is low.
         step = d.error * np.where(light, np.sqrt(d.var()), width)
         error = np.minimum(d.error, np.maximum(d.cdf(cuts + step) - chances, chances - d.cdf(cuts - step)))
         error = np.maximum(error, error_of_chance(d.error, chances))
@@ -258,6 +260,13 @@ def _tails(
         resolution=blur[shown],
         reference_error=error[shown],
     )
+
+
+def _error_of(d: Marginal, chances: np.ndarray) -> np.ndarray:
+    """A bound on the error of some of a marginal's probabilities."""
+    if d.sampling_errors:
+        return error_of_chance(d.sampling_errors.chance, chances)
+    return np.full(chances.shape, d.error)
 
 
 def _safe_cuts(d: Marginal, cuts: np.ndarray, span: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -291,16 +300,17 @@ def _counts(
         [f"P({names[i]} = {states[k, i]:.15g})" for k, i in np.argwhere(shown)],
         lambda draws: (_nearly_whole(values(draws))[:, :, None] == states)[:, :, shown],
         chances[shown],
-        reference_error=d.error,
+        reference_error=_error_of(d, chances[shown]),
     )
     wide = ~narrow & (np.diff(cuts, axis=0, prepend=-np.inf) > 0)
     past = cuts + np.where(
         cuts % 1, 1e-9 * np.abs(cuts), 0
     )  # A fraction may be rounded another way in the draws.
+    below = d.cdf(past)
     yield events(
         variable,
         [f"P({names[i]} ≤ {cuts[k, i]:.15g})" for k, i in np.argwhere(wide)],
         lambda draws: (values(draws)[:, :, None] <= past)[:, :, wide],
-        d.cdf(past)[wide],
-        reference_error=d.error,
+        below[wide],
+        reference_error=_error_of(d, below[wide]),
     )

@@ -1,9 +1,27 @@
 """The law of each element of a variable, whether a formula, a table, a mixture or a grid gave it."""
 
-from typing import Protocol, runtime_checkable
+from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import ArrayLike
+
+
+class SamplingErrors(NamedTuple):
+    """Confidence bounds on a law that was found from weighted draws.
+
+    Its ``error`` is set by its quantiles, and these are often several times smaller.
+
+    Attributes
+    ----------
+    mean, sd
+        In sds of the variable.
+    chance
+        Of a probability, in sds of the event's indicator.
+    """
+
+    mean: float
+    sd: float
+    chance: float
 
 
 @runtime_checkable
@@ -24,6 +42,10 @@ class Marginal(Protocol):
     @property
     def error(self) -> float:
         """A bound on the numerical error of moments and quantiles, in sds, and of probabilities."""
+
+    @property
+    def sampling_errors(self) -> SamplingErrors | None:
+        """None unless it was found from weighted draws."""
 
     def mean(self) -> np.ndarray: ...
 

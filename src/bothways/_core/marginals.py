@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from bothways._core.draws import Shape
-from bothways._core.marginal import Marginal
+from bothways._core.marginal import Marginal, SamplingErrors
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,6 +19,7 @@ class Frozen:
 
     source: Any
     error: float = 0.0
+    sampling_errors = None
 
     @cached_property
     def parameters(self) -> dict[str, np.ndarray]:
@@ -69,6 +70,7 @@ class Modern:
 
     source: Any
     error: float = 0.0
+    sampling_errors = None
 
     @property
     def shape(self) -> Shape:
@@ -128,6 +130,10 @@ class Picked:
     def error(self) -> float:
         return self.whole.error
 
+    @property
+    def sampling_errors(self) -> SamplingErrors | None:
+        return self.whole.sampling_errors
+
     def mean(self) -> np.ndarray:
         return np.ravel(self.whole.mean())[self.index]
 
@@ -169,6 +175,7 @@ class Table:
     values: np.ndarray
     chances: np.ndarray
     error = 0.0
+    sampling_errors = None
     discrete = True
 
     @property

@@ -69,6 +69,7 @@ class ModelSolution(Exact):
     _observed: tuple[str, ...]
     _named: Mapping[str, str]
     _is_random: bool
+    _draw_error: float
     _source: _Source | None
 
     @classmethod
@@ -106,6 +107,7 @@ class ModelSolution(Exact):
             ),
             _named={name: text for name, text in named.items() if text},
             _is_random=any(step.is_random for step in joint.steps),
+            _draw_error=marginals.draw_error,
             _source=_Source(reading, joint, marginals.variables_error, progressbar),
         )
 

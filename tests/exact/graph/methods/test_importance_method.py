@@ -10,6 +10,7 @@ from graphs import reading_of
 from scipy import special, stats
 
 import bothways as bw
+from bothways._core.quantities import error_of_chance
 from bothways._exact.graph import planner
 from bothways._exact.graph.laplace import tails
 from bothways._exact.graph.laplace.integrand import Integrand
@@ -339,3 +340,25 @@ def test_a_proper_hierarchy_in_many_dimensions_is_not_called_improper():
         pm.Potential("tails", pm.logp(pm.Logistic.dist(0, 0.55), y) - pm.logp(pm.Normal.dist(), y))
     reading = reading_of(model)
     assert abs(importance.match(reading.at(), reading.budget).search.centre[0]) < 0.5
+
+
+def test_each_kind_of_figure_lies_within_its_own_bound(gammas):
+    law, true = gammas.posterior["rates"], stats.gamma(SHAPES)
+    allowed, levels = law.sampling_errors, np.array([[0.001], [0.025], [0.5], [0.975], [0.999]])
+    assert allowed.mean < law.error
+    assert np.abs((law.mean() - true.mean()) / true.std()).max() <= allowed.mean
+    assert np.abs(law.std() / true.std() - 1).max() <= allowed.sd
+    assert (np.abs(law.cdf(true.ppf(levels)) - levels) <= error_of_chance(allowed.chance, levels)).all()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("shift", "verdict"), [(0, "agree"), (0.1, "disagree")])
+def test_draws_are_judged_at_a_tight_tolerance_even_beside_a_limit(shift, verdict):
+    """The first gamma variable has its highest density at zero. The draws are SciPy's."""
+    with pm.Model() as model:
+        x = pm.Flat("x", shape=6)
+        rates = pm.Deterministic("rates", pt.exp(ROTATION @ x))
+        pm.Potential("density", SHAPES * pt.log(rates) - rates)
+    drawn = np.random.default_rng(1).gamma(SHAPES + shift, size=(4, 8000, 6))
+    report = bw.compare(model, {"x": np.log(drawn) @ ROTATION, "rates": drawn}, tolerance=0.1)
+    assert report.verdict == verdict, report.reason

@@ -10,6 +10,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from bothways._core.marginal import SamplingErrors
 from bothways._exact.graph.expr.margins import Feature
 from bothways._exact.graph.grids import MAX_DEPTH, SHRINKAGE, Points, Resolution
 from bothways._exact.graph.posterior.laws import Law, changes
@@ -81,6 +82,8 @@ class Estimate:
         The greatest part of an error that comes from beyond the points.
     quantile_error
         Of the quantiles, if it is too large to count in ``errors``.
+    sampling_errors, draw_error
+        If it comes from weighted draws: its sharper bounds, and the error of joint draws, in probability.
     """
 
     query: Query | WeightedQuery
@@ -92,6 +95,8 @@ class Estimate:
     rounding: float = 0.0
     evidence_error: float = np.inf
     quantile_error: float = 0.0
+    sampling_errors: SamplingErrors | None = None
+    draw_error: float | None = None
     _gaps: np.ndarray | None = None
     _history: tuple[float, ...] = ()
     _comparison: _Comparison | None = None
@@ -152,8 +157,13 @@ class Estimate:
         """Return the law with its error, its limits, and NaN for the moments that it lacks."""
         assert self.law is not None
         low, high = limits
-        error = max(self.error, least_error)
-        return self.law.finished(error=error, low=low, high=high, has_moments=self.has_moments)
+        return self.law.finished(
+            error=max(self.error, least_error),
+            low=low,
+            high=high,
+            has_moments=self.has_moments,
+            sampling_errors=self.sampling_errors,
+        )
 
     def _summed(self, result: Result) -> Self:
         """Return the estimate of a finite sum, whose only error is in what was cut off."""

@@ -66,6 +66,12 @@ class Marginals:
     def variables_error(self) -> float:
         return max((self.estimates[name].error for name in self.variables), default=0.0)
 
+    @cached_property
+    def draw_error(self) -> float:
+        """A bound on the error of joint draws, in probability."""
+        estimates = [self.estimates[name] for name in self.variables]
+        return max((each.draw_error or each.error for each in estimates), default=0.0)
+
     def method(self, name: str) -> str:
         """Return how a law was found, in the user's words."""
         node = (
@@ -105,9 +111,12 @@ class Marginals:
         return replace(self, estimates=estimates, omitted=omitted, waiting=())
 
     def _finished(self, name: str) -> Law:
-        graph, error = self.posterior.graph, max(self.variables_error, self.floors.get(name, 0.0))
+        """A law is no better than the variables' are, but for sampled ones that it does not depend on."""
+        graph, estimate, floor = self.posterior.graph, self.estimates[name], self.floors.get(name, 0.0)
+        others = [self.estimates[variable] for variable in self.variables]
+        errors = [other.error for other in others if estimate.sampling_errors or not other.sampling_errors]
         node = self.variables[name].value if name in self.variables else graph.deterministics[name]
-        return self.estimates[name].finished(error, limits(node, graph))
+        return estimate.finished(max([floor, *errors]), limits(node, graph))
 
 
 class FirstLevel:

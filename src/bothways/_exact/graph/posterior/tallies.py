@@ -60,6 +60,19 @@ class Tally(ABC):
     def _cdf_errors(self, multiple: float, *, has_sd: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return each element's unit, and the bounds on its probabilities and on its quantiles."""
 
+    @abstractmethod
+    def _events(self) -> list[np.ndarray]:
+        """Return the weight in each event whose probability is judged, in arrays shaped (replicate, ...)."""
+
+    def chance_error(self, multiple: float) -> float:
+        """Return the least ``error`` for which ``error_of_chance`` covers so many standard errors of each."""
+        worst = 0.0
+        for totals in self._events():
+            chances = np.clip(totals.sum(axis=0) / self._weights.sum(), 0, 1)
+            variances, bounds = chances * (1 - chances), multiple * self._error(totals)
+            worst = max(worst, np.max(np.sqrt(variances + 4 * bounds) - np.sqrt(variances)) / 2)
+        return float(worst)
+
     def errors(self, multiple: float, *, has_sd: bool) -> tuple[np.ndarray, np.ndarray]:
         """Return each element's unit, and bounds at so many standard errors, shaped (figure, element).
 
@@ -159,12 +172,15 @@ class ValueTally(Tally):
         cdfs = np.cumsum(self._totals, axis=1)[:, :-1] / self._weights.sum()
         return Histogram(rows, self._knots, cdfs, self._moments())
 
+    def _events(self) -> list[np.ndarray]:
+        return [np.cumsum(self._stretches, axis=2)[..., :-1]]
+
     def _cdf_errors(self, multiple: float, *, has_sd: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         law = self.law(np.arange(len(self._knots)))
         quantiles = np.array(
             [law.quantiles(row, LEVELS[:, None] + _CHORD * _SIDES) for row in range(len(self._knots))]
         )
-        below = np.cumsum(self._stretches, axis=2)[..., :-1]
+        (below,) = self._events()
         units, of_probability, of_quantile = self._continuous_errors(below, quantiles, has_sd=has_sd)
         # Between two knots, a probability may be off by all the mass there.
         is_wide = np.nextafter(self._knots[:, :-1], np.inf) < self._knots[:, 1:]
@@ -200,8 +216,11 @@ class StateTally(Tally):
         masses = [totals.sum(axis=0) for totals in self._totals]
         return Table(rows.shape, [self._states[row] for row in rows.flat], [masses[row] for row in rows.flat])
 
+    def _events(self) -> list[np.ndarray]:
+        return [np.hstack([each, np.cumsum(each, axis=1)]) for each in self._totals]
+
     def _cdf_errors(self, multiple: float, *, has_sd: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        errors = [self._error(np.hstack([each, np.cumsum(each, axis=1)])).max() for each in self._totals]
+        errors = [self._error(each).max() for each in self._events()]
         return self._discrete_errors(multiple * np.array(errors))
 
 
@@ -236,6 +255,9 @@ class MixtureTally(Tally):
     def law(self, rows: np.ndarray) -> Law:
         weights, *parameters = map(np.concatenate, zip(*self._batches, strict=True))
         return Mixture(rows.shape, self._family, [each[:, rows.ravel()] for each in parameters], weights)
+
+    def _events(self) -> list[np.ndarray]:
+        return [self._below, np.diff(self._below, axis=2)] if self._is_discrete else [self._below]
 
     def _cdf_errors(self, multiple: float, *, has_sd: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         if self._is_discrete:  # A probability is the difference of two values of the cdf.

@@ -17,6 +17,7 @@ from dataclasses import replace
 import numpy as np
 
 from bothways._core.errors import Intractable, listing
+from bothways._core.marginal import SamplingErrors
 from bothways._exact.graph.budget import OverBudget
 from bothways._exact.graph.expr.nodes import Values
 from bothways._exact.graph.grids import FIRST_COUNT, REPLICATES, Resolution, WeightedDraws
@@ -43,6 +44,8 @@ _MOST_COPIES = 4
 _WIDEST_BATCH, _BYTES_PER_NUMBER = 2**22, 100
 # Mass that cannot be weighed may lie so many sds from the mean.
 _LOST_LEVERAGE = 5
+# Joint draws are accepted under a bound that is found to clip a fifth of this share of the mass.
+_CLIPPED_MASS = 0.005
 
 AnyQuery = Query | WeightedQuery
 
@@ -120,7 +123,15 @@ class Weighing:
                 self.failures[name] = "importance sampling does not find it accurately enough"
                 del self.estimates[name]
             else:
-                self.estimates[name] = self._concluded(name)
+                self.estimates[name] = self._with_sharper_errors(name, self._concluded(name))
+
+    def _with_sharper_errors(self, name: str, concluded: Estimate) -> Estimate:
+        """Return an estimate with the bounds that a check needs, each for one kind of figure."""
+        rounding = self.estimates[name].rounding
+        of_mean, of_sd = self._concluded(name, caps=False).errors[:2].max(axis=1, initial=0) + rounding
+        of_chance = self._tallies[name].chance_error(self._multiple(name)) + rounding
+        errors = SamplingErrors(float(of_mean), float(of_sd), of_chance)
+        return replace(concluded, sampling_errors=errors, draw_error=_CLIPPED_MASS + rounding)
 
     def _shortfall(self, name: str) -> float:
         return bounds.shortfall(self._concluded(name, caps=False).errors + self.estimates[name].rounding)

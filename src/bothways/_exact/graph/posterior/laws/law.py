@@ -9,6 +9,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from bothways._core.marginal import SamplingErrors
 from bothways._exact.graph.posterior.laws.inversion import TABLE_LEVELS, CdfTable, Knots, invert
 
 # A cdf is tabulated if it is wanted at this many values, and they would take this many terms in all.
@@ -40,6 +41,7 @@ class Law(ABC):
 
     discrete = False
     error = 0.0
+    sampling_errors: SamplingErrors | None = None
     terms = 1
 
     def __init__(
@@ -52,7 +54,15 @@ class Law(ABC):
         self._low, self._high = np.full(len(means), -np.inf), np.full(len(means), np.inf)
         self._tables: dict[int, CdfTable] = {}
 
-    def finished(self, *, error: float, low: ArrayLike, high: ArrayLike, has_moments: ArrayLike) -> Self:
+    def finished(
+        self,
+        *,
+        error: float,
+        low: ArrayLike,
+        high: ArrayLike,
+        has_moments: ArrayLike,
+        sampling_errors: SamplingErrors | None = None,
+    ) -> Self:
         """Return a copy that has an error, a narrower support, and NaN for the moments that do not exist.
 
         ``low`` and ``high`` are shaped (element,). ``has_moments`` is shaped (3, element), for the orders 1,
@@ -62,7 +72,7 @@ class Law(ABC):
         has_mean, has_variance, has_kurtosis = np.logical_and.accumulate(exists) | self.is_constant
         low, high = np.fmax(self._low, low), np.fmin(self._high, high)
         law = copy(self)
-        law.error = float(error)
+        law.error, law.sampling_errors = float(error), sampling_errors
         law.means = np.where(has_mean, self.means, np.nan)
         law.variances = np.where(has_variance, self.variances, np.nan)
         law._has_kurtosis = self._has_kurtosis & has_kurtosis
