@@ -34,6 +34,19 @@ def statement_of(problem: Any, inquiry: Inquiry) -> Statement:
     return _of_answer(solve(problem, **inquiry.options), problem, inquiry)
 
 
+def statement_of_answer(exact: Exact | NetworkExact, inquiry: Inquiry) -> Statement:
+    """The same for an answer that ``solve`` has already returned."""
+    if inquiry.options:
+        raise BothwaysError(f"this answer is already solved, so leave out {' and '.join(inquiry.options)}")
+    if isinstance(exact, Conjugate | NetworkExact):
+        return _of_answer(exact, exact.problem, inquiry)
+    from bothways._exact.graph.answer import ModelSolution  # It imports PyMC.
+
+    if isinstance(exact, ModelSolution):
+        return of_model(exact, None, inquiry)
+    raise BothwaysError("an answer from a family of your own does not hold its problem; give the problem")
+
+
 def _of_bare_model(model: Any, inquiry: Inquiry) -> Statement:
     """With a deadline, solving leaves some of the time for sampling, which serves even if it fails."""
     has_deadline = inquiry.deadline < math.inf

@@ -4,11 +4,11 @@ import math
 from collections.abc import Mapping
 from functools import cache, partial
 from itertools import accumulate
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from bothways._assertions import joint, laws, predictive
 from bothways._assertions.joint_draws.assertion import ExactJoint, of_solution
-from bothways._assertions.joint_draws.formulas import of_formulas
+from bothways._assertions.joint_draws.formulas import of_derived
 from bothways._assertions.marginals import of_variable
 from bothways._assertions.reference import Reference, missed
 from bothways._assertions.statement import Inquiry, Statement
@@ -20,14 +20,19 @@ from bothways._core.text import counted
 if TYPE_CHECKING:
     import pymc as pm
 
+    from bothways._exact.graph.answer import ModelSolution
+
 # The chains that bothways runs keep at most so many elements of the Deterministics, the smallest first.
 _MOST_DERIVED = 2000
 
 
-def of_model(exact: Any, model: "pm.Model", inquiry: Inquiry) -> Statement:
-    """Its density is the model's own, so comparing the two would prove nothing."""
+def of_model(exact: "ModelSolution", model: "pm.Model | None", inquiry: Inquiry) -> Statement:
+    """Its density is the model's own, so comparing the two would prove nothing.
+
+    The model is needed only if bothways is to sample it.
+    """
     blocks: joint.Blocks = {(name,): law_of(name, given) for name, given in exact.posterior.items()}
-    free, labels = [v.name for v in model.free_RVs], exact._names
+    free, labels = list(exact._free), exact._names
     too_large = _too_large(
         {name: math.prod(law.shape) for (name,), law in blocks.items() if name not in free}
     )
@@ -37,7 +42,7 @@ def of_model(exact: Any, model: "pm.Model", inquiry: Inquiry) -> Statement:
     marginals = laws.marginals_in(blocks, dict)
 
     def covered(draws: Draws, earlier: Outcomes) -> Outcome:
-        if not missed(exact, model, draws):
+        if not missed(exact, draws):
             return Outcome(Status.CONFIRMED, "quadrature covers the draws")
         mend = "The exact side is at fault, and not the sampler: solve missed a mode of this model."
         return Outcome(Status.CONTRADICTED, "the draws found mass that quadrature missed", mend=mend)
@@ -70,13 +75,13 @@ def of_model(exact: Any, model: "pm.Model", inquiry: Inquiry) -> Statement:
         ),
         Assertion("the density and the log evidence", Part.DENSITY, circular, required=False),
     ]
-    chosen = [v.name for v in (*model.free_RVs, *model.deterministics) if inquiry.is_about(v.name)]
+    chosen = [name for name in (*free, *exact._derived) if inquiry.is_about(name)]
     # Given the free variables, the formulas say all that there is to say of the others.
     together = free if set(free) <= set(chosen) else [name for name in chosen if name in exact.posterior]
     if sum(math.prod(blocks[name,].shape) for name in together) > 1:
         drawn = ExactJoint.of_model(exact, together, is_whole=together == free)
         assertions.append(of_solution(drawn, together, inquiry, follows_from=whole))
-    computed = of_formulas(model, labels, inquiry)
+    computed = of_derived(exact._formulas, free, exact._derived, labels, inquiry)
     assertions += computed.values()
     methods = ", ".join(dict.fromkeys(exact.methods.values()))
     wanted = {name: Variable(law.shape, required=name in free) for (name,), law in blocks.items()}

@@ -42,7 +42,7 @@ class Reference:
     def exact(self, draws: Draws) -> Any:
         if isinstance(refusal := self._solved, Outcome):
             raise Untestable(f"solve has no answer ({refusal.cause})", refusal.mend, refusal.status)
-        if missed(self._solved, self.problem(), draws):
+        if is_model(self.problem()) and missed(self._solved, draws):
             raise Untestable("the draws found mass that solve's quadrature missed")
         return self._solved
 
@@ -103,9 +103,9 @@ class Reference:
             raise Untestable(str(refusal).split(". ")[0].split("; ")[0]) from None
 
 
-def missed(exact: Any, problem: Any, draws: Draws) -> bool:
+def missed(exact: Any, draws: Draws) -> bool:
     """Whether more draws lie where quadrature saw no mass than its stated error allows."""
-    free = [v.name for v in problem.free_RVs] if is_model(problem) else []
+    free = exact._free
     if not (free and all(np.isfinite(draws.posterior.get(name, np.nan)).all() for name in free)):
         return False
     step = 1 + draws.count // 2000

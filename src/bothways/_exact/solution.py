@@ -1,8 +1,8 @@
 """What an exact answer holds."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -10,16 +10,20 @@ from bothways._core.draws import Arrays, Coords
 from bothways._core.errors import BothwaysError, listing
 from bothways._core.laws import law_of
 from bothways._core.marginals import Frozen
-from bothways._core.text import aligned, for_stdout, printable, resolved
+from bothways._core.text import for_stdout
+from bothways._exact import summary
+from bothways._exact.answer import Answer
 from bothways._exact.draws import DataGroups, draw_lone_variable, sample_container
+from bothways._exact.summary import Entry
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 Values = Mapping[str, Any]  # By variable name.
 
-_MOST_ROWS = 20
-
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Exact:
+class Exact(Answer):
     """An exact answer. A family of your own returns one from the function it registers with ``solve``.
 
     Attributes
@@ -76,22 +80,36 @@ class Exact:
             data_groups=self._data_groups(),
         )
 
+    def plot(self, var_names: str | Iterable[str] | None = None) -> "Figure":
+        """Return a matplotlib figure of the marginals: a density for a scalar, and a forest for a vector.
+
+        Parameters
+        ----------
+        var_names
+            The variables to show, as for ``summary``.
+        """
+        from bothways._report import answers  # Solving needs no matplotlib.
+
+        return answers.figure(self._entries(summary.chosen_names(var_names, self._variables)))
+
     def __repr__(self) -> str:
         return for_stdout(f"<Exact posterior of {listing(self.posterior)}>")
 
     def __str__(self) -> str:
-        rows = [["", "mean", "sd", "2.5%", "97.5%"]]
-        for name, columns in self._summary().items():
-            scale = columns["97.5%"] - columns["2.5%"]
-            rows.append([printable(name, 44), *(resolved(value, scale / 40) for value in columns.values())])
-        lines = ["Exact posterior", *aligned(rows[: _MOST_ROWS + 1])]
-        if len(rows) > _MOST_ROWS + 1:
-            lines.append(f"  ... and {len(rows) - _MOST_ROWS - 1:,} more")
-        evidence = "undefined" if self.log_evidence is None else f"{self.log_evidence:.8g}"
-        return for_stdout("\n".join([*lines, f"log evidence {evidence}"]))
+        return for_stdout("\n".join([*self._heading(), *summary.as_lines(self._shown()), *self._notes()]))
+
+    def _repr_html_(self) -> str:
+        return summary.as_html(self._shown(), self._heading(), self._notes())
+
+    def _heading(self) -> list[str]:
+        """Return the lines above the printed table."""
+        return ["Exact posterior"]
+
+    def _notes(self) -> list[str]:
+        """Return the lines below it."""
+        return [f"log evidence {'undefined' if self.log_evidence is None else f'{self.log_evidence:.8g}'}"]
 
     def _draw(self, rng: np.random.Generator, count: int) -> dict[str, np.ndarray]:
-        """Return independent draws of the joint posterior, by name, each shaped (count, ...)."""
         drawn = draw_lone_variable(self.posterior, rng, count)
         return dict.fromkeys(self.posterior, drawn)
 
@@ -103,22 +121,29 @@ class Exact:
         """A name for each element of a variable."""
         return self._coords.names(variable, shape)
 
-    def _shown(self) -> Values:
-        return self.posterior
+    @property
+    def _variables(self) -> list[str]:
+        return list(self.posterior)
 
-    def _summary(self) -> dict[str, dict[str, float]]:
-        rows = {}
-        for variable, distribution in self._shown().items():
-            if not isinstance(distribution, Mapping) and (d := law_of(variable, distribution).marginal):
-                columns = {
-                    "mean": d.mean(),
-                    "sd": np.sqrt(d.var()),
-                    "2.5%": d.ppf(0.025),
-                    "97.5%": d.ppf(0.975),
-                }
-                for i, name in enumerate(self._names(variable, d.shape)):
-                    rows[name] = {key: float(np.ravel(column)[i]) for key, column in columns.items()}
-        return rows
+    @property
+    def _error_of_draws(self) -> float:
+        return self.error
+
+    def _entries(self, names: Sequence[str]) -> list[Entry]:
+        return [entry for name in names if (entry := self._entry(name, self.posterior[name]))]
+
+    def _entry(self, name: str, distribution: Any) -> Entry | None:
+        """Return a variable's marginal, or None if the law of an element is unknown."""
+        method = "numerical" if self.error else "closed form"
+        if isinstance(distribution, Mapping):
+            return Entry.of_states(name, distribution, method, self.error)
+        if (marginal := law_of(name, distribution).marginal) is None:
+            return None
+        return Entry(name, self._names(name, marginal.shape), marginal, method, self.error)
+
+    def _shown(self) -> list[Entry]:
+        """Return what the printed table has."""
+        return self._entries(self._variables)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -139,8 +164,9 @@ class Conjugate(Exact):
         """The distribution of a new observation, ∫ p(y | θ) p(θ | data) dθ."""
         return self._predictive(self._new_inputs())
 
-    def _shown(self) -> Values:
-        return {**self.posterior, "y_new": self.predictive()} if self._predicts else self.posterior
+    def _shown(self) -> list[Entry]:
+        new = self._entry("y_new", self.predictive()) if self._predicts else None
+        return [*super()._shown(), *([new] if new else [])]
 
     @property
     def _predicts(self) -> bool:

@@ -4,10 +4,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from bothways._assertions.dispatch import statement_of
+from bothways._assertions.dispatch import statement_of, statement_of_answer
 from bothways._assertions.statement import Inquiry, Statement
 from bothways._core.assertion import Assertion, Part, Witness
 from bothways._core.errors import BothwaysError, listing, unknown
+from bothways._exact.network.solution import NetworkExact
+from bothways._exact.solution import Exact
 from bothways._formats.draws.reading import read
 from bothways._judge.record import judge
 from bothways._pipeline.reporting import checked_limits, report_on, solve_options
@@ -38,7 +40,7 @@ def compare(
     Parameters
     ----------
     problem
-        A problem, a ``pm.Model`` or a ``Claim``.
+        A problem, a ``pm.Model`` or a ``Claim``; or an answer from ``solve``, which is not solved again.
     draws
         Files (CmdStan CSV, CODA, a table with a header, or netCDF), an ArviZ container, a DataFrame, an emcee
         sampler, a bare array, or a dict of arrays shaped (chain, draw, ...). Draws of a network's variables
@@ -73,7 +75,10 @@ def compare(
         max_seconds=values.limit("max_seconds", max_seconds),
         variables=variables if isinstance(variables, list) else None,
     )
-    statement = statement_of(pymc_model_of(problem), inquiry)
+    if isinstance(problem, Exact | NetworkExact):
+        statement = statement_of_answer(problem, inquiry)
+    else:
+        statement = statement_of(pymc_model_of(problem), inquiry)
     statement = statement.only(lambda assertion: assertion.test.against != Witness.MODEL, "use check")
     notes = []
     if variables is not None:

@@ -19,7 +19,7 @@ from bothways._exact.learned import LearnedExact
 from bothways._exact.network.evidence import log_scale
 from bothways._exact.network.solution import NetworkExact
 from bothways._exact.network.text import table
-from bothways._exact.solution import Conjugate
+from bothways._exact.solution import Conjugate, Exact
 from bothways._report.saved import plain
 
 
@@ -97,7 +97,7 @@ def _text(exact: Any) -> str:
 def _fields(exact: Any) -> dict[str, Any]:
     names = [name for name in ("log_evidence", "error", "methods", "untested") if hasattr(exact, name)]
     tables = {name: row for name, row in exact.posterior.items() if isinstance(row, Mapping)}
-    return {"posterior": exact._summary() | tables, **{name: getattr(exact, name) for name in names}}
+    return {"posterior": _figures(exact) | tables, **{name: getattr(exact, name) for name in names}}
 
 
 @_text.register
@@ -108,7 +108,7 @@ def _conjugate_text(exact: Conjugate) -> str:
 @_fields.register
 def _conjugate_fields(exact: Conjugate) -> dict[str, Any]:
     estimates = {"map": exact.map, "mle": None if isinstance(exact._mle, str) else exact.mle}
-    return {"log_evidence": exact.log_evidence, "posterior": exact._summary(), **estimates}
+    return {"log_evidence": exact.log_evidence, "posterior": _figures(exact), **estimates}
 
 
 _text.register(LearnedExact, str)
@@ -147,6 +147,11 @@ def _queried_fields(queried: Queried) -> dict[str, Any]:
         return fields | {"map": None, "map_log_probability": None}
     states = {name: exact.problem.states[name][best[name]] for name in queried.names}
     return fields | {"map": states, "map_log_probability": score + log_scale(exact.problem)}
+
+
+def _figures(exact: Exact) -> dict[str, dict[str, float]]:
+    entries = [entry for entry in exact._shown() if not entry.has_states]
+    return {label: row for entry in entries for label, row in entry.figures().items()}
 
 
 def _with_best(exact: NetworkExact, fields: Mapping[str, Any]) -> str:

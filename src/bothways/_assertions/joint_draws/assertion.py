@@ -51,7 +51,7 @@ class ExactJoint(NamedTuple):
     def of_model(cls, exact: "ModelSolution", names: Sequence[str], *, is_whole: bool) -> "ExactJoint":
         """Draw only what is asked for, since a model's Deterministics may be far larger than the rest."""
         height = exact._log_density_at if is_whole else None
-        return cls(partial(exact._draw_some, names=names), exact._draw_error, height)
+        return cls(partial(exact._draw_some, names=names), exact._error_of_draws, height)
 
 
 def of_solution(

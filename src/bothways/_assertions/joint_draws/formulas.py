@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -11,6 +11,9 @@ from bothways._assertions.statement import Inquiry, Labels
 from bothways._core import stack
 from bothways._core.assertion import Assertion, Direct, Outcome, Outcomes, Part, Status, Untestable, Witness
 from bothways._core.draws import Draws, Grain, Points
+
+if TYPE_CHECKING:
+    from bothways._model.density import ModelDensity
 
 Formula = Callable[[str, Points], np.ndarray]  # A Deterministic at some free values. It may be Untestable.
 
@@ -26,13 +29,24 @@ _MEND = (
 def of_formulas(model: Any, labels: Labels, inquiry: Inquiry) -> dict[str, Assertion]:
     """By name, the assertion for each ``Deterministic`` of a PyMC model that may be in the user's draws."""
     from bothways._model.density import ModelDensity
-    from bothways._model.evaluation import generators, interpreting
     from bothways._model.graphs import ModelGraphs
 
-    free = [v.name for v in model.free_RVs]
+    free, derived = ([v.name for v in variables] for variables in (model.free_RVs, model.deterministics))
+    return of_derived(cache(lambda: ModelDensity(ModelGraphs(model))), free, derived, labels, inquiry)
+
+
+def of_derived(
+    density: Callable[[], "ModelDensity"],
+    free: Sequence[str],
+    derived: Sequence[str],
+    labels: Labels,
+    inquiry: Inquiry,
+) -> dict[str, Assertion]:
+    """The same, given the model's graphs and the names of its free variables and ``Deterministic``s."""
+    from bothways._model.evaluation import generators, interpreting
+
     if not (inquiry.foreign and all(map(inquiry.is_about, free))):
         return {}
-    density = cache(lambda: ModelDensity(ModelGraphs(model)))
 
     def formula(name: str, points: Points) -> np.ndarray:
         try:
@@ -43,7 +57,7 @@ def of_formulas(model: Any, labels: Labels, inquiry: Inquiry) -> dict[str, Asser
             raise Untestable(f"it cannot be computed ({error!r})") from None
         raise Untestable("it is random")
 
-    names = filter(inquiry.is_about, (v.name for v in model.deterministics))
+    names = filter(inquiry.is_about, derived)
     return {name: _of_formula(name, formula, free, labels, inquiry.rng) for name in names}
 
 

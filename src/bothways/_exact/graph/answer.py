@@ -3,20 +3,22 @@
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 
 from bothways._core import stack
 from bothways._core.draws import Points
-from bothways._core.errors import BothwaysError, listing
+from bothways._core.errors import BothwaysError, Intractable, listing, unknown
 from bothways._core.progress import progress
-from bothways._core.text import for_stdout, printable
+from bothways._core.text import printable
 from bothways._exact.draws import DataGroups
+from bothways._exact.expectation import Point
+from bothways._exact.graph.audit import of_new_deterministic
 from bothways._exact.graph.audit.overlooked import is_overlooked
 from bothways._exact.graph.budget import Budget
-from bothways._exact.graph.expr.nodes import Values
+from bothways._exact.graph.expr.nodes import Node, Program, Values
 from bothways._exact.graph.model.reading import Reading
 from bothways._exact.graph.planner import hinted, make_plan
 from bothways._exact.graph.posterior.bounds import RISK
@@ -24,10 +26,15 @@ from bothways._exact.graph.posterior.joint import Posterior
 from bothways._exact.graph.posterior.laws import described, frozen
 from bothways._exact.graph.posterior.marginals import Marginals
 from bothways._exact.graph.posterior.predictive import is_predictable, predictive_law
+from bothways._exact.graph.protocol import Step
 from bothways._exact.solution import Exact
+from bothways._exact.summary import NAME_WIDTH, Entry
+from bothways._model.density import ModelDensity
 from bothways._model.evaluation import interpreting
+from bothways._model.graphs import naming_failures
+from bothways._model.new_data import new_data
 
-_MOST_LINES, _NAME_WIDTH = 12, 44
+_MOST_LINES = 12
 # Draws are made in batches of so many numbers, counting so many for each beside its variables.
 _NUMBERS_AT_ONCE, _NUMBERS_PER_DRAW = 2**21, 24
 
@@ -48,9 +55,16 @@ class _Source:
     """What sampling and predicting need. It holds the model's graphs, and so is not pickled."""
 
     reading: Reading
-    joint: Posterior
-    error: float
+    marginals: Marginals
     progressbar: bool
+
+    @property
+    def joint(self) -> Posterior:
+        return self.marginals.posterior
+
+    @property
+    def error(self) -> float:
+        return self.marginals.variables_error
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -66,6 +80,9 @@ class ModelSolution(Exact):
     """
 
     methods: Mapping[str, str]
+    _errors: Mapping[str, float]
+    _free: tuple[str, ...]
+    _derived: tuple[str, ...]
     _observed: tuple[str, ...]
     _named: Mapping[str, str]
     _is_random: bool
@@ -100,46 +117,61 @@ class ModelSolution(Exact):
             error=marginals.error,
             untested=tuple(untested),
             _coords=reading.graphs.coords,
+            _errors={name: law.error for name, law in marginals.laws.items()},
+            _free=tuple(variables),
+            _derived=reading.graphs.deterministic_names,
             _observed=tuple(
                 name
                 for name in reading.observed
-                if not reading.obstacle(name) and is_predictable(reading.family(name))
+                if not reading.obstacle(name) and is_predictable(reading.families(name))
             ),
             _named={name: text for name, text in named.items() if text},
             _is_random=any(step.is_random for step in joint.steps),
             _draw_error=marginals.draw_error,
-            _source=_Source(reading, joint, marginals.variables_error, progressbar),
+            _source=_Source(reading, marginals, progressbar),
         )
 
-    def __str__(self) -> str:
-        heading, *table = super().__str__().split("\n")
-        named = [f"  {printable(name, _NAME_WIDTH)} ~ {text}" for name, text in self._named.items()]
-        lines = [heading, *named[:_MOST_LINES]]
+    def _heading(self) -> list[str]:
+        named = [f"  {printable(name, NAME_WIDTH)} ~ {text}" for name, text in self._named.items()]
         if len(named) > _MOST_LINES:
-            lines.append("  ...")
+            named[_MOST_LINES:] = ["  ..."]
+        return [*super()._heading(), *named]
+
+    def _notes(self) -> list[str]:
         by_method: dict[str, list[str]] = {}
         for name, method in self.methods.items():
-            by_method.setdefault(method, []).append(printable(name, _NAME_WIDTH))
-        lines += [*table, "; ".join(f"{method}: {listing(names)}" for method, names in by_method.items())]
+            by_method.setdefault(method, []).append(printable(name, NAME_WIDTH))
+        lines = super()._notes()
+        if by_method:
+            lines.append("; ".join(f"{method}: {listing(names)}" for method, names in by_method.items()))
         if self._is_random:
             lines.append(f"Monte Carlo error at most {self.error:.2g} sd, with {1 - RISK:.1%} confidence")
         elif self.error:
             lines.append(f"numerical error at most {self.error:.2g} sd")
-        return for_stdout("\n".join([*filter(None, lines), *map(printable, self.untested)]))
+        return [*lines, *map(printable, self.untested)]
+
+    def _entry(self, name: str, distribution: Any) -> Entry | None:
+        entry = super()._entry(name, distribution)
+        return entry and replace(entry, method=self.methods[name], error=self._errors[name])
+
+    @property
+    def _error_of_draws(self) -> float:
+        return self._draw_error
 
     def __getstate__(self) -> dict[str, Any]:
         """Keep the laws, but not the model's graph."""
         return {**vars(self), "_source": None, "_observed": ()}
 
-    def predictive(self, name: str, data: Mapping[str, Any] | None = None) -> Any:
+    def predictive(self, name: str, data: Any = None) -> Any:
         """Return the law of each element of a new observation, ∫ p(y | θ) p(θ | data) dθ.
 
         Parameters
         ----------
         name
-            An observed variable.
+            An observed variable. For a ``Deterministic``, the result is its posterior at the new data.
         data
-            New values for some ``pm.Data``, by name. The posterior stays that of the model's own data.
+            New values for some ``pm.Data``: a dict by name, or a DataFrame of new rows whose columns have
+            those names. The posterior stays that of the model's own data.
 
         Raises
         ------
@@ -147,16 +179,55 @@ class ModelSolution(Exact):
             If the integral cannot be found.
         """
         source = self._needed_to("predict")
-        joint = source.joint
+        reading, joint = source.reading, source.joint
+        if name not in (known := [*reading.observed, *self._derived]):
+            if not known:
+                raise BothwaysError("the model has no observed variable to predict")
+            raise unknown("observed variable or Deterministic", name, known)
         with working(joint.budget, source.progressbar):
-            observation = source.reading.observation(name, joint.graph, {} if data is None else data)
+            data = new_data(reading.graphs, name, data)
             joint.budget.begin("predicting", [name])
-            return frozen(predictive_law(name, observation, joint, source.error))
+            if name in reading.observed:
+                observation = reading.observation(name, joint.graph, data)
+                return frozen(predictive_law(name, observation, joint, source.error))
+            marginals = source.marginals.with_only(name, reading.derived(name, joint.graph, data))
+            marginals = of_new_deterministic(marginals, name, ModelDensity(reading.graphs, data))
+            if name in marginals.omitted:
+                raise Intractable(f"cannot predict {name}: {marginals.omitted[name]}; use sample")
+            return frozen(marginals.laws[name])
 
     def _draw(self, rng: np.random.Generator, count: int) -> dict[str, np.ndarray]:
+        return self._draw_some(rng, count, [*self._free, *self._derived])
+
+    def _point(self, rng: np.random.Generator, count: int) -> Point:
+        """Only the steps behind the variables that are read get drawn."""
         source = self._needed_to("be sampled")
-        free = [variable.name for variable in source.joint.graph.variables]
-        return self._draw_some(rng, count, [*free, *source.reading.graphs.deterministic_names])
+        joint, drawn, done = source.joint, dict[Node, np.ndarray](), set[Step]()
+        values = {variable.name: variable.value for variable in joint.graph.variables}
+
+        def found(outputs: Sequence[Node]) -> list[np.ndarray]:
+            behind = joint.steps_behind(outputs)
+            drawn.update(joint.draw_steps([step for step in behind if step not in done], count, rng, drawn))
+            done.update(behind)
+            return [np.broadcast_to(x[:, 0], (count, *x.shape[2:])) for x in Program(outputs)(drawn)]
+
+        def find(name: str) -> tuple[np.ndarray, float]:
+            with working(joint.budget, False):
+                start = joint.budget.work
+                joint.budget.begin(f"making {count:,} draws")
+                if name in values:
+                    (column,) = found([values[name]])
+                else:
+                    free = dict(zip(values, found(list(values.values())), strict=True))
+                    with naming_failures(name):
+                        column = source.reading.density.deterministics([name], free)[name]
+                return column.astype(source.reading.graphs.dtypes[name]), joint.budget.work - start
+
+        return Point([*self._free, *self._derived], find)
+
+    def _formulas(self) -> ModelDensity:
+        """Return PyMC's own graphs of the model, with the data that it had when it was solved."""
+        return self._needed_to("compute a Deterministic").reading.density
 
     def _draw_some(self, rng: np.random.Generator, count: int, names: Sequence[str]) -> dict[str, np.ndarray]:
         source = self._needed_to("be sampled")

@@ -53,6 +53,11 @@ class Budget:
     def left(self) -> float:
         return self._end - time.monotonic()
 
+    @property
+    def work(self) -> float:
+        """All that has been counted so far."""
+        return self._work
+
     @contextmanager
     def share(self, fraction: float) -> Iterator[None]:
         """Let some work that can be done without have only a part of what is left."""

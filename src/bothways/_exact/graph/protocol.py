@@ -21,6 +21,7 @@ import numpy as np
 from scipy import sparse
 
 from bothways._core.errors import Intractable, listing
+from bothways._exact.compound import Family
 from bothways._exact.graph.budget import INSTEAD, Budget
 from bothways._exact.graph.expr import nodes
 from bothways._exact.graph.expr.dependence import dependence
@@ -54,13 +55,13 @@ class Cost:
 
 @dataclass(frozen=True)
 class NamedLaw:
-    """Each element has a law from one of SciPy's families, given the variables that remain.
+    """Each element has a law from one of SciPy's families or a compound of them, given what remains.
 
     The parameters are nodes of the elements' shape, in SciPy's order. The family "point" has all its mass at
     its one parameter.
     """
 
-    family: str
+    family: Family
     parameters: tuple[Node, ...]
 
 

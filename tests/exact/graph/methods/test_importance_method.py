@@ -22,6 +22,7 @@ from bothways._exact.graph.methods.importance.flow import Flow
 from bothways._exact.graph.methods.importance.hierarchy import Hierarchy
 from bothways._exact.graph.methods.importance.surface import Surface
 from bothways._exact.graph.posterior import bounds
+from bothways._exact.pareto import pareto_k
 
 ROTATION = stats.ortho_group.rvs(6, random_state=1)
 SHAPES = np.array([1.0, 2, 3, 5, 8, 13])
@@ -328,7 +329,7 @@ def test_a_refitted_flow_draws_from_the_density_that_it_states():
 @pytest.mark.parametrize("shape", [0.3, 0.9])
 def test_the_shape_of_a_pareto_tail_is_recovered(shape):
     weights = stats.genpareto(shape).rvs(200_000, random_state=0)
-    assert bounds.pareto_k(weights) == pytest.approx(shape, abs=0.15)
+    assert pareto_k(weights) == pytest.approx(shape, abs=0.15)
 
 
 def test_a_proper_hierarchy_in_many_dimensions_is_not_called_improper():

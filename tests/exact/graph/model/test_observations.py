@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 from bothways._core.errors import BothwaysError, Intractable
 from bothways._exact.graph.expr.nodes import Program
 from bothways._model.evaluation import interpreting
+from bothways._model.new_data import new_data
 
 P = [0.2, 0.3, 0.5]
 
@@ -25,7 +26,7 @@ def reading():
         pm.Multinomial("counts", pm.Data("trials", [4, 5]), P, observed=[[1, 1, 2], [0, 0, 5]])
         pm.Categorical("labels", P, observed=[0, 2])
         pm.Dirichlet("shares", np.ones(3), observed=P)
-        pm.Censored("censored", pm.Normal.dist(b), 0, 1, observed=[0.5])
+        pm.Mixture("mixed", [0.5, 0.5], [pm.Categorical.dist(P), pm.Poisson.dist(1)], observed=[1])
     return reading_of(model)
 
 
@@ -33,7 +34,7 @@ def parameters(reading, name, data=None):
     """Return the family, and its parameters where b is 10."""
     with interpreting():
         graph = reading.at()
-        prior = reading.observation(name, graph, data)
+        prior = reading.observation(name, graph, new_data(reading.graphs, name, data))
     values = Program(prior.parameters)({graph.variables[0].coordinate: np.full((1, 1), 10.0)})
     return prior.family, *(value[0, 0] for value in values)
 
@@ -52,11 +53,11 @@ def test_vectors_give_the_marginals_of_their_elements(reading):
     family, trials, shares = parameters(reading, "counts", {"trials": [7]})
     assert family == "Binomial" and trials.tolist() == [[7, 7, 7]] and shares.tolist() == [P]
     family, shares = parameters(reading, "labels")
-    assert family == reading.family("labels") == "Categorical" and shares.tolist() == [P, P]
+    assert family == "Categorical" and shares.tolist() == [P, P]
 
 
 @pytest.mark.parametrize(
-    ("name", "why"), [("chained", "depends on fixed"), ("shares", "no rule"), ("censored", "no rule")]
+    ("name", "why"), [("chained", "depends on fixed"), ("shares", "no rule"), ("mixed", "no rule")]
 )
 def test_what_cannot_be_predicted_says_why(reading, name, why):
     assert name in reading.observed and why in reading.obstacle(name) and not reading.obstacle("fixed")
@@ -67,7 +68,6 @@ def test_what_cannot_be_predicted_says_why(reading, name, why):
 @pytest.mark.parametrize(
     ("name", "data", "message"),
     [
-        ("fixd", {}, "observed variable.*fixed"),
         ("fixed", {"z": [1]}, "pm.Data"),
         ("fixed", {"x": [[1]]}, "must have 1 axes"),
         ("fixed", {"x": ["a"]}, "array of numbers"),

@@ -19,10 +19,11 @@ from bothways._exact.graph.audit.density import check_density
 from bothways._exact.graph.audit.marginals import confirmed_deterministics, is_misfit
 from bothways._exact.graph.audit.sampling import check_sampling
 from bothways._exact.graph.audit.witness import Mismatch, Witness
+from bothways._exact.graph.posterior.joint import Posterior
 from bothways._exact.graph.posterior.marginals import Marginals
 from bothways._model.density import ModelDensity
 
-__all__ = ["Audit", "Mismatch"]
+__all__ = ["Audit", "Mismatch", "of_new_deterministic"]
 
 # The audit has as many draws as this much work pays for, within these limits.
 _WORK, _FEWEST_DRAWS, _MOST_DRAWS = 2e6, 48, 1024
@@ -46,7 +47,7 @@ class Audit:
         posterior = marginals.posterior
         posterior.budget.begin("auditing the answer")
         self._witness, rng = Witness(posterior, density), np.random.default_rng(0)
-        count = int(np.clip(_WORK / posterior.work, _FEWEST_DRAWS, _MOST_DRAWS))
+        count = _count(posterior)
         self._draws = self._witness.examine(posterior.draw(count, rng), count)
         self.rounding = check_density(self._witness, self._draws, marginals.variables_error)
         check_coverage(self._witness, self._draws, marginals.variables_error, rng)
@@ -58,4 +59,15 @@ class Audit:
 
     def of_deterministics(self, marginals: Marginals, names: Collection[str]) -> Marginals:
         """Return the marginals without those of some ``Deterministic`` variables that fail."""
-        return confirmed_deterministics(marginals, names, self._witness, self._draws)
+        return confirmed_deterministics(marginals, names, self._witness, self._draws.values, len(self._draws))
+
+
+def of_new_deterministic(marginals: Marginals, name: str, density: ModelDensity) -> Marginals:
+    """Return the marginals without a ``Deterministic`` at the density's own data, if it fails its audit."""
+    posterior, count = marginals.posterior, _count(marginals.posterior)
+    values = posterior.draw(count, np.random.default_rng(0))
+    return confirmed_deterministics(marginals, [name], Witness(posterior, density), values, count)
+
+
+def _count(posterior: Posterior) -> int:
+    return int(np.clip(_WORK / posterior.work, _FEWEST_DRAWS, _MOST_DRAWS))

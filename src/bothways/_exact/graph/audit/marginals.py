@@ -7,7 +7,7 @@ import numpy as np
 from scipy import special
 
 from bothways._core.errors import Intractable
-from bothways._exact.graph.audit.witness import FALSE_ALARM, Examined, Witness
+from bothways._exact.graph.audit.witness import FALSE_ALARM, Witness
 from bothways._exact.graph.expr.nodes import Values
 from bothways._exact.graph.posterior.laws import Law
 from bothways._exact.graph.posterior.marginals import Marginals
@@ -73,7 +73,7 @@ def _telling_elements(law: Law, columns: np.ndarray) -> np.ndarray:
 
 
 def confirmed_deterministics(
-    marginals: Marginals, names: Collection[str], witness: Witness, draws: Examined
+    marginals: Marginals, names: Collection[str], witness: Witness, values: Values, count: int
 ) -> Marginals:
     """Return the marginals without each named ``Deterministic`` that the draws do not confirm."""
     reasons, floors = {}, dict(marginals.floors)
@@ -83,7 +83,7 @@ def confirmed_deterministics(
         law = marginals.laws[name]
         try:
             with witness.posterior.budget.share(_TIME):
-                if is_misfit(law, _computed(name, witness, draws.values, len(draws))):
+                if is_misfit(law, _computed(name, witness, values, count)):
                     reasons[name] = "its law does not fit the values that PyMC gives it"
                 elif marginals.estimates[name].query.has_hidden_jumps:
                     floors[name] = _confirmed_error(name, law, witness)

@@ -76,22 +76,25 @@ class Reading:
         """The names of the observed variables."""
         return tuple(self.graphs.observed)
 
-    def family(self, name: str) -> str:
-        """Return an observed variable's family, which is empty unless it is one of PyMC's plain ones."""
-        return family_of(observations.distribution_of(self.graphs, name))
+    def families(self, name: str) -> set[str]:
+        """Return the plain families that an observed variable is made of. Any other has an empty name."""
+        return set(observations.families(self.graphs.distributions[name]))
 
     def obstacle(self, name: str) -> str:
         """Return why an observed variable cannot be predicted, or nothing if its form allows that."""
         return observations.obstacle(self.graphs, name)
 
-    def observation(self, name: str, graph: FactorGraph, data: Mapping[str, Any] | None = None) -> Prior:
+    def observation(self, name: str, graph: FactorGraph, data: Mapping[str, Any]) -> observations.Observation:
         """Return the distribution of each element of a new observation, given a bound graph's variables.
 
-        ``data`` holds values of any length for some ``pm.Data``, and may be a DataFrame. The rest keep the
-        model's own values, whatever the graph was bound to.
+        ``data`` holds values of any length for some ``pm.Data``. The rest keep the model's own values,
+        whatever the graph was bound to.
         """
-        columns = {} if data is None else dict(data.items())
-        return observations.observation(self.graphs, name, graph, columns, self.budget)
+        return observations.observation(self.graphs, name, graph, data, self.budget)
+
+    def derived(self, name: str, graph: FactorGraph, data: Mapping[str, Any]) -> Node:
+        """Return a ``Deterministic`` in the same way."""
+        return observations.derived(self.graphs, name, graph, data, self.budget)
 
     def _check_fits(self, shared: Mapping[Any, Any]) -> None:
         for name, variable in self.graphs.data.items():

@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
-from scipy import special, stats
+from scipy import stats
 
 from bothways._exact.graph.grids import REPLICATES
 from bothways._exact.graph.posterior.tallies import LEVELS
@@ -18,8 +18,8 @@ AIM, TOLERABLE = 0.02, 0.05
 LOOSEST_QUANTILE = 0.25
 # The chance that any figure of an answer is off by more than its stated error.
 RISK = 1e-3
-# Above this, weighted means converge too slowly. It says nothing if no weight is this many times the mean.
-MAX_PARETO_K, _EVEN_WEIGHT = 0.7, 5.0
+# Above this, weighted means converge too slowly.
+MAX_PARETO_K = 0.7
 # With light tails, a moment's error is at most this many times that of a mean of independent weighted draws.
 _LIGHT_TAILS = 3.0
 
@@ -67,24 +67,3 @@ def is_worth_bettering(
     return bool(((worst > AIM) & (worst <= TOLERABLE)).any()) and can_reach(
         1, level, work_until, POLISHING_WORK
     )
-
-
-def pareto_k(weights: np.ndarray) -> float:
-    """Return the shape of the weights' tail: they have moments of order below 1/k. It is 0 if even."""
-    if not np.isfinite(weights).all():
-        return np.inf
-    count = int(min(len(weights) / 5, 3 * math.sqrt(len(weights))))
-    if count < 2:
-        return np.inf
-    threshold, *largest = np.sort(np.partition(weights, -count - 1)[-count - 1 :])
-    excesses = np.array(largest) - threshold
-    if largest[-1] < _EVEN_WEIGHT * weights.mean():
-        return 0.0
-    if not excesses[count // 4] > 0:
-        return np.inf
-    # The estimate is the posterior mean of the profile likelihood's parameter, over a grid of its quantiles.
-    size = 30 + int(math.sqrt(count))
-    rates = 1 / excesses[-1] + (1 - np.sqrt(size / (np.arange(size) + 0.5))) / (3 * excesses[count // 4])
-    shapes = np.log1p(-rates[:, None] * excesses).mean(axis=1)
-    rate = special.softmax(count * (np.log(-rates / shapes) - shapes - 1)) @ rates
-    return float(np.log1p(-rate * excesses).mean())

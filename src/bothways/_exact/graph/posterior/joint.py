@@ -112,16 +112,22 @@ class Posterior:
 
         The variables removed last are drawn first. Those among ``values`` are kept as they are.
         """
-        drawn = dict(values or {})
-        for step in reversed(self.steps):
-            if not step.coordinates.isdisjoint(drawn):
-                continue
+        values = values or {}
+        steps = [step for step in self.steps if step.coordinates.isdisjoint(values)]
+        return self.completed(self.draw_steps(steps, count, rng, values))
+
+    def draw_steps(
+        self, steps: Sequence[Step], count: int, rng: np.random.Generator, values: Values
+    ) -> dict[Node, np.ndarray]:
+        """Return some values, with draws of some steps that need only those values and each other."""
+        drawn = dict(values)
+        for step in reversed(steps):
             if step.is_root:
                 drawn |= {node: x.swapaxes(0, 1) for node, x in self.root(step).sample(rng, count).items()}
             else:
                 batches = [each.sample(rng, 1) for _, each in self.conditionals(step, drawn, count)]
                 drawn |= {node: np.concatenate([batch[node] for batch in batches]) for node in batches[0]}
-        return self.completed(drawn)
+        return drawn
 
     @property
     def scale_draws(self) -> Values:

@@ -110,6 +110,12 @@ class Marginals:
                 omitted[name] = str(error)
         return replace(self, estimates=estimates, omitted=omitted, waiting=())
 
+    def with_only(self, name: str, node: Node) -> "Marginals":
+        """Return the variables' marginals, and that of one more function of them if it can be found."""
+        posterior = replace(self.posterior, graph=replace(self.posterior.graph, deterministics={name: node}))
+        estimates = {variable: self.estimates[variable] for variable in self.variables}
+        return Marginals(posterior, estimates, {}, self.log_evidence_error, (name,)).with_the_rest()
+
     def _finished(self, name: str) -> Law:
         """A law is no better than the variables' are, but for sampled ones that it does not depend on."""
         graph, estimate, floor = self.posterior.graph, self.estimates[name], self.floors.get(name, 0.0)

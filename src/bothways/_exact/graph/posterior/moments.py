@@ -6,11 +6,12 @@ one along a single coordinate of the model with the others fixed, outward or tow
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 from scipy import sparse, special
 
+from bothways._exact.compound import Family
 from bothways._exact.graph.expr import nodes
 from bothways._exact.graph.expr.dependence import dependence
 from bothways._exact.graph.expr.margins import Feature, find_landmarks, margins
@@ -184,7 +185,7 @@ class _GroupSizes:
         return totals
 
 
-def _log_component_sizes(family: str, parameters: list[np.ndarray]) -> np.ndarray:
+def _log_component_sizes(family: Family, parameters: Sequence[np.ndarray]) -> np.ndarray:
     """Return about log E|x|^order under some laws, shaped (order, ...). A point is given by its log."""
     if family == "point":
         return ORDERS[:, None, None, None] * np.where(parameters[0] == np.inf, np.nan, parameters[0])
@@ -193,6 +194,8 @@ def _log_component_sizes(family: str, parameters: list[np.ndarray]) -> np.ndarra
     means, variances = np.broadcast_arrays(*component_moments(family, parameters))
     sizes = np.abs(means) + np.sqrt(np.where(np.isfinite(variances), variances, 0))
     logs = ORDERS[:, None, None, None] * np.log(np.where(np.isfinite(sizes), sizes, np.nan))
+    if not isinstance(family, str):
+        return reduce(np.fmax, (_log_component_sizes(*tail) for tail in family.tails(parameters)), logs)
     if family not in _HEAVY_TAILED:
         return logs
     is_known = np.all(np.broadcast_arrays(*(np.abs(p) < FARTHEST for p in parameters)), axis=0)
@@ -200,7 +203,7 @@ def _log_component_sizes(family: str, parameters: list[np.ndarray]) -> np.ndarra
     return np.where(is_known & ~np.isfinite([means, variances, variances]), np.inf, logs)
 
 
-def _log_power_moments(family: str, parameters: list[np.ndarray]) -> np.ndarray:
+def _log_power_moments(family: Family, parameters: Sequence[np.ndarray]) -> np.ndarray:
     """Return log E x^order, shaped (order, ...), for a log-normal or Weibull law, whose moments overflow."""
     orders, (shape, _, scale) = ORDERS[:, None, None, None], parameters
     standard = (orders * shape) ** 2 / 2 if family == "lognorm" else special.gammaln(1 + orders / shape)
@@ -230,6 +233,12 @@ def diverges_along_coordinates(asked: Query) -> np.ndarray:
 
 def _sizes(law: NamedLaw) -> Sequence[Node]:
     """Return nodes such that a mixture of a law lacks each moment that one of them lacks."""
+    if not isinstance(law.family, str):
+        return [
+            node
+            for name, own in law.family.tails(law.parameters)
+            for node in _sizes(NamedLaw(name, tuple(own)))
+        ]
     match law.family, law.parameters:
         case "beta" | "bernoulli" | "binom" | "betabinom", _:
             return ()

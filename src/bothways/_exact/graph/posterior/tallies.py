@@ -8,8 +8,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
 import numpy as np
-from scipy import sparse, stats
+from scipy import sparse
 
+from bothways._exact.compound import Family, methods_of
 from bothways._exact.graph.grids import REPLICATES
 from bothways._exact.graph.posterior.laws import Histogram, Law, Mixture, Table, component_moments
 from bothways._exact.graph.posterior.laws.comparison import DISCRETE_UNIT, NORMAL_WIDTH, TAIL_UNIT
@@ -227,7 +228,7 @@ class StateTally(Tally):
 class MixtureTally(Tally):
     """Of a law from one of SciPy's families, whose parameters are drawn. Every draw is kept."""
 
-    def __init__(self, family: str, parameters: Sequence[np.ndarray], weights: np.ndarray) -> None:
+    def __init__(self, family: Family, parameters: Sequence[np.ndarray], weights: np.ndarray) -> None:
         self._family = family
         self._batches: list[list[np.ndarray]] = []
         first = Mixture(parameters[0].shape[1:], family, parameters, weights[:, None])
@@ -242,7 +243,7 @@ class MixtureTally(Tally):
         return _COPIES * sum(array.size for batch in self._batches for array in batch)
 
     def add(self, parameters: Sequence[np.ndarray], weights: np.ndarray, replicates: np.ndarray) -> None:
-        members, family = _members(weights, replicates), getattr(stats, self._family)
+        members, family = _members(weights, replicates), methods_of(self._family)
         self._add_moments(members, *component_moments(self._family, parameters))
         self._batches.append([weights[:, None], *parameters])
         for level, places in enumerate(self._places.T):

@@ -5,8 +5,7 @@ the variables has a law. Its error is Student's multiple of the replicates' stan
 Bonferroni's rule shares among all the figures of the answer. That rests on weights with a light tail, which
 the shape of a generalised Pareto law confirms.
 
-References: Vehtari, Simpson, Gelman, Yao and Gabry, "Pareto smoothed importance sampling" (2024); Zhang and
-Stephens, "A new and efficient estimation method for the generalized Pareto distribution" (2009).
+Reference: Vehtari, Simpson, Gelman, Yao and Gabry, "Pareto smoothed importance sampling" (2024).
 """
 
 import math
@@ -31,6 +30,7 @@ from bothways._exact.graph.posterior.refinement import Refinement
 from bothways._exact.graph.posterior.tallies import Tally
 from bothways._exact.graph.posterior.weighted_query import WeightedQuery
 from bothways._exact.graph.protocol import NamedLaw, NotConverged
+from bothways._exact.pareto import pareto_k
 
 # What can be done without may take this share of the time that is left, since the audit comes after it.
 _POLISHING_TIME = 0.6
@@ -44,8 +44,8 @@ _MOST_COPIES = 4
 _WIDEST_BATCH, _BYTES_PER_NUMBER = 2**22, 100
 # Mass that cannot be weighed may lie so many sds from the mean.
 _LOST_LEVERAGE = 5
-# Joint draws are accepted under a bound that is found to clip a fifth of this share of the mass.
-_CLIPPED_MASS = 0.005
+# Joint draws are accepted under a bound that is found to clip half of this share of the mass.
+_CLIPPED_MASS = 0.002
 
 AnyQuery = Query | WeightedQuery
 
@@ -181,7 +181,7 @@ class Weighing:
             for piece in np.array_split(rows, pieces) if len(rows) and self._active else ():
                 self._tally(at_rows(draws.values, piece), weights[piece], draws.replicates[piece])
         weights = np.concatenate(self._weights)
-        self._level, self._pareto_k = resolution.level, bounds.pareto_k(weights)
+        self._level, self._pareto_k = resolution.level, pareto_k(weights)
         self._light_error = bounds.light_tailed_error(weights)
         self.estimates |= {name: self._updated(name) for name in self._active}
         self.required_resolution = resolution

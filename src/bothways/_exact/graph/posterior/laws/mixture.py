@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from scipy import stats
 from scipy.special import ndtr, ndtri
 
+from bothways._exact.compound import Family, is_discrete, methods_of
 from bothways._exact.gammas import log_rising
 from bothways._exact.graph.posterior.laws.law import ROUNDING_SPREAD, Law, column, is_only_rounding, pooled
 from bothways._exact.graph.posterior.laws.table import Table
@@ -19,7 +19,7 @@ SAMPLE_STRIDE = 317  # Near the golden section of the sample's size, which sprea
 MIN_VARIANCE_SHARE = 1e-6  # In the score of graininess, no component counts as narrower.
 
 
-def component_moments(family: str, parameters: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+def component_moments(family: Family, parameters: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     """Return the means and the variances of laws from one of SciPy's families.
 
     The family "point" has all its mass at its one parameter, and a normal law may have an sd of zero.
@@ -29,21 +29,21 @@ def component_moments(family: str, parameters: Sequence[np.ndarray]) -> tuple[np
     with np.errstate(all="ignore"):
         if family == "norm":
             return parameters[0], parameters[1] ** 2
-        return getattr(stats, family).stats(*parameters, moments="mv")
+        return methods_of(family).stats(*parameters, moments="mv")
 
 
-def component_quantiles(family: str, parameters: Sequence[np.ndarray], levels: np.ndarray) -> np.ndarray:
+def component_quantiles(family: Family, parameters: Sequence[np.ndarray], levels: np.ndarray) -> np.ndarray:
     """Return the quantiles of laws from one of SciPy's families. The levels broadcast with the parameters."""
     if family == "norm":
         return parameters[0] + parameters[1] * ndtri(levels)
-    return getattr(stats, family).ppf(levels, *parameters)
+    return methods_of(family).ppf(levels, *parameters)
 
 
 class Mixture(Law):
     """The parameters, in SciPy's order, and the weights are shaped (component, element or 1)."""
 
     def __init__(
-        self, shape: tuple[int, ...], family: str, parameters: Sequence[np.ndarray], weights: np.ndarray
+        self, shape: tuple[int, ...], family: Family, parameters: Sequence[np.ndarray], weights: np.ndarray
     ) -> None:
         self._family = family
         self._parameters = [np.broadcast_to(p, (len(weights), p.shape[1])) for p in parameters]
@@ -60,19 +60,21 @@ class Mixture(Law):
         order = np.argsort(heaviest)
         self._kept = np.sort(order[np.cumsum(heaviest[order]) > DROPPED_WEIGHT])
         self.terms = len(self._kept)
-        self.discrete = isinstance(getattr(stats, family), stats.rv_discrete)
+        self.discrete = is_discrete(family)
         self._count_tables: dict[int, Table] = {}
         if family != "norm":
             with np.errstate(all="ignore"):
-                lows, highs = getattr(stats, family).support(*self._parameters)
+                lows, highs = methods_of(family).support(*self._parameters)
             self._low[:], self._high[:] = _shared(lows, weights, -np.inf), _shared(highs, weights, np.inf)
 
     def single_component(self) -> Any:
         """Return SciPy's frozen law if all the components are one and SciPy can hold it, or else None."""
+        if not isinstance(self._family, str):
+            return None
         if self.is_constant[self._index].any() or not all((p == p[:1]).all() for p in self._parameters):
             return None
         parameters = [np.broadcast_to(p[0], len(self.means))[self._index] for p in self._parameters]
-        law = getattr(stats, self._family)(*parameters)
+        law = methods_of(self._family)(*parameters)
         return None if np.isnan(law.support()).any() else law
 
     def rough_quantiles(self, element: int, levels: np.ndarray) -> np.ndarray:
@@ -111,7 +113,7 @@ class Mixture(Law):
         self, x: np.ndarray, parameters: list[np.ndarray]
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return the cdfs and the densities at a column of values, shaped (value, component)."""
-        family = getattr(stats, self._family)
+        family = methods_of(self._family)
         if self.discrete:
             return family.cdf(np.floor(x), *parameters), family.pmf(x, *parameters)
         if self._family != "norm":
@@ -142,7 +144,7 @@ class Mixture(Law):
             means, variances = component_moments("norm", self._parameters)
             skews = excesses = 0.0
         else:
-            family = getattr(stats, self._family)
+            family = methods_of(self._family)
             means, variances, skews, excesses = family.stats(*self._parameters, moments="mvsk")
         gaps, shares = (means - self.means) / np.sqrt(self.variances), variances / self.variances
         from_shape = np.where(shares == 0, 0, shares**2 * (excesses + 3) + 4 * gaps * skews * shares**1.5)

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
-from scipy import stats
 
 from bothways._core.errors import Intractable
+from bothways._exact.compound import is_discrete
 from bothways._exact.graph.expr import nodes
 from bothways._exact.graph.expr.margins import varies_smoothly, worst_feature
 from bothways._exact.graph.expr.nodes import Node, Program, Values
@@ -55,7 +55,7 @@ class ComponentQuery(Query):
             node = self.expansion.outputs[0]
             self.is_discrete = not varies_smoothly(node, continuous)
         else:
-            self.is_discrete = isinstance(getattr(stats, law.family), stats.rv_discrete)
+            self.is_discrete = is_discrete(law.family)
 
     def _expanded(self, parameters: Sequence[Node], posterior: Posterior) -> Expansion:
         return Expansion.of(parameters, posterior)
@@ -112,7 +112,8 @@ class ComponentQuery(Query):
     def _law(self, pairs: Points, logs: np.ndarray, parameters: Arrays, resolution: Resolution) -> Law:
         if self.is_discrete and self.family == "point":
             return _table(self.shape, parameters[0], np.exp(logs))
-        if self.is_discrete or not pairs.is_panel:
+        # A compound family has no quantile function, by which narrow components could be sliced.
+        if self.is_discrete or not pairs.is_panel or not isinstance(self.family, str):
             return Mixture(self.shape, self.family, parameters, np.exp(logs))
         lines = Lines(pairs.index, pairs.sheet, pairs.is_panel)
         if self.family == "point":

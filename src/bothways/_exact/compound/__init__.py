@@ -1,0 +1,28 @@
+"""Families that are built from SciPy's: truncated, censored and mixed. They know nothing of models."""
+
+from bothways._exact.compound.families import (
+    Atom,
+    Censored,
+    Compound,
+    Family,
+    Mixed,
+    Plain,
+    Truncated,
+    is_discrete,
+    methods_of,
+)
+from bothways._exact.compound.windows import can_be_cut, log_mass
+
+__all__ = [
+    "Atom",
+    "Censored",
+    "Compound",
+    "Family",
+    "Mixed",
+    "Plain",
+    "Truncated",
+    "can_be_cut",
+    "is_discrete",
+    "log_mass",
+    "methods_of",
+]

@@ -1,0 +1,312 @@
+"""Truncated, censored and mixed families, with the part of SciPy's interface that a mixture of them needs.
+
+Like SciPy's own families they hold no parameters: each method takes them, as arrays that broadcast. At an
+atom of a law that is not discrete, the density is infinite.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+from scipy import special, stats
+
+from bothways._exact.compound import windows
+
+Parameter = TypeVar("Parameter")
+Ends = tuple[np.ndarray, np.ndarray]
+
+
+class Compound(ABC):
+    @property
+    @abstractmethod
+    def arity(self) -> int:
+        """The number of its parameters."""
+
+    @property
+    @abstractmethod
+    def discrete(self) -> bool: ...
+
+    @abstractmethod
+    def cdf(self, x: np.ndarray, *parameters: np.ndarray) -> np.ndarray: ...
+
+    @abstractmethod
+    def pdf(self, x: np.ndarray, *parameters: np.ndarray) -> np.ndarray:
+        """Return the density or, if it is discrete, the probability."""
+
+    @abstractmethod
+    def ppf(self, levels: np.ndarray, *parameters: np.ndarray) -> np.ndarray:
+        """Return values that have the law if the levels are uniform. In a mixture they are not in order."""
+
+    @abstractmethod
+    def support(self, *parameters: np.ndarray) -> Ends: ...
+
+    @abstractmethod
+    def moments(self, *parameters: np.ndarray) -> Sequence[np.ndarray]:
+        """Return the mean, and the central moments of orders 2, 3 and 4."""
+
+    @abstractmethod
+    def tails(self, parameters: Sequence[Parameter]) -> Iterator[tuple[str, Sequence[Parameter]]]:
+        """Yield the plain families, with their parameters, whose lack of a moment it may share."""
+
+    def pmf(self, x: np.ndarray, *parameters: np.ndarray) -> np.ndarray:
+        return self.pdf(x, *parameters)
+
+    @np.errstate(divide="ignore")
+    def logpdf(self, x: np.ndarray, *parameters: np.ndarray) -> np.ndarray:
+        return np.log(self.pdf(x, *parameters))
+
+    @np.errstate(all="ignore")
+    def stats(self, *parameters: np.ndarray, moments: str) -> list[np.ndarray]:
+        """Return the first so many of the mean, the variance, the skewness and the excess kurtosis."""
+        mean, variance, third, fourth = np.broadcast_arrays(*self.moments(*parameters))
+        return [mean, variance, third / variance**1.5, fourth / variance**2 - 3][: len(moments)]
+
+
+Family = str | Compound  # A string is the name of one of SciPy's.
+
+
+def methods_of(family: Family) -> Any:
+    """Return the object that has a family's ``cdf``, ``stats`` and so on."""
+    return getattr(stats, family) if isinstance(family, str) else family
+
+
+def is_discrete(family: Family) -> bool:
+    return isinstance(methods_of(family), stats.rv_discrete) if isinstance(family, str) else family.discrete
+
+
+@dataclass(frozen=True)
+class Plain(Compound):
+    """One of SciPy's families, by name, with so many of its parameters given."""
+
+    name: str
+    given: int
+
+    @property
+    def arity(self) -> int:
+        return self.given
+
+    @property
+    def discrete(self) -> bool:
+        return is_discrete(self.name)
+
+    def cdf(self, x: np.ndarray, *parameters: np.ndarray) -> np.ndarray:
+        return methods_of(self.name).cdf(x, *parameters)
+
+    def pdf(self, x: np.ndarray, *parameters: np.ndarray) -> np.ndarray:
+        return np.exp(self.logpdf(x, *parameters))
+
+    def logpdf(self, x: np.ndarray, *parameters: np.ndarray) -> np.ndarray:
+        law = methods_of(self.name)
+        return (law.logpmf if self.discrete else law.logpdf)(x, *parameters)
+
+    def ppf(self, levels: np.ndarray, *parameters: np.ndarray) -> np.ndarray:
+        return methods_of(self.name).ppf(levels, *parameters)
+
+    def support(self, *parameters: np.ndarray) -> Ends:
+        return methods_of(self.name).support(*parameters)
+
+    def moments(self, *parameters: np.ndarray) -> Sequence[np.ndarray]:
+        mean, variance, skewness, excess = methods_of(self.name).stats(*parameters, moments="mvsk")
+        third, fourth = skewness * variance**1.5, (excess + 3) * variance**2
+        return mean, variance, np.where(variance == 0, 0, third), np.where(variance == 0, 0, fourth)
+
+    def tails(self, parameters: Sequence[Parameter]) -> Iterator[tuple[str, Sequence[Parameter]]]:
+        yield self.name, parameters
+
+
+@dataclass(frozen=True)
+class Atom(Compound):
+    """All the mass is at its one parameter. ``is_count`` says whether it is part of a discrete law."""
+
+    is_count: bool
+
+    @property
+    def arity(self) -> int:
+        return 1
+
+    @property
+    def discrete(self) -> bool:
+        return self.is_count
+
+    def cdf(self, x: np.ndarray, *parameters: np.ndarray) -> np.ndarray:
+        return (x >= parameters[0]).astype(float)
+
+    def pdf(self, x: np.ndarray, *parameters: np.ndarray) -> np.ndarray:
+        return np.where(x == parameters[0], 1.0 if self.discrete else np.inf, 0.0)
+
+    def ppf(self, levels: np.ndarray, *parameters: np.ndarray) -> np.ndarray:
+        return parameters[0] + np.zeros(np.shape(levels))
+
+    def support(self, *parameters: np.ndarray) -> Ends:
+        return parameters[0], parameters[0]
+
+    def moments(self, *parameters: np.ndarray) -> Sequence[np.ndarray]:
+        return _of_atom(parameters[0])
+
+    def tails(self, parameters: Sequence[Parameter]) -> Iterator[tuple[str, Sequence[Parameter]]]:
+        yield from ()
+
+
+@dataclass(frozen=True)
+class _Cut(Compound):
+    """Its parameters are the base's, and then two limits. ``is_bounded`` if that leaves it no tail."""
+
+    base: Plain
+    is_bounded: bool
+
+    @property
+    def discrete(self) -> bool:
+        return self.base.discrete
+
+    def support(self, *parameters: np.ndarray) -> Ends:
+        own, low, high = self._split(parameters)
+        start, stop = self.base.support(*own)
+        return np.clip(start, low, high), np.clip(stop, low, high)
+
+    def tails(self, parameters: Sequence[Parameter]) -> Iterator[tuple[str, Sequence[Parameter]]]:
+        if not self.is_bounded:
+            yield from self.base.tails(parameters[: self.base.arity])
+
+    def _split(self, parameters: Sequence[np.ndarray]) -> tuple[Sequence[np.ndarray], np.ndarray, np.ndarray]:
+        low, high = parameters[self.base.arity : self.base.arity + 2]
+        if self.discrete:
+            low, high = np.ceil(low), np.floor(high)
+        return parameters[: self.base.arity], low, high
+
+
+class Truncated(_Cut):
+    """The base given that it lies between the limits. A last parameter is the log probability of that."""
+
+    @property
+    def arity(self) -> int:
+        return self.base.arity + 3
+
+    def cdf(self, x: np.ndarray, *parameters: np.ndarray) -> np.ndarray:
+        own, low, high = self._split(parameters)
+        return np.exp(windows.log_mass(self.base.name, own, low, np.minimum(x, high)) - parameters[-1])
+
+    def pdf(self, x: np.ndarray, *parameters: np.ndarray) -> np.ndarray:
+        own, low, high = self._split(parameters)
+        return np.exp(np.where((low <= x) & (x <= high), self.base.logpdf(x, *own) - parameters[-1], -np.inf))
+
+    def ppf(self, levels: np.ndarray, *parameters: np.ndarray) -> np.ndarray:
+        return windows.quantiles(self.base.name, *self._split(parameters))(special.logit(levels))
+
+    def moments(self, *parameters: np.ndarray) -> Sequence[np.ndarray]:
+        return list(windows.moments(self.base.name, *self._split(parameters)))
+
+
+class Censored(_Cut):
+    """The base, with all that lies past a limit moved onto it."""
+
+    @property
+    def arity(self) -> int:
+        return self.base.arity + 2
+
+    def cdf(self, x: np.ndarray, *parameters: np.ndarray) -> np.ndarray:
+        own, low, high = self._split(parameters)
+        return np.where(x < low, 0.0, np.where(x >= high, 1.0, self.base.cdf(x, *own)))
+
+    def pdf(self, x: np.ndarray, *parameters: np.ndarray) -> np.ndarray:
+        own, low, high = self._split(parameters)
+        below, above = self._moved(own, low, high)
+        inside = np.where((low <= x) & (x <= high), self.base.pdf(x, *own), 0.0)
+        moved = (x == low) * below + (x == high) * above
+        return inside + moved if self.discrete else np.where(moved > 0, np.inf, inside)
+
+    def ppf(self, levels: np.ndarray, *parameters: np.ndarray) -> np.ndarray:
+        own, low, high = self._split(parameters)
+        return np.clip(self.base.ppf(levels, *own), low, high)
+
+    def moments(self, *parameters: np.ndarray) -> Sequence[np.ndarray]:
+        own, low, high = self._split(parameters)
+        below, above = self._moved(own, low, high)
+        inside = np.exp(windows.log_mass(self.base.name, own, low, high))
+        parts = _of_atom(low), list(windows.moments(self.base.name, own, low, high)), _of_atom(high)
+        return _pooled([below, inside, above], parts)
+
+    def _moved(self, own: Sequence[np.ndarray], low: np.ndarray, high: np.ndarray) -> Ends:
+        """Return the mass that lay past each limit."""
+        law = methods_of(self.base.name)
+        return law.cdf(low - self.discrete, *own), law.sf(high, *own)
+
+
+@dataclass(frozen=True)
+class Mixed(Compound):
+    """Its parameters are the weight of each part, and then those of each part in turn."""
+
+    parts: tuple[Compound, ...]
+
+    @property
+    def arity(self) -> int:
+        return sum(1 + part.arity for part in self.parts)
+
+    @property
+    def discrete(self) -> bool:
+        return all(part.discrete for part in self.parts)
+
+    def cdf(self, x: np.ndarray, *parameters: np.ndarray) -> np.ndarray:
+        return _total([(weight, part.cdf(x, *own)) for part, weight, own in self._split(parameters)])
+
+    def pdf(self, x: np.ndarray, *parameters: np.ndarray) -> np.ndarray:
+        return _total([(weight, part.pdf(x, *own)) for part, weight, own in self._split(parameters)])
+
+    def ppf(self, levels: np.ndarray, *parameters: np.ndarray) -> np.ndarray:
+        values, start = np.zeros(()), np.zeros(())
+        for part, weight, own in self._split(parameters):
+            with np.errstate(all="ignore"):
+                within = np.clip((levels - start) / weight, 1e-12, 1 - 1e-12)
+                values = np.where((levels >= start) & (weight > 0), part.ppf(within, *own), values)
+            start = start + weight
+        return values
+
+    def support(self, *parameters: np.ndarray) -> Ends:
+        ends = [part.support(*own) for part, _, own in self._split(parameters)]
+        lows, highs = (np.array(np.broadcast_arrays(*side)) for side in zip(*ends, strict=True))
+        return lows.min(axis=0), highs.max(axis=0)
+
+    def moments(self, *parameters: np.ndarray) -> Sequence[np.ndarray]:
+        parts = [part.moments(*own) for part, _, own in self._split(parameters)]
+        return _pooled(parameters[: len(self.parts)], parts)
+
+    def tails(self, parameters: Sequence[Parameter]) -> Iterator[tuple[str, Sequence[Parameter]]]:
+        for part, _, own in self._split(parameters):
+            yield from part.tails(own)
+
+    def _split(
+        self, parameters: Sequence[Parameter]
+    ) -> Iterator[tuple[Compound, Parameter, Sequence[Parameter]]]:
+        """Yield each part, its weight and its own parameters."""
+        start = len(self.parts)
+        for part, weight in zip(self.parts, parameters, strict=False):
+            yield part, weight, parameters[start : start + part.arity]
+            start += part.arity
+
+
+def _of_atom(place: np.ndarray) -> Sequence[np.ndarray]:
+    return place, np.zeros(()), np.zeros(()), np.zeros(())
+
+
+@np.errstate(invalid="ignore")
+def _total(terms: Sequence[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
+    """Return a weighted sum, in which a term with no weight counts for nothing even if it is not finite."""
+    return sum((np.where(weight == 0, 0, weight * value) for weight, value in terms), np.zeros(()))
+
+
+@np.errstate(all="ignore")
+def _pooled(weights: Sequence[np.ndarray], parts: Sequence[Sequence[np.ndarray]]) -> Sequence[np.ndarray]:
+    """Return the moments of a mixture, from those of its parts."""
+    mean = _total([(weight, part[0]) for weight, part in zip(weights, parts, strict=True)])
+    about_mean = []
+    for centre, second, third, fourth in parts:
+        gap = centre - mean
+        about_mean.append(
+            (
+                second + gap**2,
+                third + 3 * gap * second + gap**3,
+                fourth + 4 * gap * third + 6 * gap**2 * second + gap**4,
+            )
+        )
+    return mean, *(_total(list(zip(weights, each, strict=True))) for each in zip(*about_mean, strict=True))

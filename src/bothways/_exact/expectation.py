@@ -1,0 +1,200 @@
+"""The posterior expectation of a user's function, from independent exact draws.
+
+A pilot shows how many draws are needed and how many can be afforded, and fresh ones give the value. Its
+bound is a normal confidence limit, plus Bernstein's term for what is too rare to have shown, plus the error
+of the draws themselves. A generalised Pareto law, fitted to the largest values, confirms a finite variance.
+
+Reference: Maurer and Pontil, "Empirical Bernstein bounds and sample variance penalization" (2009).
+"""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+from scipy import special
+
+from bothways._core.errors import BothwaysError, Intractable, unknown
+from bothways._core.text import for_stdout, resolved
+from bothways._exact.pareto import pareto_k
+
+RISK = 1e-3  # The chance that any element is off by more than its error.
+# The error that is aimed for: in a probability, and otherwise in sds of the function.
+_AIM_OF_CHANCE, _AIM_IN_SDS = 0.005, 0.01
+# The pilot has so many draws. The value has at least and at most so many.
+_PILOT, _FEWEST, _MOST = 1024, 4096, 2**19
+# More than the fewest are made only as far as this much work, and this many values, pay for.
+_MOST_WORK, _MOST_VALUES = 1e9, 2**23
+_VALUES_AT_ONCE = 2**21
+# Values have a variance if Pareto's k is below 0.5. Its estimate is too noisy to refuse on less than this.
+_HEAVIEST_TAIL = 0.6
+# A tail is judged if at least so many draws lie in it, and only in so many elements with the longest ones.
+_LEAST_TAIL, _MOST_TAILS = 100, 16
+# Misplaced mass is taken to lie this many sds from the mean, unless the values have a smaller range.
+_LEVERAGE = 4.0
+
+
+class Point(Mapping[str, np.ndarray]):
+    """Some joint draws by name, each shaped (draw, ...). A variable is found when it is first asked for.
+
+    Attributes
+    ----------
+    numbers, work
+        How many numbers have been drawn so far, and the work that they took.
+    """
+
+    def __init__(self, names: list[str], find: Callable[[str], tuple[np.ndarray, float]]) -> None:
+        self._names, self._find = names, find
+        self._found: dict[str, np.ndarray] = {}
+        self.numbers, self.work = 0, 0.0
+
+    @classmethod
+    def of(cls, drawn: Mapping[str, np.ndarray]) -> "Point":
+        """Return one whose variables have all been drawn."""
+        point = cls(list(drawn), lambda name: (drawn[name], 0.0))
+        point.numbers = sum(values.size for values in drawn.values())
+        return point
+
+    def first(self, count: int) -> "Point":
+        """Return its first so many draws."""
+        return Point(self._names, lambda name: (self[name][:count], 0.0))
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        if name not in self._found:
+            if name not in self._names:
+                raise _UnknownName(str(unknown("variable", name, self._names, where="point")))
+            self._found[name], work = self._find(name)
+            self.numbers, self.work = self.numbers + self._found[name].size, self.work + work
+        values = self._found[name]
+        # A copy, since the function may change it in place. Small integers would wrap round.
+        return values.astype(np.int64 if values.dtype.kind in "iu" else values.dtype)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._names
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+
+class _UnknownName(BothwaysError, KeyError):
+    __str__ = BothwaysError.__str__
+
+
+class Function(Protocol):
+    def __call__(self, point: Mapping[str, np.ndarray], /) -> Any: ...
+
+
+@dataclass(frozen=True, repr=False)
+class Expectation:
+    """The posterior mean of a function.
+
+    Attributes
+    ----------
+    value
+        A float, or an array if the function gives one for each draw.
+    error
+        An absolute bound of the same shape. It holds for all elements at once, with 99.9% confidence.
+    draws
+        How many independent draws it rests on.
+    """
+
+    value: Any
+    error: Any
+    draws: int
+
+    def __float__(self) -> float:
+        return float(self.value)
+
+    def __repr__(self) -> str:
+        if np.ndim(self.value):
+            shown = f"{np.array2string(self.value, precision=4)} ± {np.max(self.error):.2g}"
+        else:
+            shown = f"{resolved(self.value, self.error, least=2)} ± {self.error:.2g}"
+        return for_stdout(f"{shown} ({1 - RISK:.1%} confidence, {self.draws:,} independent draws)")
+
+
+def expectation_of(
+    function: Function, point_of: Callable[[np.random.Generator, int], Point], draw_error: float
+) -> Expectation:
+    """Return a function's mean. ``draw_error`` bounds the error of the draws, in probability."""
+    if not callable(function):
+        raise BothwaysError('expectation needs a function, such as lambda point: point["mu"] > 0')
+    rng = np.random.default_rng(0)
+    pilot = _values(function, first := point_of(rng, _PILOT), _PILOT)
+    _refuse_if_pooled(function, first, pilot)
+    multiple = -special.ndtri(RISK / 4 / max(pilot[0].size, 1))
+    count = _count(pilot, multiple, draw_error, first.work / _PILOT)
+    step = max(_VALUES_AT_ONCE * _PILOT // max(first.numbers + pilot.size, 1), 1)
+    sizes = [min(step, count - start) for start in range(0, count, step)]
+    values = np.concatenate([_values(function, point_of(rng, size), size) for size in sizes])
+
+    is_event = values.dtype == bool
+    columns = values.reshape(count, -1).astype(float)
+    means, sds, ranges = columns.mean(axis=0), columns.std(axis=0, ddof=1), np.ptp(columns, axis=0)
+    _refuse_if_heavy(columns, means, sds)
+    # An event that no draw showed may still happen, and so may a value other than the only one seen.
+    ranges = np.where((ranges == 0) | is_event, np.maximum(np.abs(means), 1), ranges)
+    errors = multiple * sds / math.sqrt(count) + multiple**2 * ranges / count
+    errors += draw_error * np.where(
+        sds > 0, np.minimum(ranges, _LEVERAGE * sds + draw_error * ranges), ranges
+    )
+    if not (shape := values.shape[1:]):
+        return Expectation(float(means[0]), float(errors[0]), count)
+    return Expectation(means.reshape(shape), errors.reshape(shape), count)
+
+
+def _values(function: Function, point: Mapping[str, np.ndarray], count: int) -> np.ndarray:
+    """Return a function's values at some draws, shaped (draw, ...)."""
+    values = np.asarray(function(point))
+    if values.dtype.kind not in "biuf":
+        raise BothwaysError(f"the function must return real numbers or truth values, not {values.dtype}")
+    if values.shape[:1] != (count,):
+        raise BothwaysError(
+            f"the function returned shape {values.shape} for {count:,} draws. Each variable has the draws "
+            'along its first axis, and so must the result: write point["b"][..., 0], and reduce with axis=-1'
+        )
+    if not np.isfinite(values).all():
+        raise Intractable("the function is NaN or infinite at some draws of the posterior")
+    return values
+
+
+def _refuse_if_pooled(function: Function, point: Point, values: np.ndarray) -> None:
+    """Refuse a function whose value at one draw depends on the others, as after a mean with no axis."""
+    count = _PILOT // 2 - 1  # No variable is likely to have an axis as long as both counts.
+    again = _values(function, point.first(count), count)
+    spread = np.ptp(values.astype(float), axis=0)
+    if again.shape[1:] != values.shape[1:] or not np.allclose(again, values[:count], 1e-9, 1e-9 * spread):
+        raise BothwaysError(
+            "the function's value at one draw depends on the other draws, or is random. Reduce only over the "
+            "later axes, as with axis=-1"
+        )
+
+
+def _count(pilot: np.ndarray, multiple: float, draw_error: float, work_per_draw: float) -> int:
+    """Return the number of draws that reaches the aim, as far as that can be afforded."""
+    needed = (multiple / _AIM_IN_SDS) ** 2
+    if np.isin(pilot, (0, 1)).all():
+        # A probability is taken to be nearer to a half than the pilot says.
+        sd = min(pilot.astype(float).std(axis=0).max(initial=0) + multiple / math.sqrt(_PILOT), 0.5)
+        room = max(_AIM_OF_CHANCE - draw_error, _AIM_OF_CHANCE / 2)
+        needed = (multiple * sd / room) ** 2 + 2 * multiple**2 / room
+    affordable = min(_MOST_WORK / max(work_per_draw, 1), _MOST_VALUES / max(pilot[0].size, 1))
+    return int(np.clip(min(math.ceil(needed), affordable), _FEWEST, _MOST))
+
+
+def _refuse_if_heavy(columns: np.ndarray, means: np.ndarray, sds: np.ndarray) -> None:
+    """Refuse values, shaped (draw, element), if the tail of an element is too heavy for a variance."""
+    lengths = np.abs(columns - means).max(axis=0, initial=0) / np.where(sds > 0, sds, np.inf)
+    for element in np.argsort(-lengths)[:_MOST_TAILS]:
+        sizes = np.abs(columns[:, element] - np.median(columns[:, element]))
+        # Ties, as of a count or of a value that is mostly zero, are no sign of a heavy tail.
+        sizes = np.unique(sizes)
+        if len(sizes) >= _LEAST_TAIL and (k := pareto_k(sizes)) > _HEAVIEST_TAIL:
+            raise Intractable(
+                f"the function has so heavy a tail (Pareto k is {k:.2f}) that its mean may not exist, and "
+                "draws cannot bound it. Ask for a probability, or make it a Deterministic"
+            )
