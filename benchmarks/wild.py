@@ -31,9 +31,9 @@ MOST_ELEMENTS = 100  # A reference keeps at most so many elements of a vector, e
 
 
 def references():
-    """The trusted ones, by model and then by variable."""
-    runs = collection("wild")[1] | json.loads(OUR_REFERENCES.read_text())
-    return {name: run["variables"] for name, run in runs.items() if run["trusted"]}
+    """The collection's trusted runs and all of our own, by model."""
+    runs = {name: run for name, run in collection("wild")[1].items() if run["trusted"]}
+    return runs | json.loads(OUR_REFERENCES.read_text())
 
 
 def gap(law, reference, error):
@@ -65,11 +65,14 @@ def solved(models):
             print(f"{name:24}{time.process_time() - start:8.1f}  refused: {str(refusal)[:150]}", flush=True)
             continue
         answered, seconds = answered + 1, time.process_time() - start
-        gaps = [
-            (*gap(exact.posterior[variable], reference, exact.error), variable)
-            for variable, reference in known.get(name, {}).items()
-        ]
-        worst = "{:6.2f}  {} of {}".format(*max(gaps)) if gaps else "  no reference"
+        worst = "  no reference"
+        if run := known.get(name):
+            gaps = [
+                (*gap(exact.posterior[variable], reference, exact.error), variable)
+                for variable, reference in run["variables"].items()
+            ]
+            worst = "{:6.2f}  {} of {}".format(*max(gaps))
+            worst += "" if run["trusted"] else ", by a run that failed its diagnostics"
         print(f"{name:24}{seconds:8.1f}{exact.error:9.0e}{worst}", flush=True)
     print(f"{answered} answered")
 
