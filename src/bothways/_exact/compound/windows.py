@@ -36,6 +36,8 @@ _DEEP, _NEWTON_STEPS = -500.0, 12
 _AMPLE = 0.01
 # A window is summed value by value if so many values from one of its ends hold all but this share of it.
 _FEW_VALUES, _NO_MASS = 128, 1e-13
+# That is needed only for an end beyond this value.
+_FAR_FROM_ZERO = 10
 
 
 def can_be_cut(family: str) -> bool:
@@ -155,7 +157,7 @@ def _of_count(family: str, parameters: Arrays, low: np.ndarray, high: np.ndarray
     for end, way in ((low, 1), (high, -1)):
         far_end = np.clip(end + way * (_FEW_VALUES - 1), low, high)
         near = log_mass(family, parameters, np.minimum(end, far_end), np.maximum(end, far_end))
-        if (rows := (end > _FEW_VALUES) & np.isfinite(end) & (near - mass > -_NO_MASS)).any():
+        if (rows := (end > _FAR_FROM_ZERO) & np.isfinite(end) & (near - mass > -_NO_MASS)).any():
             offsets = way * np.arange(_FEW_VALUES)[:, None]
             values = end[rows] + offsets
             logs = law.logpmf(values, *(each[rows] for each in parameters))
