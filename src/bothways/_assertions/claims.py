@@ -7,6 +7,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from bothways._assertions import joint, laws, networks, predictive
+from bothways._assertions.evidence import of_evidence
 from bothways._assertions.joint_draws import assertion as joint_draws
 from bothways._assertions.joint_draws.formulas import of_formulas
 from bothways._assertions.marginals import of_marginal, of_moments, of_variable, posterior_of
@@ -52,6 +53,7 @@ def of_claim(claim: Claim, inquiry: Inquiry) -> Statement:
         coords=claim._coords,
         labels=claim._coords.names,
         problem=None if is_model(claim.model) else claim.model,
+        log_evidence=parts.reference.log_evidence if is_model(claim.model) else None,
     )
 
 
@@ -88,13 +90,14 @@ class _Parts:
         if self._whole or (claim._laws and not self.density and claim.model is not None):
             yield self.product
         if claim.log_evidence is not None:
-            yield joint.of_evidence(
+            yield of_evidence(
                 claim.log_evidence,
                 float(claim._rounding(np.array(claim.log_evidence))),
                 self.reference,
                 normalised=lambda: bool(self._whole) and all(law.normalised for law in self._whole.values()),
                 by=self.product if self._whole else self.density,
                 against=Witness.MODEL if self._whole or claim.model is None else Witness.ANSWER,
+                standard_error=claim.log_evidence_se or 0.0,
             )
         if claim.conditionals:
             from bothways._assertions.conditionals import of_conditionals

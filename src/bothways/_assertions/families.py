@@ -9,6 +9,7 @@ import numpy as np
 
 from bothways._assertions import joint, laws, predictive
 from bothways._assertions.dependence import Piece
+from bothways._assertions.evidence import of_evidence
 from bothways._assertions.joint_draws import assertion as joint_draws
 from bothways._assertions.marginals import of_variable
 from bothways._assertions.reference import Reference
@@ -48,7 +49,7 @@ def of_exact(exact: Exact, problem: object, inquiry: Inquiry, *, built_in: bool 
             return built_in or (not exact.log_density and all(law.normalised for law in blocks.values()))
 
         reference = Reference(lambda: side().target.model, inquiry)
-        evidence = joint.of_evidence(exact.log_evidence, 0.0, reference, normalised=normalised, by=tied)
+        evidence = of_evidence(exact.log_evidence, 0.0, reference, normalised=normalised, by=tied)
         assertions.append(replace(evidence, required=not built_in, needs=needs))
     if exact.map:
         peak = Direct(lambda draws, earlier: density.peak(side().target, exact.map, side().optimum))

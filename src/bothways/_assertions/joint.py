@@ -1,4 +1,4 @@
-"""That an answer's joint density is the model's, and that its log evidence is their ratio."""
+"""That an answer's joint density is the model's."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from bothways._assertions.reference import Reference
 from bothways._assertions.statement import Inquiry, Side
-from bothways._core.assertion import Assertion, Direct, Outcome, Outcomes, Part, Status, Untestable, Witness
+from bothways._core.assertion import Assertion, Direct, Outcome, Outcomes, Part, Status, Untestable
 from bothways._core.draws import Draws, Points, Shape
 from bothways._core.errors import BothwaysError
 from bothways._core.laws import Joint, Law
@@ -21,8 +20,6 @@ from bothways._judge.density import LogDensity
 Blocks = Mapping[tuple[str, ...], Law]  # The law of one variable, or of several together.
 Probe = Callable[[Draws], Points]  # Points at which to compare densities. Any draws add to them.
 
-LEAST_EVIDENCE_ERROR = 1e-6
-MOST_EVIDENCE_ERROR = 1e-3  # Nats. A reference must be this good, unless the claim says how good it is.
 POINTS = 24  # From the model's side.
 _EACH = 16  # Points from the answer's side, of each kind.
 _FAR = np.geomspace(4, 300, _EACH)  # In sds, both ways. A second mode may lie anywhere.
@@ -68,61 +65,6 @@ def joint_blocks(blocks: Blocks, target: Target, *, independent: bool) -> Blocks
     size = sum(math.prod(target.shapes[name]) for name in target.free)
     lone = len(used) == 1 and (size == 1 or isinstance(next(iter(used.values())), Joint))
     return used if lone or independent else {}
-
-
-def of_evidence(
-    claimed: float,
-    rounding: float,
-    reference: Reference,
-    *,
-    normalised: Callable[[], bool],
-    by: Assertion | None,
-    against: Witness = Witness.MODEL,
-) -> Assertion:
-    """A density check's constant is the log evidence only if the density integrates to one."""
-
-    def run(draws: Draws, earlier: Outcomes) -> Outcome:
-        found = [
-            o.density for a, o in earlier.items() if by and a.test is by.test and o.status == Status.CONFIRMED
-        ]
-        ratio = (
-            (float(found[0]["log_evidence"]), 4 * float(found[0]["allowance"]))
-            if found and found[0]
-            else None
-        )
-        proof = ratio is not None and normalised()
-        try:
-            true, error = ratio if ratio and proof else reference.log_evidence(draws)
-        except Untestable as untestable:
-            # Alone, the ratio can refute a density and an evidence together, but not confirm them.
-            if ratio and abs(claimed - ratio[0]) > LEAST_EVIDENCE_ERROR + ratio[1] + rounding:
-                note = f"Either log_density is not normalised, or the log evidence is {ratio[0]:.10g}."
-                return Outcome(
-                    Status.CONTRADICTED, "the densities match, but the log evidence does not", (note,)
-                )
-            if untestable.outcome.status == Status.UNDECIDED:
-                raise
-            cause = (
-                "nothing shows that log_density is normalised" if ratio else "it needs the joint posterior"
-            )
-            mend = "Give the whole posterior as SciPy distributions, or leave out log_evidence."
-            raise Untestable(f"{cause}, and {untestable.outcome.cause}", mend) from None
-        if abs(claimed - true) > LEAST_EVIDENCE_ERROR + error + rounding:
-            cause = (
-                "the densities match, but the log evidence does not"
-                if ratio
-                else "solve finds another log evidence"
-            )
-            return Outcome(Status.CONTRADICTED, cause, tuple(diagnosis.of_evidence(claimed, claimed - true)))
-        if error > LEAST_EVIDENCE_ERROR + (rounding or MOST_EVIDENCE_ERROR):
-            cause = f"solve finds it only to be within {error:.2g} of {true:.8g}, too coarse to confirm it"
-            raise Untestable(cause, "Claim fewer digits, with digits= or decimals=.")
-        witness = "They confirm" if proof else "An exact solution confirms"
-        within = f", to {error:.1g}" if error > 100 * LEAST_EVIDENCE_ERROR else ""
-        note = f"{witness} the log evidence {true:.8g}{within}."
-        return Outcome(Status.CONFIRMED, "the log evidence is right", (note,))
-
-    return Assertion("the log evidence", Part.DENSITY, Direct(run, against, uses_draws=True))
 
 
 def probe_of(

@@ -12,7 +12,17 @@ from bothways._assertions.joint_draws.formulas import of_derived
 from bothways._assertions.marginals import of_variable
 from bothways._assertions.reference import Reference, missed
 from bothways._assertions.statement import Inquiry, Statement
-from bothways._core.assertion import Assertion, Direct, Outcome, Outcomes, Part, Status, Witness, no_test
+from bothways._core.assertion import (
+    Assertion,
+    Direct,
+    Outcome,
+    Outcomes,
+    Part,
+    Status,
+    Untestable,
+    Witness,
+    no_test,
+)
 from bothways._core.draws import Draws, Variable
 from bothways._core.laws import Law, law_of
 from bothways._core.text import counted
@@ -49,6 +59,11 @@ def of_model(exact: "ModelSolution", model: "pm.Model | None", inquiry: Inquiry)
 
     def predictive_law(name: str) -> Law:
         return law_of(name, Reference.asked(partial(exact.predictive, name)))
+
+    def log_evidence(draws: Draws) -> tuple[float, float]:
+        if exact.log_evidence is None:
+            raise Untestable("solve finds none, as under an improper prior")
+        return exact.log_evidence, exact.log_evidence_error
 
     circular = no_test("they come from the model's own logp", against=Witness.ANSWER)
     unkept = no_test("it has too many elements to keep in every draw", against=Witness.ANSWER)
@@ -95,6 +110,7 @@ def of_model(exact: "ModelSolution", model: "pm.Model | None", inquiry: Inquiry)
         marginals=marginals,
         coords=exact._coords,
         labels=labels,
+        log_evidence=log_evidence,
     )
 
 

@@ -9,7 +9,7 @@ from functools import cache, partial
 import numpy as np
 
 from bothways._core.assertion import Assertion, Status, Untestable, no_test
-from bothways._core.draws import Arrays, Coords, Shape, Variable
+from bothways._core.draws import Arrays, Coords, Draws, Shape, Variable
 from bothways._core.marginal import Marginal
 from bothways._core.sampler import Sampling
 from bothways._sampled.sampling import sampling_of
@@ -89,6 +89,9 @@ class Statement:
         By variable, for plots. One of no shape stands for every element, and one that is flat for any shape.
     problem
         For plots; None for a PyMC model, which stays out of reports.
+    log_evidence
+        The true one and a bound on its error, for a sampler's estimate to be held to. It is None unless the
+        answer is about a PyMC model, since another model of the same posterior may have another evidence.
     refusal
         Why ``solve`` has no answer for a PyMC model; None if there is an answer or a claim.
     """
@@ -103,6 +106,7 @@ class Statement:
     coords: Coords = field(default_factory=Coords)
     labels: Labels = Coords().names
     problem: object = None
+    log_evidence: Callable[[Draws], tuple[float, float]] | None = None
     refusal: str | None = None
 
     @property

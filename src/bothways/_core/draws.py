@@ -105,6 +105,15 @@ class Grain:
 
 
 @dataclass(frozen=True)
+class EvidenceRuns:
+    """The log evidence from each independent run of SMC, and the stages and particles that a run had."""
+
+    estimates: tuple[float, ...]
+    stages: float
+    particles: int
+
+
+@dataclass(frozen=True)
 class Draws:
     """One set of chains, under the problem's own names, with the states of a network as indices.
 
@@ -135,6 +144,8 @@ class Draws:
         By group of the container that they were read from, a Dataset that shows what they were made for.
     mismatch
         Where that is not the model's data, or may not be.
+    evidence
+        The sampler's own estimates of the log evidence, if it makes any.
     """
 
     posterior: Arrays
@@ -152,6 +163,7 @@ class Draws:
     notes: tuple[str, ...] = ()
     origin: Mapping[str, Any] = field(default_factory=dict)
     mismatch: Mismatch = field(default_factory=Mismatch)
+    evidence: EvidenceRuns | None = None
 
     @property
     def shape(self) -> tuple[int, int]:

@@ -27,6 +27,7 @@ Columns = dict[Any, np.ndarray]  # By placeholder.
 
 SCATTER_DECADES = (-2.0, 5.0)  # The scales over which a variable with no prior draws is spread.
 KEPT_DIGITS = 1e-6  # A draw that comes back from its coordinate to within this share has not been replaced.
+_NARROWING_DRAWS = 512  # So many prior draws show whether a transform cuts off 1% of them.
 
 
 class ModelDensity:
@@ -109,6 +110,13 @@ class ModelDensity:
             is_kept = np.isclose(values, draws, rtol=KEPT_DIGITS, atol=0)
             is_drawn[variable.name] = is_kept.reshape(count, -1).all(axis=1)
         return {v.name: columns[v.value] for v in self._free}, is_drawn
+
+    def narrowed(self, names: Sequence[str]) -> list[str]:
+        """Return those of some variables whose transforms cut off part of their priors, as ordering does."""
+        if not names:
+            return []
+        _, is_drawn = self.prior_draws(_NARROWING_DRAWS, np.random.default_rng(0))
+        return [name for name in names if not is_drawn[name].all() and name not in self.undrawable]
 
     @cached_property
     def undrawable(self) -> tuple[str, ...]:

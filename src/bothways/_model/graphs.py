@@ -17,7 +17,7 @@ import pytensor
 import pytensor.tensor as pt
 from pymc.backends.arviz import find_constants
 from pymc.distributions.distribution import support_point
-from pymc.distributions.transforms import Interval
+from pymc.distributions.transforms import Interval, _default_transform
 from pymc.logprob.transforms import CircularTransform
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Constant, Variable, clone_get_equiv
@@ -130,6 +130,11 @@ class ModelGraphs:
     def deterministic(self, name: str) -> Any:
         """Return the graph of a ``Deterministic``."""
         return self._plain([self._deterministics[name]])[0]
+
+    def has_own_transform(self, name: str) -> bool:
+        """Return whether a free variable has a transform of another kind than its distribution's."""
+        rv, transform = self._variables[name], self.free[name].transform
+        return transform is not None and type(transform) is not type(_default_transform(rv.owner.op, rv))
 
     def support_point(self, name: str) -> Any:
         """Return the graph of the point at which PyMC starts a free variable by default."""

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from bothways._assertions.dispatch import statement_of, statement_of_answer
+from bothways._assertions.evidence import of_smc
 from bothways._assertions.statement import Inquiry, Statement
 from bothways._core.assertion import Assertion, Part, Witness
 from bothways._core.errors import BothwaysError, listing, unknown
@@ -35,7 +36,8 @@ def compare(
     """Judge any sampler's draws against the exact answer. Nothing is sampled.
 
     If ``solve`` refuses a PyMC model, the draws are held against its density alone. The verdict is then
-    "disagree" or "inconclusive", and the report says why it refused.
+    "disagree" or "inconclusive", and the report says why it refused. The log evidence that ``pm.sample_smc``
+    reports is judged too.
 
     Parameters
     ----------
@@ -98,6 +100,9 @@ def compare(
     given = replace(given, notes=(*notes, *given.notes))
     # Whoever hands in no new observations of a variable is not asking about them.
     statement = statement.only(lambda a: set(a.predicted) <= set(given.predicted), "the draws have none")
+    if given.evidence and statement.log_evidence and variables is None:
+        estimate = of_smc(given.evidence, statement.log_evidence)
+        statement = replace(statement, assertions=[*statement.assertions, estimate])
     return report_on(statement, judge(statement.assertions, given, **limits), limits)
 
 

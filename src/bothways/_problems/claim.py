@@ -42,6 +42,8 @@ class Claim:
         from name to value, and need not be normalised.
     log_evidence
         The log marginal likelihood.
+    log_evidence_se
+        Its standard error, if it is an estimate, as from SMC or nested sampling.
     predictive
         The distribution of a new observation, in any form that ``posterior`` takes. If the model observes
         several variables, a dict by name.
@@ -66,6 +68,7 @@ class Claim:
     _: KW_ONLY
     log_density: Callable[[Mapping[str, Any]], float] | None = None
     log_evidence: float | None = None
+    log_evidence_se: float | None = None
     predictive: Any = None
     predictive_data: Any = None
     moments: Any = None
@@ -107,6 +110,10 @@ class Claim:
             _events=[self._event(entry) for entry in self.probabilities or ()],
         )
         self._check_fit()
+        if self.log_evidence_se is not None:
+            if self.log_evidence is None:
+                raise BothwaysError("log_evidence_se is the standard error of log_evidence; give that too")
+            assign(self, log_evidence_se=values.scale("log_evidence_se", self.log_evidence_se))
         if self.log_evidence is not None:
             assign(self, log_evidence=values.number("log_evidence", self.log_evidence))
         elif not (posterior or moments or predictive or conditionals or self._events or self.log_density):

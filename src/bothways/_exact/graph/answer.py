@@ -109,6 +109,8 @@ class ModelSolution(Exact):
         ]
         named = {name: described(laws[name], dirichlet=v.support.is_simplex) for name, v in variables.items()}
         is_improper = any(variable.is_flat for variable in variables.values())
+        if not is_improper:
+            untested += _unnormalised(reading)
         return cls(
             posterior=laws,
             methods={name: marginals.method(name) for name in laws},
@@ -284,6 +286,18 @@ class ModelSolution(Exact):
         if self._source is None:
             raise BothwaysError(f"an answer that was pickled cannot {purpose}; solve the model again")
         return self._source
+
+
+def _unnormalised(reading: Reading) -> list[str]:
+    """Return a sentence if a transform cuts off part of a prior, since Bayes factors depend on that."""
+    names = reading.density.narrowed(list(filter(reading.graphs.has_own_transform, reading.graphs.free)))
+    if not names:
+        return []
+    return [
+        f"The log evidence is for an unnormalised prior: the transform of {listing(names)} cuts off part of "
+        "it. For a Bayes factor, subtract the log of the share that is kept: add log k! if k exchangeable "
+        "elements are ordered."
+    ]
 
 
 def _solved_from(joint: Posterior, points: Values) -> Posterior:

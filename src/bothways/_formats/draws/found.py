@@ -33,6 +33,8 @@ class Found:
         By group of a container: the attributes that show its origin, and the groups that need a model.
     mismatch
         Where their data are not the model's, or may not be.
+    stage_evidences
+        What SMC records at each stage of each run: NaN, and at a run's last stage its log evidence.
     """
 
     parts: list[Part]
@@ -46,6 +48,7 @@ class Found:
     marks: dict[str, dict[str, str]] = field(default_factory=dict)
     carried: dict[str, Any] = field(default_factory=dict)
     mismatch: Mismatch = field(default_factory=Mismatch)
+    stage_evidences: list[float] = field(default_factory=list)
 
 
 def size(part: Part) -> tuple[int, int]:

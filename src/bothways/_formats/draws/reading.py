@@ -1,11 +1,12 @@
 """The one way in for anyone's draws: gather, rename, weigh, join the chains, and fit them to the model."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from bothways._core.draws import Coords, Draws, Variable
+from bothways._core.draws import Coords, Draws, EvidenceRuns, Variable
 from bothways._core.errors import BothwaysError, listing
 from bothways._core.setting import Setting
 from bothways._formats.draws import fitting, naming, origin, sources, weights
@@ -61,6 +62,7 @@ def load(
     theirs |= {old: known[new] for old, new in renames.items() if new in known}
     theirs |= {n: v for n, v in wanted.items() if n not in renames.values() and n not in renames}
     found = sources.gather(source, theirs, columns, setting)
+    evidence = _evidence_runs(found)
     first, notes = found[0], list(dict.fromkeys(note for each in found for note in each.notes))
     for each in found:
         _refuse_if_unlike(each, first)
@@ -106,7 +108,18 @@ def load(
         notes=tuple(notes),
         origin={} if setting else origin.carried(found),
         mismatch=mismatch,
+        evidence=evidence,
     )
+
+
+def _evidence_runs(found: Sequence[Found]) -> EvidenceRuns | None:
+    """Return what SMC reports, if that is one log evidence for each chain."""
+    recorded = [value for each in found for value in each.stage_evidences]
+    estimates = tuple(filter(math.isfinite, recorded))
+    sizes = [size(part) for each in found for part in each.parts]
+    if len(estimates) != sum(chains for chains, _ in sizes):
+        return None
+    return EvidenceRuns(estimates, len(recorded) / len(estimates), min(draws for _, draws in sizes))
 
 
 def _checked(names: Any) -> tuple[dict[str, str], list[str] | None]:

@@ -20,6 +20,7 @@ from bothways._formats.draws.found import LOGS, POSTERIOR, PREDICTED, STATS, Fou
 from bothways._formats.draws.text import scan
 
 _GROUPS = {POSTERIOR: POSTERIOR, "sample_stats": STATS, origin.PREDICTIVE: PREDICTED}
+_SMC_EVIDENCE = (STATS, "log_marginal_likelihood")
 _HDF5 = b"\x89HDF"
 _ZARR_MARKS = ("zarr.json", ".zgroup")  # At the top of a store, in formats 3 and 2.
 
@@ -169,7 +170,14 @@ def _groups(groups: origin.Groups, wanted: Wanted, setting: Setting | None = Non
         marks=marks,
         mismatch=mismatch,
         carried={name: groups[name] for name in origin.CARRIED if isinstance(groups.get(name), xr.Dataset)},
+        stage_evidences=_flattened(given.get(_SMC_EVIDENCE, [])),
     )
+
+
+def _flattened(values: Any) -> list[float]:
+    """Return all the numbers in an array. Runs of unequal length make it an array of lists."""
+    cells = np.asarray(values, dtype=object).ravel()
+    return [float(x) for cell in cells for x in np.ravel(cell) if isinstance(x, float | np.floating)]
 
 
 def _parts(given: Mapping[Key, Any], wanted: Wanted) -> list[Part]:
