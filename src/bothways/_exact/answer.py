@@ -43,8 +43,8 @@ class Answer(ABC):
     def expectation(self, function: Function) -> Expectation:
         """Return the posterior mean of any function of the variables, with a bound on its error.
 
-        It is an average over independent exact draws, with fixed seeds. They are enough for an error of 0.005
-        in a probability, or of about 0.01 of the function's sd, unless so many would take too long.
+        It is an average over exact joint draws, with fixed seeds. They are enough for an error of 0.005 in
+        a probability, or of about 0.01 of the function's sd, unless so many would take too long.
 
         Parameters
         ----------
@@ -90,6 +90,6 @@ class Answer(ABC):
         """A bound on the error of the joint draws, in probability."""
         return 0.0
 
-    def _point(self, rng: np.random.Generator, count: int) -> Point:
-        """Return some joint draws, for a function that may read only a few of the variables."""
+    def _point(self, rng: np.random.Generator, count: int, cluster: int) -> Point:
+        """Return some joint draws. Those in one cluster may share their outer variables, to save work."""
         return Point.of(self._draw(rng, count))

@@ -1,8 +1,11 @@
-"""The posterior expectation of a user's function, from independent exact draws.
+"""The posterior expectation of a user's function, from exact draws.
 
 A pilot shows how many draws are needed and how many can be afforded, and fresh ones give the value. Its
 bound is a normal confidence limit, plus Bernstein's term for what is too rare to have shown, plus the error
 of the draws themselves. A generalised Pareto law, fitted to the largest values, confirms a finite variance.
+
+In a hierarchy, most of a draw's cost is in conditioning on the outer variables. So draws may come in
+independent *clusters* that share those, and the bound then rests on the clusters' means.
 
 Reference: Maurer and Pontil, "Empirical Bernstein bounds and sample variance penalization" (2009).
 """
@@ -22,10 +25,14 @@ from bothways._exact.pareto import pareto_k
 RISK = 1e-3  # The chance that any element is off by more than its error.
 # The error that is aimed for: in a probability, and otherwise in sds of the function.
 _AIM_OF_CHANCE, _AIM_IN_SDS = 0.005, 0.01
-# The pilot has so many draws. The value has at least and at most so many.
-_PILOT, _FEWEST, _MOST = 1024, 4096, 2**19
+# The pilot has so many draws, and its sds are taken to be too small by this factor.
+_PILOT, _PILOT_MARGIN = 2048, 1.2
+# The value has at least so many clusters, and at most so many draws.
+_FEWEST, _MOST = 1024, 2**19
+# A cluster has so many draws, or else one. It costs about as much as so many independent ones.
+_CLUSTER, _COST_OF_CLUSTER = 16, 2.0
 # More than the fewest are made only as far as this much work, and this many values, pay for.
-_MOST_WORK, _MOST_VALUES = 1e9, 2**23
+_MOST_WORK, _MOST_VALUES = 4e9, 2**23
 _VALUES_AT_ONCE = 2**21
 # Values have a variance if Pareto's k is below 0.5. Its estimate is too noisy to refuse on less than this.
 _HEAVIEST_TAIL = 0.6
@@ -41,7 +48,7 @@ class Point(Mapping[str, np.ndarray]):
     Attributes
     ----------
     numbers, work
-        How many numbers have been drawn so far, and the work that they took.
+        How many numbers have been drawn so far, and the work that their clusters shared.
     """
 
     def __init__(self, names: list[str], find: Callable[[str], tuple[np.ndarray, float]]) -> None:
@@ -80,6 +87,10 @@ class Point(Mapping[str, np.ndarray]):
         return len(self._names)
 
 
+# Given a generator, a count and a size, returns so many draws. Clusters of that size are independent.
+PointOf = Callable[[np.random.Generator, int, int], Point]
+
+
 class _UnknownName(BothwaysError, KeyError):
     __str__ = BothwaysError.__str__
 
@@ -99,7 +110,7 @@ class Expectation:
     error
         An absolute bound of the same shape. It holds for all elements at once, with 99.9% confidence.
     draws
-        How many independent draws it rests on.
+        How many draws it rests on.
     """
 
     value: Any
@@ -114,37 +125,35 @@ class Expectation:
             shown = f"{np.array2string(self.value, precision=4)} ± {np.max(self.error):.2g}"
         else:
             shown = f"{resolved(self.value, self.error, least=2)} ± {self.error:.2g}"
-        return for_stdout(f"{shown} ({1 - RISK:.1%} confidence, {self.draws:,} independent draws)")
+        return for_stdout(f"{shown} ({1 - RISK:.1%} confidence, {self.draws:,} exact draws)")
 
 
-def expectation_of(
-    function: Function, point_of: Callable[[np.random.Generator, int], Point], draw_error: float
-) -> Expectation:
+def expectation_of(function: Function, point_of: PointOf, draw_error: float) -> Expectation:
     """Return a function's mean. ``draw_error`` bounds the error of the draws, in probability."""
     if not callable(function):
         raise BothwaysError('expectation needs a function, such as lambda point: point["mu"] > 0')
     rng = np.random.default_rng(0)
-    pilot = _values(function, first := point_of(rng, _PILOT), _PILOT)
+    first = point_of(rng, _PILOT, _CLUSTER)
+    pilot = _values(function, first, _PILOT)
     _refuse_if_pooled(function, first, pilot)
     multiple = -special.ndtri(RISK / 4 / max(pilot[0].size, 1))
-    count = _count(pilot, multiple, draw_error, first.work / _PILOT)
-    step = max(_VALUES_AT_ONCE * _PILOT // max(first.numbers + pilot.size, 1), 1)
-    sizes = [min(step, count - start) for start in range(0, count, step)]
-    values = np.concatenate([_values(function, point_of(rng, size), size) for size in sizes])
+    clusters, size = _design(pilot, multiple, draw_error, first.work / _PILOT * _CLUSTER)
+    step = max(_VALUES_AT_ONCE * _PILOT // max(first.numbers + pilot.size, 1) // size, 1)
+    counts = [size * min(step, clusters - start) for start in range(0, clusters, step)]
+    values = np.concatenate([_values(function, point_of(rng, count, size), count) for count in counts])
 
     is_event = values.dtype == bool
-    columns = values.reshape(count, -1).astype(float)
+    columns = values.reshape(len(values), -1).astype(float)
     means, sds, ranges = columns.mean(axis=0), columns.std(axis=0, ddof=1), np.ptp(columns, axis=0)
-    _refuse_if_heavy(columns, means, sds)
+    _refuse_if_heavy(columns[::size], means, sds)
     # An event that no draw showed may still happen, and so may a value other than the only one seen.
     ranges = np.where((ranges == 0) | is_event, np.maximum(np.abs(means), 1), ranges)
-    errors = multiple * sds / math.sqrt(count) + multiple**2 * ranges / count
-    errors += draw_error * np.where(
-        sds > 0, np.minimum(ranges, _LEVERAGE * sds + draw_error * ranges), ranges
-    )
+    errors = multiple * _cluster_sds(columns, size) / math.sqrt(clusters) + multiple**2 * ranges / clusters
+    misplaced = np.where(sds > 0, np.minimum(ranges, _LEVERAGE * sds + draw_error * ranges), ranges)
+    errors += draw_error * misplaced
     if not (shape := values.shape[1:]):
-        return Expectation(float(means[0]), float(errors[0]), count)
-    return Expectation(means.reshape(shape), errors.reshape(shape), count)
+        return Expectation(float(means[0]), float(errors[0]), len(values))
+    return Expectation(means.reshape(shape), errors.reshape(shape), len(values))
 
 
 def _values(function: Function, point: Mapping[str, np.ndarray], count: int) -> np.ndarray:
@@ -174,16 +183,30 @@ def _refuse_if_pooled(function: Function, point: Point, values: np.ndarray) -> N
         )
 
 
-def _count(pilot: np.ndarray, multiple: float, draw_error: float, work_per_draw: float) -> int:
-    """Return the number of draws that reaches the aim, as far as that can be afforded."""
-    needed = (multiple / _AIM_IN_SDS) ** 2
-    if np.isin(pilot, (0, 1)).all():
-        # A probability is taken to be nearer to a half than the pilot says.
-        sd = min(pilot.astype(float).std(axis=0).max(initial=0) + multiple / math.sqrt(_PILOT), 0.5)
+def _cluster_sds(columns: np.ndarray, size: int) -> np.ndarray:
+    """Return the sd of a cluster's mean, for values shaped (draw, element)."""
+    return columns.reshape(len(columns) // size, size, -1).mean(axis=1).std(axis=0, ddof=1)
+
+
+def _design(pilot: np.ndarray, multiple: float, draw_error: float, work: float) -> tuple[int, int]:
+    """Return how many clusters reach the aim, as far as that can be afforded, and the size of each.
+
+    ``work`` is that of one cluster, which is nothing if its draws share none.
+    """
+    columns = pilot.reshape(_PILOT, -1).astype(float)
+    sds, is_chance = columns.std(axis=0), np.isin(pilot, (0, 1)).all()
+
+    def needed(size: int) -> float:
+        spread = _PILOT_MARGIN * _cluster_sds(columns, size)
+        if not is_chance:
+            share = min((spread[sds > 0] / sds[sds > 0]).max(), 1) if sds.any() else 1
+            return (multiple * share / _AIM_IN_SDS) ** 2
         room = max(_AIM_OF_CHANCE - draw_error, _AIM_OF_CHANCE / 2)
-        needed = (multiple * sd / room) ** 2 + 2 * multiple**2 / room
-    affordable = min(_MOST_WORK / max(work_per_draw, 1), _MOST_VALUES / max(pilot[0].size, 1))
-    return int(np.clip(min(math.ceil(needed), affordable), _FEWEST, _MOST))
+        return (multiple * min(spread.max(initial=0), 0.5) / room) ** 2 + 2 * multiple**2 / room
+
+    size = _CLUSTER if work and _COST_OF_CLUSTER * needed(_CLUSTER) < needed(1) else 1
+    affordable = min(_MOST_WORK / max(work, 1), _MOST_VALUES / max(columns.shape[1], 1) / size, _MOST / size)
+    return max(math.ceil(min(needed(size), affordable)), _FEWEST), size
 
 
 def _refuse_if_heavy(columns: np.ndarray, means: np.ndarray, sds: np.ndarray) -> None:

@@ -201,7 +201,7 @@ class ModelSolution(Exact):
     def _draw(self, rng: np.random.Generator, count: int) -> dict[str, np.ndarray]:
         return self._draw_some(rng, count, [*self._free, *self._derived])
 
-    def _point(self, rng: np.random.Generator, count: int) -> Point:
+    def _point(self, rng: np.random.Generator, count: int, cluster: int) -> Point:
         """Only the steps behind the variables that are read get drawn."""
         source = self._needed_to("be sampled")
         joint, drawn, done = source.joint, dict[Node, np.ndarray](), set[Step]()
@@ -209,13 +209,17 @@ class ModelSolution(Exact):
 
         def found(outputs: Sequence[Node]) -> list[np.ndarray]:
             behind = joint.steps_behind(outputs)
-            drawn.update(joint.draw_steps([step for step in behind if step not in done], count, rng, drawn))
+            needed = [step for step in behind if step not in done]
+            drawn.update(joint.draw_in_clusters(needed, count, cluster, rng, drawn))
             done.update(behind)
             return [np.broadcast_to(x[:, 0], (count, *x.shape[2:])) for x in Program(outputs)(drawn)]
 
+        def is_shared(step: Step) -> bool:
+            return step.is_root and step.tabulates
+
         def find(name: str) -> tuple[np.ndarray, float]:
             with working(joint.budget, False):
-                start = joint.budget.work
+                was_shared = any(map(is_shared, done))
                 joint.budget.begin(f"making {count:,} draws")
                 if name in values:
                     (column,) = found([values[name]])
@@ -223,7 +227,8 @@ class ModelSolution(Exact):
                     free = dict(zip(values, found(list(values.values())), strict=True))
                     with naming_failures(name):
                         column = source.reading.density.deterministics([name], free)[name]
-                return column.astype(source.reading.graphs.dtypes[name]), joint.budget.work - start
+            work = joint.work * count / cluster if any(map(is_shared, done)) and not was_shared else 0.0
+            return column.astype(source.reading.graphs.dtypes[name]), work
 
         return Point([*self._free, *self._derived], find)
 

@@ -129,6 +129,27 @@ class Posterior:
                 drawn |= {node: np.concatenate([batch[node] for batch in batches]) for node in batches[0]}
         return drawn
 
+    def draw_in_clusters(
+        self, steps: Sequence[Step], count: int, size: int, rng: np.random.Generator, values: Values
+    ) -> dict[Node, np.ndarray]:
+        """Return the same as ``draw_steps``, but each cluster of some size shares its tabulated roots."""
+        roots = [step for step in self.steps if step.is_root and step.tabulates]
+        drawn = dict(values)
+        for step in reversed(steps):
+            others = [other for other in self.steps if other is not step and other not in roots]
+            if step in roots:
+                shared = self.draw_steps([step], count // size, rng, {})
+                drawn |= {node: x.repeat(size, axis=0) for node, x in shared.items()}
+            elif step.is_root or any(other.touches(step.conditional) for other in others):
+                drawn = self.draw_steps([step], count, rng, drawn)
+            else:
+                firsts = at_rows(drawn, slice(None, None, size))
+                parts = [each.sample(rng, size) for _, each in self.conditionals(step, firsts, count // size)]
+                for node in parts[0]:
+                    joined = np.concatenate([part[node] for part in parts])
+                    drawn[node] = joined.reshape(count, 1, *joined.shape[2:])
+        return drawn
+
     @property
     def scale_draws(self) -> Values:
         """A few joint draws, always the same, which show where the mass is and how wide."""
