@@ -4,7 +4,7 @@ The log density is a sum of *singles*, each of one element, and *links*, each of
 grid for each element, the trapezoid rule over the whole vector is a product of matrices.
 
 - ``terms`` proves that form, and ``density`` evaluates it.
-- ``guide`` finds the likeliest path, the normal law that fits there, and any rival paths.
+- ``guide`` finds the likeliest path and the normal law that fits there, and ``rivals`` any other peaks.
 - ``windows`` lays the grids, and mends them until the filter finds their error small.
 - ``recursions`` has the compiled loops along the chain.
 - ``conditional`` and ``step`` are the two halves of the protocol.

@@ -12,7 +12,8 @@ from bothways._exact.graph.expr import nodes
 from bothways._exact.graph.expr.nodes import Node, Values
 from bothways._exact.graph.grids import GroupPoints, Resolution
 from bothways._exact.graph.methods.chain.density import Density
-from bothways._exact.graph.methods.chain.guide import Guide, climb, surveyed
+from bothways._exact.graph.methods.chain.guide import NORMAL_SCORES, Guide, climb
+from bothways._exact.graph.methods.chain.rivals import surveyed
 from bothways._exact.graph.methods.chain.windows import (
     MOST_ERROR,
     SLACK,
@@ -34,8 +35,6 @@ _DRAW_TOLERANCE = 1e-7
 _FOR_INTEGRALS, _FOR_MARGINALS = 200, 1000
 # A search needs only the rough height of a point that is this many nats under the best.
 _LOW = 42.0
-# Where the filter fails, the normal law stands in, on nodes at these many sds.
-_NORMAL_SCORES = np.linspace(-7, 7, 29)
 # Rays start this many sds from the peak, and end at this many.
 _NEAREST, _FARTHEST = 0.5, 1e13
 # The results at so many points are kept, if the scope has no more than so many numbers.
@@ -89,6 +88,11 @@ class ChainPosterior(Conditional):
         return self._results[:, 1] if self._errors is None else self._errors
 
     @property
+    def leeway(self) -> np.ndarray:
+        """Two runs are compared, and neither has much more error than this one or than it aimed for."""
+        return 2 * (self.error + SLACK * self._tolerance * self._graph.length)
+
+    @property
     def typical(self) -> Values:
         return self._graph.values(self._guide.path[:, None])
 
@@ -136,31 +140,39 @@ class ChainPosterior(Conditional):
         spacing = _MARGINAL_SPACING * self._resolution.spacing(0)
         windows = Windows.around(guide, tolerance, spacing)
         for run in fitted(self._density, windows, tolerance, self._resolution.offsets(1)[0]):
-            for i, row in enumerate(run.rows):
-                if self._density[row[None]].has_corner(run.windows.lows[i], run.windows.highs[i]):
-                    raise Intractable(self._failure)
             is_left[run.rows] = False
             # What the nodes miss shows in the change from level to level, unless they could be no better.
             errors = np.where(run.errors < SLACK * tolerance * self._graph.length, 0, run.worst)
+            errors[self._have_spikes(run.rows, run.places)] = 1
             places, masses = run.thinned(spacing * guide.sds[run.rows], tolerance)
             yield self._group_points(run.rows, places, np.log(masses), errors)
         if len(rows := np.flatnonzero(is_left)):
-            scores = _NORMAL_SCORES[:, None]
+            scores = NORMAL_SCORES[:, None]
             places, logs = guide.path[rows, None] + scores * guide.sds[rows, None], -(scores**2) / 2
             logs = np.broadcast_to(logs - np.logaddexp.reduce(logs), places.shape)
-            yield self._group_points(rows, places, logs, guide[rows].errors(self._density[rows]))
+            errors = guide[rows].errors(self._density[rows])
+            fit = np.flatnonzero(errors < 1)
+            errors[fit[self._have_spikes(rows[fit], places[fit])]] = 1
+            yield self._group_points(rows, places, logs, errors)
 
     def group_rays(self, step: float) -> tuple[Values, np.ndarray]:
         """An element's law is taken to be that given its neighbours, stretched to its own sd."""
         guide, radii = self._guide, np.exp(np.arange(np.log(_NEAREST), np.log(_FARTHEST), step))
         scores, path = np.concatenate([-radii, radii])[:, None], guide.path[:, None]
         moved = path + scores * guide.step_sds[:, None]
-        logs = self._density.singles(moved) + np.log(np.abs(scores))
-        logs[..., :-1] += self._density.tables(moved, path)[:, :, 0]
-        logs[..., 1:] += self._density.tables(path, moved)[:, 0]
+        logs = self._density.given_neighbours(guide.path, moved) + np.log(np.abs(scores))
         logs = logs.reshape(len(logs), 2, len(radii), -1)
         places = path + scores * guide.sds[:, None]
         return self._graph.values(places), logs - nodes.log_sum_exp(logs, (1, 2))[:, None, None]
+
+    def _have_spikes(self, rows: np.ndarray, places: np.ndarray) -> np.ndarray:
+        """Return at which of some points a peak may hide between the nodes. Raise if a kink lies there."""
+        has_spike = np.zeros(len(rows), bool)
+        for i, density in enumerate(self._density[row[None]] for row in rows):
+            if density.has_corner(places[i, 0], places[i, -1]):
+                raise Intractable(self._failure)
+            has_spike[i] = density.has_spike(places[i])
+        return has_spike
 
     def _group_points(
         self, rows: np.ndarray, places: np.ndarray, logs: np.ndarray, errors: np.ndarray
@@ -225,10 +237,10 @@ class ChainPosterior(Conditional):
         floor = np.fmax.reduce(logs + outer, initial=record.highest) - _LOW
         rows = np.flatnonzero(np.isfinite(logs) & ~((logs + outer < floor) & (level == 0)))
         for run in self._runs(density[rows], guide[rows], level):
-            logs[rows[run.rows]], errors[rows[run.rows]] = (
-                run.log_integrals + rest[rows[run.rows]],
-                run.errors,
-            )
+            done = rows[run.rows]
+            logs[done], errors[done] = run.log_integrals + rest[done], run.errors
+            if len(self._graph.scope) == 1:  # Otherwise the levels of the outer quadrature move the nodes.
+                errors[done] += run.shift_errors(density[done])
         heights = np.fmax(np.where(errors < MOST_ERROR, logs + outer, -np.inf), -np.inf)
         if heights[best := heights.argmax()] > record.highest + 1:
             record.path, record.highest = guide.path[best], heights[best]

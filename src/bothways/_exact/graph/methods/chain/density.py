@@ -12,21 +12,24 @@ import numpy as np
 from bothways._exact.graph.budget import Budget
 from bothways._exact.graph.expr import nodes
 from bothways._exact.graph.expr.distinct import compacted
-from bothways._exact.graph.expr.margins import has_corner
+from bothways._exact.graph.expr.margins import find_dips, has_corner
 from bothways._exact.graph.expr.nodes import Node, Program, Values
-from bothways._exact.graph.methods.chain.terms import Terms
+from bothways._exact.graph.methods.chain.terms import LEVELLING, Terms
 from bothways._exact.graph.model.factor_graph import FactorGraph, Role
 
 # Arrays of this many numbers stay in the processor's nearest caches.
 _CACHED_NUMBERS = 2**15
 # Kinks are looked for at so many places.
 _CORNER_PROBES = 32
+# A function that levels off is a step to a grid, if its argument passes zero by this much from node to node.
+_STEEP = 16.0
 
 
 class ChainGraph:
     """The programs of a chain's terms. ``halves`` has one for the even links, and one for the odd.
 
     ``outer`` has the other factors that the scope settles, such as its priors. They only steer the work.
+    ``levelled`` and ``divisors`` have the arguments from which the terms could make a narrow peak.
     """
 
     def __init__(self, terms: Terms, graph: FactorGraph, scope: Sequence[Node], budget: Budget) -> None:
@@ -40,9 +43,29 @@ class ChainGraph:
             Program(compacted([node], scope) if node.size else [node])
             for node in (terms.singles, terms.links, terms.rest, *halves)
         )
+        self.levelled, self.divisors = map(Program, _sources_of_spikes(terms, graph))
 
     def values(self, places: np.ndarray) -> dict[Node, np.ndarray]:
         return nodes.split_vectors([self.coordinate], places)
+
+
+def _sources_of_spikes(terms: Terms, graph: FactorGraph) -> tuple[list[Node], list[Node]]:
+    """Return the varying arguments of functions that level off, and the varying divisors."""
+    levelled: list[Node] = []
+    divisors: list[Node] = []
+    for node in () if terms.is_concave else nodes.ancestors([terms.singles, terms.links], graph.smooth):
+        if node in graph.smooth:
+            continue
+        if node.kind == "logaddexp":
+            levelled.append(nodes.elementwise("sub", *node.args[:2]))
+        elif node.kind in LEVELLING:
+            levelled += node.args
+        elif node.kind in ("truediv", "reciprocal"):
+            divisors.append(node.args[-1])
+        elif node.kind == "pow" and (node.args[1].inputs or (node.args[1].value < 0).any()):
+            divisors.append(node.args[0])
+    coordinate = terms.variable.coordinate
+    return [n for n in levelled if coordinate in n.inputs], [n for n in divisors if coordinate in n.inputs]
 
 
 def _outer_terms(graph: FactorGraph, terms: Terms, scope: Sequence[Node]) -> list[Node]:
@@ -107,6 +130,30 @@ class Density:
                 links = self._evaluate(program, places.reshape(self.points, -1, shape[3]))
                 tables[..., first::2] = links.reshape(*shape[:3], -1)
         return tables
+
+    def given_neighbours(self, path: np.ndarray, places: np.ndarray) -> np.ndarray:
+        """Return the terms of each element at some places, with all the others on a path."""
+        logs = self.singles(places)
+        logs[..., :-1] += self.tables(places, path[:, None])[:, :, 0]
+        logs[..., 1:] += self.tables(path[:, None], places)[:, 0]
+        return logs
+
+    def has_spike(self, places: np.ndarray) -> bool:
+        """Return whether the one point's terms may hide a peak between nodes, shaped (node, element).
+
+        Two steep steps can make one, and so can a divisor that dips. Every other element is also run
+        backward, so that the differences of neighbours vary too.
+        """
+        graph = self.graph
+        for probes in (places, np.where(np.arange(graph.length) % 2, places[::-1], places)):
+            values = {**self.known, **graph.values(probes[None])}
+            for x in (nodes.flat(each)[0] for each in graph.levelled(values)):
+                if ((x[1:] * x[:-1] <= 0) & (np.abs(x[1:] - x[:-1]) > _STEEP)).any():
+                    return True
+            for x in (nodes.flat(each)[0] for each in graph.divisors(values)):
+                if len(find_dips(np.indices(x.shape)[0], x, np.ones(1, bool))[0]):
+                    return True
+        return False
 
     def has_corner(self, lows: np.ndarray, highs: np.ndarray) -> bool:
         """Return whether the first point's terms have a kink or a jump between limits on each element."""

@@ -1,13 +1,14 @@
-"""The likeliest path of a chain, by Newton's method on finite differences, and any paths that rival it.
+"""The likeliest path of a chain, by Newton's method on finite differences.
 
 The curvature is tridiagonal, so a step takes linear time. The normal law that fits at the peak only guides
 the grids: the filter itself judges them.
 """
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 from typing import Self
 
 import numpy as np
+from scipy import special
 
 from bothways._exact.graph.methods.chain.density import Density
 from bothways._exact.graph.methods.chain.recursions import eliminate
@@ -16,24 +17,18 @@ from bothways._exact.graph.methods.chain.recursions import eliminate
 _MOST_STEPS, _MOST_MOVES, _FEWEST_STEPS = 100, 10**5, 30
 # Differences are taken this many sds apart, and at first this far. A step changes that by at most this ratio.
 _STENCIL, _FIRST_STENCIL, _MOST_RESCALING = 0.1, 1e-2, 30.0
+# Differences that are this many times too close together may show only rounding.
+_MOST_SHORTFALL = 1e3
 # A search has settled if Newton's step promises to gain fewer nats than this, and this for each element.
-_NO_GAIN, _NO_GAIN_PER_ELEMENT = 1e-2, 1e-4
+NO_GAIN, _NO_GAIN_PER_ELEMENT = 1e-2, 1e-4
 # The step is tried at these multiples. If all fail, the next ones are shorter by this ratio, down to this.
 _MULTIPLES, _SHORTENING, _SHORTEST = np.array([1.0, 3.0, 0.3, 0.03]), 1e-3, 1e-20
 # A flat term is given this share of the curvature that the stencil suits.
 _LEAST_CURVATURE = 1e-12
-# Each single is scanned for peaks at these many sds from the path.
-_LADDER = np.sinh(np.linspace(-10, 10, 81))
-# A peak is then closed in on so many times, at so many places.
-_ZOOMS, _ZOOM_PLACES = 4, 9
-# Searches also start this many times the path's range above and below it.
-_FAR = 3.0
-# Paths part where they are this many sds apart. A stretch is a rival unless it is this many nats lower.
-_APART, _HOPELESS = 0.5, 30.0
-# A rival within this many sds lies well inside the grids that the path itself gets.
-_COVERED = 2.0
 # A normal law is tried at so many draws, and its error is this many times their root mean square gap.
 _TRIAL_DRAWS, _GAP_MULTIPLE = 64, 2.0
+# Where the filter fails, that law stands in for it, on nodes at these many sds.
+NORMAL_SCORES = np.linspace(-7, 7, 29)
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,10 +86,20 @@ class Guide:
         """Return the share of the mass that each normal law may misplace, shaped (point,).
 
         That is a multiple of the gap between its log density and the true one, at some of its own draws.
+        They seldom reach one element's far tail, so each single is also held to a parabola at every node.
         """
         scores = np.random.default_rng(0).normal(size=(1, _TRIAL_DRAWS, self.path.shape[1]))
         gaps = density(self.places(scores)) - self.heights[:, None] + (scores**2).sum(axis=2) / 2
-        return np.where(self.has_rivals, 1, np.fmin(_GAP_MULTIPLE * np.sqrt((gaps**2).mean(axis=1)), 1))
+        misfits = np.maximum(np.sqrt((gaps**2).mean(axis=1)), self._misfits_of_singles(density))
+        return np.where(self.has_rivals, 1, np.fmin(_GAP_MULTIPLE * misfits, 1))
+
+    def _misfits_of_singles(self, density: Density) -> np.ndarray:
+        """Return the most mass that one single moves by not being quadratic, shaped (point,)."""
+        scores = np.append([-1, 0, 1], NORMAL_SCORES)[:, None]
+        logs = density.singles(self.path[:, None] + scores * self.sds[:, None])
+        before, middle, after = logs[:, :1], logs[:, 1:2], logs[:, 2:3]
+        gaps = logs - middle - scores * (after - before) / 2 - scores**2 * ((after + before) / 2 - middle)
+        return (special.softmax(-(NORMAL_SCORES**2) / 2) @ np.abs(np.expm1(gaps[:, 3:]))).max(axis=1)
 
 
 def climb(density: Density, starts: np.ndarray) -> Guide:
@@ -103,7 +108,7 @@ def climb(density: Density, starts: np.ndarray) -> Guide:
     stencils, lengths = np.full(path.shape, _FIRST_STENCIL), np.ones(len(path))
     (sds, step_sds), couplings = np.full((2, *path.shape), np.nan), np.zeros_like(path[:, 1:])
     is_settled, rows = np.zeros(len(path), bool), np.flatnonzero(np.isfinite(heights))
-    least_gain = _NO_GAIN + _NO_GAIN_PER_ELEMENT * path.shape[1]
+    least_gain = NO_GAIN + _NO_GAIN_PER_ELEMENT * path.shape[1]
     for _ in range(np.clip(_MOST_MOVES // path.shape[1], _FEWEST_STEPS, _MOST_STEPS)):
         if not len(rows):
             break
@@ -112,7 +117,8 @@ def climb(density: Density, starts: np.ndarray) -> Guide:
         sds[rows], step_sds[rows] = np.sqrt(variances), pivots**-0.5
         ratios = np.nan_to_num(_STENCIL * diagonals**-0.5 / stencils[rows])
         stencils[rows] *= np.clip(ratios, 1 / _MOST_RESCALING, _MOST_RESCALING)
-        is_scaled = (ratios > _STENCIL).all(axis=1)
+        is_blurred = (ratios > _MOST_SHORTFALL).any(axis=1)
+        is_scaled = (ratios > _STENCIL).all(axis=1) & ~is_blurred
 
         trials = path[rows, None] + (lengths[rows, None] * _MULTIPLES)[..., None] * moves[:, None]
         trial_heights = density[rows](trials)
@@ -125,7 +131,7 @@ def climb(density: Density, starts: np.ndarray) -> Guide:
         promised = (slopes * moves).sum(axis=1) / 2
         # The differences have an error of their own, so close to the peak a step may promise and not gain.
         is_settled[rows] = is_scaled & ((promised < least_gain) | (~has_risen & (promised < 1)))
-        lengths[rows] = np.where(has_risen, np.sqrt(lengths[rows]), _SHORTENING * lengths[rows])
+        lengths[rows] = np.where(has_risen | is_blurred, np.sqrt(lengths[rows]), _SHORTENING * lengths[rows])
         rows = rows[~is_settled[rows] & (lengths[rows] > _SHORTEST)]
     heights = np.where(is_settled & np.isfinite(sds).all(axis=1), heights, -np.inf)
     return Guide(path, sds, step_sds, couplings, heights, np.zeros(len(path), bool), path, path, step_sds)
@@ -152,63 +158,3 @@ def _derivatives(density: Density, path: np.ndarray, stencils: np.ndarray) -> tu
         diagonals / stencils**2,
         couplings / (stencils[:, 1:] * stencils[:, :-1]),
     )
-
-
-def surveyed(density: Density, guide: Guide) -> Guide:
-    """Return the highest peak that several more starts lead to, with the range of its rivals."""
-    is_lost = ~np.isfinite(guide.heights)[:, None]
-    path, sds = np.where(is_lost, density.graph.start, guide.path), np.where(is_lost, 1, guide.sds)
-    far = _FAR * (np.ptp(path, axis=1, keepdims=True) + sds.max(axis=1, keepdims=True))
-    starts = [*_peaks_of_singles(density, path, sds), -path, path - far, path + far]
-    each = np.arange(len(path))
-    found = climb(density[np.tile(each, len(starts))], np.concatenate(starts))
-    peaks = [guide, *(found[each + i * len(each)] for i in range(len(starts)))]
-    for peak in peaks[1:]:
-        rows = np.flatnonzero(peak.heights > guide.heights + _NO_GAIN)
-        guide = guide.with_rows(rows, peak[rows])
-    for peak in peaks:
-        is_rival = _rival_elements(density, guide, peak)
-        guide = replace(
-            guide,
-            has_rivals=guide.has_rivals | is_rival.any(axis=1),
-            lows=np.where(is_rival, np.fmin(guide.lows, peak.path), guide.lows),
-            highs=np.where(is_rival, np.fmax(guide.highs, peak.path), guide.highs),
-            finest=np.where(is_rival, np.fmin(guide.finest, peak.step_sds), guide.finest),
-        )
-    return guide
-
-
-def _peaks_of_singles(density: Density, path: np.ndarray, sds: np.ndarray) -> list[np.ndarray]:
-    """Return the lowest and the highest place at which each single has a peak, or the path if it has none."""
-    places = path[:, None] + _LADDER[:, None] * sds[:, None]
-    logs = density.singles(places)
-    is_peak = (logs[:, 1:-1] > logs[:, :-2]) & (logs[:, 1:-1] > logs[:, 2:])
-    ends = []
-    for rungs in (is_peak.argmax(axis=1), is_peak.shape[1] - 1 - is_peak[:, ::-1].argmax(axis=1)):
-        low, high = (np.take_along_axis(places, rungs[:, None] + side, 1) for side in (0, 2))
-        for _ in range(_ZOOMS):
-            trials = low + np.linspace(0, 1, _ZOOM_PLACES)[:, None] * (high - low)
-            best = np.take_along_axis(trials, density.singles(trials).argmax(axis=1)[:, None], 1)
-            low, high = best - (high - low) / (_ZOOM_PLACES - 1), best + (high - low) / (_ZOOM_PLACES - 1)
-        ends.append(np.where(is_peak.any(axis=1), best[:, 0], path))
-    return ends
-
-
-def _rival_elements(density: Density, guide: Guide, other: Guide) -> np.ndarray:
-    """Return where another peak is far from a guide's, on a stretch that is not hopelessly lower."""
-    distances = np.abs(other.path - guide.path) / guide.sds
-    is_apart = (distances > _APART) & np.isfinite(other.heights)[:, None]
-    if not is_apart.any():
-        return is_apart
-    paths = np.stack([guide.path, np.where(is_apart, other.path, guide.path)], axis=1)
-    gains, link_gains = (
-        np.diff(logs, axis=1)[:, 0] for logs in (density.singles(paths), density.links(paths))
-    )
-    gains[:, :-1] += link_gains
-    # A stretch is counted from the element before it, whose link leads into it.
-    is_start = ~is_apart
-    is_start[:, 0] = True
-    stretches = np.cumsum(is_start).reshape(is_start.shape)
-    totals = np.bincount(stretches.ravel(), gains.ravel())[stretches]
-    is_narrow = other.step_sds < guide.step_sds / _COVERED
-    return is_apart & ((distances > _COVERED) | is_narrow) & (totals > -_HOPELESS)

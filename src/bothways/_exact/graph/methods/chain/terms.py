@@ -9,13 +9,15 @@ from scipy import sparse
 
 from bothways._exact.graph.expr import nodes
 from bothways._exact.graph.expr.dependence import dependence
+from bothways._exact.graph.expr.margins import is_ragged
 from bothways._exact.graph.expr.nodes import MOVES, Node
 from bothways._exact.graph.model.factor_graph import FactorGraph, Role, Variable
 from bothways._exact.graph.model.factors import split
 from bothways._exact.graph.model.shapes import is_concave, simplified
 
 # These level off, so of an argument that turns back they make a bump, which can lie unseen between nodes.
-_LEVELLING = ("exp", "expm1", "logaddexp", "logsumexp", "softplus", "sigmoid", "tanh", "erf", "erfc")
+_STEPS = ("sigmoid", "sigmoid_difference", "ndtr_difference", "tanh", "arctan", "erf", "erfc")
+LEVELLING = (*_STEPS, "exp", "expm1", "logaddexp", "logsumexp", "softplus", "log_ndtr")
 _TURNING = ("sqr", "abs", "pow", "sin", "cos")
 
 
@@ -31,6 +33,8 @@ class Terms:
         Whether their sum is proved smooth and concave, so that it has one peak.
     is_quadratic
         Whether each link is proved quadratic in its later element, as a normal transition is.
+    is_periodic
+        Whether they may rise and fall without end, as a sine does.
     """
 
     variable: Variable
@@ -39,6 +43,7 @@ class Terms:
     rest: Node
     is_concave: bool
     is_quadratic: bool
+    is_periodic: bool
 
 
 def chain_terms(variable: Variable, graph: FactorGraph) -> Terms | None:
@@ -70,6 +75,7 @@ def chain_terms(variable: Variable, graph: FactorGraph) -> Terms | None:
         _summed(rest, 1),
         is_concave(densities, [coordinate], graph),
         _is_quadratic(linked, coordinate),
+        is_ragged(terms, [coordinate], graph.smooth),
     )
 
 
@@ -131,7 +137,7 @@ def _may_have_bumps(terms: Sequence[Node], coordinate: Node, graph: FactorGraph)
         if node in graph.smooth or not varying:
             continue
         has_turned = not turning.isdisjoint(varying)
-        if has_turned and node.kind in _LEVELLING:
+        if has_turned and node.kind in LEVELLING:
             return True
         is_product = node.kind == "mul" and len(varying) > 1
         if has_turned or is_product or node.kind in _TURNING:

@@ -38,6 +38,8 @@ _EXTRA_SDS, _EXTRA_FINENESS = 0.7, 1.03
 _MOST_WIDENING, _MOST_REFINING = 0.6, 2.0
 # It aims this many times below the tolerance, and also mends so many elements on each side.
 _MARGIN, _NEIGHBOURS = 30.0, 2
+# Nodes are shifted by these shares of their spacing, and the error is this many times the integrals' range.
+_SHIFTS, _RANGE_MULTIPLE = (-1 / 3, 1 / 3), 2.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,6 +106,15 @@ class Run:
     log_integrals: np.ndarray
     errors: np.ndarray
     worst: np.ndarray
+
+    def shift_errors(self, density: Density) -> np.ndarray:
+        """Return a bound on each log integral's error, from how it changes as the nodes are shifted.
+
+        The ripple understates the error of a feature that is both faint and sharp.
+        """
+        shifted = (self.places + share * self.windows.spacings[:, None] for share in _SHIFTS)
+        others = [filtered(density, places, np.zeros((0, 0)))[0] for places in shifted]
+        return np.fmin(_RANGE_MULTIPLE * np.ptp([self.log_integrals, *others], axis=0), 1)
 
     def thinned(self, spacings: np.ndarray, tolerance: float) -> tuple[np.ndarray, np.ndarray]:
         """Return the places and masses at every nth node, since a marginal is far smoother than a step.
