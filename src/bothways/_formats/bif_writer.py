@@ -7,6 +7,7 @@ from itertools import product
 from bothways._core.errors import BothwaysError
 from bothways._formats.bif import EVIDENCE, LIKELIHOOD
 from bothways._problems.network import Network
+from bothways._problems.noisy import written_out
 
 _BARE = re.compile(r"[\w.+<>=-]+")
 _MEND = "rename it, or save as .toml, which holds any name"
@@ -27,7 +28,7 @@ def write(network: Network) -> Iterator[str]:
     for name, table in network.tables.items():
         parents = network.parents[name]
         labels = [network.states[parent] for parent in parents]
-        rows = table.reshape(-1, table.shape[-1])
+        rows = written_out(name, table).reshape(-1, table.shape[-1])
         yield f"probability ( {_word(name)}{' | ' if parents else ''}{_words(parents)} ) {{"
         # pgmpy ends a row's labels at the first parenthesis, quoted or not.
         if parents and not any(")" in state for states in labels for state in states):

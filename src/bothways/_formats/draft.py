@@ -9,6 +9,7 @@ import numpy as np
 
 from bothways._core.errors import BothwaysError, TooLarge, listing, unknown
 from bothways._problems.network import Network
+from bothways._problems.noisy import Table
 from bothways._problems.structure import VariableError, checked_states
 
 MAX_ENTRIES = 2**25  # Over all the tables of one file: 256 MiB of floats.
@@ -51,7 +52,7 @@ class Draft:
     def __init__(self) -> None:
         self.states: dict[str, Sequence[str]] = {}
         self.parents: dict[str, Sequence[str]] = {}
-        self.tables: dict[str, np.ndarray] = {}
+        self.tables: dict[str, Table] = {}
         self.lines: dict[str, int] = {}  # Of the table, or of the declaration while there is no table.
         self._entries = 0
 
@@ -68,8 +69,11 @@ class Draft:
                 raise fault(line, error) from None
         self.states[name], self.lines[name] = states, line
 
-    def family(self, name: str, parents: Sequence[str], line: int) -> tuple[int, ...]:
-        """Give a variable its parents, and return the shape that its table must have."""
+    def family(self, name: str, parents: Sequence[str], line: int, *, is_compact: bool = False) -> tuple[int, ...]:
+        """Give a variable its parents, and return the shape that its table must have.
+
+        A compact table is never written out, so the limits on size do not apply to it.
+        """
         if name not in self.states:
             raise fault(line, unknown("variable", name, self.states))
         if name in self.parents:
@@ -77,14 +81,16 @@ class Draft:
         for parent in parents:
             if parent not in self.states:
                 raise fault(line, name, unknown("parent", parent, self.states))
+        shape = tuple([len(self.states[member]) for member in (*parents, name)])
+        self.parents[name], self.lines[name] = parents, line
+        if is_compact:
+            return shape
         if len(parents) > MAX_PARENTS:
             raise fault(line, name, f"has {len(parents)} parents; the limit is {MAX_PARENTS}", kind=TooLarge)
-        shape = tuple([len(self.states[member]) for member in (*parents, name)])
         self._entries += math.prod(shape)
         if self._entries > MAX_ENTRIES:
             message = f"its table has {math.prod(shape):,} entries; a file may hold {MAX_ENTRIES:,} in all"
             raise fault(line, name, message, kind=TooLarge)
-        self.parents[name], self.lines[name] = parents, line
         return shape
 
     def flat(

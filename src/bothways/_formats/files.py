@@ -14,6 +14,7 @@ from bothways._core.errors import BothwaysError, TooLarge, unknown
 from bothways._formats import bif, bif_writer, families, hugin, toml_network, uai, xdsl, xml_tree, xmlbif
 from bothways._formats.draft import MAX_ENTRIES, fault, within
 from bothways._problems.network import Network
+from bothways._problems.noisy import NoisyMax
 
 MAX_BYTES = 2**27  # After unpacking.
 
@@ -70,8 +71,16 @@ def save_network(network: Network, path: str | PathLike[str]) -> None:
     with within(path):
         if ending not in _WRITERS:
             raise BothwaysError("a network is saved as .toml or .bif, with or without .gz")
-        if sum(table.size for table in network.tables.values()) > MAX_ENTRIES:
-            raise TooLarge(f"the tables have more than the {MAX_ENTRIES:,} entries that can be loaded again")
+        sizes = {
+            name: 0 if ending == ".toml" and isinstance(table, NoisyMax) else table.size
+            for name, table in network.tables.items()
+        }
+        largest = max(sizes, key=sizes.__getitem__)
+        cause = f"the largest table is that of {largest}"
+        if sizes[largest] and isinstance(network.tables[largest], NoisyMax):
+            cause = f"BIF needs the noisy node {largest} as a full table, so save as .toml, which does not"
+        if sum(sizes.values()) > MAX_ENTRIES:
+            raise TooLarge(f"the tables have more than the {MAX_ENTRIES:,} entries that can be loaded again; {cause}")
         data = bytearray()
         for line in _WRITERS[ending](network):
             try:
@@ -79,7 +88,7 @@ def save_network(network: Network, path: str | PathLike[str]) -> None:
             except UnicodeEncodeError:
                 raise BothwaysError(f"a name in {line!r} is not valid Unicode; rename it") from None
             if len(data) > MAX_BYTES:
-                raise TooLarge(f"the file would pass the {MAX_BYTES >> 20} MiB that can be loaded again")
+                raise TooLarge(f"the file would pass the {MAX_BYTES >> 20} MiB that can be loaded again; {cause}")
     with replacing(path) as scratch:
         scratch.write_bytes(gzip.compress(data, mtime=0) if _is_packed(path) else data)
 
@@ -106,12 +115,12 @@ def _model(text: str, folder: Path) -> Any:
         place = re.search(r"at line (\d+)", str(error))
         line = text.split("\n")[int(place[1]) - 1][:60] if place else ""
         raise BothwaysError(f"is not valid TOML: {error}{f' in {line!r}' if line else ''}") from None
-    version = document.pop("format", toml_network.FORMAT)
+    kind, version = document.pop("kind", None), document.pop("format", toml_network.FIRST_FORMAT)
+    newest = toml_network.FORMAT if kind in ("network", None) else toml_network.FIRST_FORMAT
     if type(version) is not int or version < 1:
-        raise BothwaysError(f"format must be a whole number such as {toml_network.FORMAT}, not {version!r}")
-    if version > toml_network.FORMAT:
-        raise BothwaysError(f"format {version} is newer than format {toml_network.FORMAT}; upgrade bothways")
-    kind = document.pop("kind", None)
+        raise BothwaysError(f"format must be a whole number such as {toml_network.FIRST_FORMAT}, not {version!r}")
+    if version > newest:
+        raise BothwaysError(f"format {version} is newer than format {newest}; upgrade bothways")
     if kind == "network":
         return toml_network.read(document, text)
     kinds = ["network", *families.KINDS]

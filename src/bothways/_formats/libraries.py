@@ -16,6 +16,7 @@ import numpy as np
 from bothways._core.errors import BothwaysError, TooLarge
 from bothways._formats.draft import MAX_ENTRIES
 from bothways._problems.network import Network
+from bothways._problems.noisy import NoisyMax, written_out
 
 
 def from_pgmpy(model: Any) -> Network:
@@ -44,9 +45,10 @@ def from_pgmpy(model: Any) -> Network:
 def to_pgmpy(network: Network) -> Any:
     """A ``DiscreteBayesianNetwork``."""
     model, factors = _library("pgmpy.models").DiscreteBayesianNetwork(), _library("pgmpy.factors.discrete")
+    tables = _full_tables(network)
     _warn_of_evidence(network, "pgmpy", "to query()")
     model.add_nodes_from(network.variables)
-    for name, table in network.tables.items():
+    for name, table in tables.items():
         parents = list(network.parents[name])
         model.add_edges_from((parent, name) for parent in parents)
         cpd = factors.TabularCPD(
@@ -86,15 +88,28 @@ def from_pyagrum(bn: Any) -> Network:
 def to_pyagrum(network: Network) -> Any:
     """A ``BayesNet``."""
     gum = _library("pyagrum")
+    tables = _full_tables(network)
     _warn_of_evidence(network, "pyAgrum", "to the inference engine")
     bn = gum.BayesNet()
     for name, labels in network.states.items():
         bn.add(gum.LabelizedVariable(name, name, list(labels)))
-    for name, table in network.tables.items():
+    for name, table in tables.items():
         for parent in network.parents[name]:
             bn.addArc(parent, name)
         bn.cpt(name).fillWith(np.moveaxis(table, -1, 0).ravel(order="F").tolist())
     return bn
+
+
+def _full_tables(network: Network) -> dict[str, np.ndarray]:
+    """Return every table written out, unless the noisy ones would be too large together."""
+    noisy = {name: table.size for name, table in network.tables.items() if isinstance(table, NoisyMax)}
+    if sum(noisy.values()) > MAX_ENTRIES:
+        largest = max(noisy, key=noisy.__getitem__)
+        raise TooLarge(
+            f"{largest}: the conversion needs this noisy node of {len(network.parents[largest]):,} causes as a "
+            f"full table, and such tables may have {MAX_ENTRIES:,} entries in all"
+        )
+    return {name: written_out(name, table) for name, table in network.tables.items()}
 
 
 def _library(module: str) -> ModuleType:

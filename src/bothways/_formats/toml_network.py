@@ -1,4 +1,7 @@
-"""Networks in TOML model files. A row's dotted key holds its parent states: ``table.yes.no = [0.9, 0.1]``."""
+"""Networks in TOML model files. A row's dotted key holds its parent states: ``table.yes.no = [0.9, 0.1]``.
+
+Format 2 adds ``noisy_max``, a table in its compact form. A network with none is still written as format 1.
+"""
 
 import json
 import re
@@ -8,12 +11,17 @@ from contextlib import suppress
 from itertools import product
 from typing import Any
 
+import numpy as np
+
 from bothways._core.errors import BothwaysError, listing, unknown
 from bothways._formats.draft import Draft, Row, fault, within
 from bothways._problems.network import Network
+from bothways._problems.noisy import NoisyMax
 from bothways._problems.observations import as_states
+from bothways._problems.structure import VariableError
+from bothways._problems.tables import checked_table
 
-FORMAT = 1
+FIRST_FORMAT, FORMAT = 1, 2
 _HEADER = re.compile(r"""[ \t]*\[[ \t]*["']?(?:variables|evidence|likelihoods)\b""")
 
 
@@ -29,14 +37,20 @@ def read(document: Mapping[str, Any], text: str) -> Network:
         line = lines.get(("variables", name), 0)
         if not isinstance(section, dict):
             raise fault(line, name, f"must be a section, [variables.{_key(name)}], with states and a table")
-        _check_keys(section, ["states", "parents", "table"], line, name)
+        _check_keys(section, ["states", "parents", "table", "noisy_max"], line, name)
         draft.declare(name, _labels(section, "states", line, name), line)
     for name, section in variables.items():
         line = draft.lines[name]
         parents = _labels(section, "parents", line, name)
-        if "table" not in section:
+        if "table" in section and "noisy_max" in section:
+            raise fault(line, name, "has both a table and noisy_max; keep one")
+        if "noisy_max" in section:
+            draft.family(name, parents, line, is_compact=True)
+            draft.tables[name] = _noisy_max(section["noisy_max"], draft, name)
+        elif "table" in section:
+            draft.labelled(name, parents, _rows(section["table"], parents, line, name), line)
+        else:
             raise fault(line, name, "has no table; give one")
-        draft.labelled(name, parents, _rows(section["table"], parents, line, name), line)
     network = draft.network()
     evidence, likelihoods = document.get("evidence", {}), document.get("likelihoods", {})
     if not isinstance(evidence, dict):
@@ -53,12 +67,16 @@ def read(document: Mapping[str, Any], text: str) -> Network:
 
 def write(network: Network) -> Iterator[str]:
     """The lines of a model file that reads back as the same network."""
-    yield from ('kind = "network"', f"format = {FORMAT}")
+    has_noisy = any(isinstance(table, NoisyMax) for table in network.tables.values())
+    yield from ('kind = "network"', f"format = {FORMAT if has_noisy else FIRST_FORMAT}")
     for name, table in network.tables.items():
         parents = network.parents[name]
         yield from ("", f"[variables.{_key(name)}]", f"states = {_array(network.states[name])}")
         if parents:
             yield f"parents = {_array(parents)}"
+        if isinstance(table, NoisyMax):
+            yield from _noisy_lines(table, network, name)
+            continue
         keys = product(["table"], *(map(_key, network.states[parent]) for parent in parents))
         for key, row in zip(keys, table.reshape(-1, table.shape[-1]), strict=True):
             yield f"{'.'.join(key)} = {row.tolist()}"
@@ -77,6 +95,47 @@ def write(network: Network) -> Iterator[str]:
             yield from ("", section, *lines)
 
 
+def _noisy_max(section: Any, draft: Draft, name: str) -> NoisyMax:
+    """Return the table in a variable's ``noisy_max``: its state ``off``, the ``leak`` and the ``causes``."""
+    line, parents, labels = draft.lines[name], draft.parents[name], draft.states[name]
+
+    def entries(value: Any, keys: Sequence[str], place: str) -> list[Any]:
+        if not isinstance(value, dict):
+            raise fault(line, name, f"{place} must have the keys {listing(keys)}")
+        _check_keys(value, keys, line, f"{name}: {place}")
+        if missing := [key for key in keys if key not in value]:
+            raise fault(line, name, f"{place}.{_key(missing[0])} is missing")
+        return [value[key] for key in keys]
+
+    def law(value: Any, place: str) -> np.ndarray:
+        is_row = isinstance(value, list) and all(type(entry) in (int, float) for entry in value)
+        if not is_row or len(value) != len(labels):
+            raise fault(line, name, f"{place} must be a list of {len(labels)} numbers, one for each state")
+        where = f"{name}: {place}"
+        try:
+            return checked_table(where, value, {where: tuple(labels)}, {where: ()})
+        except VariableError as error:
+            raise fault(line, error) from None
+
+    off, leak, listed = entries(section, ["off", "leak", "causes"], "noisy_max")
+    if (off := _label(off, line, name)) not in (labels[0], labels[-1]):
+        raise fault(line, name, f"noisy_max.off must be the first state or the last, not {off!r}")
+    causes = []
+    for parent, by_state in zip(parents, entries(listed, parents, "noisy_max.causes"), strict=True):
+        place, states = f"noisy_max.causes.{_key(parent)}", draft.states[parent]
+        rows = zip(states, entries(by_state, states, place), strict=True)
+        causes.append(np.array([law(row, f"{place}.{_key(state)}") for state, row in rows]))
+    return NoisyMax(tuple(causes), law(leak, "noisy_max.leak"), labels.index(off))
+
+
+def _noisy_lines(table: NoisyMax, network: Network, name: str) -> Iterator[str]:
+    yield f"noisy_max.off = {_string(network.states[name][table.off])}"
+    yield f"noisy_max.leak = {table.leak.tolist()}"
+    for parent, rows in zip(network.parents[name], table.causes, strict=True):
+        for state, row in zip(network.states[parent], rows, strict=True):
+            yield f"noisy_max.causes.{_key(parent)}.{_key(state)} = {row.tolist()}"
+
+
 def _observation(value: Any, name: str) -> str | list[str]:
     """A state, or a list of states."""
     items = value if isinstance(value, list) else [value]
@@ -85,7 +144,7 @@ def _observation(value: Any, name: str) -> str | list[str]:
     return [_label(item, 0, name) for item in value] if isinstance(value, list) else _label(value, 0, name)
 
 
-def _check_keys(section: Mapping[str, Any], known: list[str], line: int, name: str) -> None:
+def _check_keys(section: Mapping[str, Any], known: Sequence[str], line: int, name: str) -> None:
     for key in section:
         if key not in known:
             raise fault(line, name, unknown("key", key, known))

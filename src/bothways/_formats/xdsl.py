@@ -9,7 +9,7 @@ from bothways._core.errors import unknown
 from bothways._formats.draft import Draft, fault, numbers
 from bothways._formats.xml_tree import Element
 from bothways._problems.network import Network
-from bothways._problems.noisy import noisy_max
+from bothways._problems.noisy import NoisyMax
 from bothways._problems.tables import ROW_TOLERANCE
 
 _DYNAMIC = "a dynamic network cannot be read; unroll it in GeNIe first"
@@ -62,7 +62,7 @@ def _noisy_max(draft: Draft, name: str, parents: list[str], node: Element) -> No
     """``strengths`` lists each parent's states by index, strongest first. ``parameters`` has a law of the
     node for each entry of that list, and then the leak. The node's last state is "off"."""
     parameters = node.one("parameters", name)
-    *sizes, levels = draft.family(name, parents, line := parameters.line)
+    *sizes, levels = draft.family(name, parents, line := parameters.line, is_compact=True)
     laws = numbers(parameters.text.split(), line, name)
     if len(laws) != (sum(sizes) + 1) * levels:
         need = f"{levels} for each of the {sum(sizes)} states of its parents, and for the leak"
@@ -79,7 +79,7 @@ def _noisy_max(draft: Draft, name: str, parents: list[str], node: Element) -> No
             message = f"the noisy-MAX parameters of {weakest}, the weakest state, must be 0 but for a last 1"
             raise fault(line, name, message)
         causes[i] = causes[i][np.argsort(order)]
-    draft.tables[name] = noisy_max(causes, leak)
+    draft.tables[name] = NoisyMax(tuple(causes), leak, off=levels - 1)
 
 
 def _strengths(node: Element, name: str, sizes: list[int]) -> list[list[int]]:

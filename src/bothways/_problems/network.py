@@ -20,6 +20,7 @@ from bothways._core.text import counted, for_stdout
 from bothways._problems import observations, structure
 from bothways._problems.frozen import FrozenDict, assign, read_only
 from bothways._problems.names import model_names
+from bothways._problems.noisy import NoisyMax, Table, checked_noisy, is_same_table
 from bothways._problems.observations import Weights
 from bothways._problems.tables import checked_table
 
@@ -42,7 +43,8 @@ class Network:
     parents
         The parents of each variable. Roots may be left out.
     tables
-        P(variable | parents). The axes are the parents in order, then the variable.
+        P(variable | parents). The axes are the parents in order, then the variable. What ``noisy_or``
+        returns is kept in its compact form.
     evidence
         The observed state of some variables, or a list of states of which one holds.
     likelihoods
@@ -68,7 +70,7 @@ class Network:
 
     states: Mapping[str, tuple[str, ...]]
     parents: Mapping[str, tuple[str, ...]]
-    tables: Mapping[str, np.ndarray]
+    tables: Mapping[str, Table]
     evidence: Mapping[str, str]
     likelihoods: Mapping[str, Weights]
     _order: tuple[str, ...]  # Parents before children.
@@ -87,14 +89,15 @@ class Network:
         assign(self, states=labels, parents=families, _order=structure.parents_first(families))
         tables = structure.mapping("tables", {} if tables is None else tables)
         self._known(tables, where="tables")
+        checked: dict[str, Table] = {}
+        for name in labels:
+            if isinstance(table := tables.get(name), NoisyMax):
+                checked[name] = checked_noisy(name, table, labels, families)
+            else:
+                checked[name] = checked_table(name, table, labels, families)
         assign(
             self,
-            tables=FrozenDict(
-                {name: checked_table(name, tables.get(name), labels, families) for name in labels}
-            ),
-            evidence=FrozenDict(),
-            likelihoods=FrozenDict(),
-        )
+            tables=FrozenDict(checked), evidence=FrozenDict(), likelihoods=FrozenDict())
         if evidence is not None or likelihoods is not None:
             if twice := self._named("evidence", evidence).keys() & self._named("likelihoods", likelihoods):
                 raise BothwaysError(f"{listing(sorted(twice))} has both evidence and a likelihood; keep one")
@@ -123,8 +126,11 @@ class Network:
 
     @property
     def free_parameters(self) -> int:
-        """How many numbers the tables need."""
-        return sum(table.size - table.size // table.shape[-1] for table in self.tables.values())
+        """How many numbers the tables need. A noisy node counts in its compact form."""
+        return sum(
+            table.free_parameters if isinstance(table, NoisyMax) else table.size - table.size // table.shape[-1]
+            for table in self.tables.values()
+        )
 
     @property
     def joint_parameters(self) -> int:
@@ -137,18 +143,21 @@ class Network:
         Parameters
         ----------
         evidence, **named
-            For each variable, its state, or a list of states of which one holds.
+            For each variable, its state, or a list of states of which one holds. None withdraws whatever
+            evidence the variable has, a likelihood included.
         """
-        known, weighed = {}, {}
+        known, weighed, withdrawn = {}, {}, set()
         for name, value in self._named("evidence", evidence, named).items():
             labels = self.states[name]
             if type(value) is str and value in labels:
                 known[name] = value
+            elif value is None:
+                withdrawn.add(name)
             elif len(chosen := observations.allowed(name, value, labels)) == 1:
                 known[name] = chosen[0]
             else:
                 weighed[name] = observations.checked_weights(name, [s in chosen for s in labels], labels)
-        return self._informed(known, weighed)
+        return self._informed(known, weighed, withdrawn)
 
     def given_likelihood(self, likelihoods: Mapping[str, Any] | None = None, /, **named: Any) -> "Network":
         """A new network with more uncertain evidence. It replaces any earlier evidence on the same variables.
@@ -238,7 +247,7 @@ class Network:
             isinstance(other, Network)
             and (self.states, self.parents, self.evidence) == (other.states, other.parents, other.evidence)
             and self.likelihoods == other.likelihoods
-            and all(np.array_equal(table, other.tables[name]) for name, table in self.tables.items())
+            and all(is_same_table(table, other.tables[name]) for name, table in self.tables.items())
         )
 
     def __hash__(self) -> int:
@@ -295,11 +304,11 @@ class Network:
         rest = [observations.weights_text(name, w, self.states[name]) for name, w in self.likelihoods.items()]
         return listing(known + rest)
 
-    def _informed(self, known: Mapping[str, str], weighed: Mapping[str, Weights]) -> "Network":
-        """A copy in which some variables have new evidence in place of any that they had."""
+    def _informed(self, known: Mapping[str, str], weighed: Mapping[str, Weights], withdrawn: Iterable[str] = ()) -> "Network":
+        """A copy in which some variables have new evidence, or none, in place of any that they had."""
         return self._with(
-            evidence=_without({**self.evidence, **known}, weighed),
-            likelihoods=_without({**self.likelihoods, **weighed}, known),
+            evidence=_without({**self.evidence, **known}, {*weighed, *withdrawn}),
+            likelihoods=_without({**self.likelihoods, **weighed}, {*known, *withdrawn}),
         )
 
     def _with(self, **changes: Any) -> "Network":

@@ -17,6 +17,7 @@ ROW_TOLERANCE = 1.001e-3
 _SIX_DIGITS = 5e-7
 # A row that misses 1 by more than this part of an entry may have that entry wrong, and not just rounded.
 _NOTICEABLE = 0.05
+_LAST_BITS = 4e-16  # What double precision may add to a row's sum, for each entry.
 
 
 def checked_table(name: str, values: ArrayLike | None, states: Families, parents: Families) -> np.ndarray:
@@ -44,7 +45,7 @@ def checked_table(name: str, values: ArrayLike | None, states: Families, parents
         fault = f"has {kind} {table[cell]:g}; a probability lies between 0 and 1"
         raise row_error(cell[:-1], fault.replace("nan", "NaN"))
     sums = table.sum(axis=-1, keepdims=True)
-    gaps, last_bits = np.abs(sums - 1), 4e-16 * shape[-1]
+    gaps = np.abs(sums - 1)
     if (widest := gaps.max()) > ROW_TOLERANCE:
         cell = tuple(np.argwhere(gaps > ROW_TOLERANCE)[0])
         raise row_error(cell[:-1], f"sums to {sums[cell]:.6g}, not 1")
@@ -56,9 +57,14 @@ def checked_table(name: str, values: ArrayLike | None, states: Families, parents
         fault = f"sums to {sums[row][0]:.9g}, which rounding does not explain; it is scaled to 1"
         advice = f"but check its small entries{more}: {listing(table[row].tolist())}"
         warnings.warn(str(row_error(row, f"{fault}, {advice}")), stacklevel=3)
+    return normalised(table) if widest > _LAST_BITS * shape[-1] else read_only(table)
+
+
+def normalised(table: np.ndarray) -> np.ndarray:
+    """Scale each row of a table to a sum of 1, in place, and lock the table."""
+    sums = table.sum(axis=-1, keepdims=True)
     # Rows that are normal to the last bits are left alone, so that saving and loading changes nothing.
-    if widest > last_bits:
-        np.divide(table, sums, out=table, where=gaps > last_bits)
+    np.divide(table, sums, out=table, where=np.abs(sums - 1) > _LAST_BITS * table.shape[-1])
     return read_only(table)
 
 

@@ -69,7 +69,10 @@ class Drawing:
         bars = MOST_BARS if len(shown) <= MOST_DETAILED else 1
         self._rows = {name: _rows(node, bars) for name, node in named.items() if name in shown}
         with stack.quietly():  # A name may have letters that the font lacks.
-            boxes = {name: _box(name, rows, len(named[name]["parents"])) for name, rows in self._rows.items()}
+            boxes = {
+                name: _box(name, rows, len(shown.intersection(named[name]["parents"])))
+                for name, rows in self._rows.items()
+            }
         self.layout = layered(
             boxes, [(p, name) for name in boxes for p in named[name]["parents"] if p in shown]
         )

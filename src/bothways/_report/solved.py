@@ -127,9 +127,11 @@ def _network_text(exact: NetworkExact) -> str:
 
 @_fields.register
 def _network_fields(exact: NetworkExact) -> dict[str, Any]:
-    return {
-        name: getattr(exact, name) for name in ("log_evidence", "map", "posterior", "map_log_probability")
-    }
+    fields = {"log_evidence": exact.log_evidence, "map": None, "posterior": exact.posterior}
+    try:
+        return fields | {"map": exact.map, "map_log_probability": exact.map_log_probability}
+    except TooLarge:  # A wide noisy node can be summed over, but not maximised over.
+        return fields | {"map_log_probability": None}
 
 
 @_text.register

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from bothways._exact.network import scaling
+from bothways._exact.network import chains, scaling
 from bothways._exact.network.contraction import LOG_SUM, SUM, Labelled, arranged, contract, log2_total
 from bothways._exact.network.passes import Passes, Product
 from bothways._problems.network import Network
@@ -39,6 +39,7 @@ class Batches(Passes):
         query: Sequence[str],
         max_bytes: float,
     ) -> None:
+        network, _ = chains.unfolded(network, {}, max_bytes)
         self._network, self._query = network, query
         weighed = [*partial, *(v for v in network.likelihoods if v not in partial and v not in complete)]
         relevant = ancestral(network.parents, [*query, *complete, *weighed])

@@ -28,7 +28,10 @@ def draw_states(
     fixed = evidence.fixed_states(network)
     evidence.check_observed_families(network, fixed)
     query = Elimination(network, fixed, max_bytes)
-    drawn = {name: np.broadcast_to(state, count) for name, state in fixed.items()}
+    if (needed := count * (len(query.network.states) - len(network.states))) > max_bytes:
+        raise too_large("drawing these cases", needed, max_bytes, advice="draw fewer at a time")
+    variables, network = network.variables, query.network
+    drawn = {name: np.broadcast_to(state, count) for name, state in query.fixed.items()}
     if ancestors := query.relevant([]):
         drawn |= _from_tree(Tree(query, ancestors), count, rng, max_bytes)
     for name in network._order:
@@ -37,7 +40,7 @@ def draw_states(
             for parent, size in zip(network.parents[name], table.shape, strict=False):
                 rows = rows * size + drawn[parent]
             drawn[name] = _picked(table.reshape(-1, table.shape[-1]), rows, rng)
-    return drawn
+    return {name: drawn[name] for name in variables}
 
 
 def _from_tree(

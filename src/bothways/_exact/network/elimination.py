@@ -16,7 +16,7 @@ import networkx as nx
 import numpy as np
 
 from bothways._core.errors import ImpossibleEvidence, TooLarge
-from bothways._exact.network import evidence, gates, scaling
+from bothways._exact.network import chains, evidence, gates, scaling
 from bothways._exact.network.contraction import arranged
 from bothways._exact.network.memory import too_large
 from bothways._exact.network.passes import Passes
@@ -31,11 +31,12 @@ _ADVICE = "observe more variables, or ask joint() (--query) about a few"
 class Elimination:
     """Answers about the variables that are not fixed. Each is planned, and its cost checked, when asked.
 
-    Their logarithms leave out ``evidence.log_scale``.
+    Their logarithms leave out ``evidence.log_scale``. In ``network`` and ``fixed``, noisy tables are chains.
     """
 
     def __init__(self, network: Network, fixed: Mapping[str, int], max_bytes: float) -> None:
-        self.network, self.fixed, self.max_bytes = network, fixed, max_bytes
+        self.network, self.fixed = chains.unfolded(network, fixed, max_bytes)
+        self.max_bytes, self._given = max_bytes, network
 
     @np.errstate(divide="ignore", under="ignore")
     def log_joint(self, names: Sequence[str], events: Sequence[Event] = ()) -> np.ndarray:
@@ -49,7 +50,7 @@ class Elimination:
     def weights(self, groups: Sequence[Sequence[str]], *, few: bool = False) -> list[np.ndarray]:
         """A table proportional to the posterior of each group: some of a variable's parents, then itself.
 
-        If the groups are ``few``, it pays to plan for them alone.
+        If the groups are ``few``, it pays to plan for them alone. A chained variable must come by itself.
         """
         if not few:
             return self._whole.weights(groups)
@@ -137,6 +138,8 @@ class Elimination:
             members = {member for name in piece for member in (*network.parents[name], name)}
             scopes.append(sorted(numbers[name] for name in members if name in numbers))
         work, advice = f"the most probable states of {len(names)} variables", "ask about fewer, or about all"
+        if noisy := self._tying(pieces, scopes[len(tables) :], sizes):
+            work, advice = f"{work}, among them the causes of the noisy node {noisy},", "ask about fewer"
         if (needed := 16 * sum(math.prod(sizes[v] for v in scope) for scope in scopes)) > self.max_bytes:
             raise too_large(work, needed, self.max_bytes, advice=advice, bound="over")
         passes = Passes(sizes, scopes, (), math.inf, advice)
@@ -146,6 +149,14 @@ class Elimination:
         if (needed := needed + max(each.plan.bytes for each in (passes, *trees))) > self.max_bytes:
             raise too_large(work, needed, self.max_bytes, advice=advice)
         return passes, [*map(np.log2, tables), *(tree.log_joint() / math.log(2) for tree in trees)]
+
+    def _tying(self, pieces: Sequence[Sequence[str]], borders: Sequence[Sequence[int]], sizes: Sequence[int]) -> str:
+        """The widest chained variable in the piece that leaves the largest table; "" if there is none."""
+        entries = [math.prod(sizes[variable] for variable in border) for border in borders]
+        largest = pieces[entries.index(max(entries))] if pieces else []
+        tables = self._given.tables
+        chained = [name for name in largest if name in tables and chains.is_chained(tables[name])]
+        return max(chained, key=lambda name: tables[name].size, default="")
 
 
 def _pieces(network: Network, names: Sequence[str], spared: Set[str]) -> tuple[list[str], list[list[str]]]:

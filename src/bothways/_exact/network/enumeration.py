@@ -16,9 +16,11 @@ from bothways._exact.network import evidence
 from bothways._exact.network.memory import too_large
 from bothways._problems.events import Event
 from bothways._problems.network import Network
+from bothways._problems.noisy import NoisyMax
 
 # The table, a working copy, and a result that may be as large.
 BYTES_PER_STATE = 24
+_BYTES_PER_NOISY_ENTRY = 40  # The working arrays of a noisy table's formula.
 _MOST_STATES = 2**50
 
 
@@ -30,19 +32,23 @@ class Enumeration:
         self.free = [name for name in network.states if name not in fixed]
         self.shape = [len(network.states[name]) for name in self.free]
         needed = BYTES_PER_STATE * math.prod(self.shape)
+        noisy = [name for name, table in network.tables.items() if isinstance(table, NoisyMax)]
+        families = [[v for v in (*network.parents[name], name) if v not in fixed] for name in noisy]
+        entries = [math.prod(len(network.states[member]) for member in family) for family in families]
+        needed += _BYTES_PER_NOISY_ENTRY * max(entries, default=0)
         if needed > min(max_bytes, _MOST_STATES):
             work = f"enumerating {len(self.free)} unobserved variables"
             raise too_large(work, needed, max_bytes, advice='use method="elimination" (--method elimination)')
 
     @cached_property
     def _table(self) -> np.ndarray:
-        numbers = {name: axis for axis, name in enumerate(self.free)}
         joint = np.zeros(self.shape)
-        tables, scopes = evidence.factors(self.network, self.network.states, self.fixed, numbers)
-        for table, scope in zip(tables, scopes, strict=True):
-            shape = [size if axis in scope else 1 for axis, size in enumerate(self.shape)]
+        states = {**self.fixed, **dict(zip(self.free, np.indices(self.shape, sparse=True), strict=True))}
+        for name in self.network.states:
+            joint += evidence.log_entries(self.network, name, states)
+        for name, weights in self.network.likelihoods.items():
             with np.errstate(divide="ignore"):
-                joint += np.log(table).transpose(np.argsort(scope)).reshape(shape)
+                joint += np.log(np.divide(weights, max(weights))[states[name]])
         if joint.max() == -np.inf:
             raise evidence.impossible(self.network)
         return joint

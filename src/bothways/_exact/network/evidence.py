@@ -5,11 +5,13 @@ Reference: Koller and Friedman, Probabilistic Graphical Models (2009), section 9
 
 import math
 from collections.abc import Collection, Mapping
+from typing import Any
 
 import numpy as np
 
 from bothways._core.errors import ImpossibleEvidence, listing
 from bothways._problems.network import Network
+from bothways._problems.noisy import NoisyMax
 
 _EVERY_STATE = slice(None)
 
@@ -42,6 +44,15 @@ def factors(
     return tables, scopes
 
 
+def log_entries(network: Network, name: str, states: Mapping[str, Any]) -> np.ndarray:
+    """Return log P(variable | parents) at state indices, which are given by name and are broadcast."""
+    table, family = network.tables[name], tuple([states[member] for member in (*network.parents[name], name)])
+    if isinstance(table, NoisyMax):
+        return table.log_entries(family)
+    with np.errstate(divide="ignore"):
+        return np.log(table[family])
+
+
 def log_scale(network: Network) -> float:
     """The log of what ``factors`` takes out of the likelihoods, to keep every entry within 1."""
     return math.fsum([math.log(max(weights)) for weights in network.likelihoods.values()])
@@ -51,8 +62,7 @@ def check_observed_families(network: Network, fixed: Mapping[str, int]) -> None:
     """Refuse a state that its own table rules out, which takes no inference to see."""
     for name in network.evidence:
         parents = network.parents[name]
-        row = [fixed[parent] for parent in parents if parent in fixed]
-        if len(row) == len(parents) and not network.tables[name][(*row, fixed[name])]:
+        if all(parent in fixed for parent in parents) and log_entries(network, name, fixed) == -np.inf:
             causes = listing(f"{parent}={network.states[parent][fixed[parent]]}" for parent in parents)
             raise ImpossibleEvidence(
                 f"the evidence is impossible: {name}={network.evidence[name]} has probability 0"

@@ -20,7 +20,7 @@ from bothways._core.errors import BothwaysError, ImpossibleEvidence, listing, un
 from bothways._core.hooks import hook
 from bothways._core.text import for_stdout
 from bothways._exact.draws import sample_container
-from bothways._exact.network import evidence, independence, text
+from bothways._exact.network import chains, evidence, independence, text
 from bothways._exact.network.draws import draw_states
 from bothways._exact.network.elimination import Elimination
 from bothways._exact.network.enumeration import Enumeration
@@ -122,7 +122,7 @@ class NetworkExact:
     @cached_property
     def map_log_probability(self) -> float:
         """log P(map, evidence)."""
-        return math.fsum(map(math.log, self._entries(self._best)))
+        return math.fsum(self._log_entries(self._best))
 
     def probability(self, event: Written, *, given: Written | None = None) -> float:
         """P(event | given, evidence). The joint of the event's variables is not built.
@@ -261,18 +261,18 @@ class NetworkExact:
                 indices[start : start + _DRAW_BATCH] = batch[name]
         return drawn
 
-    def _entries(self, states: Mapping[str, Any]) -> Iterator[Any]:
-        """The factors of P(x, evidence), at the state indices of every variable."""
+    def _log_entries(self, states: Mapping[str, Any]) -> Iterator[Any]:
+        """The logarithms of the factors of P(x, evidence), at the state indices of every variable."""
         network = self.problem
-        for name, table in network.tables.items():
-            yield table[tuple([states[member] for member in (*network.parents[name], name)])]
+        for name in network.states:
+            yield evidence.log_entries(network, name, states)
         for name, weights in network.likelihoods.items():
-            yield np.take(weights, states[name])
+            yield np.log(np.take(weights, states[name]))
 
     def _log_posterior(self, points: Mapping[str, np.ndarray]) -> np.ndarray:
         """log P(x | evidence) at (n,) state indices of the unobserved variables."""
         with np.errstate(divide="ignore"):
-            terms = map(np.log, self._entries({**self.problem._observed, **points}))
+            terms = self._log_entries({**self.problem._observed, **points})
             return np.atleast_1d(sum(terms) - self.log_evidence)
 
     @cached_property
@@ -281,7 +281,7 @@ class NetworkExact:
 
     def _ranked(self, names: Sequence[str], count: int) -> list[tuple[dict[str, int], float]]:
         """The best few state indices of some variables and the fixed ones, scored as by the engine."""
-        fixed = self._engine.fixed
+        fixed = evidence.fixed_states(self.problem)
         found = list(islice(self._engine.best_first([name for name in names if name not in fixed]), count))
         if not found:
             raise evidence.impossible(self.problem)
@@ -310,7 +310,7 @@ class NetworkExact:
         return FrozenDict(posterior)
 
     def _pair_joints(self, pairs: Iterable[Sequence[str]]) -> list[np.ndarray]:
-        """The posterior joint of each pair. All parent-child pairs together cost one pass."""
+        """The posterior joint of each pair. All parent-child pairs with ordinary tables cost one pass."""
         parents, fixed = self.problem.parents, self._engine.fixed
         wanted = [(first, second) for first, second in pairs]
         edges = [
@@ -319,8 +319,13 @@ class NetworkExact:
             for parent, child in (pair, pair[::-1])
             if parent in parents[child] and parent not in fixed and child not in fixed
         ]
+        chained = {name for name, table in self.problem.tables.items() if chains.is_chained(table)}
+        plain = [edge for edge in edges if edge[1] not in chained]
+        found = dict(zip(plain, self._engine.weights(plain) if plain else [], strict=True))
+        for effect in chained.intersection(child for _, child in edges):
+            found |= self._joints_with(effect, [parent for parent, child in edges if child == effect])
         joints = {}
-        for edge, weights in zip(edges, self._engine.weights(edges) if edges else [], strict=True):
+        for edge, weights in found.items():
             joints[edge] = weights / weights.sum()
             joints[edge[::-1]] = joints[edge].T
         for first, second in wanted:
@@ -328,6 +333,17 @@ class NetworkExact:
                 left, right = (list(self.posterior[name].values()) for name in (first, second))
                 joints[first, second] = np.outer(left, right)
         return [joints[pair] if pair in joints else self._joint(pair) for pair in wanted]
+
+    def _joints_with(self, effect: str, causes: Sequence[str]) -> dict[tuple[str, str], np.ndarray]:
+        """The posterior joint of each cause with an effect, by one pass for each state of the effect."""
+        states = self.problem.states
+        joints = {(cause, effect): np.zeros((len(states[cause]), len(states[effect]))) for cause in causes}
+        for column, (state, chance) in enumerate(self.posterior[effect].items()):
+            if chance:
+                given = NetworkExact(self.problem.given({effect: state}), self._method, self._max_bytes)
+                for cause, row in given._marginals(causes).items():
+                    joints[cause, effect][:, column] = chance * np.array(list(row.values()))
+        return joints
 
     def _joint(self, names: Sequence[str], events: Sequence[Event] = ()) -> np.ndarray:
         logs = self._log_joint(names, events)

@@ -6,30 +6,37 @@ from typing import Any
 import numpy as np
 
 from bothways._problems.network import Network
+from bothways._problems.noisy import written_out
+from bothways._sampled.network import noisy
 
 
 def functional_nodes(network: Network) -> dict[str, np.ndarray]:
     """The state that each such node takes, indexed by its parents' states. Parents come first.
 
     A node with no unobserved parent stays random, so that there is always something for PyMC to sample.
+    So does a wide noisy node.
     """
+    wide = noisy.wide_nodes(network)
+    tables = {name: written_out(name, network.tables[name]) for name in network._order if name not in wide}
     return {
-        name: network.tables[name].argmax(axis=-1)
-        for name in network._order
+        name: table.argmax(axis=-1)
+        for name, table in tables.items()
         if name not in network.evidence
         and any(parent not in network.evidence for parent in network.parents[name])
-        and (np.count_nonzero(network.tables[name], axis=-1) == 1).all()
+        and (np.count_nonzero(table, axis=-1) == 1).all()
     }
 
 
 def has_free_zeros(network: Network) -> bool:
     """Whether some state of the model's free variables may be impossible."""
-    functions, observed = functional_nodes(network), network._observed
-    return not all(
-        table[tuple(observed.get(member, slice(None)) for member in (*network.parents[name], name))].all()
-        for name, table in network.tables.items()
-        if name not in functions
-    )
+    functions, wide = functional_nodes(network), noisy.wide_nodes(network)
+    observed = {name: slice(state, state + 1) for name, state in network._observed.items()}
+
+    def has_zeros(name: str) -> bool:
+        family = tuple(observed.get(member, slice(None)) for member in (*network.parents[name], name))
+        return noisy.has_zeros(wide[name], family) if name in wide else not network.tables[name][family].all()
+
+    return any(has_zeros(name) for name in network.states if name not in functions)
 
 
 def completed(

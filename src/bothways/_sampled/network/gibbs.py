@@ -7,6 +7,7 @@ blocks that did best are kept. Choices follow counts of work and never the clock
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -55,9 +56,10 @@ class Moves:
             return "forward sampling (independent draws, as from one block that held the whole network)"
         if self.plan.independent:
             return "blocked Gibbs (one block held the whole network, so the draws are independent)"
-        largest = max(map(len, self.plan.blocks))
+        named = len(self.plan.posterior.names)
+        largest = max(sum(v < named for v in block) for block in self.plan.blocks)
         kind = (
-            "single-site Gibbs (" if largest == 1 else f"blocked Gibbs (up to {largest} variables a block, "
+            "single-site Gibbs (" if largest <= 1 else f"blocked Gibbs (up to {largest} variables a block, "
         )
         return f"{kind}{counted(self.thin, 'sweep')} a draw)"
 
@@ -99,15 +101,27 @@ class Gibbs:
     def warm_states(self, moves: Moves, chains: int, rng: np.random.Generator, deadline: float) -> np.ndarray:
         """Fresh (chain, variable) states, past their warm-up."""
         if moves.plan.independent:
-            return np.zeros((chains, len(self.posterior.names)), np.uint32)
+            return np.zeros((chains, len(self.posterior.domains)), np.uint32)
         states = self.starts.draw(chains, rng, deadline)
         moves.plan.run(states, BATCH, moves.thin, rng, deadline)
         return states
+
+    def draw_auxiliary(self, states: np.ndarray, rng: np.random.Generator) -> None:
+        """Draw the auxiliary variables of (chain, variable) states given the named ones, in place."""
+        if self._auxiliary:
+            self._auxiliary.run(states, 1, 1, rng)
 
     def single_moves_connect(self, rng: np.random.Generator, deadline: float) -> bool:
         """Whether changing one variable at a time was seen to lead between all the possible states."""
         walk = Plan(self.starts.support, [(v,) for v in self.posterior.core])
         return self._pilot(walk, 128, 8, rng, deadline) < math.inf
+
+    @cached_property
+    def _auxiliary(self) -> Plan | None:
+        """One block of all the auxiliary variables. Given the others, they form trees."""
+        group = tuple(v for v in self.posterior.core if v >= len(self.posterior.names))
+        block = self._blocker.ordered(group, WIDEST_TABLE) if group else None
+        return Plan(self.posterior, [block]) if block else None
 
     def _local(self, rng: np.random.Generator, deadline: float) -> Moves | None:
         # The last size is that of the whole network.
@@ -128,7 +142,7 @@ class Gibbs:
         if plan is None or plan.entries > MOST_ENTRIES:
             return None
         plan.prepare(deadline)
-        state = np.zeros((1, len(self.posterior.names)), np.uint32)
+        state = np.zeros((1, len(self.posterior.domains)), np.uint32)
         plan.run(state, 1, 1, np.random.default_rng(0))
         if not self.posterior.possible(state).all():
             raise NoPossibleState

@@ -11,6 +11,8 @@ import pytensor.tensor as pt
 from bothways._core.draws import STATE_INDICES
 from bothways._problems.names import model_names
 from bothways._problems.network import Network
+from bothways._problems.noisy import NoisyMax
+from bothways._sampled.network import noisy
 from bothways._sampled.network.functional import functional_nodes, has_free_zeros
 from bothways._sampled.network.posterior import posterior_of
 from bothways._sampled.network.starts import Starts
@@ -42,11 +44,15 @@ def build_network_model(network: Network) -> pm.Model:
     if has_free_zeros(network):
         start = Starts(posterior_of(network)).complete(1, np.random.default_rng(0), math.inf)[0]
     nodes: dict[str, pt.TensorVariable] = {}
+    wide = noisy.wide_nodes(network)
     with pm.Model(model=None) as model:
         for name in network._order:
-            table = pt.constant(functions.get(name, network.tables[name]))
             parents = tuple(nodes[parent] for parent in network.parents[name])
-            row = table[parents] if parents else table
+            if name in wide:
+                row = _noisy_row(wide[name], parents)
+            else:
+                table = pt.constant(np.asarray(functions.get(name, network.tables[name])))
+                row = table[parents] if parents else table
             if name in functions:
                 nodes[name] = pm.Deterministic(names[name], row)
             elif name in start:
@@ -64,6 +70,13 @@ def build_network_model(network: Network) -> pm.Model:
             pm.Potential(name, pt.constant(np.float64(log_scale)).copy())  # PyMC cannot print a constant.
     register(model, network)
     return model
+
+
+def _noisy_row(table: NoisyMax, parents: Sequence[pt.TensorVariable]) -> pt.TensorVariable:
+    """Return the law of a wide noisy node given its parents, by the formula in ``noisy``."""
+    terms, starts = noisy.log_terms(table)
+    sums = pt.constant(terms)[pt.stack(parents) + starts].sum(axis=0) + terms[0]
+    return pt.exp(sums[0]) * pt.abs(pt.expm1(sums[1]))
 
 
 def _looks_like_another_index(labels: Sequence[str]) -> bool:

@@ -9,13 +9,15 @@ Reference: Mackworth, "Consistency in networks of relations" (1977).
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from bothways._core.errors import ImpossibleEvidence, SamplingFailed
 from bothways._problems.network import Network
+from bothways._problems.noisy import written_out
 from bothways._problems.structure import ancestral
+from bothways._sampled.network import noisy
 
 
 class NoPossibleState(SamplingFailed, ImpossibleEvidence):
@@ -43,7 +45,8 @@ class Posterior:
     Attributes
     ----------
     names
-        The unobserved variables, parents first.
+        The unobserved variables, parents first. After them are numbered the auxiliary variables of wide
+        noisy nodes, which have domains but no names.
     domains
         The network's indices of the states that are not ruled out.
     core
@@ -64,6 +67,10 @@ class Posterior:
     def sizes(self) -> list[int]:
         return [len(domain) for domain in self.domains]
 
+    def named(self, values: Any) -> dict[str, Any]:
+        """Return by name the entries along a first axis of variables, without the auxiliary ones."""
+        return dict(zip(self.names, values[: len(self.names)], strict=True))
+
     def possible(self, states: np.ndarray) -> np.ndarray:
         """Which rows of a (chain, variable) array have a core of positive probability."""
         found = np.ones(len(states), dtype=bool)
@@ -77,24 +84,35 @@ def posterior_of(network: Network) -> Posterior:
     network = network._hard
     observed = network._observed
     names = tuple(name for name in network._order if name not in observed)
-    number = {name: v for v, name in enumerate(names)}
-    families = {}
-    for name in network._order:
-        family = (*network.parents[name], name)
-        table = network.tables[name][tuple(observed.get(member, slice(None)) for member in family)]
-        with np.errstate(divide="ignore"):
-            families[name] = Factor(tuple(number[m] for m in family if m in number), np.log(table))
-
+    number: dict[noisy.Member, int] = {name: v for v, name in enumerate(names)}
+    index: dict[noisy.Member, int] = {name: state for name, state in observed.items()}
+    owners, wide = list(names), noisy.wide_nodes(network)  # An auxiliary variable belongs to its noisy node.
     upstream = ancestral(network.parents, observed)
-    linked = [factor for name, factor in families.items() if name in upstream]
-    domains = [np.arange(len(network.states[name])) for name in names]
+    linked: list[Factor] = []
+    forward: list[Factor] = []
+    for name in network._order:
+        families: Iterable[noisy.Family]
+        if name in wide:
+            first = len(owners)
+            owners += [name] * noisy.auxiliary_count(wide[name])
+            number |= {v: v for v in range(first, len(owners))}
+            families = noisy.divorced(network, name, wide[name], first)
+        else:
+            families = [((*network.parents[name], name), written_out(name, network.tables[name]))]
+        for family, table in families:
+            with np.errstate(divide="ignore"):
+                logs = np.log(table[tuple(index.get(member, slice(None)) for member in family)])
+            factor = Factor(tuple(number[member] for member in family if member in number), logs)
+            (linked if name in upstream else forward).append(factor)
+
+    domains = [np.arange(len(network.states[name])) for name in owners]
     _remove_impossible_states([factor for factor in linked if factor.has_zeros], domains)
     return Posterior(
         names,
         tuple(domains),
-        core=tuple(v for v, name in enumerate(names) if name in upstream and len(domains[v]) > 1),
+        core=tuple(v for v, name in enumerate(owners) if name in upstream and len(domains[v]) > 1),
         factors=_merged(without_idle_axes(_restricted(factor, domains)) for factor in linked),
-        forward=tuple(_restricted(families[name], domains) for name in names if name not in upstream),
+        forward=tuple(_restricted(factor, domains) for factor in forward),
     )
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import pymc as pm
 from pytensor.tensor.random.basic import CategoricalRV
 
+from bothways._core.errors import TooLarge
 from bothways._problems.network import Network
 from bothways._sampled.network.density import inputs_among, values_at
 
@@ -18,7 +19,8 @@ MOST_ENTRIES = 2**25
 def network_in(model: pm.Model) -> Network | None:
     """A network with the model's names and its posterior, and with indices for states; None if there is none.
 
-    Every random variable must be one Categorical, and no potential may depend on them.
+    Every random variable must be one Categorical, and no potential may depend on them. A table with too
+    many rows raises ``TooLarge``.
     """
     random = set(model.basic_RVs)
     nodes = random | {v for v in model.deterministics if v.ndim == 0 and "int" in v.dtype}
@@ -41,7 +43,10 @@ def network_in(model: pm.Model) -> Network | None:
     for v in TopologicalSorter(parents).static_order():
         shape = [tables[parent].shape[-1] for parent in parents[v]]
         if (count := math.prod(shape)) > MOST_ROWS:
-            return None
+            raise TooLarge(
+                f"{v.name}: its table has over {MOST_ROWS:,} rows, too many to read back from a changed model; "
+                "change the network with given() or do(), and build its model again"
+            )
         every = np.indices(shape).reshape(len(shape), count)
         rows = values_at(rules[v], dict(zip(parents[v], every, strict=True)), count)
         if v not in random:

@@ -11,6 +11,7 @@ from bothways._core.errors import unknown
 from bothways._core.interrupts import interruptible
 from bothways._core.sampler import CHAINS, Sampling
 from bothways._problems.network import Network
+from bothways._sampled.network import noisy
 from bothways._sampled.network.functional import has_free_zeros
 from bothways._sampled.network.gibbs import Gibbs
 from bothways._sampled.network.target import NetworkTarget
@@ -24,7 +25,9 @@ SAMPLERS = ("auto", "gibbs", "pymc")
 def network_sampling(network: Network, sampler: str) -> Sampling:
     """The sampled side of a network."""
     chains = NetworkSampler(network, sampler=sampler)
-    return Sampling(chains.target, chains.run, chains.target.scattered, bytes_per_value=1)
+    auxiliary = sum(map(noisy.auxiliary_count, noisy.wide_nodes(network).values()))
+    size = 1 + math.ceil(auxiliary / max(len(chains.target.free), 1))  # Their draws are held too.
+    return Sampling(chains.target, chains.run, chains.target.scattered, bytes_per_value=size)
 
 
 class NetworkSampler:
@@ -56,7 +59,7 @@ class NetworkSampler:
             states = self._pymc_steps.sample(starts, draws, rng, deadline)
             return Draws({name: states[name] for name in free}, str(self._pymc_steps), trouble=trouble)
         out, moves = gibbs.sample(draws, chains, rng, deadline)
-        states = dict(zip(gibbs.posterior.names, out, strict=True))
+        states = gibbs.posterior.named(out)
         return Draws(
             {name: states[name] for name in free},
             str(moves),

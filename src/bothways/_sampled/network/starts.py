@@ -47,7 +47,7 @@ class Starts:
     def complete(self, chains: int, rng: np.random.Generator, deadline: float) -> list[dict[str, int]]:
         """For each chain, the network's index of a state for every unobserved variable, jointly possible."""
         out = Plan(self.posterior, []).run(self.draw(chains, rng, deadline), 1, 1, rng)
-        return [dict(zip(self.posterior.names, start, strict=True)) for start in out[:, :, 0].T.tolist()]
+        return [self.posterior.named(start) for start in out[:, :, 0].T.tolist()]
 
     @cached_property
     def _direct(self) -> Plan | None:

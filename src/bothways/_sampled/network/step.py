@@ -13,7 +13,7 @@ from pymc.step_methods import STEP_METHODS
 from pymc.step_methods.compound import BlockedStep, Competence
 from pytensor.tensor.random.basic import CategoricalRV
 
-from bothways._core.errors import BothwaysError
+from bothways._core.errors import BothwaysError, TooLarge
 from bothways._problems.names import model_names
 from bothways._problems.network import Network
 from bothways._sampled.network.functional import completed
@@ -80,6 +80,8 @@ class BlockedGibbs(BlockedStep):
     ------
     BothwaysError
         If the model has a random variable that is not one Categorical, or a potential on its variables.
+    TooLarge
+        If the model has been changed, and one of its tables is too large to be read back.
     """
 
     name = "blocked_gibbs"
@@ -127,7 +129,7 @@ class BlockedGibbs(BlockedStep):
         if free != self._last:
             self._state = self._state_at(free)
         out = self._moves.plan.run(self._state, 1, self._moves.thin, self.rng)
-        drawn = dict(zip(self._gibbs.posterior.names, out.ravel().tolist(), strict=True))
+        drawn = self._gibbs.posterior.named(out.ravel().tolist())
         self._last = {name: drawn[name] for name in self._free}
         moved = {key: np.array(drawn[name], point[key].dtype) for name, key in self._free.items()}
         return point | moved, [{}]
@@ -137,13 +139,14 @@ class BlockedGibbs(BlockedStep):
         posterior = self._gibbs.posterior
         if all(0 <= state < len(self._network.states[name]) for name, state in free.items()):
             states = completed(self._network, self._functions, free)
-            found = [
-                np.flatnonzero(d == states[n])
-                for n, d in zip(posterior.names, posterior.domains, strict=True)
-            ]
-            state = np.concatenate(found).astype(np.uint32)[None]
-            if state.size == len(found) and posterior.possible(state).all():
-                return state
+            domains = posterior.named(posterior.domains)
+            found = np.concatenate([np.flatnonzero(domain == states[name]) for name, domain in domains.items()])
+            if len(found) == len(domains):
+                state = np.zeros((1, len(posterior.domains)), np.uint32)
+                state[0, : len(found)] = found
+                self._gibbs.draw_auxiliary(state, self.rng)
+                if posterior.possible(state).all():
+                    return state
         return self._gibbs.warm_states(self._moves, 1, self.rng, math.inf)
 
 
@@ -154,7 +157,7 @@ class _DefaultStep(BlockedStep):
 
     def __new__(cls, vars: Any, *, model: pm.Model, **options: Any) -> Any:
         if len(vars) == len(model.value_vars):
-            with suppress(_NotANetwork):
+            with suppress(_NotANetwork, TooLarge):
                 return BlockedGibbs(vars, model=model, **options)
         message = "PyMC's single-site steps will sample this model, and the zeros in its tables can trap them"
         warnings.warn(message, RuntimeWarning, stacklevel=2)

@@ -12,6 +12,7 @@ from bothways._core.errors import BothwaysError
 from bothways._core.target import Unconstrained
 from bothways._problems.names import model_names
 from bothways._problems.network import Network
+from bothways._sampled.network import noisy
 from bothways._sampled.network.posterior import posterior_of
 from bothways._sampled.network.starts import Starts
 
@@ -57,12 +58,17 @@ class NetworkTarget:
         return Unconstrained(vectors, log_density, np.ones(len(self.free), dtype=bool), self.free)
 
     def log_joint(self, points: Points) -> np.ndarray:
-        """With every variable observed there is one point, the evidence itself."""
+        """With every variable observed there is one point, the evidence itself.
+
+        It is NaN where the model cannot tell, because a noisy node's probability is too small for a double.
+        """
         from bothways._sampled.network.density import model_log_joint
 
         names, allowed = model_names(self.network.variables), self.allows(points)
-        inside = {names[name]: np.where(allowed, points[name], 0) for name in self.free}
-        return np.where(allowed, model_log_joint(self.model, inside), -np.inf)
+        inside = {name: np.where(allowed, points[name], 0).astype(int) for name in self.free}
+        logs = model_log_joint(self.model, {names[name]: states for name, states in inside.items()})
+        is_lost = noisy.underflows(self.network, {**self.network._observed, **inside})
+        return np.where(allowed, np.where(is_lost, np.nan, logs), -np.inf)
 
     def rounding(self, points: Points) -> np.ndarray:
         return np.zeros(_count(points))

@@ -1,0 +1,73 @@
+"""A noisy-MAX table as a chain of small ones, so that elimination never meets its full table.
+
+The chain starts at the leak. Each link reads one cause, and holds the highest level reached so far; the last
+link is the effect itself. Every entry is a probability, so nothing cancels, however small the answer is.
+
+Reference: Heckerman, "Causal independence for knowledge acquisition and inference" (1993).
+"""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from bothways._exact.network.memory import too_large
+from bothways._problems.network import Network
+from bothways._problems.noisy import NoisyMax, Table, written_out
+
+
+def is_chained(table: Table) -> bool:
+    """Whether a table is compact, and its chain is smaller than its full form."""
+    return isinstance(table, NoisyMax) and _entries(table) < table.size
+
+
+def unfolded(network: Network, fixed: Mapping[str, int], max_bytes: float) -> tuple[Network, Mapping[str, int]]:
+    """Return a network of ordinary tables with the same joint, and the states that are fixed in it.
+
+    The links are new variables, which come last and must be summed out. The evidence never mentions them.
+    """
+    noisy = {name: table for name, table in network.tables.items() if isinstance(table, NoisyMax)}
+    if not noisy:
+        return network, fixed
+    # An effect that is off was off at every link, so its chain falls apart and ties no causes together.
+    off = {name for name, table in noisy.items() if fixed.get(name) == table.off}
+    chained = {name: table for name, table in noisy.items() if name in off or is_chained(table)}
+    sizes = {name: _entries(table) if name in chained else table.size for name, table in noisy.items()}
+    if (needed := 8 * sum(sizes.values())) > max_bytes:
+        largest = max(sizes, key=sizes.__getitem__)
+        raise too_large("the noisy tables", needed, max_bytes, advice=f"give {largest} fewer states or causes")
+
+    states, parents, tables = dict(network.states), dict(network.parents), dict(network.tables)
+    fixed, order = dict(fixed), []
+    prefix = "#" * max(map(len, states))  # No variable has so long a name.
+    # Chains that read their shared causes in one order can be eliminated side by side.
+    rank = {name: place for place, name in enumerate(network._order)}
+    for name in network._order:
+        if name in chained:
+            table = chained[name]
+            causes = sorted(zip(parents[name], table.causes, strict=True), key=lambda cause: rank[cause[0]])
+            links = [f"{prefix}{len(states) + place}" for place in range(len(causes))]
+            states |= dict.fromkeys(links, states[name])
+            parents[links[0]], tables[links[0]] = (), table.leak
+            for before, link, (cause, rows) in zip(links, [*links[1:], name], causes, strict=True):
+                parents[link], tables[link] = (before, cause), _link(rows, table.rising)
+            if name in off:
+                fixed |= dict.fromkeys(links, table.off)
+            order += links
+        elif name in noisy:
+            tables[name] = written_out(name, noisy[name])
+        order.append(name)
+    return network._with(states=states, parents=parents, tables=tables, _order=tuple(order)), fixed
+
+
+def _entries(table: NoisyMax) -> int:
+    """The entries in all the links of a table's chain."""
+    return len(table.leak) ** 2 * sum(map(len, table.causes))
+
+
+def _link(rows: np.ndarray, rising: slice) -> np.ndarray:
+    """Return P(level after | level before, cause), shaped (before, state of the cause, after)."""
+    chances = rows[:, rising]
+    levels = np.arange(chances.shape[1])
+    link = np.where(levels > levels[:, None, None], chances, 0.0)
+    link[levels, :, levels] = chances.cumsum(axis=1).T
+    return np.ascontiguousarray(link[rising, :, rising])
