@@ -106,7 +106,7 @@ def test_other_programs_files(shared):
         ("garden.uai", "12 0.95", "99999999999 0.95", "line 10: .*the limit is"),
         ("garden.toml", "table.grey.low = [0.45, 0.55]\n", "", "line 11: Lawn: .*Hose=low is missing"),
         ("garden.toml", "parents", "parent", "line 11: Lawn: .*did you mean 'parents'"),
-        ("garden.toml", '"network"', '"network"\nformat = 2', "format 2 is newer"),
+        ("garden.toml", '"network"', '"network"\nformat = 3', "format 3 is newer"),
     ],
 )
 def test_errors_give_the_file_the_line_and_the_variable(name, old, new, words, tmp_path):

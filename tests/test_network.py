@@ -173,3 +173,20 @@ def test_bad_input_names_its_cause(change, words):
 def test_impossible_evidence_is_refused_everywhere(evidence, use):
     with pytest.raises(bw.ImpossibleEvidence):
         use(ASIA.given(evidence))
+
+
+def test_none_withdraws_evidence_of_any_kind():
+    network = bw.Network(
+        {"A": ["None", "x", "y"], "B": ["u", "v"]}, {}, {"A": [0.2, 0.3, 0.5], "B": [0.5, 0.5]}
+    )
+    network = network.given(B="u")
+    for informed in (
+        network,
+        network.given(A="None"),
+        network.given(A=["x", "y"]),
+        network.given_likelihood(A=[1, 2, 3]),
+    ):
+        assert informed.given(A=None) == network
+    assert network.given({"A": "None", "B": None}).evidence == {"A": "None"}
+    with pytest.raises(bw.BothwaysError, match="unknown variable 'C'"):
+        network.given(C=None)

@@ -109,7 +109,6 @@ def test_noisy_or_follows_its_formula():
         ([0.5, np.nan], {}, "missing"),
         ([0.5], {"leak": -0.1}, "the leak is -0.1"),
         ([0.5], {"on": "yes"}, "on must be"),
-        ([0.5] * 60, {}, "limit is 24 causes"),
     ],
 )
 def test_noisy_or_refuses_bad_input(strengths, options, words):

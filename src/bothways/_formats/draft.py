@@ -69,7 +69,9 @@ class Draft:
                 raise fault(line, error) from None
         self.states[name], self.lines[name] = states, line
 
-    def family(self, name: str, parents: Sequence[str], line: int, *, is_compact: bool = False) -> tuple[int, ...]:
+    def family(
+        self, name: str, parents: Sequence[str], line: int, *, is_compact: bool = False
+    ) -> tuple[int, ...]:
         """Give a variable its parents, and return the shape that its table must have.
 
         A compact table is never written out, so the limits on size do not apply to it.

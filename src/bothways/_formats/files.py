@@ -80,7 +80,9 @@ def save_network(network: Network, path: str | PathLike[str]) -> None:
         if sizes[largest] and isinstance(network.tables[largest], NoisyMax):
             cause = f"BIF needs the noisy node {largest} as a full table, so save as .toml, which does not"
         if sum(sizes.values()) > MAX_ENTRIES:
-            raise TooLarge(f"the tables have more than the {MAX_ENTRIES:,} entries that can be loaded again; {cause}")
+            raise TooLarge(
+                f"the tables have more than the {MAX_ENTRIES:,} entries that can be loaded again; {cause}"
+            )
         data = bytearray()
         for line in _WRITERS[ending](network):
             try:
@@ -88,7 +90,9 @@ def save_network(network: Network, path: str | PathLike[str]) -> None:
             except UnicodeEncodeError:
                 raise BothwaysError(f"a name in {line!r} is not valid Unicode; rename it") from None
             if len(data) > MAX_BYTES:
-                raise TooLarge(f"the file would pass the {MAX_BYTES >> 20} MiB that can be loaded again; {cause}")
+                raise TooLarge(
+                    f"the file would pass the {MAX_BYTES >> 20} MiB that can be loaded again; {cause}"
+                )
     with replacing(path) as scratch:
         scratch.write_bytes(gzip.compress(data, mtime=0) if _is_packed(path) else data)
 
@@ -118,7 +122,9 @@ def _model(text: str, folder: Path) -> Any:
     kind, version = document.pop("kind", None), document.pop("format", toml_network.FIRST_FORMAT)
     newest = toml_network.FORMAT if kind in ("network", None) else toml_network.FIRST_FORMAT
     if type(version) is not int or version < 1:
-        raise BothwaysError(f"format must be a whole number such as {toml_network.FIRST_FORMAT}, not {version!r}")
+        raise BothwaysError(
+            f"format must be a whole number such as {toml_network.FIRST_FORMAT}, not {version!r}"
+        )
     if version > newest:
         raise BothwaysError(f"format {version} is newer than format {newest}; upgrade bothways")
     if kind == "network":

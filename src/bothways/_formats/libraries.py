@@ -106,8 +106,8 @@ def _full_tables(network: Network) -> dict[str, np.ndarray]:
     if sum(noisy.values()) > MAX_ENTRIES:
         largest = max(noisy, key=noisy.__getitem__)
         raise TooLarge(
-            f"{largest}: the conversion needs this noisy node of {len(network.parents[largest]):,} causes as a "
-            f"full table, and such tables may have {MAX_ENTRIES:,} entries in all"
+            f"{largest}: the conversion needs this noisy node of {len(network.parents[largest]):,} causes "
+            f"as a full table, and such tables may have {MAX_ENTRIES:,} entries in all"
         )
     return {name: written_out(name, table) for name, table in network.tables.items()}
 

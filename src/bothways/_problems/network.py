@@ -95,9 +95,7 @@ class Network:
                 checked[name] = checked_noisy(name, table, labels, families)
             else:
                 checked[name] = checked_table(name, table, labels, families)
-        assign(
-            self,
-            tables=FrozenDict(checked), evidence=FrozenDict(), likelihoods=FrozenDict())
+        assign(self, tables=FrozenDict(checked), evidence=FrozenDict(), likelihoods=FrozenDict())
         if evidence is not None or likelihoods is not None:
             if twice := self._named("evidence", evidence).keys() & self._named("likelihoods", likelihoods):
                 raise BothwaysError(f"{listing(sorted(twice))} has both evidence and a likelihood; keep one")
@@ -128,7 +126,9 @@ class Network:
     def free_parameters(self) -> int:
         """How many numbers the tables need. A noisy node counts in its compact form."""
         return sum(
-            table.free_parameters if isinstance(table, NoisyMax) else table.size - table.size // table.shape[-1]
+            table.free_parameters
+            if isinstance(table, NoisyMax)
+            else table.size - table.size // table.shape[-1]
             for table in self.tables.values()
         )
 
@@ -304,7 +304,9 @@ class Network:
         rest = [observations.weights_text(name, w, self.states[name]) for name, w in self.likelihoods.items()]
         return listing(known + rest)
 
-    def _informed(self, known: Mapping[str, str], weighed: Mapping[str, Weights], withdrawn: Iterable[str] = ()) -> "Network":
+    def _informed(
+        self, known: Mapping[str, str], weighed: Mapping[str, Weights], withdrawn: Iterable[str] = ()
+    ) -> "Network":
         """A copy in which some variables have new evidence, or none, in place of any that they had."""
         return self._with(
             evidence=_without({**self.evidence, **known}, {*weighed, *withdrawn}),

@@ -94,6 +94,12 @@ class NoisyMax(NDArrayOperatorsMixin):
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
         return np.array(self._full, dtype) if copy else np.asarray(self._full, dtype)
 
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, /, *inputs: Any, **options: Any) -> Any:
+        if any(isinstance(target, NoisyMax) for target in options.get("out", ())):
+            raise TypeError("a noisy table is read-only; change a copy, made by np.array(table)")
+        arrays = [np.asarray(each) if isinstance(each, NoisyMax) else each for each in inputs]
+        return getattr(ufunc, method)(*arrays, **options)
+
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not hasattr(np.ndarray, name):
             raise AttributeError(f"a noisy table has no attribute {name!r}")
@@ -175,8 +181,9 @@ def noisy_or(strengths: ArrayLike, *, leak: float = 0.0, on: int = 0) -> NoisyMa
 def checked_noisy(name: str, table: NoisyMax, states: Families, parents: Families) -> Table:
     """Return a compact table that fits its variable and the parents. With no parent, it is just the leak."""
     if len(table.causes) != len(parents[name]):
-        counts = f"{counted(len(table.causes), 'cause')}, but there are {counted(len(parents[name]), 'parent')}"
-        raise VariableError(name, f"the noisy table has {counts}; give one for each parent, in order")
+        causes, listed = counted(len(table.causes), "cause"), counted(len(parents[name]), "parent")
+        fault = f"the noisy table has {causes}, but the variable has {listed}"
+        raise VariableError(name, f"{fault}; give one cause for each parent, in order")
     for member, size in zip((*parents[name], name), table.shape, strict=True):
         if len(states[member]) != size:
             fault = f"the noisy table needs {member} to have {counted(size, 'state')}"

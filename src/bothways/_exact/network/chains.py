@@ -6,7 +6,7 @@ link is the effect itself. Every entry is a probability, so nothing cancels, how
 Reference: Heckerman, "Causal independence for knowledge acquisition and inference" (1993).
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
@@ -20,7 +20,9 @@ def is_chained(table: Table) -> bool:
     return isinstance(table, NoisyMax) and _entries(table) < table.size
 
 
-def unfolded(network: Network, fixed: Mapping[str, int], max_bytes: float) -> tuple[Network, Mapping[str, int]]:
+def unfolded(
+    network: Network, fixed: Mapping[str, int], max_bytes: float
+) -> tuple[Network, Mapping[str, int]]:
     """Return a network of ordinary tables with the same joint, and the states that are fixed in it.
 
     The links are new variables, which come last and must be summed out. The evidence never mentions them.
@@ -34,7 +36,9 @@ def unfolded(network: Network, fixed: Mapping[str, int], max_bytes: float) -> tu
     sizes = {name: _entries(table) if name in chained else table.size for name, table in noisy.items()}
     if (needed := 8 * sum(sizes.values())) > max_bytes:
         largest = max(sizes, key=sizes.__getitem__)
-        raise too_large("the noisy tables", needed, max_bytes, advice=f"give {largest} fewer states or causes")
+        raise too_large(
+            "the noisy tables", needed, max_bytes, advice=f"give {largest} fewer states or causes"
+        )
 
     states, parents, tables = dict(network.states), dict(network.parents), dict(network.tables)
     fixed, order = dict(fixed), []
@@ -57,6 +61,17 @@ def unfolded(network: Network, fixed: Mapping[str, int], max_bytes: float) -> tu
             tables[name] = written_out(name, noisy[name])
         order.append(name)
     return network._with(states=states, parents=parents, tables=tables, _order=tuple(order)), fixed
+
+
+def tying_most(network: Network, names: Iterable[str], fixed: Mapping[str, int]) -> str:
+    """Return the chained variable that ties most of the named ones together as its causes, or ""."""
+    asked = set(names)
+    counts = {
+        name: len(asked.intersection(network.parents[name]))
+        for name, table in network.tables.items()
+        if isinstance(table, NoisyMax) and is_chained(table) and fixed.get(name) != table.off
+    }
+    return max((name for name in counts if counts[name] > 1), key=counts.__getitem__, default="")
 
 
 def _entries(table: NoisyMax) -> int:

@@ -138,8 +138,8 @@ class Elimination:
             members = {member for name in piece for member in (*network.parents[name], name)}
             scopes.append(sorted(numbers[name] for name in members if name in numbers))
         work, advice = f"the most probable states of {len(names)} variables", "ask about fewer, or about all"
-        if noisy := self._tying(pieces, scopes[len(tables) :], sizes):
-            work, advice = f"{work}, among them the causes of the noisy node {noisy},", "ask about fewer"
+        if noisy := chains.tying_most(self._given, names, self.fixed):
+            work, advice = f"{work}, among them causes of the noisy node {noisy},", "ask about fewer"
         if (needed := 16 * sum(math.prod(sizes[v] for v in scope) for scope in scopes)) > self.max_bytes:
             raise too_large(work, needed, self.max_bytes, advice=advice, bound="over")
         passes = Passes(sizes, scopes, (), math.inf, advice)
@@ -149,14 +149,6 @@ class Elimination:
         if (needed := needed + max(each.plan.bytes for each in (passes, *trees))) > self.max_bytes:
             raise too_large(work, needed, self.max_bytes, advice=advice)
         return passes, [*map(np.log2, tables), *(tree.log_joint() / math.log(2) for tree in trees)]
-
-    def _tying(self, pieces: Sequence[Sequence[str]], borders: Sequence[Sequence[int]], sizes: Sequence[int]) -> str:
-        """The widest chained variable in the piece that leaves the largest table; "" if there is none."""
-        entries = [math.prod(sizes[variable] for variable in border) for border in borders]
-        largest = pieces[entries.index(max(entries))] if pieces else []
-        tables = self._given.tables
-        chained = [name for name in largest if name in tables and chains.is_chained(tables[name])]
-        return max(chained, key=lambda name: tables[name].size, default="")
 
 
 def _pieces(network: Network, names: Sequence[str], spared: Set[str]) -> tuple[list[str], list[list[str]]]:

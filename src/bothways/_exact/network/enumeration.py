@@ -43,7 +43,8 @@ class Enumeration:
     @cached_property
     def _table(self) -> np.ndarray:
         joint = np.zeros(self.shape)
-        states = {**self.fixed, **dict(zip(self.free, np.indices(self.shape, sparse=True), strict=True))}
+        states: dict[str, Any] = dict(self.fixed)
+        states.update(zip(self.free, np.indices(self.shape, sparse=True), strict=True))
         for name in self.network.states:
             joint += evidence.log_entries(self.network, name, states)
         for name, weights in self.network.likelihoods.items():

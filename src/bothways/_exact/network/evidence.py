@@ -32,7 +32,7 @@ def factors(
     for name in names:
         family = (*network.parents[name], name)
         scope = [numbers[member] for member in family if member not in fixed]
-        table = network.tables[name]
+        table = np.asarray(network.tables[name])
         if len(scope) < len(family):
             table = table[tuple([fixed.get(member, _EVERY_STATE) for member in family])]
         tables.append(table)

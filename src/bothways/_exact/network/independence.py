@@ -6,10 +6,12 @@ factor of the chain rule the predecessors that it does not depend on gives a min
 Reference: Koller and Friedman, Probabilistic Graphical Models (2009), section 3.4.1.
 """
 
+import math
 from collections.abc import Callable, Iterable, Sequence, Set
 
 import numpy as np
 
+from bothways._core.errors import TooLarge
 from bothways._problems.network import Network
 from bothways._problems.structure import ancestral
 
@@ -38,15 +40,21 @@ def refactored(
 ) -> Network:
     """The network with the same joint in which parents come earlier in ``order`` than their children."""
     position = {name: place for place, name in enumerate(order)}
-    parents, tables = {}, {}
+    families, parents, tables = {}, {}, {}
     relevant: set[str] = set()
     for place, name in enumerate(order):
         relevant |= ancestral(network.parents, [name])
-        family = [
+        families[name] = [
             *sorted(_boundary(network, name, set(order[:place]), relevant), key=position.__getitem__),
             name,
         ]
-        logs = log_prior(family)
+    # The largest joint comes first, so that a refusal does not wait for all the others.
+    for name in sorted(order, key=lambda name: -math.prod(len(network.states[v]) for v in families[name])):
+        family = families[name]
+        try:
+            logs = log_prior(family)
+        except TooLarge as error:
+            raise TooLarge(f"the new table of {name}: {error}") from None
         for axis in reversed(range(len(family) - 1)):
             if holds(logs, [axis], [-1]):
                 logs = log_sum(logs, [axis]).squeeze(axis)

@@ -13,6 +13,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import combinations
 
+import networkx as nx
 import numpy as np
 
 from bothways._sampled.network.posterior import Factor, Posterior
@@ -29,6 +30,7 @@ class Blocker:
 
     def __init__(self, posterior: Posterior) -> None:
         self.core, self.sizes = posterior.core, posterior.sizes
+        self.auxiliary = tuple(v for v in self.core if v >= len(posterior.names))
         self.links = [(f.scope, _strength(f)) for f in posterior.factors if len(f.scope) > 1]
         self.neighbours: dict[int, set[int]] = {v: set() for v in self.core}
         total = dict.fromkeys(self.core, 0.0)
@@ -69,6 +71,27 @@ class Blocker:
             blocks.append(self._greedy(self.core, widest, expendable=expendable)[0])
             times_left_out.update(set(self.core).difference(blocks[-1]))
         return _maximal([*blocks, *((v,) for v in self.core)])
+
+    def collapsed(self, size: int, widest: int, rng: np.random.Generator) -> list[Block] | None:
+        """Blocks of up to ``size`` named variables, each with the whole of every noisy node that it touches.
+
+        A cause is pinned by the auxiliary variables that it has turned on, unless they move with it. These
+        blocks may cut other ties. The result is None if even one variable makes too wide a block.
+        """
+        trees = nx.connected_components(nx.Graph(self.neighbours).subgraph(self.auxiliary))
+        tree_of = {v: tree for tree in trees for v in tree}
+        named = rng.permutation([v for v in self.core if v not in tree_of]).tolist()
+        waiting = [named[start : start + size] for start in range(0, len(named), size)]
+        blocks = [self.ordered(self.auxiliary, widest)]  # Some may touch no named variable.
+        while waiting:
+            group = waiting.pop()
+            touched = [tree_of[u] for v in group for u in self.neighbours[v] if u in tree_of]
+            block = self.ordered(tuple(sorted(set(group).union(*touched))), widest)
+            if block is None and len(group) > 1:
+                waiting += [group[::2], group[1::2]]
+            else:
+                blocks.append(block)
+        return None if None in blocks else [block for block in blocks if block]
 
     def ordered(self, group: Block, widest: int) -> Block | None:
         """The group as a block whose tables have at most ``widest`` entries, if one is found."""

@@ -21,6 +21,7 @@ from bothways._sampled.network.starts import Starts
 
 BLOCK_SIZES = (1, 4, 8, 16, 64)  # Variables, in the order tried.
 SPRAWLING_WIDTHS = (16, 256, 4096)  # Entries per table, for networks that no single block can hold.
+COLLAPSED_SIZE, COLLAPSED_WIDTH = 8, 2**16  # Named variables, and entries per table, around noisy nodes.
 SLOWEST = 5.0  # Sweeps per independent draw, past which blocks grow.
 WORK_PER_DRAW = 150_000  # The same, in operations.
 MOST_WORK_PER_DRAW = 10_000_000  # Thinning stops here, however slow the chains.
@@ -119,7 +120,7 @@ class Gibbs:
     @cached_property
     def _auxiliary(self) -> Plan | None:
         """One block of all the auxiliary variables. Given the others, they form trees."""
-        group = tuple(v for v in self.posterior.core if v >= len(self.posterior.names))
+        group = self._blocker.auxiliary
         block = self._blocker.ordered(group, WIDEST_TABLE) if group else None
         return Plan(self.posterior, [block]) if block else None
 
@@ -151,6 +152,10 @@ class Gibbs:
     def _wide(self, rng: np.random.Generator, deadline: float) -> Moves:
         """The cheapest moves that mix at all, for a network that is too wide for one block."""
         tried: list[Moves] = []
+        if moves := self._collapsed(rng, deadline):
+            if moves.sweeps <= SLOWEST:
+                return moves
+            tried.append(moves)
         layouts = [self._blocker.local(size, SPRAWLING_WIDTHS[-1], rng) for size in (4, 16)]
         for layout in [*layouts, *SPRAWLING_WIDTHS]:
             stop_if_late(deadline)
@@ -161,6 +166,14 @@ class Gibbs:
                 thin = max(1, min(64, 1_000_000 // plan.work))
                 tried.append(Moves(plan, self._pilot(plan, 16, thin, rng, deadline)))
         return min(tried, key=lambda moves: (moves.sweeps * moves.plan.work, moves.plan.work))
+
+    def _collapsed(self, rng: np.random.Generator, deadline: float) -> Moves | None:
+        """Moves that sum out the auxiliary variables of noisy nodes, if there are any and the cost allows."""
+        blocks = self._blocker.auxiliary and self._blocker.collapsed(COLLAPSED_SIZE, COLLAPSED_WIDTH, rng)
+        plan = Plan(self.posterior, blocks) if blocks else None
+        if plan is None or plan.work > MOST_WORK_PER_DRAW or plan.entries > MOST_ENTRIES:
+            return None
+        return Moves(plan, self._pilot(plan, 16, 1, rng, deadline))
 
     def _pilot(self, plan: Plan, chains: int, thin: int, rng: np.random.Generator, deadline: float) -> float:
         """Sweeps per independent draw. The warm-up is short on purpose, so that traps still hold chains."""

@@ -72,7 +72,7 @@ def has_zeros(table: NoisyMax, family: Sequence[slice]) -> bool:
 
 
 def log_terms(table: NoisyMax) -> tuple[np.ndarray, np.ndarray]:
-    """Return log F and log(1 - f / F), shaped (row, 2, state), and the row at which each cause starts.
+    """Return log F and log(1 - f / F), shaped (row, 2, state), and the row where each cause starts.
 
     Row 0 is the leak's. Then there is a row for each state of each cause.
     """

@@ -85,7 +85,7 @@ def posterior_of(network: Network) -> Posterior:
     observed = network._observed
     names = tuple(name for name in network._order if name not in observed)
     number: dict[noisy.Member, int] = {name: v for v, name in enumerate(names)}
-    index: dict[noisy.Member, int] = {name: state for name, state in observed.items()}
+    index: dict[noisy.Member, int] = dict(observed.items())
     owners, wide = list(names), noisy.wide_nodes(network)  # An auxiliary variable belongs to its noisy node.
     upstream = ancestral(network.parents, observed)
     linked: list[Factor] = []

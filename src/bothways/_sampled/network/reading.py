@@ -44,8 +44,8 @@ def network_in(model: pm.Model) -> Network | None:
         shape = [tables[parent].shape[-1] for parent in parents[v]]
         if (count := math.prod(shape)) > MOST_ROWS:
             raise TooLarge(
-                f"{v.name}: its table has over {MOST_ROWS:,} rows, too many to read back from a changed model; "
-                "change the network with given() or do(), and build its model again"
+                f"{v.name}: its table has over {MOST_ROWS:,} rows, too many to read back from a changed "
+                "model; change the network with given() or do(), and build its model again"
             )
         every = np.indices(shape).reshape(len(shape), count)
         rows = values_at(rules[v], dict(zip(parents[v], every, strict=True)), count)

@@ -140,7 +140,9 @@ class BlockedGibbs(BlockedStep):
         if all(0 <= state < len(self._network.states[name]) for name, state in free.items()):
             states = completed(self._network, self._functions, free)
             domains = posterior.named(posterior.domains)
-            found = np.concatenate([np.flatnonzero(domain == states[name]) for name, domain in domains.items()])
+            found = np.concatenate(
+                [np.flatnonzero(domain == states[name]) for name, domain in domains.items()]
+            )
             if len(found) == len(domains):
                 state = np.zeros((1, len(posterior.domains)), np.uint32)
                 state[0, : len(found)] = found
