@@ -12,11 +12,12 @@ from bothways._assertions.networks import of_network
 from bothways._assertions.statement import SOLVING_TIME, Inquiry, Statement
 from bothways._assertions.unsolved import of_unsolved
 from bothways._core.errors import BothwaysError, ImpossibleEvidence, Intractable, OutOfTime
-from bothways._exact.learned import LearnedExact
+from bothways._exact.learned.answer import LearnedExact
 from bothways._exact.network.solution import NetworkExact
 from bothways._exact.solution import Conjugate, Exact
 from bothways._exact.solve import solve
 from bothways._problems.claim import Claim, is_model
+from bothways._problems.learned import LearnedNetwork
 from bothways._problems.network import Network
 
 
@@ -31,7 +32,10 @@ def statement_of(problem: Any, inquiry: Inquiry) -> Statement:
         return of_claim(problem, inquiry)
     if is_model(problem):
         return _of_bare_model(problem, inquiry)
-    return _of_answer(solve(problem, **inquiry.options), problem, inquiry)
+    options = inquiry.options
+    if isinstance(problem, LearnedNetwork):
+        options = {"max_seconds": inquiry.max_seconds, "progressbar": inquiry.progressbar}
+    return _of_answer(solve(problem, **options), problem, inquiry)
 
 
 def _of_bare_model(model: Any, inquiry: Inquiry) -> Statement:

@@ -8,13 +8,15 @@ from functools import cache, partial
 import numpy as np
 import opt_einsum
 
-from bothways._assertions.families import examples_of, of_conjugate
+from bothways._assertions.families import examples_of, of_conjugate, of_exact
+from bothways._assertions.joint_draws.assertion import ExactJoint, of_solution
 from bothways._assertions.statement import Inquiry, Statement
-from bothways._core.assertion import Assertion, ByDraws, Part, Untestable
+from bothways._core.assertion import Assertion, ByDraws, Part, Untestable, Witness, no_test
 from bothways._core.draws import Draws
 from bothways._core.errors import TooLarge
 from bothways._core.quantities import Quantities
-from bothways._exact.learned import LearnedExact
+from bothways._exact.learned.answer import LearnedExact
+from bothways._exact.learned.new_case import NewCase
 from bothways._problems.names import model_names
 from bothways._problems.network import Network
 from bothways._problems.structure import ancestral
@@ -24,8 +26,8 @@ MOST_WORK_PER_DRAW = 200_000  # In the predictive.
 
 def of_learned(exact: LearnedExact, problem: object, inquiry: Inquiry) -> Statement:
     """Its predictive is a network, so that is tested state by state."""
-    statement, aliases = of_conjugate(exact, problem, inquiry), model_names(exact.posterior)
-    chances = cache(lambda: list(_of_new_case(exact)))
+    statement = (_with_blanks if exact._parts else of_conjugate)(exact, problem, inquiry)
+    aliases, chances = model_names(exact.posterior), cache(lambda: list(_of_new_case(exact)))
     predictive = Assertion(
         "the predictive",
         Part.PREDICTIVE,
@@ -38,6 +40,35 @@ def of_learned(exact: LearnedExact, problem: object, inquiry: Inquiry) -> Statem
         assertions=[*(a for a in statement.assertions if a.part != Part.PREDICTIVE), predictive],
         wanted={name: replace(variable, alias=aliases[name]) for name, variable in statement.wanted.items()},
     )
+
+
+def _with_blanks(exact: LearnedExact, problem: object, inquiry: Inquiry) -> Statement:
+    """The rows depend on one another, so draws are held against exact draws of the joint."""
+    if exact._is_closed_form:
+        statement = of_exact(exact, problem, inquiry, built_in=True)
+    else:
+        statement = _of_numerical(exact, problem, inquiry)
+    if not inquiry.about_draws:
+        return statement
+    joint = of_solution(ExactJoint(exact._draw, exact.error), list(exact.posterior), inquiry)
+    return replace(statement, assertions=[*statement.assertions, replace(joint, required=False)])
+
+
+def _of_numerical(exact: LearnedExact, problem: object, inquiry: Inquiry) -> Statement:
+    """Its density is the likelihood over the evidence, so a match proves neither that nor any marginal."""
+    statement = of_exact(replace(exact, log_evidence=None), problem, inquiry, built_in=True)
+    circular = no_test("it was found numerically, and the density check takes it as given")
+    left_out = no_test("", against=Witness.ANSWER)
+    assertions = [
+        *(replace(a, follows_from=()) if a.follows_from else a for a in statement.assertions),
+        Assertion("the log evidence", Part.DENSITY, circular, required=False),
+        *(Assertion(text.rstrip("."), Part.POSTERIOR, left_out, required=False) for text in exact.untested),
+    ]
+    try:
+        plotted = exact.predictive()
+    except TooLarge:
+        plotted = None
+    return replace(statement, assertions=assertions, problem=plotted)
 
 
 def _of_new_case(exact: LearnedExact) -> Iterator[Quantities]:
@@ -57,7 +88,9 @@ def _of_new_case(exact: LearnedExact) -> Iterator[Quantities]:
             ratios = np.array(list(posterior[name].values()))
             values = partial(_linearised, network, name, ratios, math.exp(answer.log_evidence))
             names = [f"predictive P({name}={state}{given})" for state in network.states[name]]
-            yield Quantities("predictive", names, values, ratios, values(examples).var(axis=(0, 1)))
+            mcse = list(answer._standard_errors[name].values()) if isinstance(answer, NewCase) else 0.0
+            variance = values(examples).var(axis=(0, 1))
+            yield Quantities("predictive", names, values, ratios, variance, reference_mcse=mcse)
 
 
 def _linearised(network: Network, name: str, ratios: np.ndarray, evidence: float, draws: Draws) -> np.ndarray:

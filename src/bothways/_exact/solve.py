@@ -6,7 +6,7 @@ from typing import Any
 from bothways._core.errors import BothwaysError
 from bothways._exact.counts import solve_binomial, solve_poisson
 from bothways._exact.gaussian import solve_gaussian
-from bothways._exact.learned import solve_learned
+from bothways._exact.learned.solve import solve_learned
 from bothways._exact.network.solution import solve_network
 from bothways._exact.regression import solve_regression
 from bothways._problems.bambi import pymc_model_of
@@ -30,12 +30,14 @@ def solve(problem: Any, **options: Any) -> Any:
         A PyMC or Bambi model, a built-in problem, or what ``load`` returns.
     **options
         A network takes ``method`` ("auto", "enumeration" or "elimination") and ``max_bytes``. A PyMC model
-        takes ``max_bytes`` (2e9), ``max_seconds`` (120) and ``progressbar``.
+        takes ``max_bytes`` (2e9), ``max_seconds`` (120) and ``progressbar``, and a ``LearnedNetwork`` the
+        last two.
 
     Raises
     ------
     Intractable
-        If a PyMC model has no answer that can be found without Monte Carlo, within those limits.
+        If a PyMC model, or a network learned from cases with blanks, has no answer that can be found without
+        a Markov chain, within those limits.
 
     Examples
     --------

@@ -29,13 +29,15 @@ _COLUMNS: dict[str, dict[str, Any]] = {
     "beta_binomial": {"successes": None, "trials": None},
     "gamma_poisson": {"counts": None, "exposure": 1.0},
 }
+_STRUCTURE = (("states", None), ("parents", ()))  # With their defaults. The cases then give the states.
 _CSV_SETTINGS = ("separator", "decimal", "encoding", "header_line")
 
 
 def read(kind: str, document: dict[str, Any], folder: Path) -> Any:
     """The problem in a parsed model file. CSV files are found relative to ``folder``."""
     family = KINDS[kind]
-    fields = [f for f in dataclasses.fields(family) if f.name not in (*family._DATA, "states", "parents")]
+    elsewhere = (*family._DATA, "states", "parents")
+    fields = [f for f in dataclasses.fields(family) if f.init and f.name not in elsewhere]
     structure = ["variables"] if family is LearnedNetwork else []
     _check_keys(document, ["kind", "format", "data", *structure, *(f.name for f in fields)])
     for key in ("data", *structure, *(f.name for f in fields if f.default is dataclasses.MISSING)):
@@ -100,7 +102,7 @@ def _structure(variables: Any) -> dict[str, Any]:
     for name, section in variables.items():
         with within(name):
             _check_keys(section, ["states", "parents"])
-    return {key: {name: v.get(key, []) for name, v in variables.items()} for key in ("states", "parents")}
+    return {key: {name: v.get(key, default) for name, v in variables.items()} for key, default in _STRUCTURE}
 
 
 def _cases(section: Mapping[str, Any], states: Mapping[str, Any], folder: Path) -> tuple[Any]:

@@ -18,7 +18,7 @@ from bothways._core.errors import BothwaysError, unknown
 # How R, Weka, Netica and pandas write a missing value. A state with such a name comes first.
 BLANKS = frozenset(["", "na", "n/a", "#n/a", "<na>", "nan", "?", "*"])
 # The states that ``pandas.read_csv`` turns into missing values, unless it is told not to.
-_LOST = frozenset(["None", "NA", "N/A", "n/a", "NULL", "null", "NaN", "nan"])
+LOST_BY_PANDAS = frozenset(["None", "NA", "N/A", "n/a", "NULL", "null", "NaN", "nan"])
 
 
 class Spelling(dict[Any, int]):
@@ -114,12 +114,12 @@ def _frame(table: Any) -> pd.DataFrame:
 
 def _warn_of_lost_states(columns: Mapping[str, pd.Series], states: Mapping[str, Sequence[str]]) -> None:
     """If any such state shows in the table, pandas has lost none."""
-    at_risk = {v: column for v, column in columns.items() if _LOST.intersection(states[v])}
-    if any(column.dtype == "category" or column.isin(_LOST).any() for column in at_risk.values()):
+    at_risk = {v: column for v, column in columns.items() if LOST_BY_PANDAS.intersection(states[v])}
+    if any(column.dtype == "category" or column.isin(LOST_BY_PANDAS).any() for column in at_risk.values()):
         return
     if name := next((v for v, column in at_risk.items() if column.hasnans), None):
         warnings.warn(
-            f"cases: {name} has blanks and never its state {min(_LOST.intersection(states[name]))!r}, which "
+            f"cases: {name} has blanks and never its state {min(LOST_BY_PANDAS.intersection(states[name]))!r}, which "
             "pandas reads as a blank; if the table came from a file, pass its path instead",
             stacklevel=4,
         )

@@ -1,8 +1,8 @@
-"""A network whose tables are unknown: each row has a Dirichlet prior, and the data are complete cases."""
+"""A network whose tables are unknown: each row has a Dirichlet prior, and the cases may have blanks."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence, Set
-from dataclasses import KW_ONLY, dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 import numpy as np
@@ -11,10 +11,10 @@ from bothways._core.errors import BothwaysError, TooLarge, unknown
 from bothways._problems import structure, values
 from bothways._problems.data import DataProblem
 from bothways._problems.frozen import FrozenDict, assign, read_only
+from bothways._problems.learned_cases import BLANK, codes_of, columns_of, states_in
 from bothways._problems.network import Network
 
 MOST_ENTRIES = 2**22
-_GAPS = ("None", "nan", "<NA>", "NaT", "--")  # As Python, pandas and masked arrays print them.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -24,9 +24,11 @@ class LearnedNetwork(DataProblem):
     Parameters
     ----------
     states, parents
-        As for ``Network``. A state that the cases never show keeps its place.
+        As for ``Network``. A state that the cases never show keeps its place. If ``states`` is left out, each
+        column is a variable, with the states that it shows. None does the same for one variable.
     cases
-        A DataFrame, a dict of columns or a list of dicts, holding state labels.
+        A DataFrame, a dict of columns, a list of dicts or the path of a CSV file. Each cell is a state label
+        or a blank. Blanks are taken to be missing at random.
     prior_counts
         The Dirichlet parameter of every entry, or a dict that gives each variable a number or a table.
         By default it is 1.
@@ -38,19 +40,22 @@ class LearnedNetwork(DataProblem):
         Further cases, on which ``shortcuts`` scores predictions.
     """
 
-    states: Mapping[str, Sequence[str]]
-    parents: Mapping[str, Sequence[str]]
-    cases: Any
+    states: Mapping[str, Sequence[str]] = None  # type: ignore[assignment]  # It is filled in below.
+    parents: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    cases: Any = None
     _: KW_ONLY
     prior_counts: Any = None
     equivalent_sample_size: float | None = None
     predict_given: Any = None
     held_out: Any = None
 
+    # The index of each cell's state, or BLANK, shaped (case, variable).
+    _codes: np.ndarray = field(init=False)
+
     _DATA = ("cases",)
 
     def __post_init__(self) -> None:
-        states = structure.checked_states(self.states)
+        states, columns = self._states_and_columns()
         parents = structure.checked_parents(self.parents or {}, states)
         shapes = {name: tuple(len(states[m]) for m in (*parents[name], name)) for name in states}
         if (entries := sum(map(math.prod, shapes.values()))) > MOST_ENTRIES:
@@ -62,20 +67,39 @@ class LearnedNetwork(DataProblem):
             raise BothwaysError(f"predict_given: give {uncertain[0]} one state, and not a choice of several")
         size = self.equivalent_sample_size
         size = None if size is None else values.scale("equivalent_sample_size", size)
+        codes = {name: codes_of(name, columns[name], labels) for name, labels in states.items()}
+        cases = {name: read_only(np.array([*states[name], None], object)[codes[name]]) for name in states}
         assign(
             self,
             states=states,
             parents=parents,
-            cases=_checked_cases(self.cases, states),
+            cases=FrozenDict(cases),
+            _codes=read_only(np.column_stack(list(codes.values()))),
             prior_counts=_prior(self.prior_counts, size, shapes),
             equivalent_sample_size=size,
             predict_given=new_case.evidence,
         )
         self._check_held_out()
 
+    def _states_and_columns(self) -> tuple[structure.Families, Mapping[str, Any]]:
+        if self.states is None:
+            named = list(structure.mapping("parents", self.parents or {}))
+            columns = columns_of(self.cases, None, named)
+            given: Mapping[str, Any] = dict.fromkeys(columns)
+        else:
+            given = structure.mapping("states", self.states)
+            structure.checked_states({n: ["?"] if labels is None else labels for n, labels in given.items()})
+            columns = columns_of(self.cases, list(given), ())
+        states = {n: states_in(n, columns[n]) if labels is None else labels for n, labels in given.items()}
+        return structure.checked_states(states), columns
+
     @property
     def _rows(self) -> int:
-        return len(next(iter(self.cases.values())))
+        return len(self._codes)
+
+    @property
+    def _has_blanks(self) -> bool:
+        return bool((self._codes == BLANK).any())
 
     def _first(self, rows: int) -> "LearnedNetwork":
         return self._with_data({name: column[:rows] for name, column in self.cases.items()})
@@ -114,47 +138,3 @@ def _checked_prior(prior: Any, shapes: Mapping[str, tuple[int, ...]]) -> Mapping
             )
         tables[name] = np.broadcast_to(table, shape)
     return tables
-
-
-def _checked_cases(cases: Any, states: Mapping[str, Sequence[str]]) -> Mapping[str, np.ndarray]:
-    """A column of labels for each variable."""
-    if isinstance(cases, list) and all(isinstance(case, Mapping) for case in cases):
-        cases = {name: [case.get(name) for case in cases] for name in states}
-    if not hasattr(cases, "keys"):
-        raise BothwaysError("cases must be a DataFrame, a dict of columns or a list of dicts")
-    columns = {}
-    for name, labels in states.items():
-        if name not in cases:
-            raise unknown("column", name, map(str, cases), where="cases")
-        columns[name] = _checked_column(f"cases: {name}", cases[name], labels)
-    if len(lengths := {len(column) for column in columns.values()}) > 1:
-        raise BothwaysError(f"cases: the columns have {min(lengths)} to {max(lengths)} rows; make them equal")
-    return FrozenDict(columns)
-
-
-def _checked_column(place: str, cells: Any, labels: Sequence[str]) -> np.ndarray:
-    listed = isinstance(cells, Collection) and not isinstance(cells, str | Mapping | Set)
-    if not listed or getattr(cells, "ndim", 1) != 1:
-        raise BothwaysError(f"{place} must be one column of state labels")
-    # One gap makes pandas hold whole numbers as floats, and write them so even once it is dropped.
-    wholes = {label: whole for label in labels if (whole := label.removesuffix(".0")).lstrip("-").isdecimal()}
-    spellings = {whole + ending: label for label, whole in wholes.items() for ending in ("", ".0")}
-    spellings |= {label: label for label in labels}
-    column = [spellings.get(cell if isinstance(cell, str) else _text(cell)) for cell in cells]
-    if None in column:
-        row = column.index(None)
-        cell, place = list(cells)[row], f"{place}: {values.row_text(cells, row)}"
-        if str(cell) in (*_GAPS, "", "NA", "NaN"):
-            raise BothwaysError(
-                f"{place} has a missing value; cases must be complete "
-                "(pandas reads None and NA as missing unless keep_default_na=False)"
-            )
-        if isinstance(cell, list | tuple | np.ndarray):
-            raise BothwaysError(f"{place} holds a list; each case has one state label")
-        raise unknown("state", str(cell), labels, where=place)
-    return read_only(np.array(column, object))
-
-
-def _text(cell: object) -> Any:
-    """None for a gap, which must not pass for a state that is called "None"."""
-    return None if (text := str(cell)) in _GAPS else text

@@ -10,6 +10,7 @@ from bothways._core.draws import Arrays, Draws
 from bothways._core.marginal import Marginal
 from bothways._core.marginals import Table
 from bothways._core.quantities import portions
+from bothways._exact.learned.new_case import NewCase
 from bothways._exact.shortcuts import estimate_path
 from bothways._exact.solve import solve
 from bothways._problems.data import DataProblem
@@ -55,6 +56,12 @@ def _(problem: LinearRegression, marginals: Marginals, draws: Arrays) -> list[Pa
 def _(problem: LearnedNetwork, marginals: Marginals, draws: Arrays) -> list[Panel]:
     new_case = solve(problem).predictive()
     return [_graph(new_case.problem, new_case.posterior), *_of_data(problem, marginals, draws)]
+
+
+@_of_family.register
+def _(problem: NewCase, marginals: Marginals, draws: Arrays) -> list[Panel]:
+    """It stands in for a learned network that would take too long to solve again at each size."""
+    return [_graph(problem.problem, problem.posterior)]
 
 
 @_of_family.register

@@ -15,7 +15,7 @@ import pandas as pd
 
 from bothways._core.errors import TooLarge
 from bothways._core.text import aligned, printable
-from bothways._exact.learned import LearnedExact
+from bothways._exact.learned.answer import LearnedExact
 from bothways._exact.network.evidence import log_scale
 from bothways._exact.network.solution import NetworkExact
 from bothways._exact.network.text import table
@@ -116,7 +116,9 @@ _text.register(LearnedExact, str)
 
 @_fields.register
 def _learned_fields(exact: LearnedExact) -> dict[str, Any]:
-    return _conjugate_fields(exact) | {"predictive": exact.predictive().posterior}
+    fields = _conjugate_fields(exact) | {"predictive": exact.predictive().posterior}
+    names = ("methods", "error", "log_evidence_error", "untested") if exact.problem._has_blanks else ()
+    return fields | {name: getattr(exact, name) for name in names}
 
 
 @_text.register

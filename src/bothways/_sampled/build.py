@@ -14,7 +14,8 @@ from bothways._problems.gaussian import GaussianMean
 from bothways._problems.learned import LearnedNetwork
 from bothways._problems.network import Network
 from bothways._problems.regression import LinearRegression
-from bothways._sampled import counts, gaussian, learned, regression
+from bothways._sampled import counts, gaussian, regression
+from bothways._sampled.learned.model import build_learned
 
 
 @singledispatch
@@ -60,7 +61,7 @@ _BUILDERS: dict[type, Any] = {
     LinearRegression: regression.build_regression,
     BetaBinomial: counts.build_binomial,
     GammaPoisson: counts.build_poisson,
-    LearnedNetwork: learned.build_learned,
+    LearnedNetwork: build_learned,
 }
 
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import partial, singledispatch
 from typing import Any
 
+from bothways._core.errors import unknown
 from bothways._core.sampler import Sampling
 from bothways._problems.bambi import pymc_model_of
 from bothways._problems.claim import Claim
@@ -13,6 +14,8 @@ from bothways._problems.names import model_names
 from bothways._problems.network import Network
 
 Names = Sequence[str] | None
+
+_WITH_BLANKS = ("auto", "gibbs", "hmc", "pymc", "nutpie")  # The first two are data augmentation.
 
 
 @singledispatch
@@ -38,7 +41,23 @@ def _(problem: Network, sampler: str, keep: Names, deadline: float = math.inf) -
     return network_sampling(problem, sampler)
 
 
-def _of_model(problem: Any, sampler: str, keep: Names, deadline: float) -> Sampling:
+@sampling_of.register
+def _(problem: LearnedNetwork, sampler: str, keep: Names, deadline: float = math.inf) -> Sampling:
+    if not problem._has_blanks:
+        return _of_model(problem, sampler, keep, deadline)
+    if sampler not in _WITH_BLANKS:
+        raise unknown("sampler", sampler, _WITH_BLANKS)
+    if sampler not in _WITH_BLANKS[:2]:
+        return _of_model(problem, sampler, keep, deadline, is_conjugate=False)
+    from bothways._sampled.learned.sampling import by_augmentation
+
+    return by_augmentation(problem, partial(_of_model, problem, "auto", keep, deadline))
+
+
+def _of_model(
+    problem: Any, sampler: str, keep: Names, deadline: float, *, is_conjugate: bool = True
+) -> Sampling:
+    """Unless ``is_conjugate``, even a built-in family's model is searched for several peaks."""
     from bothways._model.target import ModelTarget
     from bothways._sampled.build import build_model, is_built_in, new_observation
     from bothways._sampled.sampler import ModelSampler
@@ -49,7 +68,7 @@ def _of_model(problem: Any, sampler: str, keep: Names, deadline: float) -> Sampl
         keep=keep,
         aliases=model_names(problem.states) if isinstance(problem, LearnedNetwork) else {},
         new=partial(new_observation, problem, model),
-        built_in=is_built_in(problem),
+        built_in=is_conjugate and is_built_in(problem),
     )
     chains = ModelSampler(target, sampler, deadline)
     confirm = chains.by_library if sampler == "auto" else None

@@ -39,7 +39,7 @@ def read_columns(
 ) -> dict[str, np.ndarray | list[str]]:
     """Return the named columns: float arrays if ``numeric``, and otherwise lists of text.
 
-    The other options are the keys of ``[data]``. A missing value, or a file with two readings, is refused.
+    The other options are the keys of ``[data]``. A missing number, or a file with two readings, is refused.
     """
     with within(path), closing(read_lines(path, encoding, _SET_ENCODING)) as lines:
         _check_settings(names, separator, decimal, encoding, header_line)
@@ -59,7 +59,7 @@ def read_columns(
             has_labels = first not in places.values()
             labels.append(batch[first] if has_labels else pd.Series(False, batch.index))
             for name, place in places.items():
-                parts[name].append(Column.of(name, batch[place]) if numeric else _filled(name, batch[place]))
+                parts[name].append(Column.of(name, batch[place]) if numeric else _text(batch[place]))
         if not labels:
             mend = "add them or, for no data, give empty lists"
             raise fault(layout.line, f"the header has no rows under it; {mend}")
@@ -78,6 +78,19 @@ def read_columns(
         refuse_summaries(pd.concat(labels), list(values.values()))
         _refuse_row_numbers(layout, places, values)
         return dict(values)
+
+
+def read_headings(path: str | PathLike[str], known: Sequence[str]) -> list[str]:
+    """Return the headings of a table of text, some of which are ``known``. Row names have none."""
+    with within(path), closing(read_lines(path)) as lines:
+        layout, rows = open_table(lines, known, numeric=False)
+        unnamed = [place for place, heading in enumerate(layout.headings) if place and not heading]
+        for batch in layout.batches(row for row in rows if not is_blank(row[1])) if unnamed else ():
+            for place in unnamed:
+                if (filled := batch[place].str.strip() != "").any():
+                    cause = f"column {place + 1} has a value but no heading; name its variable"
+                    raise fault(filled.idxmax(), cause)
+    return [heading for heading in layout.headings if heading]
 
 
 def _check_settings(
@@ -150,10 +163,5 @@ def _refuse_row_numbers(layout: Layout, places: dict[str, int], values: dict[str
         raise fault(layout.line, f"{cause}; name the column that is meant, which may be 'X'")
 
 
-def _filled(name: str, column: pd.Series) -> list[str]:
-    cells = [cell.strip() for cell in column.tolist()]
-    if not all(cells):
-        raise fault(
-            column.index[cells.index("")], name, "this row has a missing value; fill it in or delete the row"
-        )
-    return cells
+def _text(column: pd.Series) -> list[str]:
+    return [cell.strip() for cell in column.tolist()]

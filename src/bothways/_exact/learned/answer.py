@@ -1,0 +1,149 @@
+"""The posterior of a network's tables, as the user holds it.
+
+A new case uses each table once. So if the rows are independent, as they are without blanks,
+∫ P(x, e | θ) p(θ | D) dθ is P(x, e) in the network of mean tables. The predictive P(x | e, D), a ratio of two
+such integrals, is then inference in that network.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from bothways._core.draws import Arrays
+from bothways._core.errors import BothwaysError, TooLarge, listing
+from bothways._core.marginals import Frozen
+from bothways._core.text import for_stdout, printable
+from bothways._exact.graph.posterior.bounds import RISK
+from bothways._exact.learned.likelihood import Layout
+from bothways._exact.learned.new_case import NewCase, log_predictive, predicted
+from bothways._exact.learned.part import IMPORTANCE, Part
+from bothways._exact.network.solution import NetworkExact, solve_network
+from bothways._exact.solution import Conjugate, Values
+from bothways._problems.learned import LearnedNetwork
+from bothways._problems.network import Network
+
+_NAME_WIDTH = 44
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class LearnedExact(Conjugate):
+    """The exact answer for a ``LearnedNetwork``.
+
+    ``posterior`` holds the marginal of every table entry. A row of ``mle`` or ``map`` is NaN where that
+    estimate is not unique, as for parent states that no case shows.
+
+    Attributes
+    ----------
+    concentration
+        The Dirichlet parameters, shaped like the tables. They are NaN in a row that blanks tie to others.
+    methods
+        For each table: "conjugate", "Dirichlet mixture", or the numerical method that found it. If any is
+        "importance sampling", ``error`` is a 99.9% confidence bound.
+    """
+
+    concentration: Mapping[str, np.ndarray]
+    methods: Mapping[str, str]
+    _parts: Sequence[Part]
+    _layout: Layout
+
+    @cached_property
+    def network(self) -> Network:
+        """The network of posterior mean tables, with no evidence."""
+        tables = {
+            name: normalised(self.posterior[name].mean() if np.isnan(alphas).any() else alphas)
+            for name, alphas in self.concentration.items()
+        }
+        return Network(self.problem.states, self.problem.parents, tables)
+
+    def row(self, variable: str, given: Mapping[str, str] | None = None, /, **named: str) -> Any:
+        """The Dirichlet posterior of one row of a table, chosen by the states of all its parents.
+
+        A row that blanks tie to others is not Dirichlet, and this gives the marginals of its entries.
+        """
+        network = self.network.given(given, **named)
+        parents = network.parents[network._known(variable)[0]]
+        if set(network.evidence) != set(parents):
+            raise BothwaysError(f"a row of {variable} is chosen by its parents: {listing(parents) or 'none'}")
+        alphas, place = self.concentration[variable], tuple(network._observed[p] for p in parents)
+        if np.isnan(alphas[place]).any():
+            return self.posterior[variable].elements(np.arange(alphas.size).reshape(alphas.shape)[place])
+        return stats.dirichlet(alphas[place])
+
+    def predictive(self, given: Mapping[str, str] | None = None, /, **named: str) -> NetworkExact | NewCase:
+        """The answers about a new case, given part of it; by default the problem's ``predict_given``."""
+        evidence = self.problem.predict_given if given is None and not named else given
+        means = self.network.given(evidence, **named)
+        return predicted(means, self._parts, self._layout) if self._parts else solve_network(means)
+
+    def __str__(self) -> str:
+        lines = [super().__str__()]
+        by_method: dict[str, list[str]] = {}
+        for name, method in self.methods.items():
+            by_method.setdefault(method, []).append(printable(name, _NAME_WIDTH))
+        if self._parts:
+            lines.append("; ".join(f"{method}: {listing(names)}" for method, names in by_method.items()))
+        if IMPORTANCE in by_method:
+            lines.append(f"Monte Carlo error at most {self.error:.2g} sd, with {1 - RISK:.1%} confidence")
+        elif self.error:
+            lines.append(f"numerical error at most {self.error:.2g} sd")
+        try:
+            new_case = str(self.predictive())
+        except TooLarge as refusal:
+            new_case = str(refusal)
+        return for_stdout("\n".join([*lines, *map(printable, self.untested), f"A new case: {new_case}"]))
+
+    @property
+    def _predicts(self) -> bool:
+        return False  # Its predictive is a network, and no scipy distribution.
+
+    @property
+    def _is_closed_form(self) -> bool:
+        return not any(part.is_drawn for part in self._parts)
+
+    def _names(self, variable: str, shape: tuple[int, ...]) -> list[str]:
+        family = (*self.problem.parents[variable], variable)
+        cells = product(*([f"{name}={state}" for state in self.problem.states[name]] for name in family))
+        return [f"θ({own}{' | ' if given else ''}{', '.join(given)})" for *given, own in cells]
+
+    def _draw(self, rng: np.random.Generator, count: int) -> dict[str, np.ndarray]:
+        entries, start = np.empty((count, self._layout.offsets[-1])), 0
+        for table in self.concentration.values():
+            for row in table.reshape(-1, table.shape[-1]):
+                if not np.isnan(row[0]):
+                    entries[:, start : start + len(row)] = rng.dirichlet(row, count)
+                start += len(row)
+        for part in self._parts:
+            entries[:, part.entries] = part.draw(rng, count)
+        return self._layout.tables(entries)
+
+    def _factors(self, draws: Arrays) -> dict[str, tuple[np.ndarray, Frozen]]:
+        """Only without parts are the rows independent."""
+        return {name: (draws[name], Frozen(law)) for name, law in self.posterior.items()}
+
+    def _log_score(self, problem: LearnedNetwork, parameters: Values | None) -> np.ndarray:
+        columns = zip(problem.states.items(), problem._codes.T, strict=True)
+        cases = pd.DataFrame({name: pd.Categorical.from_codes(c, labels) for (name, labels), c in columns})
+        if parameters is None:
+            return log_predictive(self.network, self._parts, self._layout, cases)
+        # A score is defined if it is the same whatever the undefined rows hold.
+        rng, scores = np.random.default_rng(0), []
+        for _ in range(2):
+            tables = {
+                name: np.where(np.isnan(table), normalised(1 + rng.random(table.shape)), table)
+                for name, table in parameters.items()
+            }
+            network = Network(problem.states, problem.parents, tables)
+            scores.append(log_predictive(network, (), self._layout, cases))
+        return np.where(np.isclose(*scores, rtol=1e-12, atol=1e-12), scores[0], np.nan)
+
+
+def normalised(table: np.ndarray) -> np.ndarray:
+    """Return a table whose rows sum to 1. A row of zeros becomes NaN."""
+    with np.errstate(invalid="ignore"):
+        return table / table.sum(axis=-1, keepdims=True)

@@ -1,0 +1,214 @@
+"""The likelihood of cases with blanks, as a polynomial in the entries of the tables.
+
+A blank with nothing seen below it sums to 1, and is dropped. A family that a case shows whole adds a count.
+The other blanks of a case fall into *gaps*: sets that share no family with one another. Then
+
+    L(θ) = ∏ θ^counts × ∏ over gaps (Σ over its completions ∏ θ^usage)^repeats
+
+Rows that no gap ties together are independent in the posterior, so the gaps are sorted into *blocks*.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse, special
+from scipy.sparse.csgraph import connected_components
+
+from bothways._core.errors import Intractable
+from bothways._problems.learned import LearnedNetwork
+from bothways._problems.learned_cases import BLANK
+from bothways._problems.structure import parents_first
+
+INSTEAD = "bothways.sample still draws from the posterior"
+MOST_USAGE = 2**22  # Entries that the completions of all the distinct gaps use.
+
+# The blank variables, and for each table that they touch: its variable, and the entry if all were at state 0.
+Gap = tuple[tuple[int, ...], tuple[tuple[int, int], ...]]
+
+
+class Layout:
+    """All the tables as one vector of entries, in the order of the variables.
+
+    Attributes
+    ----------
+    strides
+        For each table, how far a step in the state of each member of its family moves.
+    rows
+        The number of each entry's row.
+    """
+
+    def __init__(self, problem: LearnedNetwork) -> None:
+        self.names = list(problem.states)
+        self.shapes = [problem.prior_counts[name].shape for name in self.names]
+        number = {name: i for i, name in enumerate(self.names)}
+        self.families = [[number[m] for m in (*problem.parents[name], name)] for name in self.names]
+        self.strides = [
+            {member: math.prod(shape[axis + 1 :]) for axis, member in enumerate(family)}
+            for family, shape in zip(self.families, self.shapes, strict=True)
+        ]
+        self.order = [number[name] for name in parents_first(problem.parents)]
+        self.offsets = np.cumsum([0, *map(math.prod, self.shapes)])
+        widths = np.concatenate([np.full(math.prod(shape[:-1]), shape[-1]) for shape in self.shapes])
+        self.rows = np.arange(len(widths)).repeat(widths)
+
+    def flat(self, tables: Mapping[str, np.ndarray]) -> np.ndarray:
+        """Return one table for each variable as a vector."""
+        return np.concatenate([np.ravel(tables[name]) for name in self.names], dtype=float)
+
+    def tables(self, entries: np.ndarray) -> dict[str, np.ndarray]:
+        """Return vectors shaped (..., entry) as tables."""
+        parts = np.split(entries, self.offsets[1:-1], axis=-1)
+        return {
+            name: part.reshape(*entries.shape[:-1], *shape)
+            for name, shape, part in zip(self.names, self.shapes, parts, strict=True)
+        }
+
+    def owners(self, entries: np.ndarray) -> np.ndarray:
+        """Return the number of the variable whose table holds each entry."""
+        return np.searchsorted(self.offsets, entries, "right") - 1
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """Some whole rows, and the gaps that tie them together. Tables are shaped (..., entry of the block).
+
+    Attributes
+    ----------
+    entries
+        Their places in the layout, in rising order.
+    widths
+        The number of entries in each row.
+    usage
+        Which entries each completion uses, shaped (completion, entry). A gap's completions are adjacent.
+    sizes, repeats
+        For each gap, its number of completions, and the number of cases that have it.
+    blanks
+        The numbers of the variables that are blank in any gap.
+    """
+
+    entries: np.ndarray
+    widths: np.ndarray
+    usage: sparse.csr_array
+    sizes: np.ndarray
+    repeats: np.ndarray
+    blanks: frozenset[int]
+
+    @cached_property
+    def gap_starts(self) -> np.ndarray:
+        return np.cumsum(self.sizes) - self.sizes
+
+    @cached_property
+    def row_starts(self) -> np.ndarray:
+        return np.cumsum(self.widths) - self.widths
+
+    def row_totals(self, tables: np.ndarray) -> np.ndarray:
+        """Return the sum of each entry's row."""
+        return np.add.reduceat(tables, self.row_starts, axis=-1).repeat(self.widths, axis=-1)
+
+    @np.errstate(divide="ignore", invalid="ignore")
+    def expectation(self, tables: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the gaps' log likelihood and expected counts, at tables shaped (point, entry)."""
+        logs = self.usage @ np.log(tables).T
+        highest = np.maximum(np.maximum.reduceat(logs, self.gap_starts), np.finfo(float).min)
+        terms = np.exp(logs - highest.repeat(self.sizes, axis=0))
+        totals = np.add.reduceat(terms, self.gap_starts)
+        shares = terms * np.where(totals > 0, self.repeats[:, None] / totals, 0).repeat(self.sizes, axis=0)
+        with np.errstate(over="ignore"):
+            return self.repeats @ (highest + np.log(totals)), (self.usage.T @ shares).T
+
+    def log_beta(self, concentration: np.ndarray) -> np.ndarray:
+        """Return the log normaliser of the rows' Dirichlet laws."""
+        totals = np.add.reduceat(concentration, self.row_starts, axis=-1)
+        return special.gammaln(concentration).sum(axis=-1) - special.gammaln(totals).sum(axis=-1)
+
+
+def factorised(problem: LearnedNetwork, layout: Layout) -> tuple[np.ndarray, list[Block]]:
+    """Return the count of each entry in the families that were seen whole, and the blocks of the rest.
+
+    Raises
+    ------
+    Intractable
+        If the gaps have too many completions to list.
+    """
+    is_blank = problem._codes == BLANK
+    matters = ~is_blank
+    for variable in reversed(layout.order):
+        matters[:, layout.families[variable]] |= matters[:, [variable]]
+    counts = np.zeros(layout.offsets[-1])
+    for variable, family in enumerate(layout.families):
+        whole = problem._codes[:, family][~is_blank[:, family].any(axis=1)]
+        cells = np.ravel_multi_index(tuple(whole.T), layout.shapes[variable])
+        counts[layout.offsets[variable] : layout.offsets[variable + 1]] = np.bincount(
+            cells, minlength=math.prod(layout.shapes[variable])
+        )
+    gapped = np.flatnonzero((is_blank & matters).any(axis=1))
+    if not len(gapped):
+        return counts, []
+    _, firsts, repeats = np.unique(problem._codes[gapped], axis=0, return_index=True, return_counts=True)
+    gaps: Counter[Gap] = Counter()
+    usage = 0
+    for case, repeat in zip(gapped[firsts], repeats.tolist(), strict=True):
+        for gap in _gaps(problem._codes[case].tolist(), np.flatnonzero(matters[case]).tolist(), layout):
+            if gap not in gaps:
+                usage += len(gap[1]) * math.prod(layout.shapes[blank][-1] for blank in gap[0])
+            gaps[gap] += repeat
+        if usage > MOST_USAGE:
+            raise Intractable(f"the blanks can be filled in too many ways to sum over; {INSTEAD}")
+    return counts, _blocks(gaps, layout)
+
+
+def _gaps(case: list[int], tables: list[int], layout: Layout) -> Iterator[Gap]:
+    """Yield the gaps of one case, given the tables that matter to it."""
+    found: list[tuple[set[int], list[tuple[int, int]]]] = []
+    for table in tables:
+        strides = layout.strides[table]
+        if blanks := {member for member in strides if case[member] == BLANK}:
+            cell = sum(case[member] * stride for member, stride in strides.items() if member not in blanks)
+            touched, apart = [(table, cell)], []
+            for other_blanks, other_touched in found:
+                if blanks.isdisjoint(other_blanks):
+                    apart.append((other_blanks, other_touched))
+                else:
+                    blanks, touched = blanks | other_blanks, touched + other_touched
+            found = [*apart, (blanks, touched)]
+    for blanks, touched in found:
+        yield tuple(sorted(blanks)), tuple(sorted(touched))
+
+
+def _completions(gap: Gap, layout: Layout) -> np.ndarray:
+    """Return the entries that each completion uses, shaped (completion, table)."""
+    blanks, touched = gap
+    states = np.indices([layout.shapes[blank][-1] for blank in blanks]).reshape(len(blanks), -1)
+    strides = [[layout.strides[table].get(blank, 0) for table, _ in touched] for blank in blanks]
+    return states.T @ strides + [layout.offsets[table] + cell for table, cell in touched]
+
+
+def _blocks(gaps: Mapping[Gap, int], layout: Layout) -> list[Block]:
+    listed, repeats = list(gaps), np.array(list(gaps.values()))
+    used = [_completions(gap, layout) for gap in listed]
+    firsts = layout.rows[[cells[0, 0] for cells in used]]
+    ties = firsts.repeat([cells.size for cells in used]), layout.rows[np.concatenate(used, axis=None)]
+    graph = sparse.coo_array((np.ones(len(ties[0])), ties), shape=(layout.rows[-1] + 1,) * 2)
+    labels = connected_components(graph, directed=False)[1]
+    blocks = []
+    for label in np.unique(labels[firsts]):
+        members = np.flatnonzero(labels[firsts] == label)
+        entries = np.flatnonzero(labels[layout.rows] == label)
+        own = [used[member] for member in members]
+        columns = np.searchsorted(entries, np.concatenate(own, axis=None))
+        ends = np.cumsum([0, *(cells.shape[1] for cells in own for _ in cells)])
+        blocks.append(
+            Block(
+                entries=entries,
+                widths=np.unique(layout.rows[entries], return_counts=True)[1],
+                usage=sparse.csr_array((np.ones(len(columns)), columns, ends), (len(ends) - 1, len(entries))),
+                sizes=np.array([len(cells) for cells in own]),
+                repeats=repeats[members],
+                blanks=frozenset(blank for member in members for blank in listed[member][0]),
+            )
+        )
+    return blocks

@@ -1,0 +1,157 @@
+"""The predictive of a new case, when blanks have tied some rows together.
+
+    P(x | D) = ∏ over parts Σ_k w_k ∏ θ_k[the part's entries that x uses] × ∏ (the other entries' means)
+
+That is again a product of tables, so it is written as a network. Each part gets a root whose states are its
+components, and each table that a part shares gets an observed child, whose chance is the part's factor.
+"""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import special, stats
+
+from bothways._core.errors import TooLarge
+from bothways._core.text import for_stdout
+from bothways._exact.graph.posterior.bounds import RISK
+from bothways._exact.learned.likelihood import Layout
+from bothways._exact.learned.part import Part
+from bothways._exact.network.cases import solve_cases
+from bothways._exact.network.solution import solve_network
+from bothways._exact.network.text import table
+from bothways._problems.network import Network
+
+_REPLICATES = 32  # Into which draws are split, for a standard error.
+_MOST_ENTRIES = 2**25  # In the factors together.
+_MOST_ROWS = 20
+
+Chances = Mapping[str, Mapping[str, float]]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class NewCase:
+    """The answers about a new case, given part of it and the cases that were learned from.
+
+    Attributes
+    ----------
+    problem
+        The network of mean tables, with what is known of the case.
+    posterior
+        The probability of each state of each variable.
+    log_evidence
+        The log predictive probability of what is known.
+    error, log_evidence_error
+        With 99.9% confidence, bounds on the error of every probability, and of ``log_evidence``. They are 0
+        if the posterior is a finite mixture.
+    """
+
+    problem: Network
+    posterior: Chances
+    log_evidence: float
+    error: float
+    log_evidence_error: float
+    _standard_errors: Chances
+
+    def __repr__(self) -> str:
+        return f"<Predictive of a new case in {repr(self.problem).strip('<>')}>"
+
+    def __str__(self) -> str:
+        hidden = {name: row for name, row in self.posterior.items() if name not in self.problem.evidence}
+        text = table(self.problem, hidden, self.log_evidence, most_rows=_MOST_ROWS)
+        if self.error:
+            text += f"\nMonte Carlo error at most {self.error:.2g} in each probability"
+        return for_stdout(text)
+
+
+class _Extended(NamedTuple):
+    """A network whose probabilities, times exp(log_scale), are the predictive's."""
+
+    network: Network
+    log_scale: float
+
+
+def predicted(means: Network, parts: Sequence[Part], layout: Layout) -> NewCase:
+    """Return the predictive, given the evidence on the network of mean tables."""
+    count = _REPLICATES if any(part.is_drawn for part in parts) else 1
+    log_totals, chances = np.empty(count), []
+    for replicate in range(count):
+        network, log_scale = _extended(means, parts, layout, slice(replicate, None, count))
+        exact = solve_network(network)
+        log_totals[replicate] = exact.log_evidence + log_scale
+        chances.append([p for row in exact._marginals(layout.names).values() for p in row.values()])
+    shares = special.softmax(log_totals)
+    pooled = shares @ chances
+    # Of a ratio, by the delta method. The last is that of the total, relative to it.
+    residuals = np.column_stack([shares[:, None] * (chances - pooled), shares - 1 / count])
+    errors = np.linalg.norm(residuals, axis=0) * math.sqrt(count / max(count - 1, 1))
+    multiple = stats.t.isf(RISK / 2 / len(errors), _REPLICATES - 1)
+    spread = float(multiple * errors[-1])
+
+    def labelled(numbers: np.ndarray) -> Chances:
+        each = iter(numbers.tolist())
+        return {name: {state: next(each) for state in labels} for name, labels in means.states.items()}
+
+    return NewCase(
+        problem=means,
+        posterior=labelled(pooled),
+        log_evidence=float(special.logsumexp(log_totals) - math.log(count)),
+        error=float(multiple * errors[:-1].max()),
+        log_evidence_error=-math.log1p(-spread) if spread < 1 else math.inf,
+        _standard_errors=labelled(errors),
+    )
+
+
+def log_predictive(means: Network, parts: Sequence[Part], layout: Layout, cases: Any) -> np.ndarray:
+    """Return the log predictive probability of what each of some cases shows."""
+    network, log_scale = _extended(means, parts, layout, slice(None))
+    return solve_cases(network, cases, query=[])["log_evidence"].to_numpy() + log_scale
+
+
+def _extended(means: Network, parts: Sequence[Part], layout: Layout, draws: slice) -> _Extended:
+    """``draws`` chooses among the components of a part that is drawn."""
+    states: dict[str, Sequence[str]] = dict(means.states)
+    parents, tables = dict(means.parents), dict(means.tables)
+    prefix = "#" * (1 + max(map(len, states)))  # No variable has such a name.
+    evidence, log_scale = dict(means.evidence), 0.0
+    _refuse_if_large(parts, layout, draws)
+    for number, part in enumerate(parts):
+        chosen = draws if part.is_drawn else slice(None)
+        root, weights = f"{prefix}{number}", part.weights[chosen]
+        states[root], tables[root] = list(map(str, range(len(weights)))), weights / weights.sum()
+        for name, is_own, factor in _factors(part, chosen, layout):
+            # The rows become uniform, and the constant that this brings in is taken out again.
+            width = is_own.shape[-1]
+            tables[name] = np.where(is_own, 1 / width, tables[name])
+            chance = np.where(is_own, factor, 1 / width)
+            log_scale += math.log(width)
+            child = f"{root} {name}"
+            states[child], evidence[child] = ("yes", "no"), "yes"
+            parents[child] = (root, *means.parents[name], name)
+            tables[child] = np.stack([chance, 1 - chance], axis=-1)
+    network = Network(states, parents, tables, evidence=evidence, likelihoods=means.likelihoods)
+    return _Extended(network, log_scale)
+
+
+def _factors(part: Part, chosen: slice, layout: Layout) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+    """Yield each table that a part shares, which entries are its own, and their values by component."""
+    owners, components = layout.owners(part.entries), part.components[chosen]
+    for owner in np.unique(owners):
+        shape, places = layout.shapes[owner], part.entries[owners == owner] - layout.offsets[owner]
+        is_own, values = np.zeros(math.prod(shape), bool), np.zeros((len(components), math.prod(shape)))
+        is_own[places], values[:, places] = True, np.minimum(components[:, owners == owner], 1)
+        yield layout.names[owner], is_own.reshape(shape), values.reshape(-1, *shape)
+
+
+def _refuse_if_large(parts: Sequence[Part], layout: Layout, draws: slice) -> None:
+    sizes, entries = np.diff(layout.offsets), 0
+    for part in parts:
+        count = len(part.weights[draws] if part.is_drawn else part.weights)
+        entries += count * int(sizes[np.unique(layout.owners(part.entries))].sum())
+    if entries > _MOST_ENTRIES:
+        raise TooLarge(
+            f"the predictive would need tables of {entries:,} entries, and the limit is {_MOST_ENTRIES:,}; "
+            "the network of mean tables, .network, is close to it"
+        )

@@ -1,0 +1,86 @@
+"""The posterior of rows that blanks tie together, and the law of a table that has some such rows."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from bothways._core.marginal import Marginal
+from bothways._exact.graph.posterior.laws import Law
+
+CONJUGATE, MIXTURE, IMPORTANCE = "conjugate", "Dirichlet mixture", "importance sampling"
+
+
+class Source(NamedTuple):
+    """An entry's marginal, as an element of some law, and how that was found."""
+
+    law: Marginal
+    element: int
+    method: str
+
+
+class Part(Protocol):
+    """It is independent of all other rows. Its base is their Dirichlet law given the whole families alone.
+
+    Attributes
+    ----------
+    entries
+        Its places in the layout. The last axis of its arrays runs over them.
+    sources
+        The marginal of each.
+    log_evidence, log_evidence_error
+        The log mean of the gaps' likelihood under the base, and a bound on its error.
+    weights, components
+        Tables, shaped (component, entry), that stand for the posterior in predicting one case.
+    is_drawn
+        Whether those are draws, so that a prediction has a Monte Carlo error.
+    """
+
+    entries: np.ndarray
+    sources: Sequence[Source]
+    log_evidence: float
+    log_evidence_error: float
+    error: float
+    untested: tuple[str, ...]
+    weights: np.ndarray
+    components: np.ndarray
+    is_drawn: bool
+
+    def draw(self, rng: np.random.Generator, count: int) -> np.ndarray:
+        """Return independent draws, shaped (count, entry)."""
+
+    def log_ratio(self, tables: np.ndarray) -> float:
+        """Return the log of the posterior density over that of the base, at one point."""
+
+
+class TableLaw(Law):
+    """The marginal of each entry of a table: from ``sources`` by flat index, or else from ``beta``."""
+
+    def __init__(self, beta: Marginal, sources: Mapping[int, Source]) -> None:
+        self._beta, self._sources = beta, sources
+        means, variances = np.ravel(beta.mean()).copy(), np.ravel(beta.var()).copy()
+        for element in sources:
+            means[element], variances[element] = self._of(element).mean()[0], self._of(element).var()[0]
+        super().__init__(beta.shape, means, variances, np.zeros(len(means), bool))
+        self._low[:], self._high[:] = 0, 1
+        self.error = max(source.law.error for source in sources.values())
+
+    def quantiles(self, element: int, levels: np.ndarray) -> np.ndarray:
+        return self._of(element).ppf(levels[:, None])[:, 0]
+
+    def rough_quantiles(self, element: int, levels: np.ndarray) -> np.ndarray:
+        return self.quantiles(element, levels)
+
+    def _evaluate(self, element: int, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        law = self._of(element)
+        return law.cdf(x[:, None])[:, 0], np.exp(law.log_density(x[:, None])[:, 0])
+
+    def _standard_fourth_moments(self) -> np.ndarray:
+        excess = np.ravel(self._beta.kurtosis()).copy()
+        for element in self._sources:
+            excess[element] = self._of(element).kurtosis()[0]
+        return excess + 3
+
+    def _of(self, element: int) -> Marginal:
+        law, index, _ = self._sources.get(element, (self._beta, element, CONJUGATE))
+        return law.elements(np.array([index]))

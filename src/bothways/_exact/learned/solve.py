@@ -1,0 +1,178 @@
+"""From cases to the posterior of the tables.
+
+A row that no blank touches is Dirichlet(prior + counts), independently of the others. Each block of the rest
+is a finite mixture if that is small enough, and is otherwise integrated numerically.
+
+Reference: Heckerman, Geiger and Chickering, "Learning Bayesian networks" (1995).
+"""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy import special, stats
+
+from bothways._core.errors import Intractable, OutOfTime, listing
+from bothways._core.marginals import Frozen
+from bothways._exact.gammas import log_rising
+from bothways._exact.graph.methods.importance import MAX_DIMENSION
+from bothways._exact.learned import em
+from bothways._exact.learned.answer import LearnedExact, normalised
+from bothways._exact.learned.likelihood import INSTEAD, Block, Layout, factorised
+from bothways._exact.learned.mixture import mixture_of
+from bothways._exact.learned.part import CONJUGATE, IMPORTANCE, MIXTURE, Part, Source, TableLaw
+from bothways._exact.solution import Values
+from bothways._problems import values
+from bothways._problems.learned import LearnedNetwork
+from bothways._problems.learned_cases import BLANK
+
+MOST_DENSE = 2**24  # A block's completions times its entries, in the model that the solver gets.
+FAINT = 25.0  # A second mode that is so many nats lower than the first is ignored.
+
+
+def solve_learned(
+    problem: LearnedNetwork, *, max_seconds: float = 120.0, progressbar: bool = True
+) -> LearnedExact:
+    """Return the posterior. The options apply only where blanks call for numerical integration.
+
+    Raises
+    ------
+    Intractable
+        If the blanks tie too many rows together, or leave the posterior with several modes.
+    """
+    options = {"max_seconds": values.limit("max_seconds", max_seconds), "progressbar": progressbar}
+    layout = Layout(problem)
+    counts, blocks = factorised(problem, layout)
+    concentration = layout.flat(problem.prior_counts) + counts
+    seen = (problem._codes != BLANK).sum(axis=0)
+    parts = _parts(blocks, concentration, layout, seen, _seldom_seen(problem), options)
+
+    alphas, tallies = layout.tables(concentration), layout.tables(counts)
+    laws = {name: stats.beta(a, a.sum(axis=-1, keepdims=True) - a) for name, a in alphas.items()}
+    methods = dict.fromkeys(laws, CONJUGATE)
+    for name, sources in _sources_by_table(parts, layout).items():
+        laws[name] = TableLaw(Frozen(laws[name]), sources)
+        used = {source.method for source in sources.values()}
+        methods[name] = max(used, key=lambda method: (method == IMPORTANCE, method != MIXTURE, method))
+    conjugate = concentration.copy()
+    for part in parts:
+        conjugate[part.entries] = np.nan
+    log_evidence = sum(_log_evidence(problem.prior_counts[name], tallies[name]) for name in tallies)
+    mle = _highest(counts, blocks, layout, _seldom_seen(problem))
+    is_flat = np.array_equal(concentration - 1, counts)
+    return LearnedExact(
+        problem=problem,
+        concentration=layout.tables(conjugate),
+        posterior=laws,
+        methods=methods,
+        log_density=partial(_log_density, alphas, parts, layout),
+        log_evidence=log_evidence + sum(part.log_evidence for part in parts),
+        log_evidence_error=sum((part.log_evidence_error for part in parts), 0.0),
+        error=max((part.error for part in parts), default=0.0),
+        untested=tuple(sentence for part in parts for sentence in part.untested),
+        map={name: table.copy() for name, table in mle.items()}
+        if is_flat
+        else _highest(concentration - 1, blocks, layout, _seldom_seen(problem)),
+        _mle=mle,
+        _parts=parts,
+        _layout=layout,
+    )
+
+
+def _seldom_seen(problem: LearnedNetwork) -> list[int]:
+    """Return the variables that are mostly blank, whose states the cases may fail to tell apart."""
+    return np.flatnonzero(2 * (problem._codes == BLANK).sum(axis=0) > problem._rows).tolist()
+
+
+def _parts(
+    blocks: Sequence[Block],
+    concentration: np.ndarray,
+    layout: Layout,
+    seen: np.ndarray,
+    seldom_seen: Sequence[int],
+    options: Mapping[str, Any],
+) -> list[Part]:
+    """Return the posterior of the blocks. ``seen`` is the number of cases that show each variable."""
+    mixtures = [mixture_of(block, concentration[block.entries]) for block in blocks]
+    parts: list[Part] = [mixture for mixture in mixtures if mixture]
+    if not (rest := [block for block, mixture in zip(blocks, mixtures, strict=True) if not mixture]):
+        return parts
+    try:
+        for block in rest:
+            _refuse_out_of_reach(block, layout, seen)
+        modes = [_only_mode(block, concentration[block.entries], layout, seldom_seen) for block in rest]
+        from bothways._exact.learned.numerical import SolvedBlocks
+
+        return [*parts, SolvedBlocks(rest, concentration, modes, layout, options)]
+    except Intractable as cause:
+        kind = OutOfTime if isinstance(cause, OutOfTime) else Intractable
+        raise kind(f"there are too many blanks for a finite mixture, and {cause}; {INSTEAD}") from None
+
+
+def _refuse_out_of_reach(block: Block, layout: Layout, seen: np.ndarray) -> None:
+    if hidden := [layout.names[blank] for blank in sorted(block.blanks) if not seen[blank]]:
+        raise Intractable(
+            f"{listing(hidden)} is never seen, so the cases cannot tell its states apart, and the posterior "
+            "may have a mode for each way to name them"
+        )
+    if (dimension := len(block.entries) - len(block.widths)) > MAX_DIMENSION:
+        raise Intractable(
+            f"they tie {dimension:,} parameters together, where importance sampling takes {MAX_DIMENSION}"
+        )
+    if block.sizes.sum() * len(block.entries) > MOST_DENSE:
+        raise Intractable(f"summing over their {block.sizes.sum():,} completions at each point costs too much")
+
+
+def _only_mode(block: Block, concentration: np.ndarray, layout: Layout, seldom: Sequence[int]) -> np.ndarray:
+    """Return the mode of the density of the log ratios, which lies inside the simplex for any prior."""
+    peaks = em.peaks_of(block, concentration, layout, seldom)
+    rivals = peaks.tables[peaks.is_settled & (peaks.heights > peaks.heights[0] - FAINT)]
+    if (differs := (np.abs(rivals - rivals[:1]) > em.SAME).any(axis=0)).any():
+        names = [layout.names[owner] for owner in np.unique(layout.owners(block.entries[differs]))]
+        raise Intractable(
+            f"the posterior has several modes, which differ in the tables of {listing(names)}, as when a "
+            "variable is seen in too few cases to tell its states apart"
+        )
+    return peaks.tables[0]
+
+
+def _sources_by_table(parts: Sequence[Part], layout: Layout) -> dict[str, dict[int, Source]]:
+    found: dict[str, dict[int, Source]] = {}
+    for part in parts:
+        for entry, owner, source in zip(part.entries, layout.owners(part.entries), part.sources, strict=True):
+            found.setdefault(layout.names[owner], {})[int(entry - layout.offsets[owner])] = source
+    return found
+
+
+def _highest(
+    counts: np.ndarray, blocks: Sequence[Block], layout: Layout, seldom_seen: Sequence[int]
+) -> dict[str, np.ndarray]:
+    """Return the tables at which ∏ θ^counts times the blocks' likelihood is highest; NaN if not unique."""
+    tables = {
+        name: normalised(np.where((table >= 0).all(axis=-1, keepdims=True), table, np.nan))
+        for name, table in layout.tables(counts).items()
+    }
+    entries = layout.flat(tables)
+    for block in blocks:
+        entries[block.entries] = em.estimate(block, counts[block.entries], layout, seldom_seen)
+    return layout.tables(entries)
+
+
+def _log_evidence(prior: np.ndarray, counts: np.ndarray) -> float:
+    return float(log_rising(prior, counts).sum() - log_rising(prior.sum(axis=-1), counts.sum(axis=-1)).sum())
+
+
+def _log_beta(table: np.ndarray) -> float:
+    return float(special.gammaln(table).sum() - special.gammaln(table.sum(axis=-1)).sum())
+
+
+def _log_density(
+    alphas: Mapping[str, np.ndarray], parts: Sequence[Part], layout: Layout, point: Values
+) -> float:
+    tables = [np.asarray(point[name]) for name in alphas]
+    if any(table.min() < 0 or np.abs(table.sum(axis=-1) - 1).max() > 1e-9 for table in tables):
+        return -np.inf
+    base = float(sum(special.xlogy(a - 1, point[name]).sum() - _log_beta(a) for name, a in alphas.items()))
+    entries = layout.flat(point)
+    return base + sum(part.log_ratio(entries[part.entries]) for part in parts)

@@ -1,0 +1,1 @@
+"""The sampled side of a network with unknown tables: its PyMC model, and data augmentation."""

@@ -1,0 +1,101 @@
+"""Data augmentation: fill the blanks given the tables, and draw the tables given the filled cases.
+
+A variable that is seldom seen can trap that chain in one way of naming its states. So a Metropolis step
+also offers to rename them in all its blanks at once, with the tables integrated out.
+
+Reference: Tanner and Wong, "The calculation of posterior distributions by data augmentation" (1987).
+"""
+
+import math
+import time
+from functools import cached_property
+
+import numpy as np
+from scipy import special
+
+from bothways._core.draws import Draws
+from bothways._core.interrupts import interruptible
+from bothways._core.sampler import CHAINS, stop_if_late
+from bothways._problems.learned import LearnedNetwork
+from bothways._problems.learned_cases import BLANK
+from bothways._sampled.learned import kernel
+from bothways._sampled.learned.plan import Plan, plan_of
+
+NAME = "data augmentation"
+# Sweeps that are thrown away: at least so many, and this share of the draws.
+_LEAST_WARMUP, _WARMUP_SHARE = 300, 0.1
+
+
+class Augmentation:
+    """The chains of one problem. Vectors of entries hold all the tables, and are shaped (chain, entry)."""
+
+    def __init__(self, problem: LearnedNetwork) -> None:
+        self._problem, is_blank = problem, problem._codes == BLANK
+        self._cases = problem._codes[is_blank.any(axis=1)]
+        self._seldom_seen = np.flatnonzero(is_blank.mean(axis=0) > 0.5)
+        priors = problem.prior_counts.values()
+        self._widths = np.concatenate([np.full(p.size // p.shape[-1], p.shape[-1]) for p in priors])
+        self._row_starts = np.cumsum(self._widths) - self._widths
+
+    @interruptible()
+    def run(
+        self, *, draws: int, chains: int | None, rng: np.random.Generator, deadline: float = math.inf
+    ) -> Draws:
+        """Run fresh chains. They are cut short at ``deadline``, or ``SamplingFailed`` if that is too soon."""
+        plan, known, chains = self._plan, self._known, chains or CHAINS
+        cases = np.repeat(np.maximum(self._cases, 0)[None], chains, axis=0)
+        log_entries = self._log_dirichlet(np.tile(known, (chains, 1)), rng)
+        kept, warmup = np.empty((chains, draws, len(known))), max(_LEAST_WARMUP, int(_WARMUP_SHARE * draws))
+        for sweep in range(-warmup, draws):
+            if sweep <= 0:
+                stop_if_late(deadline)
+            elif time.monotonic() > deadline:
+                kept = kept[:, :sweep]
+                break
+            counts = [self._filled(own, logs, rng) for own, logs in zip(cases, log_entries, strict=True)]
+            log_entries = self._log_dirichlet(known + counts, rng)
+            if sweep >= 0:
+                kept[:, sweep] = np.exp(log_entries)
+        tables = zip(self._problem.prior_counts.items(), np.split(kept, plan.offsets[1:-1], 2), strict=True)
+        return Draws({name: part.reshape(*kept.shape[:2], *p.shape) for (name, p), part in tables}, NAME)
+
+    @cached_property
+    def _plan(self) -> Plan:
+        return plan_of(self._problem, self._cases)
+
+    @cached_property
+    def _known(self) -> np.ndarray:
+        """The prior counts, and those of the families that were seen whole."""
+        problem, tables = self._problem, []
+        codes = dict(zip(problem.states, problem._codes.T, strict=True))
+        for name, prior in problem.prior_counts.items():
+            family = np.array([codes[member] for member in (*problem.parents[name], name)])
+            tables.append(np.array(prior))
+            np.add.at(tables[-1], tuple(family[:, (family != BLANK).all(axis=0)]), 1)
+        return np.concatenate(tables, axis=None)
+
+    def _filled(self, cases: np.ndarray, log_entries: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Fill one chain's blanks afresh, and return the counts that they add."""
+        kernel.fill(self._plan, cases, log_entries, rng.random(len(self._plan.blocks)))
+        counts = kernel.tally(self._plan, cases)
+        if not len(self._seldom_seen):
+            return counts
+        variable = self._seldom_seen[rng.integers(len(self._seldom_seen))]
+        rows = self._cases[:, variable] == BLANK
+        before = cases[rows, variable]
+        cases[rows, variable] = rng.permutation(self._plan.sizes[variable])[before]
+        renamed = kernel.tally(self._plan, cases)
+        if self._log_beta(self._known + renamed) - self._log_beta(self._known + counts) > -rng.exponential():
+            return renamed
+        cases[rows, variable] = before
+        return counts
+
+    def _log_beta(self, concentration: np.ndarray) -> float:
+        totals = np.add.reduceat(concentration, self._row_starts)
+        return float(special.gammaln(concentration).sum() - special.gammaln(totals).sum())
+
+    def _log_dirichlet(self, concentration: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Return the logs of Dirichlet draws. Under a small prior count, the draws would underflow."""
+        logs = np.log(rng.standard_gamma(concentration + 1))
+        logs -= rng.standard_exponential(concentration.shape) / concentration
+        return logs - np.logaddexp.reduceat(logs, self._row_starts, axis=1).repeat(self._widths, axis=1)

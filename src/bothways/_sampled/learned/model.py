@@ -1,0 +1,96 @@
+"""A network with unknown tables as a PyMC model: a Dirichlet variable for each table.
+
+Complete cases enter through their counts. In the others, the blanks are summed out one variable at a time.
+"""
+
+import math
+from collections.abc import Mapping
+from functools import reduce
+from operator import mul
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+
+from bothways._core.errors import TooLarge
+from bothways._model.evaluation import interpreting
+from bothways._model.log_ratios import LogRatios
+from bothways._problems.learned import LearnedNetwork
+from bothways._problems.learned_cases import BLANK
+from bothways._problems.names import model_names
+
+MOST_VALUES = 2**24  # In one product of tables, over all the distinct cases that have blanks.
+
+Factor = tuple[Any, list[str]]  # A tensor whose first axis runs over the cases, and its other axes.
+
+
+@interpreting()
+def build_learned(problem: LearnedNetwork) -> pm.Model:
+    names = model_names(problem.states)
+    has_blanks = (problem._codes == BLANK).any(axis=1)
+    codes = dict(zip(problem.states, problem._codes[~has_blanks].T, strict=True))
+    with pm.Model(model=None) as model:
+        tables, terms = {}, []
+        for name, prior in problem.prior_counts.items():
+            family, seen = (*problem.parents[name], name), np.zeros(prior.shape)
+            np.add.at(seen, tuple(codes[member] for member in family), 1)
+            transform = LogRatios(prior.shape[-1])
+            tables[name] = pm.Dirichlet(names[name], a=np.array(prior), default_transform=transform)
+            terms.append(pt.sum(seen * pt.log(tables[name])))
+        if has_blanks.any():
+            cases, repeats = np.unique(problem._codes[has_blanks], axis=0, return_counts=True)
+            terms.append(pt.sum(repeats.astype(float) * _log_chances(problem, tables, cases)))
+        label = "likelihood"
+        while label in model.named_vars:
+            label += " of the cases"
+        pm.Potential(label, pt.sum(terms))
+    return model
+
+
+def _log_chances(problem: LearnedNetwork, tables: Mapping[str, Any], cases: np.ndarray) -> Any:
+    """Return the log probability of what each case shows. ``cases`` are codes shaped (case, variable)."""
+    codes = dict(zip(problem.states, cases.T, strict=True))
+    sizes = {name: len(problem.states[name]) for name in codes if (codes[name] == BLANK).any()}
+    factors = [_looked_up(problem, name, table, codes, sizes) for name, table in tables.items()]
+    for name, size in sizes.items():
+        is_allowed = (codes[name][:, None] == np.arange(size)) | (codes[name][:, None] == BLANK)
+        factors.append((pt.constant(is_allowed.astype(float)), [name]))
+
+    def scope(name: str) -> list[str]:
+        return list(dict.fromkeys(member for _, axes in factors if name in axes for member in axes))
+
+    waiting = list(sizes)
+    while waiting:
+        width, name = min((math.prod(map(sizes.__getitem__, scope(name))), name) for name in waiting)
+        if width * len(cases) > MOST_VALUES:
+            raise TooLarge(
+                f"summing out the blanks of {name} would take {width * len(cases):,} values, and the limit "
+                f'in a PyMC model is {MOST_VALUES:,}; bothways.sample(problem) needs no such model'
+            )
+        joined = scope(name)
+        product = reduce(mul, [_spread(factor, joined) for factor in factors if name in factor[1]])
+        summed = product.sum(axis=1 + joined.index(name)), [member for member in joined if member != name]
+        factors = [*(factor for factor in factors if name not in factor[1]), summed]
+        waiting.remove(name)
+    return sum(pt.log(chances) for chances, _ in factors)
+
+
+def _looked_up(
+    problem: LearnedNetwork, name: str, table: Any, codes: Mapping[str, np.ndarray], sizes: Mapping[str, int]
+) -> Factor:
+    """Return a table at each case's states of the variables that are never blank. The rest have ``sizes``."""
+    family = [*problem.parents[name], name]
+    shown, summed = [m for m in family if m not in sizes], [m for m in family if m in sizes]
+    if not shown:
+        return pt.expand_dims(table, 0), summed
+    shape = [len(problem.states[member]) for member in shown]
+    arranged = table.dimshuffle([family.index(member) for member in shown + summed])
+    rows = arranged.reshape((math.prod(shape), *map(sizes.__getitem__, summed)))
+    return rows[np.ravel_multi_index(tuple(codes[member] for member in shown), shape)], summed
+
+
+def _spread(factor: Factor, axes: list[str]) -> Any:
+    """Return a factor's tensor with an axis for each of some variables, to broadcast."""
+    tensor, own = factor
+    return tensor.dimshuffle([0, *(1 + own.index(name) if name in own else "x" for name in axes)])
