@@ -62,14 +62,15 @@ def test_reserved_names_work():
 @pytest.mark.parametrize(
     ("cases", "words"),
     [
-        ({**CASES, "Effect": ["TRUE", None, "TRUE", "TRUE"]}, "Effect: row 2 .* missing value"),
-        ({**CASES, "Effect": ["TRUE", "TRUE", "True", "TRUE"]}, "row 3 .* did you mean 'TRUE'"),
+        ({**CASES, "Effect": ["TRUE", "TRUE", "TREU", "TRUE"]}, "row 3 .* did you mean 'TRUE'"),
         ({"Cause": CASES["Cause"]}, "unknown column 'Effect'"),
         ({**CASES, "Effect": ["TRUE"]}, "1 to 4 rows"),
         ({**CASES, "Effect": ["TRUE", ["TRUE", "FALSE"], "TRUE", "TRUE"]}, "row 2 .* holds a list"),
         ({**CASES, "Effect": "TRUE"}, "must be one column"),
-        ({**CASES, "Cause": ["None", "NA", None, "01"]}, "row 3 .* missing value"),
-        ({**CASES, "Cause": ["None", "NA", "01", 1.0]}, "row 4 .* unknown state '1.0'"),
+        ({**CASES, "Cause": [np.nan, np.nan, "01", "01"]}, "never its state 'None', which pandas"),
+        ({**CASES, "Cause": ["None", "NA", "na", "01"]}, "'na' may be a blank or the state 'NA'"),
+        ([{"Cause": "NA", "Effect": "TRUE"}, {"Cause": "NA", "Efect": "TRUE"}], "did you mean 'Effect'"),
+        ({**CASES, "Cause": ["None", "NA", "01", 1.5]}, "row 4 .* unknown state '1.5'"),
     ],
 )
 def test_bad_cases_name_their_row(cases, words):
@@ -83,8 +84,71 @@ def test_a_whole_number_is_one_state_however_it_is_held(states, form):
     column = pd.Series([2, -1, np.nan, 2, 0, 2])
     problem = bw.LearnedNetwork({"A": states}, {}, {"A": column.dropna().astype(form)})
     assert bw.solve(problem).row("A").alpha.tolist() == [2, 2, 4]
-    with pytest.raises(bw.BothwaysError, match=r"row 3 \(index 2\) has a missing value"):
-        replace(problem, cases={"A": column if form == "int" else column.astype(form)})
+    with_blank = replace(problem, cases={"A": column if form == "int" else column.astype(form)})
+    assert bw.solve(with_blank).row("A").alpha.tolist() == [2, 2, 4]
+
+
+CLEAN = {"A": ["1", "1", "0", None, "1"], "B": ["yes", "no", "no", "yes", None]}
+FRAME = pd.DataFrame({"A": [1, 1, 0, np.nan, 1], "B": CLEAN["B"]})
+
+
+def columns(problem):
+    return {name: column.tolist() for name, column in problem.cases.items()}
+
+
+@pytest.mark.parametrize(
+    "cases",
+    [
+        FRAME,
+        FRAME.convert_dtypes(),
+        FRAME.astype("category"),
+        FRAME.astype(object).fillna("?"),
+        FRAME.astype(object).fillna(""),
+        [{name: cell for name, cell in case.items() if pd.notna(cell)} for case in FRAME.to_dict("records")],
+        {**CLEAN, "A": np.ma.masked_invalid(FRAME.A.to_numpy())},
+        FRAME.to_csv(),
+        FRAME.to_csv(index=False, na_rep="NaN"),
+        FRAME.to_csv(index=False, sep="\t"),
+        "\ufeffWard 3\r\n\r\nA;B\r\n1; yes\r\n1;no \r\n0;no\r\n#N/A;yes\r\n1;?\r\n;\r\n",
+    ],
+)
+@pytest.mark.parametrize("states", [None, {"A": [0, 1], "B": ["no", "yes"]}, {"A": [0, 1], "B": None}])
+def test_blanks_and_states_are_read_however_they_were_saved(cases, states, tmp_path):
+    if isinstance(cases, str):
+        (tmp_path / "cases.csv").write_bytes(cases.encode())
+        cases = tmp_path / "cases.csv"
+    problem = bw.LearnedNetwork(states, {"B": ["A"]}, cases)
+    assert (columns(problem), problem.states) == (CLEAN, {"A": ("0", "1"), "B": ("no", "yes")})
+
+
+def test_a_state_with_the_name_of_a_blank_is_kept_if_declared_and_remarked_on_if_not(tmp_path):
+    (path := tmp_path / "cases.csv").write_text("Cause,Effect\nNone,TRUE\nNA,\n,FALSE\n01,NA\n")
+    expected = {"Cause": ["None", "NA", None, "01"], "Effect": ["TRUE", None, "FALSE", None]}
+    assert columns(replace(replace(PROBLEM, cases=path), prior_counts=2)) == expected
+    with pytest.warns(UserWarning) as caught:
+        bw.LearnedNetwork(parents={"Effect": ["Cause"]}, cases=path)
+    remarks = [str(warning.message).partition(";")[0] for warning in caught]
+    assert remarks[:2] == ["cases: Cause: 'None' is read as a state", "cases: Cause: 'NA' is read as a blank"]
+
+
+def test_states_from_the_cases_keep_the_order_of_categories_and_of_numbers():
+    sizes = pd.Categorical(["big", "small", "big"], ["small", "middling", "big"])
+    problem = bw.LearnedNetwork(cases=pd.DataFrame({"Size": sizes, "Legs": [10, 2, 4]}))
+    assert problem.states == {"Size": ("small", "middling", "big"), "Legs": ("2", "4", "10")}
+
+
+@pytest.mark.parametrize(
+    ("column", "words"),
+    [
+        (["a", "a", None], "only the state 'a'"),
+        ([None, None], "no state"),
+        (["yes", "no", "Yes"], "both 'yes' and 'Yes'"),
+        (list(range(30)), "labels or measurements"),
+    ],
+)
+def test_states_are_not_guessed_from_a_doubtful_column(column, words):
+    with pytest.raises(bw.BothwaysError, match=words):
+        bw.LearnedNetwork(cases={"A": column})
 
 
 def test_states_that_differ_only_in_their_spelling_stay_apart():

@@ -31,7 +31,9 @@ def _solve(arguments: argparse.Namespace) -> int:
     problem = loaded(arguments.file, arguments, claims=False)
     options, query = chosen(arguments, *SOLVE_OPTIONS), _query(problem, arguments)
     if "max_seconds" in options and not (is_model(problem) or isinstance(problem, bw.LearnedNetwork)):
-        raise BothwaysError(f"{arguments.file}: solve takes --max-seconds only for PyMC models and learned networks")
+        raise BothwaysError(
+            f"{arguments.file}: solve takes --max-seconds only for PyMC models and learned networks"
+        )
     if arguments.cases is not None:
         if arguments.shortcuts or arguments.path:
             raise BothwaysError("--shortcuts and --path do not apply to --cases")

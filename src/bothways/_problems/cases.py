@@ -118,8 +118,9 @@ def _warn_of_lost_states(columns: Mapping[str, pd.Series], states: Mapping[str, 
     if any(column.dtype == "category" or column.isin(LOST_BY_PANDAS).any() for column in at_risk.values()):
         return
     if name := next((v for v, column in at_risk.items() if column.hasnans), None):
+        state = min(LOST_BY_PANDAS.intersection(states[name]))
         warnings.warn(
-            f"cases: {name} has blanks and never its state {min(LOST_BY_PANDAS.intersection(states[name]))!r}, which "
+            f"cases: {name} has blanks and never its state {state!r}, which "
             "pandas reads as a blank; if the table came from a file, pass its path instead",
             stacklevel=4,
         )

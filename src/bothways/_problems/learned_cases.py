@@ -18,7 +18,7 @@ BLANK = -1  # The code of a cell that was not seen.
 _GAPS = ("None", "nan", "<NA>", "NaT", "--")  # As Python, pandas and masked arrays print them.
 # Without declared states, these may be either. The first are read as blanks, and the second as states.
 _DOUBTFUL_BLANKS = ("na", "n/a", "*")
-_DOUBTFUL_STATES = ("none", "null", "missing", ".", "-", "--", "-99", "-999")
+_DOUBTFUL_STATES = ("none", "null", "missing", ".", "-", "--", "-99", "-999", "total")
 # A column with more values than this, and fewer than two cells for each, holds labels or measurements.
 _FEW_STATES = 8
 _WHOLE_FLOAT = re.compile(r"(-?[0-9]+)\.0")  # One blank makes pandas hold whole numbers so.
@@ -63,7 +63,7 @@ def states_in(name: str, cells: Any) -> list[str]:
         if folded(text) in (_DOUBTFUL_BLANKS if is_blank else _DOUBTFUL_STATES):
             warnings.warn(
                 f"cases: {name}: {text!r} is read as a {'blank' if is_blank else 'state'}; "
-                f"give the states of {name} to settle which it is",
+                f"give the states of {name} to say whether it is one of them",
                 stacklevel=1,
             )
         if not is_blank:
@@ -75,17 +75,30 @@ def states_in(name: str, cells: Any) -> list[str]:
 
 def codes_of(name: str, cells: Any, labels: Sequence[str]) -> np.ndarray:
     """Return the index of each cell's state, or ``BLANK``."""
-    spelling, codes = Spelling(labels), np.empty(len(cells), np.int32)
-    for row, cell in enumerate(cells):
+    spelling, found = Spelling(labels), []
+    for cell in cells:
         try:
-            if isinstance(cell, list | tuple | np.ndarray) and cell is not np.ma.masked:
-                raise BothwaysError("holds a list; each case has one state label")
-            codes[row] = BLANK if (text := _text(cell)) is None else spelling[text]
+            found.append(spelling[cell] if type(cell) is str else _code(cell, spelling))
         except BothwaysError as error:
-            raise BothwaysError(f"cases: {name}: {values.row_text(cells, row)} {error}") from None
+            raise BothwaysError(f"cases: {name}: {values.row_text(cells, len(found))}: {error}") from None
+    for text, code in spelling.items():
+        if code < len(labels) and folded(text) in BLANKS and text.strip() != labels[code].strip():
+            raise BothwaysError(
+                f"cases: {name}: {text!r} may be a blank or the state {labels[code]!r}; "
+                "spell it as the state, or leave the cell empty"
+            )
+    codes = np.array(found, np.int32)
     if (codes == BLANK).any():
         _refuse_lost_states(name, cells, labels, codes)
     return np.where(codes == len(labels), BLANK, codes)
+
+
+def _code(cell: object, spelling: Spelling) -> int:
+    if (text := _text(cell)) is None:
+        return BLANK
+    if isinstance(cell, list | tuple | np.ndarray):
+        raise BothwaysError("it holds a list; each case has one state label")
+    return spelling[text]
 
 
 def _from_records(records: list[Mapping[str, Any]], names: Sequence[str] | None) -> Columns:

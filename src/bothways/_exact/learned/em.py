@@ -5,7 +5,6 @@ and Roland, "Simple and globally convergent methods for accelerating the converg
 (2008).
 """
 
-from collections.abc import Collection
 from itertools import combinations, islice
 from typing import NamedTuple
 
@@ -15,13 +14,14 @@ from scipy import special
 from bothways._exact.learned.likelihood import Block, Layout
 
 _RANDOM_STARTS, _MOST_RELABELLED = 16, 64
+_MOSTLY_BLANK = 0.5  # Past this share of blanks, the cases may fail to tell a variable's states apart.
 _MOST_ROUNDS = 500  # Each is three steps of EM.
 # A start has settled if no entry moves by more than the first, nor grows by more than the second share.
 _LEAST_STEP, _LEAST_GROWTH = 1e-12, 1e-7
 _MOST_SHRINKAGE = 10  # Of an entry, in one extrapolation.
 _ROUNDING = 1e-13  # Relative, in a height.
-# Two ends are equally high within so many nats, and are the same within this much in every entry.
-_TIED, SAME = 1e-6, 1e-4
+# Two ends are equally high within so many nats, and are the same within so much in every entry.
+_TIED, SAME, _SAME_UNSETTLED = 1e-6, 1e-4, 1e-2
 # An entry below the first is zero. A row whose expected counts are below the second is used by no case.
 _ZERO, _UNUSED = 1e-10, 1e-4
 
@@ -34,13 +34,14 @@ class Peaks(NamedTuple):
     is_settled: np.ndarray
 
 
-def peaks_of(block: Block, counts: np.ndarray, layout: Layout, seldom_seen: Collection[int]) -> Peaks:
-    """Climb from random tables, and then from the best end with a ``seldom_seen`` variable relabelled."""
+def peaks_of(block: Block, counts: np.ndarray, layout: Layout) -> Peaks:
+    """Climb from random tables, and then from the best end with two states of a variable swapped."""
     gammas = np.random.default_rng(0).standard_exponential((_RANDOM_STARTS, len(counts)))
     peaks = _climbed(block, counts, gammas / block.row_totals(gammas))
     swaps = [
         (variable, *pair)
-        for variable in sorted(block.blanks.intersection(seldom_seen))
+        for variable, share in block.blanks.items()
+        if share > _MOSTLY_BLANK
         for pair in islice(combinations(range(layout.shapes[variable][-1]), 2), _MOST_RELABELLED)
     ]
     if swaps:
@@ -52,17 +53,18 @@ def peaks_of(block: Block, counts: np.ndarray, layout: Layout, seldom_seen: Coll
     return Peaks(*(array[order] for array in peaks))
 
 
-def estimate(block: Block, counts: np.ndarray, layout: Layout, seldom_seen: Collection[int]) -> np.ndarray:
+def estimate(block: Block, counts: np.ndarray, layout: Layout) -> np.ndarray:
     """Return the highest point, with NaN in each row where it is not unique or was not reached."""
     undefined = np.full(len(counts), np.nan)
     if (counts < 0).any():  # The density has no top.
         return undefined
-    peaks = peaks_of(block, counts, layout, seldom_seen)
+    peaks = peaks_of(block, counts, layout)
     is_tied = peaks.heights > peaks.heights[0] - _TIED
     if not (is_tied & peaks.is_settled).any():
         return undefined
-    best, *others = peaks.tables[is_tied & peaks.is_settled]
-    differs = (np.abs([best, *others] - best) > SAME).any(axis=0)
+    best = peaks.tables[is_tied & peaks.is_settled][0]
+    allowed = np.where(peaks.is_settled, SAME, _SAME_UNSETTLED)[is_tied, None]
+    differs = (np.abs(peaks.tables[is_tied] - best) > allowed).any(axis=0)
     is_unused = block.row_totals(counts + block.expectation(best[None])[1][0]) < _UNUSED
     best = np.where((best < _ZERO) & (counts == 0), 0, best)
     return np.where(is_unused | (block.row_totals(differs * 1) > 0), np.nan, best / block.row_totals(best))

@@ -87,7 +87,7 @@ class Block:
     sizes, repeats
         For each gap, its number of completions, and the number of cases that have it.
     blanks
-        The numbers of the variables that are blank in any gap.
+        For each variable that is blank in a gap, by number, the share of all the cases that leave it blank.
     """
 
     entries: np.ndarray
@@ -95,7 +95,7 @@ class Block:
     usage: sparse.csr_array
     sizes: np.ndarray
     repeats: np.ndarray
-    blanks: frozenset[int]
+    blanks: Mapping[int, float]
 
     @cached_property
     def gap_starts(self) -> np.ndarray:
@@ -158,7 +158,7 @@ def factorised(problem: LearnedNetwork, layout: Layout) -> tuple[np.ndarray, lis
             gaps[gap] += repeat
         if usage > MOST_USAGE:
             raise Intractable(f"the blanks can be filled in too many ways to sum over; {INSTEAD}")
-    return counts, _blocks(gaps, layout)
+    return counts, _blocks(gaps, layout, is_blank.mean(axis=0))
 
 
 def _gaps(case: list[int], tables: list[int], layout: Layout) -> Iterator[Gap]:
@@ -187,7 +187,7 @@ def _completions(gap: Gap, layout: Layout) -> np.ndarray:
     return states.T @ strides + [layout.offsets[table] + cell for table, cell in touched]
 
 
-def _blocks(gaps: Mapping[Gap, int], layout: Layout) -> list[Block]:
+def _blocks(gaps: Mapping[Gap, int], layout: Layout, blank_shares: np.ndarray) -> list[Block]:
     listed, repeats = list(gaps), np.array(list(gaps.values()))
     used = [_completions(gap, layout) for gap in listed]
     firsts = layout.rows[[cells[0, 0] for cells in used]]
@@ -208,7 +208,7 @@ def _blocks(gaps: Mapping[Gap, int], layout: Layout) -> list[Block]:
                 usage=sparse.csr_array((np.ones(len(columns)), columns, ends), (len(ends) - 1, len(entries))),
                 sizes=np.array([len(cells) for cells in own]),
                 repeats=repeats[members],
-                blanks=frozenset(blank for member in members for blank in listed[member][0]),
+                blanks={blank: blank_shares[blank] for member in members for blank in listed[member][0]},
             )
         )
     return blocks

@@ -58,7 +58,11 @@ class DirichletMixture:
         self.entries, self._block, self._base, self._counts = block.entries, block, concentration, counts
         totals, base_totals = block.row_totals(counts), block.row_totals(concentration)
         firsts = block.row_starts
-        logs = log_ways + _log_rising(concentration, counts) - _log_rising(base_totals[firsts], totals[:, firsts])
+        logs = (
+            log_ways
+            + _log_rising(concentration, counts)
+            - _log_rising(base_totals[firsts], totals[:, firsts])
+        )
         self.log_evidence = float(special.logsumexp(logs))
         self._log_weights = logs - self.log_evidence
         self.weights = special.softmax(logs)
@@ -66,7 +70,11 @@ class DirichletMixture:
         self.components = (concentration + counts) / (base_totals + totals)
         rest = base_totals - concentration
         self.sources = [
-            Source(self._marginal(concentration[i], rest[i], counts[:, i], totals[:, i] - counts[:, i]), 0, MIXTURE)
+            Source(
+                self._marginal(concentration[i], rest[i], counts[:, i], totals[:, i] - counts[:, i]),
+                0,
+                MIXTURE,
+            )
             for i in range(len(concentration))
         ]
 

@@ -88,7 +88,7 @@ def predicted(means: Network, parts: Sequence[Part], layout: Layout) -> NewCase:
     residuals = np.column_stack([shares[:, None] * (chances - pooled), shares - 1 / count])
     errors = np.linalg.norm(residuals, axis=0) * math.sqrt(count / max(count - 1, 1))
     multiple = stats.t.isf(RISK / 2 / len(errors), _REPLICATES - 1)
-    spread = float(multiple * errors[-1])
+    spread, is_informed = float(multiple * errors[-1]), bool(means.evidence or means.likelihoods)
 
     def labelled(numbers: np.ndarray) -> Chances:
         each = iter(numbers.tolist())
@@ -97,7 +97,7 @@ def predicted(means: Network, parts: Sequence[Part], layout: Layout) -> NewCase:
     return NewCase(
         problem=means,
         posterior=labelled(pooled),
-        log_evidence=float(special.logsumexp(log_totals) - math.log(count)),
+        log_evidence=float(special.logsumexp(log_totals) - math.log(count)) if is_informed else 0.0,
         error=float(multiple * errors[:-1].max()),
         log_evidence_error=-math.log1p(-spread) if spread < 1 else math.inf,
         _standard_errors=labelled(errors),

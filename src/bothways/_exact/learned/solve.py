@@ -25,7 +25,6 @@ from bothways._exact.learned.part import CONJUGATE, IMPORTANCE, MIXTURE, Part, S
 from bothways._exact.solution import Values
 from bothways._problems import values
 from bothways._problems.learned import LearnedNetwork
-from bothways._problems.learned_cases import BLANK
 
 MOST_DENSE = 2**24  # A block's completions times its entries, in the model that the solver gets.
 FAINT = 25.0  # A second mode that is so many nats lower than the first is ignored.
@@ -45,8 +44,7 @@ def solve_learned(
     layout = Layout(problem)
     counts, blocks = factorised(problem, layout)
     concentration = layout.flat(problem.prior_counts) + counts
-    seen = (problem._codes != BLANK).sum(axis=0)
-    parts = _parts(blocks, concentration, layout, seen, _seldom_seen(problem), options)
+    parts = _parts(blocks, concentration, layout, options)
 
     alphas, tallies = layout.tables(concentration), layout.tables(counts)
     laws = {name: stats.beta(a, a.sum(axis=-1, keepdims=True) - a) for name, a in alphas.items()}
@@ -59,8 +57,6 @@ def solve_learned(
     for part in parts:
         conjugate[part.entries] = np.nan
     log_evidence = sum(_log_evidence(problem.prior_counts[name], tallies[name]) for name in tallies)
-    mle = _highest(counts, blocks, layout, _seldom_seen(problem))
-    is_flat = np.array_equal(concentration - 1, counts)
     return LearnedExact(
         problem=problem,
         concentration=layout.tables(conjugate),
@@ -71,37 +67,25 @@ def solve_learned(
         log_evidence_error=sum((part.log_evidence_error for part in parts), 0.0),
         error=max((part.error for part in parts), default=0.0),
         untested=tuple(sentence for part in parts for sentence in part.untested),
-        map={name: table.copy() for name, table in mle.items()}
-        if is_flat
-        else _highest(concentration - 1, blocks, layout, _seldom_seen(problem)),
-        _mle=mle,
+        map=_highest(concentration - 1, blocks, layout),
+        _mle=_highest(counts, blocks, layout),
         _parts=parts,
         _layout=layout,
     )
 
 
-def _seldom_seen(problem: LearnedNetwork) -> list[int]:
-    """Return the variables that are mostly blank, whose states the cases may fail to tell apart."""
-    return np.flatnonzero(2 * (problem._codes == BLANK).sum(axis=0) > problem._rows).tolist()
-
-
 def _parts(
-    blocks: Sequence[Block],
-    concentration: np.ndarray,
-    layout: Layout,
-    seen: np.ndarray,
-    seldom_seen: Sequence[int],
-    options: Mapping[str, Any],
+    blocks: Sequence[Block], concentration: np.ndarray, layout: Layout, options: Mapping[str, Any]
 ) -> list[Part]:
-    """Return the posterior of the blocks. ``seen`` is the number of cases that show each variable."""
+    """Return the posterior of the blocks."""
     mixtures = [mixture_of(block, concentration[block.entries]) for block in blocks]
     parts: list[Part] = [mixture for mixture in mixtures if mixture]
     if not (rest := [block for block, mixture in zip(blocks, mixtures, strict=True) if not mixture]):
         return parts
     try:
         for block in rest:
-            _refuse_out_of_reach(block, layout, seen)
-        modes = [_only_mode(block, concentration[block.entries], layout, seldom_seen) for block in rest]
+            _refuse_out_of_reach(block, layout)
+        modes = [_only_mode(block, concentration[block.entries], layout) for block in rest]
         from bothways._exact.learned.numerical import SolvedBlocks
 
         return [*parts, SolvedBlocks(rest, concentration, modes, layout, options)]
@@ -110,8 +94,8 @@ def _parts(
         raise kind(f"there are too many blanks for a finite mixture, and {cause}; {INSTEAD}") from None
 
 
-def _refuse_out_of_reach(block: Block, layout: Layout, seen: np.ndarray) -> None:
-    if hidden := [layout.names[blank] for blank in sorted(block.blanks) if not seen[blank]]:
+def _refuse_out_of_reach(block: Block, layout: Layout) -> None:
+    if hidden := [layout.names[blank] for blank, share in block.blanks.items() if share == 1]:
         raise Intractable(
             f"{listing(hidden)} is never seen, so the cases cannot tell its states apart, and the posterior "
             "may have a mode for each way to name them"
@@ -121,12 +105,14 @@ def _refuse_out_of_reach(block: Block, layout: Layout, seen: np.ndarray) -> None
             f"they tie {dimension:,} parameters together, where importance sampling takes {MAX_DIMENSION}"
         )
     if block.sizes.sum() * len(block.entries) > MOST_DENSE:
-        raise Intractable(f"summing over their {block.sizes.sum():,} completions at each point costs too much")
+        raise Intractable(
+            f"summing over their {block.sizes.sum():,} completions at each point costs too much"
+        )
 
 
-def _only_mode(block: Block, concentration: np.ndarray, layout: Layout, seldom: Sequence[int]) -> np.ndarray:
+def _only_mode(block: Block, concentration: np.ndarray, layout: Layout) -> np.ndarray:
     """Return the mode of the density of the log ratios, which lies inside the simplex for any prior."""
-    peaks = em.peaks_of(block, concentration, layout, seldom)
+    peaks = em.peaks_of(block, concentration, layout)
     rivals = peaks.tables[peaks.is_settled & (peaks.heights > peaks.heights[0] - FAINT)]
     if (differs := (np.abs(rivals - rivals[:1]) > em.SAME).any(axis=0)).any():
         names = [layout.names[owner] for owner in np.unique(layout.owners(block.entries[differs]))]
@@ -145,9 +131,7 @@ def _sources_by_table(parts: Sequence[Part], layout: Layout) -> dict[str, dict[i
     return found
 
 
-def _highest(
-    counts: np.ndarray, blocks: Sequence[Block], layout: Layout, seldom_seen: Sequence[int]
-) -> dict[str, np.ndarray]:
+def _highest(counts: np.ndarray, blocks: Sequence[Block], layout: Layout) -> dict[str, np.ndarray]:
     """Return the tables at which ∏ θ^counts times the blocks' likelihood is highest; NaN if not unique."""
     tables = {
         name: normalised(np.where((table >= 0).all(axis=-1, keepdims=True), table, np.nan))
@@ -155,7 +139,7 @@ def _highest(
     }
     entries = layout.flat(tables)
     for block in blocks:
-        entries[block.entries] = em.estimate(block, counts[block.entries], layout, seldom_seen)
+        entries[block.entries] = em.estimate(block, counts[block.entries], layout)
     return layout.tables(entries)
 
 

@@ -24,6 +24,7 @@ from bothways._sampled.learned.plan import Plan, plan_of
 NAME = "data augmentation"
 # Sweeps that are thrown away: at least so many, and this share of the draws.
 _LEAST_WARMUP, _WARMUP_SHARE = 300, 0.1
+_MOSTLY_BLANK = 0.5  # A variable with a larger share of blanks is offered the renaming.
 
 
 class Augmentation:
@@ -32,7 +33,7 @@ class Augmentation:
     def __init__(self, problem: LearnedNetwork) -> None:
         self._problem, is_blank = problem, problem._codes == BLANK
         self._cases = problem._codes[is_blank.any(axis=1)]
-        self._seldom_seen = np.flatnonzero(is_blank.mean(axis=0) > 0.5)
+        self._seldom_seen = np.flatnonzero(is_blank.mean(axis=0) > _MOSTLY_BLANK)
         priors = problem.prior_counts.values()
         self._widths = np.concatenate([np.full(p.size // p.shape[-1], p.shape[-1]) for p in priors])
         self._row_starts = np.cumsum(self._widths) - self._widths

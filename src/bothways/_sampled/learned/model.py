@@ -66,7 +66,7 @@ def _log_chances(problem: LearnedNetwork, tables: Mapping[str, Any], cases: np.n
         if width * len(cases) > MOST_VALUES:
             raise TooLarge(
                 f"summing out the blanks of {name} would take {width * len(cases):,} values, and the limit "
-                f'in a PyMC model is {MOST_VALUES:,}; bothways.sample(problem) needs no such model'
+                f"in a PyMC model is {MOST_VALUES:,}; bothways.sample(problem) needs no such model"
             )
         joined = scope(name)
         product = reduce(mul, [_spread(factor, joined) for factor in factors if name in factor[1]])
