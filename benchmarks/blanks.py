@@ -57,19 +57,17 @@ def pyagrum_em(network: bw.Network, cases: pd.DataFrame) -> tuple[bw.Network, fl
         return bw.Network.from_pyagrum(fitted), time.process_time() - start
 
 
-def em() -> None:
+def em(count: int) -> None:
     """A pseudo-count of 1 makes pyAgrum's estimate the MAP under prior counts of 2."""
     import pymc  # noqa: F401  # So that no row pays for the import.
 
     sizes = {"A": 2, "B": 3, "C": 2, "D": 2, "E": 3, "F": 2, "G": 2, "H": 2}
     eight = random_network(sizes, {"C": "AB", "D": "B", "E": "C", "F": "CD", "G": "E", "H": "EF"}, 0)
-    asia, rows = bw.load(MODELS / "asia.toml"), {}
-    for label, network, count, share in [
-        ("Asia", asia, 100, 0.02),
-        ("Asia", asia, 3000, 0.15),
-        ("Random", eight, 3000, 0.15),
-    ]:
-        cases = with_blanks(network, count, share, seed=1)
+    asia = bw.load(MODELS / "asia.toml")
+    asia = bw.Network(asia.states, asia.parents, asia.tables)  # Without its evidence.
+    problems = [("Random", eight, 3000, 0.15), ("Asia", asia, 3000, 0.15), ("Asia", asia, 100, 0.02)]
+    for label, network, size, share in problems[:count]:
+        cases = with_blanks(network, size, share, seed=1)
         problem = bw.LearnedNetwork(network.states, network.parents, cases, prior_counts=2)
         start = time.process_time()
         exact = bw.solve(problem, progressbar=False)
@@ -80,7 +78,7 @@ def em() -> None:
         checked = time.process_time()
         theirs, seconds = pyagrum_em(network, cases)
         laws = exact.posterior
-        rows[f"{label}, {count:,} cases, {share:.0%} blank"] = {
+        row = {
             "parameters": network.free_parameters,
             "methods": ", ".join(sorted(set(exact.methods.values()))),
             "error (sd)": f"{exact.error:.2g}",
@@ -94,7 +92,7 @@ def em() -> None:
                 f"{max((np.abs(d.mean() - theirs.tables[v]) / d.std()).max() for v, d in laws.items()):.2f}"
             ),
         }
-    print(pd.DataFrame(rows).to_string())
+        print(f"{label}, {size:,} cases, {share:.0%} blank\n{pd.Series(row).to_string()}\n", flush=True)
 
 
 def small_problems(count: int) -> Iterator[tuple[str, bw.LearnedNetwork]]:
@@ -170,9 +168,6 @@ def verdicts(count: int) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("study", choices=["em", "errors", "verdicts"])
-    parser.add_argument("--count", type=int, default=24, help="how many small problems")
+    parser.add_argument("--count", type=int, default=12, help="the most problems to try")
     arguments = parser.parse_args()
-    if arguments.study == "em":
-        em()
-    else:
-        {"errors": errors, "verdicts": verdicts}[arguments.study](arguments.count)
+    {"em": em, "errors": errors, "verdicts": verdicts}[arguments.study](arguments.count)
