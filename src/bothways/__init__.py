@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from bothways._pipeline.kernel import check_kernel as check_kernel
     from bothways._pipeline.read_draws import read_draws as read_draws
     from bothways._pipeline.sample import sample as sample
+    from bothways._pipeline.sweep import solve_many as solve_many
     from bothways._problems.claim import Claim as Claim
     from bothways._problems.counts import BetaBinomial as BetaBinomial
     from bothways._problems.counts import GammaPoisson as GammaPoisson
@@ -56,6 +57,7 @@ _HOMES = {
     "load": "_formats.files",
     "Exact": "_exact.solution",
     "solve": "_exact.solve",
+    "solve_many": "_pipeline.sweep",
     "shortcuts": "_exact.shortcuts",
     "estimate_path": "_exact.shortcuts",
     "build_model": "_sampled.build",

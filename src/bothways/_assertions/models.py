@@ -80,7 +80,7 @@ def of_model(exact: "ModelSolution", model: "pm.Model | None", inquiry: Inquiry)
         *laws.of_dependence(blocks, labels, whole),
         *(
             predictive.of_new(name, cache(partial(predictive_law, name)), labels, required=False)
-            for name in exact._observed
+            for name in exact._predictable
         ),
         *(
             Assertion(
@@ -106,7 +106,7 @@ def of_model(exact: "ModelSolution", model: "pm.Model | None", inquiry: Inquiry)
         assertions=assertions,
         side=side,
         about_draws=True,
-        wanted=wanted | {name: Variable(None, required=False, predicted=True) for name in exact._observed},
+        wanted=wanted | {name: Variable(None, required=False, predicted=True) for name in exact._predictable},
         marginals=marginals,
         coords=exact._coords,
         labels=labels,

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from pytensor.graph.traversal import graph_inputs
 
-from bothways._core.errors import BothwaysError, listing
+from bothways._core.errors import BothwaysError, listing, unknown
 from bothways._model.graphs import ModelGraphs
 
 
@@ -18,7 +18,24 @@ def new_data(graphs: ModelGraphs, name: str, given: Any) -> dict[str, Any]:
     if given is None:
         return {}
     if isinstance(given, pd.DataFrame):
-        return _from_rows(graphs, name, given)
+        return _from_rows(graphs, name, _needed(graphs, name), given)
+    return _from_mapping(graphs, given)
+
+
+def data_set(graphs: ModelGraphs, given: Any) -> dict[str, Any]:
+    """Return values by the name of their ``pm.Data``, for solving the whole model again."""
+    if not graphs.data:
+        raise BothwaysError("the model has no pm.Data; wrap in it the arrays that differ between data sets")
+    if isinstance(given, pd.DataFrame):
+        return _from_rows(graphs, "the model", list(graphs.data), given)
+    data = _from_mapping(graphs, given)
+    for name in data:
+        if name not in graphs.data:
+            raise unknown("pm.Data", name, graphs.data)
+    return data
+
+
+def _from_mapping(graphs: ModelGraphs, given: Any) -> dict[str, Any]:
     if not hasattr(given, "items"):
         raise BothwaysError(
             f"data must be a DataFrame, or a dict from names of pm.Data to values, not {type(given).__name__}"
@@ -26,11 +43,10 @@ def new_data(graphs: ModelGraphs, name: str, given: Any) -> dict[str, Any]:
     return {key: _by_label(graphs, key, value) for key, value in given.items()}
 
 
-def _from_rows(graphs: ModelGraphs, name: str, frame: pd.DataFrame) -> dict[str, Any]:
+def _from_rows(graphs: ModelGraphs, name: str, needed: list[str], frame: pd.DataFrame) -> dict[str, Any]:
     """Other columns are passed over, unless one of them could be a misspelling of what is lacking."""
     if frame.columns.has_duplicates:
         raise BothwaysError(f"data has two columns called {frame.columns[frame.columns.duplicated()][0]!r}")
-    needed = _needed(graphs, name)
     data = {key: frame[key] for key in graphs.data if key in frame}
     used = set(data)
     for key in needed:

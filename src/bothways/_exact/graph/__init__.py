@@ -3,6 +3,7 @@
     pm.Model -> FactorGraph -> Plan -> Posterior -> Marginals -> audit -> ModelSolution
 
 ``solve``      Runs the stages below, and holds the only retry loop.
+``sweep``      Runs them once for many data sets of a small model.
 ``model``      Reads the model as variables and factors, with ``expr``, a NumPy expression graph.
 ``planner``    Chooses steps. A step removes some variables, and leaves their integral as a factor.
 ``methods``    Offer steps, through ``protocol``. Numerical ones use ``laplace`` to find the mass.

@@ -1,9 +1,10 @@
 """The exact answer for a PyMC model, as the user holds it."""
 
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any, Self
 
 import numpy as np
@@ -86,8 +87,9 @@ class ModelSolution(Exact):
     _observed: tuple[str, ...]
     _named: Mapping[str, str]
     _is_random: bool
-    _draw_error: float
     _source: _Source | None
+    # Stands in for a source that was left behind, in a worker or in a batch of data sets.
+    _solve_again: Callable[[], "ModelSolution"] | None = None
 
     @classmethod
     def of(cls, reading: Reading, marginals: Marginals, *, progressbar: bool) -> Self:
@@ -129,9 +131,12 @@ class ModelSolution(Exact):
             ),
             _named={name: text for name, text in named.items() if text},
             _is_random=any(step.is_random for step in joint.steps),
-            _draw_error=marginals.draw_error,
             _source=_Source(reading, marginals, progressbar),
         )
+
+    def _with_solver(self, solve: Callable[[], "ModelSolution"]) -> Self:
+        """Return one that solves its model again, if it is asked for what its laws alone cannot give."""
+        return replace(self, _solve_again=cache(solve))
 
     def _heading(self) -> list[str]:
         named = [f"  {printable(name, NAME_WIDTH)} ~ {text}" for name, text in self._named.items()]
@@ -158,11 +163,16 @@ class ModelSolution(Exact):
 
     @property
     def _error_of_draws(self) -> float:
-        return self._draw_error
+        return self._needed_to("be sampled").marginals.draw_error
+
+    @property
+    def _predictable(self) -> tuple[str, ...]:
+        """The observed variables whose predictives can be found."""
+        return self._observed if self._source or self._solve_again else ()
 
     def __getstate__(self) -> dict[str, Any]:
         """Keep the laws, but not the model's graph."""
-        return {**vars(self), "_source": None, "_observed": ()}
+        return {**vars(self), "_source": None, "_solve_again": None}
 
     def predictive(self, name: str, data: Any = None) -> Any:
         """Return the law of each element of a new observation, ∫ p(y | θ) p(θ | data) dθ.
@@ -281,13 +291,15 @@ class ModelSolution(Exact):
     def _missed(self, points: Points) -> np.ndarray:
         """Return which points, of natural values by name, have found mass that the answer lacks."""
         count = len(next(iter(points.values())))
-        if self._source is None or not count:
+        if not (count and (self._source or self._solve_again)):
             return np.zeros(count, bool)
-        source = self._source
+        source = self._needed_to("be sampled")
         with working(source.joint.budget, False):
             return is_overlooked(source.joint, source.reading.density, points, source.error, _solved_from)
 
     def _needed_to(self, purpose: str) -> _Source:
+        if self._source is None and self._solve_again:
+            return self._solve_again()._needed_to(purpose)
         if self._source is None:
             raise BothwaysError(f"an answer that was pickled cannot {purpose}; solve the model again")
         return self._source

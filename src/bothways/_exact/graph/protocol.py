@@ -129,7 +129,11 @@ class Conditional(ABC):
         """Return paths that lead far beyond the points, if there are any."""
         return None
 
-    # A method that has a rule of quadrature for each of many groups gives the next two.
+    # A method that has a rule of quadrature for each of many groups gives the next three.
+
+    def group_log_densities(self, values: Values) -> np.ndarray:
+        """Return the terms of ``log_density``, shaped (point, probe, group)."""
+        raise NotImplementedError
 
     def group_points(self) -> Iterator[GroupPoints]:
         """Yield weighted nodes that stand for each group's posterior. Each level's are finer."""

@@ -77,6 +77,7 @@ class GroupPosterior(Conditional):
         self._tolerance, self._record, self._is_split = tolerance, record, is_split
         self._is_root = len(density.graph.scope) == 1
         self._quantiles: dict[bytes, np.ndarray] = {}
+        self._fits: dict[tuple[bytes, tuple[float, ...]], Fit] = {}
 
     @property
     def log_normaliser(self) -> np.ndarray:
@@ -110,6 +111,9 @@ class GroupPosterior(Conditional):
         return self._graph.values(draws)
 
     def log_density(self, values: Values) -> np.ndarray:
+        return self.group_log_densities(values).sum(axis=2)
+
+    def group_log_densities(self, values: Values) -> np.ndarray:
         """The integrals are found anew on other nodes, and the density is cut down where those saw none."""
         places = self._graph.places(values)
         places = np.broadcast_to(places, (len(self._density), *places.shape[1:]))
@@ -126,8 +130,7 @@ class GroupPosterior(Conditional):
         for rows, panels in self._panels(~self._is_gridded(fit), tolerances, resolution):
             logs[rows] = np.minimum(logs[rows], panels.ceilings(places[rows, ..., 0]))
             logs[rows] -= panels.log_integrals[:, None]
-        logs -= self._graph.log_filler(places)
-        return logs.sum(axis=2)
+        return logs - self._graph.log_filler(places)
 
     def transport(
         self, values: Values, sources: tuple[Node, ...], elements: np.ndarray, normals: np.ndarray
@@ -202,7 +205,7 @@ class GroupPosterior(Conditional):
         tolerances = np.where(is_low, np.minimum(_LOW_TOLERANCE * depths**2, _LOWEST * self._graph.count), 0)
         tolerances = np.maximum(tolerances, self._tolerance)
         fit = self._fit(tolerances, self._resolution)
-        logs, errors = fit.log_integrals, fit.errors + peaks.rounding
+        logs, errors = fit.log_integrals.copy(), fit.errors + peaks.rounding
         for rows, panels in self._panels(~self._is_gridded(fit), tolerances, self._resolution):
             logs[rows], errors[rows] = panels.log_integrals, panels.errors
         is_known = (
@@ -218,9 +221,10 @@ class GroupPosterior(Conditional):
     def _fit(self, tolerances: np.ndarray, resolution: Resolution) -> Fit:
         if not self._graph.members.is_concave:
             return Fit.unmet(*self._peaks.heights.shape)
-        return fit_grids(
-            self._density, self._peaks, tolerances, tuple(resolution.offsets(self._graph.dimension))
-        )
+        offsets = tuple(resolution.offsets(self._graph.dimension))
+        if (key := (tolerances.tobytes(), offsets)) not in self._fits:
+            self._fits[key] = fit_grids(self._density, self._peaks, tolerances, offsets)
+        return self._fits[key]
 
     def _is_gridded(self, fit: Fit) -> np.ndarray:
         """Return which points take no panels."""
