@@ -57,7 +57,9 @@ def sweep(family):
     compiling = time.process_time() - start
     for data in datasets:
         run = nutpie.sample(compiled.with_data(**data), chains=4, cores=1, seed=1, progress_bar=False)
-        theirs.append([(run["posterior"][name].values.mean(), run["posterior"][name].values.std()) for name in "ab"])
+        theirs.append(
+            [(run["posterior"][name].values.mean(), run["posterior"][name].values.std()) for name in "ab"]
+        )
     peer = time.process_time() - start
     gap = np.max(np.abs(theirs - ours) / ours[..., 1:])
     print(
@@ -75,7 +77,10 @@ def rows():
             pm.Bernoulli("y", logit_p=design @ pm.Normal("beta", 0, 2, shape=3), observed=y)
         (_, error), seconds = solve_models.timed(solve_models.with_bothways, model)
         _, peer = solve_models.timed(solve_models.with_nutpie, model, 300)
-        print(f"100,000 {title} rows: {seconds:.1f} s against {peer:.1f} s; ratio {peer / seconds:.1f}. Stated error {error:.0e}")
+        print(
+            f"100,000 {title} rows: {seconds:.1f} s against {peer:.1f} s; ratio {peer / seconds:.1f}. "
+            f"Stated error {error:.0e}"
+        )
 
 
 if __name__ == "__main__":

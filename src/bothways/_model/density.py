@@ -37,13 +37,19 @@ class ModelDensity:
     ----------
     data
         New values for some ``pm.Data``, by name.
+    varying
+        Some ``pm.Data`` of which each point has its own values, given with its coordinates.
     """
 
-    def __init__(self, graphs: ModelGraphs, data: Mapping[str, Any] | None = None) -> None:
+    def __init__(
+        self, graphs: ModelGraphs, data: Mapping[str, Any] | None = None, *, varying: Sequence[str] = ()
+    ) -> None:
         self.graphs = graphs
         self.shared = graphs.shared if data is None else graphs.shared_with(data)
         self._free = list(graphs.free.values())
         self._inputs = list(dict.fromkeys(p for v in self._free for p in (v.value, v.coordinate)))
+        self._varying = {name: graphs.data[name] for name in varying}
+        self._inputs += self._varying.values()
         self._functions: dict[Any, Batched] = {}
 
     def values(self, coordinates: Mapping[str, np.ndarray]) -> Points:
@@ -147,6 +153,7 @@ class ModelDensity:
 
     def _columns(self, coordinates: Mapping[str, np.ndarray]) -> Columns:
         columns = {v.coordinate: widened(np.asarray(coordinates[v.name])) for v in self._free}
+        columns |= {shared: coordinates[name] for name, shared in self._varying.items()}
         for variable in self._free:
             columns[variable.value] = self._evaluate(variable.backward, columns, _count(coordinates))
         return columns

@@ -59,7 +59,9 @@ def stacked(model: pm.Model, datasets: Sequence[Mapping[str, np.ndarray]]) -> pm
         for variable in dict.fromkeys(model.basic_RVs):
             op, shape = variable.owner.op, variable.shape.eval(mode="FAST_COMPILE").tolist()
             size = (count, *shape[: variable.ndim - op.ndim_supp])
-            copy = op.make_node(variable.owner.inputs[0], size, *map(batched, op.dist_params(variable.owner))).outputs[1]
+            copy = op.make_node(
+                variable.owner.inputs[0], size, *map(batched, op.dist_params(variable.owner))
+            ).outputs[1]
             if variable in model.observed_RVs:
                 observed = batched(model.rvs_to_values[variable]).eval(mode="FAST_COMPILE")
                 copies[variable] = result.register_rv(copy, variable.name, observed=observed)

@@ -29,6 +29,7 @@ Data = Mapping[str, np.ndarray]
 
 FEWEST_TOGETHER = 4  # Fewer data sets are solved sooner one by one.
 _MOST_DIMENSIONS = 3
+_AIM = 1e-4  # In sds. Each further digit would cost about a quarter more.
 # The densities are compared at so many draws, and may differ by this share of their size through rounding.
 _DRAWS, _ROUNDING = 8, 1e-11
 
@@ -40,7 +41,7 @@ def solve_together(
 
     The data sets have the shapes of the model's data. The answers hold their laws, but no graphs.
     """
-    with working(budget := Budget(max_bytes, max_seconds), False):
+    with working(budget := Budget(max_bytes, max_seconds, aim=_AIM), False):
         try:
             graphs = ModelGraphs(model)
             if can_be_stacked(model) and _is_small_quadrature(graphs, budget):
@@ -94,16 +95,10 @@ def _shared_out(
     (step,) = posterior.steps
     if whole.untested or (owners := _owners(step, count)) is None:
         return [None] * count
-    conditional = posterior.root(step)
-    drawn = posterior.completed(conditional.sample(np.random.default_rng(1), _DRAWS))
-    our_logs = conditional.group_log_densities(drawn)[0] @ (owners[:, None] == np.arange(count))
+    log_evidences, roundings = _log_evidences(posterior, owners, graphs, datasets)
     answers: list[ModelSolution | None] = []
     for place, data in enumerate(datasets):
-        posterior.budget.tick()
-        coordinates = {variable.name: drawn[variable.coordinate][0, :, place] for variable in step.variables}
-        terms = np.array(list(ModelDensity(graphs, data).log_terms(coordinates).values()))
-        gaps, rounding = terms.sum(axis=0) - our_logs[:, place], _ROUNDING * (1 + np.abs(terms).max())
-        if not (np.isfinite(gaps).all() and np.ptp(gaps) <= rounding):
+        if np.isnan(log_evidences[place]):
             answers.append(None)
             continue
         laws = {name: law.elements(_positions(law.shape)[place]) for name, law in marginals.laws.items()}
@@ -111,13 +106,37 @@ def _shared_out(
             whole,
             posterior=laws,
             methods=dict.fromkeys(laws, "quadrature"),
-            log_evidence=None if whole.log_evidence is None else float(gaps.mean()),
-            log_evidence_error=whole.log_evidence_error and whole.log_evidence_error + float(rounding),
+            log_evidence=None if whole.log_evidence is None else float(log_evidences[place]),
+            log_evidence_error=whole.log_evidence_error
+            and whole.log_evidence_error + float(roundings[place]),
             _coords=coords_at(model, data),
             _source=None,
         )
         answers.append(answer)
     return answers
+
+
+def _log_evidences(
+    posterior: Posterior, owners: np.ndarray, graphs: ModelGraphs, datasets: Sequence[Data]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return each data set's log evidence, and its error of rounding.
+
+    It is the log density of the user's model less that of the answer, or NaN if that varies between draws.
+    """
+    (step,), count = posterior.steps, len(datasets)
+    conditional = posterior.root(step)
+    drawn = posterior.completed(conditional.sample(np.random.default_rng(1), _DRAWS))
+    our_logs = conditional.group_log_densities(drawn)[0] @ (owners[:, None] == np.arange(count))
+
+    points = {variable.name: np.concatenate(drawn[variable.coordinate][0]) for variable in step.variables}
+    points |= {name: np.stack([data[name] for data in datasets] * _DRAWS) for name in datasets[0]}
+    by_name = ModelDensity(graphs, varying=list(datasets[0])).log_terms(points)
+    terms = np.reshape(list(by_name.values()), (-1, _DRAWS, count))
+
+    gaps = terms.sum(axis=0) - our_logs
+    roundings = _ROUNDING * (1 + np.abs(terms).max(axis=(0, 1)))
+    is_constant = np.isfinite(gaps).all(axis=0) & (np.ptp(gaps, axis=0) <= roundings)
+    return np.where(is_constant, gaps.mean(axis=0), np.nan), roundings
 
 
 def _owners(step: Step, count: int) -> np.ndarray | None:

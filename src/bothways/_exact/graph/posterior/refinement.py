@@ -93,7 +93,7 @@ class Refinement:
     @property
     def aim(self) -> float:
         has_groups = any(step.group_dimension for step in self._steps)
-        return _GROUPED_AIMS[self._dimension] if has_groups else AIMS[self._dimension]
+        return max((_GROUPED_AIMS if has_groups else AIMS)[self._dimension], self._posterior.budget.aim)
 
     def run(self) -> None:
         """Refine until every law is good enough, or can be made no better.

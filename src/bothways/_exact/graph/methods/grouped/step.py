@@ -22,6 +22,8 @@ from bothways._exact.graph.protocol import Cost, Step
 _TOLERANCES = (1e-8, 1e-7, 3e-5, 3e-5, 1e-3)
 # Groups of several coordinates pay far more for each digit, so they are allowed this many times as much.
 _LOOSER_IN_PLANE = 10
+# Nor is it ever less than this share of the budget's aim.
+_SHARE_OF_AIM = 0.1
 # One point costs about so many evaluations of the density: on a grid, by its dimension, and on panels.
 _GRID_NODES, _PANEL_NODES = {1: 100, 2: 1200, 3: 12000}, 1000
 # And how many rounds that takes, each with its own calls to NumPy.
@@ -68,6 +70,7 @@ class GroupedStep(Step):
         tolerance = _TOLERANCES[-1 if is_first else min(remaining, len(_TOLERANCES) - 1)]
         if self.group_dimension > 1:
             tolerance = min(_LOOSER_IN_PLANE * tolerance, _TOLERANCES[-1])
+        tolerance = max(tolerance, _SHARE_OF_AIM * self.budget.aim)
         density = self._graph.given(values, points)
         return GroupPosterior(density, tolerance, self._record, is_split=self.groups.count > 1)
 
