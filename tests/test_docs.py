@@ -32,7 +32,11 @@ def without_rounding_noise(text):
     return re.sub(r"densities match to \S+", "densities match", text)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page",
+    [PAGES[0], *(pytest.param(page, marks=pytest.mark.slow) for page in PAGES[1:])],
+    ids=lambda page: page.name,
+)
 def test_the_examples_run_and_print_what_is_shown(page, capsys):
     names = {"__name__": __name__}
     for language, file, code, shown in BLOCK.findall(page.read_text(encoding="utf-8")):

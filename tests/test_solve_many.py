@@ -47,7 +47,7 @@ def swept():
 
 def test_answers_found_together_equal_lone_ones(swept):
     _, datasets, answers = swept
-    assert all(answers[place]._source is None for place in (0, 1, 3, 4))
+    assert all(answer._source is None for answer in answers)
     for place in (0, 2, 4):
         assert_same(answers[place], bw.solve(regression(**datasets[place])))
 

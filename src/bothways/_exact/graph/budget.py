@@ -36,7 +36,9 @@ class Budget:
     on every machine. An error under ``aim``, in sds, is worth no more work.
     """
 
-    def __init__(self, max_bytes: float, max_seconds: float, max_work: float = math.inf, *, aim: float = 0.0) -> None:
+    def __init__(
+        self, max_bytes: float, max_seconds: float, max_work: float = math.inf, *, aim: float = 0.0
+    ) -> None:
         self.aim = aim
         self.bytes, self.seconds, self._doing = max_bytes, max_seconds, "reading the model"
         self._max_work, self._work = max_work, 0.0

@@ -405,3 +405,15 @@ def test_it_stacks_on_a_closed_form():
     assert_law(exact.posterior["s"], np.exp(logs), masses, exact.error)
     law = exact.posterior["m"]
     assert (np.abs(law.mean() - (masses * Y / variances).sum(axis=0)) <= exact.error * law.std()).all()
+
+
+def test_groups_are_found_far_above_where_the_search_starts():
+    """Newton's first step from a rate of 1 overshoots a count of a million by far."""
+    counts = np.array([[3, 8], [2e4, 5e4], [1e6, 3e6]])
+    with pm.Model() as model:
+        level, rise = (pm.Flat(name, shape=3) for name in ("level", "rise"))
+        pm.Poisson("y", pt.exp(pt.stack([level, level + rise], axis=1)), observed=counts)
+    exact = bw.solve(model)
+    assert exact.methods["rise"] == "grouped quadrature"
+    law, digammas = exact.posterior["rise"], special.digamma(counts)
+    assert np.all(np.abs(law.mean() - (digammas[:, 1] - digammas[:, 0])) <= exact.error * law.std())

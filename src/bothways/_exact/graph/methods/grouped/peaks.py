@@ -10,6 +10,8 @@ from bothways._exact.graph.methods.grouped.density import Density
 
 # The first few steps are taken whole or not at all. Each later one is tried at all of these multiples.
 _WHOLE_STEPS, _MULTIPLES = 3, np.array([1 / 64, 1 / 8, 1 / 2, 1, 4, 32])
+# If all of those overshoot, as they do from far below a large count's rate, these are tried too.
+_SHORT_MULTIPLES = 8.0 ** -np.arange(3, 12)
 _MOST_STEPS = 40
 # A group has settled when a step gains less than this many nats, and its frame fits to within this factor.
 _LEAST_GAIN, _FIT = 0.3, 2.5
@@ -140,13 +142,24 @@ def _newton_step(density: Density, peaks: Peaks, multiples: np.ndarray) -> tuple
         slopes, axes = (slopes[:, :, None] @ directions)[:, :, 0], axes @ directions
     sizes = np.maximum(np.abs(curvatures), _LEAST_CURVATURE)
     moves = (axes * (slopes / sizes)[:, :, None]).sum(axis=3)
-    trials = peaks.centres[:, None] + multiples[:, None, None] * moves[:, None]
-    centres, heights = peaks.centres, peaks.heights
-    for trial, logs in zip(trials.swapaxes(0, 1), density(trials).swapaxes(0, 1), strict=True):
-        centres, heights = np.where((logs > heights)[..., None], trial, centres), np.maximum(logs, heights)
+    centres, heights = _best_step(density, peaks, moves, multiples)
     # A step that fails has overshot, so it must not pass for one that found nothing more to gain.
     is_overshot = (heights == peaks.heights) & ((slopes**2 / sizes).sum(axis=2) > 2 * _FIT)
+    if len(multiples) > 1 and len(rows := np.flatnonzero(is_overshot.any(axis=1))):
+        stuck = Peaks(centres, peaks.frames, heights)[rows]
+        centres[rows], heights[rows] = _best_step(density[rows], stuck, moves[rows], _SHORT_MULTIPLES)
     # Far from the peak, differences that are one sd apart would be lost in rounding.
     sizes = sizes / np.maximum(_LEAST_DIFFERENCE * np.abs(np.nan_to_num(heights, neginf=0)), 1)[..., None]
     frames = axes / np.sqrt(np.clip(sizes, 1 / _MOST_CURVATURE, _MOST_CURVATURE))[:, :, None]
     return Peaks(centres, frames, heights), np.where(is_overshot[..., None], 2 * _FIT, curvatures)
+
+
+def _best_step(
+    density: Density, peaks: Peaks, moves: np.ndarray, multiples: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the highest of some centres and of those multiples of their moves, and its log density."""
+    trials = peaks.centres[:, None] + multiples[:, None, None] * moves[:, None]
+    centres, heights = peaks.centres, peaks.heights
+    for trial, logs in zip(trials.swapaxes(0, 1), density(trials).swapaxes(0, 1), strict=True):
+        centres, heights = np.where((logs > heights)[..., None], trial, centres), np.maximum(logs, heights)
+    return centres, heights
