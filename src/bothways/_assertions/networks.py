@@ -25,7 +25,7 @@ from bothways._core.assertion import (
     no_test,
 )
 from bothways._core.draws import Draws, Points, Variable
-from bothways._core.errors import ImpossibleEvidence
+from bothways._core.errors import ImpossibleEvidence, TooLarge
 from bothways._core.marginals import Table
 from bothways._core.quantities import LEAST_SD, Quantities, events
 from bothways._core.text import element_names
@@ -170,7 +170,7 @@ def _of_best(exact: NetworkExact, hidden: list[str]) -> Iterator[Assertion]:
     """P(x* | e) = P(x*, e) / P(e), so how often the draws visit x* tests the log evidence too."""
     best, evidence, chance = "the most probable assignment", "the log evidence", 0.0
     cause = "the network is too large" if hidden else "every variable is observed"
-    if 0 < len(hidden) <= SMALL:
+    if 0 < len(hidden) <= SMALL and _has_map(exact):
         states = {
             name: np.array([exact.problem.states[name].index(state)]) for name, state in exact.map.items()
         }
@@ -189,6 +189,14 @@ def _of_best(exact: NetworkExact, hidden: list[str]) -> Iterator[Assertion]:
         yield Assertion(best, Part.DENSITY, no_test(cause), required=False)
     if chance < TELLING:
         yield Assertion(evidence, Part.DENSITY, no_test(cause), required=False)
+
+
+def _has_map(exact: NetworkExact) -> bool:
+    """Whether the most probable assignment is within reach. Under a wide noisy node it may not be."""
+    try:
+        return bool(exact.map)
+    except TooLarge:
+        return False
 
 
 def _all_equal(cells: Mapping[str, np.ndarray], draws: Draws) -> np.ndarray:
