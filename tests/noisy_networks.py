@@ -68,3 +68,23 @@ def in_full(network):
     return bw.Network(
         network.states, network.parents, tables, evidence=network.evidence, likelihoods=network.likelihoods
     )
+
+
+def faint():
+    """An effect that is low, by a chance of 2e-400 or 4e-400: both its causes all but surely make it high."""
+    causes = np.array([[0, 1e-200, 1]]), np.array([[0, 2e-200, 1], [0, 4e-200, 1]])
+    states = {"a": ["on"], "c": ["yes", "no"], "e": ["off", "low", "high"]}
+    tables = {"a": [1], "c": [0.5, 0.5], "e": NoisyMax(causes, np.array([1.0, 0, 0]), 0)}
+    return bw.Network(states, {"e": ["a", "c"]}, tables, evidence={"e": "low"})
+
+
+def graded(causes, levels):
+    """One noisy-MAX effect of causes that have several states each."""
+    rng, names = np.random.default_rng(causes), [f"c{i}" for i in range(causes)]
+    laws = tuple(np.vstack([rng.dirichlet([1, 1, 20], levels - 1), [0, 0, 1]]) for _ in names)
+    tables = {name: rng.dirichlet(np.ones(levels)) for name in names}
+    return bw.Network(
+        {name: [f"s{k}" for k in range(levels)] for name in names} | {"e": ["high", "low", "off"]},
+        {"e": names},
+        tables | {"e": NoisyMax(laws, np.array([0.01, 0.01, 0.98]), 2)},
+    )

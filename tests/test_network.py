@@ -181,12 +181,13 @@ def test_none_withdraws_evidence_of_any_kind():
     )
     network = network.given(B="u")
     for informed in (
-        network,
         network.given(A="None"),
         network.given(A=["x", "y"]),
         network.given_likelihood(A=[1, 2, 3]),
     ):
         assert informed.given(A=None) == network
+    with pytest.warns(UserWarning, match='its state "None", put that in quotes'):
+        assert network.given(A=None) == network
     assert network.given({"A": "None", "B": None}).evidence == {"A": "None"}
     with pytest.raises(bw.BothwaysError, match="unknown variable 'C'"):
         network.given(C=None)

@@ -1,12 +1,13 @@
 """Compact noisy nodes: their exact answers, their files, and their use as arrays."""
 
+import copy
 import json
 import math
 import pickle
 
 import numpy as np
 import pytest
-from noisy_networks import diagnosis, in_full, random_noisy
+from noisy_networks import diagnosis, faint, in_full, random_noisy
 from specimens import DATA, FRED
 
 import bothways as bw
@@ -82,7 +83,7 @@ def test_sixty_causes_have_the_closed_form():
 
 
 def with_table(table, prior):
-    names = [f"c{i}" for i in range(len(table.causes))]
+    names = [f"c{i}" for i in range(table.ndim - 1)]
     tables = {**dict.fromkeys(names, (prior, 1 - prior)), "Fever": table}
     return bw.Network(dict.fromkeys(tables, ("yes", "no")), {"Fever": names}, tables)
 
@@ -149,13 +150,37 @@ def test_a_noisy_table_serves_as_an_array():
     table, full = bw.noisy_or([0.5, 0.75]), [[[0.875, 0.125], [0.5, 0.5]], [[0.75, 0.25], [0, 1]]]
     assert (table.shape, len(table), table.tolist(), table[1, 0, 0]) == ((2, 2, 2), 2, full, 0.75)
     assert (table == full).all() and (2 * table).max() == 2 and table.sum(axis=-1).min() == 1
-    with pytest.raises(TypeError, match="read-only"):
-        table *= 2
-    copy = np.array(table)
-    copy[0] = 0
-    assert table.tolist() == full
+    np.array(table)[0] = 0
+    assert table.tolist() == full and 0.875 in table and str(table) == str(np.array(full, float))
     with pytest.raises(bw.TooLarge, match="60 causes"):
         np.asarray(WIDE.tables["Fever"])
+
+
+def test_a_changed_table_counts_and_a_network_keeps_its_own():
+    table = bw.noisy_or([0.5, 0.75])
+    before = with_table(table, 0.5)
+    table[0, 0] = [1, 0]
+    table[1][1] += [0.5, -0.5]
+    for each in (table, copy.copy(table), pickle.loads(pickle.dumps(table))):
+        close(bw.solve(with_table(each, 0.5)).posterior["Fever"]["yes"], (1 + 0.5 + 0.75 + 0.5) / 4)
+    close(bw.solve(before).posterior["Fever"]["yes"], (0.875 + 0.5 + 0.75) / 4)
+    with pytest.raises(ValueError, match="read-only"):
+        before.tables["Fever"][0, 0] = [1, 0]
+    np.multiply(table, 2, out=table)
+    with pytest.raises(bw.BothwaysError, match=r"Fever: .* the entry 2"):
+        with_table(table, 0.5)
+
+
+def test_a_table_that_was_only_read_stays_compact():
+    table = bw.noisy_or([0.5, 0.75])
+    assert table[0, 0, 0] == 0.875 and with_table(table, 0.5).free_parameters == 2 + 3
+
+
+def test_a_small_table_does_not_round_a_possible_state_to_zero():
+    exact = bw.solve(faint())
+    close(exact.log_evidence, math.log(3) - 400 * math.log(10))
+    close(exact.posterior["c"]["yes"], 1 / 3)
+    close(bw.solve_cases(faint(), [{}])["log_evidence"], exact.log_evidence)
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pymc as pm
 import pytest
-from noisy_networks import diagnosis, in_full, random_noisy
+from noisy_networks import diagnosis, faint, graded, in_full, random_noisy
 
 import bothways as bw
 from bothways._exact.network import chains
@@ -152,3 +152,23 @@ def test_a_changed_model_is_right_but_too_wide_to_read_back():
     assert logp({f"c{i}": 1 for i in range(20)}) == pytest.approx(math.log(0.01))
     with pytest.raises(bw.TooLarge, match=r"^Fever: .*given\(\)"):
         bw.BlockedGibbs(model=model)
+
+
+def test_the_sampler_does_not_round_a_possible_state_to_zero():
+    assert bw.sample(faint(), seed=1)["posterior"]["c"].mean() == pytest.approx(2 / 3, abs=0.04)
+
+
+@pytest.mark.parametrize("table", [bw.noisy_or([0.4, 0.9, 1], leak=0.09), [[[[1 + 2e-16, 0]] * 2] * 2] * 2])
+@pytest.mark.slow
+def test_an_entry_that_rounding_takes_past_1_does_not_stop_a_check(table):
+    tables = {**dict.fromkeys("abc", (0.3, 0.7)), "e": table}
+    network = bw.Network(dict.fromkeys(tables, ("yes", "no")), {"e": list("abc")}, tables)
+    assert network.tables["e"].max() == 1
+    bw.check(network.given(e="yes"), seed=1).require_agreement()
+
+
+@pytest.mark.slow
+def test_a_few_causes_of_many_states_are_checked_though_the_best_assignment_is_out_of_reach():
+    report = bw.check(graded(13, 5).given(e="high"), seed=1)
+    report.require_agreement()
+    assert any("most probable assignment" in line for line in report.untested)

@@ -4,6 +4,7 @@ Reference: Koller and Friedman, Probabilistic Graphical Models (2009), chapter 3
 """
 
 import math
+import warnings
 from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -20,7 +21,7 @@ from bothways._core.text import counted, for_stdout
 from bothways._problems import observations, structure
 from bothways._problems.frozen import FrozenDict, assign, read_only
 from bothways._problems.names import model_names
-from bothways._problems.noisy import NoisyMax, Table, checked_noisy, is_same_table
+from bothways._problems.noisy import EditableNoisyMax, NoisyMax, Table, checked_noisy, is_same_table
 from bothways._problems.observations import Weights
 from bothways._problems.tables import checked_table
 
@@ -91,7 +92,9 @@ class Network:
         self._known(tables, where="tables")
         checked: dict[str, Table] = {}
         for name in labels:
-            if isinstance(table := tables.get(name), NoisyMax):
+            if isinstance(table := tables.get(name), EditableNoisyMax):
+                table = table.frozen()
+            if isinstance(table, NoisyMax):
                 checked[name] = checked_noisy(name, table, labels, families)
             else:
                 checked[name] = checked_table(name, table, labels, families)
@@ -153,6 +156,9 @@ class Network:
                 known[name] = value
             elif value is None:
                 withdrawn.add(name)
+                if "None" in labels and name not in self.evidence and name not in self.likelihoods:
+                    advice = 'to observe its state "None", put that in quotes'
+                    warnings.warn(f"{name}: None withdraws evidence, and it has none; {advice}", stacklevel=2)
             elif len(chosen := observations.allowed(name, value, labels)) == 1:
                 known[name] = chosen[0]
             else:

@@ -26,6 +26,8 @@ from bothways._problems.tables import normalised
 
 MOST_ENTRIES = 2**25  # Of a table that is written out: 256 MiB, or 24 causes of a noisy-OR.
 _MOST_AXES = 64  # NumPy allows no more.
+_LOG_TINY = math.log(np.finfo(float).tiny)
+_MOST_PRINTED = 1000  # Entries. NumPy too abbreviates an array past this.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -77,6 +79,12 @@ class NoisyMax(NDArrayOperatorsMixin):
         acting = sum(int(rows[:, self.rising][:, 1:].any(axis=1).sum()) for rows in self.causes)
         return (acting + 1) * (len(self.leak) - 1)
 
+    @cached_property
+    def can_underflow(self) -> bool:
+        """Whether a positive entry may be too small for a double, so that the full table would lose it."""
+        least = [laws.min(where=laws > 0, initial=1) for laws in (*self.causes, self.leak)]
+        return bool(np.log(least).sum() < _LOG_TINY)
+
     @np.errstate(divide="ignore", under="ignore")
     def log_entries(self, family: Sequence[Any]) -> np.ndarray:
         """Return log P(effect | parents) at the state indices of the parents and then the effect.
@@ -95,10 +103,12 @@ class NoisyMax(NDArrayOperatorsMixin):
         return np.array(self._full, dtype) if copy else np.asarray(self._full, dtype)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, /, *inputs: Any, **options: Any) -> Any:
-        if any(isinstance(target, NoisyMax) for target in options.get("out", ())):
-            raise TypeError("a noisy table is read-only; change a copy, made by np.array(table)")
-        arrays = [np.asarray(each) if isinstance(each, NoisyMax) else each for each in inputs]
-        return getattr(ufunc, method)(*arrays, **options)
+        def arrays(operands: Sequence[Any]) -> tuple[Any, ...]:
+            return tuple(each._full if isinstance(each, NoisyMax) else each for each in operands)
+
+        if "out" in options:
+            options["out"] = arrays(options["out"])
+        return getattr(ufunc, method)(*arrays(inputs), **options)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not hasattr(np.ndarray, name):
@@ -108,21 +118,34 @@ class NoisyMax(NDArrayOperatorsMixin):
     def __getitem__(self, index: Any) -> Any:
         return self._full[index]
 
+    def __setitem__(self, index: Any, value: Any) -> None:
+        self._full[index] = value
+
+    def __contains__(self, value: object) -> bool:
+        return value in self._full
+
     def __iter__(self) -> Iterator[Any]:
         return iter(self._full)
 
     def __len__(self) -> int:
         return self.shape[0]
 
-    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+    def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.causes, self.leak, self.off)
 
     def __repr__(self) -> str:
         kind = "OR" if set(self.shape) == {2} else "MAX"
         return f"<noisy-{kind} table of {counted(len(self.causes), 'cause')}>"
 
+    def __str__(self) -> str:
+        return str(self._full) if self.size <= _MOST_PRINTED else repr(self)
+
     @cached_property
     def _full(self) -> np.ndarray:
+        return self._expanded()
+
+    def _expanded(self) -> np.ndarray:
+        """Return a new full table, which is read-only."""
         if self.size > MOST_ENTRIES or self.ndim > _MOST_AXES:
             raise TooLarge(
                 f"a noisy table of {len(self.causes):,} causes is too large to write out, since a full "
@@ -145,6 +168,28 @@ class NoisyMax(NDArrayOperatorsMixin):
 Table = np.ndarray | NoisyMax
 
 
+class EditableNoisyMax(NoisyMax):
+    """A compact table in a user's hands. As an array it can be changed, and is then a full table."""
+
+    def frozen(self) -> Table:
+        """Return it as it stands now, in the compact form if no entry was changed."""
+        return read_only(self._full.copy()) if self._is_edited else NoisyMax(self.causes, self.leak, self.off)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return (np.array, (self._full,)) if self._is_edited else super().__reduce__()
+
+    def __repr__(self) -> str:
+        return repr(self._full) if self._is_edited else super().__repr__()
+
+    @cached_property
+    def _full(self) -> np.ndarray:
+        return self._expanded().copy()
+
+    @property
+    def _is_edited(self) -> bool:
+        return "_full" in vars(self) and not np.array_equal(self._full, self._expanded())
+
+
 def noisy_or(strengths: ArrayLike, *, leak: float = 0.0, on: int = 0) -> NoisyMax:
     """The table of an effect that any one of its causes can turn on. All have two states.
 
@@ -160,7 +205,7 @@ def noisy_or(strengths: ArrayLike, *, leak: float = 0.0, on: int = 0) -> NoisyMa
     Returns
     -------
     NoisyMax
-        The table in a compact form, for any number of causes. Up to 24, it also serves as a read-only array.
+        The table in a compact form, for any number of causes. Up to 24, it also serves as an array.
 
     Examples
     --------
@@ -174,8 +219,9 @@ def noisy_or(strengths: ArrayLike, *, leak: float = 0.0, on: int = 0) -> NoisyMa
             raise BothwaysError(f"{name} is {chance:g}; a probability lies between 0 and 1")
     causes = [np.array([[chance, 1 - chance], [0, 1]]) for chance in chances]
     if values.whole("on", on, least=0, most=1):
-        return NoisyMax(tuple(np.flip(rows).copy() for rows in causes), np.array([1 - leak, leak]), off=0)
-    return NoisyMax(tuple(causes), np.array([leak, 1 - leak]), off=1)
+        flipped = tuple(np.flip(rows).copy() for rows in causes)
+        return EditableNoisyMax(flipped, np.array([1 - leak, leak]), off=0)
+    return EditableNoisyMax(tuple(causes), np.array([leak, 1 - leak]), off=1)
 
 
 def checked_noisy(name: str, table: NoisyMax, states: Families, parents: Families) -> Table:

@@ -39,7 +39,7 @@ def checked_table(name: str, values: ArrayLike | None, states: Families, parents
     if table.shape != shape:
         message = f"the table has shape {table.shape}, but its axes ({listing(family)}) need {shape}"
         raise VariableError(name, f"{message}; give one full row per combination of parent states")
-    if not (table.min() >= 0 and table.max() <= 1 + ROW_TOLERANCE):
+    if not (table.min() >= 0 and (highest := table.max()) <= 1 + ROW_TOLERANCE):
         cell = tuple(np.argwhere(~((table >= 0) & (table <= 1 + ROW_TOLERANCE)))[0])
         kind = "the negative entry" if table[cell] < 0 else "the entry"
         fault = f"has {kind} {table[cell]:g}; a probability lies between 0 and 1"
@@ -57,7 +57,7 @@ def checked_table(name: str, values: ArrayLike | None, states: Families, parents
         fault = f"sums to {sums[row][0]:.9g}, which rounding does not explain; it is scaled to 1"
         advice = f"but check its small entries{more}: {listing(table[row].tolist())}"
         warnings.warn(str(row_error(row, f"{fault}, {advice}")), stacklevel=3)
-    return normalised(table) if widest > _LAST_BITS * shape[-1] else read_only(table)
+    return normalised(table) if widest > _LAST_BITS * shape[-1] or highest > 1 else read_only(table)
 
 
 def normalised(table: np.ndarray) -> np.ndarray:
@@ -65,6 +65,7 @@ def normalised(table: np.ndarray) -> np.ndarray:
     sums = table.sum(axis=-1, keepdims=True)
     # Rows that are normal to the last bits are left alone, so that saving and loading changes nothing.
     np.divide(table, sums, out=table, where=np.abs(sums - 1) > _LAST_BITS * table.shape[-1])
+    np.minimum(table, 1, out=table)  # PyMC refuses an entry that rounding has left just over 1.
     return read_only(table)
 
 

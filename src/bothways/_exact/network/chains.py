@@ -16,8 +16,8 @@ from bothways._problems.noisy import NoisyMax, Table, written_out
 
 
 def is_chained(table: Table) -> bool:
-    """Whether a table is compact, and its chain is smaller than its full form."""
-    return isinstance(table, NoisyMax) and _entries(table) < table.size
+    """Whether a table is compact, and its chain is smaller or more precise than its full form."""
+    return isinstance(table, NoisyMax) and (_entries(table) < table.size or table.can_underflow)
 
 
 def unfolded(

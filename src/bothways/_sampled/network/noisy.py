@@ -28,7 +28,7 @@ def wide_nodes(network: Network) -> dict[str, NoisyMax]:
     return {
         name: table
         for name, table in network.tables.items()
-        if isinstance(table, NoisyMax) and table.size > max(NARROW, _entries(table))
+        if isinstance(table, NoisyMax) and (table.size > max(NARROW, _entries(table)) or table.can_underflow)
     }
 
 
