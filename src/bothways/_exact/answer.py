@@ -12,6 +12,7 @@ from bothways._exact.summary import Entry
 
 if TYPE_CHECKING:
     import pandas as pd
+    from matplotlib.figure import Figure
 
 
 class Answer(ABC):
@@ -71,6 +72,33 @@ class Answer(ABC):
         True
         """
         return expectation_of(function, self._point, self._error_of_draws)
+
+    def plot(self, var_names: str | Iterable[str] | None = None) -> "Figure":
+        """Return a matplotlib figure of the marginals: a density for a scalar, and a forest for a vector.
+
+        Parameters
+        ----------
+        var_names
+            The variables to show, as for ``summary``.
+        """
+        from bothways._report import answers  # Solving needs no matplotlib.
+
+        return answers.figure(self._entries(summary.chosen_names(var_names, self._variables)))
+
+    def _repr_html_(self) -> str:
+        return summary.as_html(self._shown(), self._heading(), self._notes())
+
+    def _heading(self) -> list[str]:
+        """Return the lines above the printed table."""
+        return ["Exact posterior"]
+
+    @abstractmethod
+    def _notes(self) -> list[str]:
+        """Return the lines below it."""
+
+    def _shown(self) -> list[Entry]:
+        """Return what the printed table has."""
+        return self._entries(self._variables)
 
     @property
     @abstractmethod

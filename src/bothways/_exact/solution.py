@@ -1,8 +1,8 @@
 """What an exact answer holds."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -15,9 +15,6 @@ from bothways._exact import summary
 from bothways._exact.answer import Answer
 from bothways._exact.draws import DataGroups, draw_lone_variable, sample_container
 from bothways._exact.summary import Entry
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 Values = Mapping[str, Any]  # By variable name.
 
@@ -80,33 +77,13 @@ class Exact(Answer):
             data_groups=self._data_groups(),
         )
 
-    def plot(self, var_names: str | Iterable[str] | None = None) -> "Figure":
-        """Return a matplotlib figure of the marginals: a density for a scalar, and a forest for a vector.
-
-        Parameters
-        ----------
-        var_names
-            The variables to show, as for ``summary``.
-        """
-        from bothways._report import answers  # Solving needs no matplotlib.
-
-        return answers.figure(self._entries(summary.chosen_names(var_names, self._variables)))
-
     def __repr__(self) -> str:
         return for_stdout(f"<Exact posterior of {listing(self.posterior)}>")
 
     def __str__(self) -> str:
         return for_stdout("\n".join([*self._heading(), *summary.as_lines(self._shown()), *self._notes()]))
 
-    def _repr_html_(self) -> str:
-        return summary.as_html(self._shown(), self._heading(), self._notes())
-
-    def _heading(self) -> list[str]:
-        """Return the lines above the printed table."""
-        return ["Exact posterior"]
-
     def _notes(self) -> list[str]:
-        """Return the lines below it."""
         return [f"log evidence {'undefined' if self.log_evidence is None else f'{self.log_evidence:.8g}'}"]
 
     def _draw(self, rng: np.random.Generator, count: int) -> dict[str, np.ndarray]:
@@ -140,10 +117,6 @@ class Exact(Answer):
         if (marginal := law_of(name, distribution).marginal) is None:
             return None
         return Entry(name, self._names(name, marginal.shape), marginal, method, self.error)
-
-    def _shown(self) -> list[Entry]:
-        """Return what the printed table has."""
-        return self._entries(self._variables)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from html import escape
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from scipy import stats
@@ -42,7 +42,7 @@ class Entry:
     has_states: bool = False
 
     @classmethod
-    def of_states(cls, name: str, chances: Mapping[object, float], method: str, error: float = 0.0) -> Self:
+    def of_states(cls, name: str, chances: Mapping[Any, float], method: str, error: float = 0.0) -> Self:
         """Return one whose elements are the states, so that each mean is a state's probability."""
         indicators = Frozen(stats.bernoulli(np.array(list(chances.values()), float)))
         return cls(name, [f"{name}[{state}]" for state in chances], indicators, method, error, True)

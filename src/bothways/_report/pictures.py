@@ -27,11 +27,11 @@ def plot(network: Network, posterior: Posterior | None, variables: Sequence[str 
     return _figure(network, posterior, around, pyplot.figure)
 
 
-def html(network: Network, exact: Any) -> str:
-    """The picture, and under it the text that ``print`` gives. It needs no other file."""
+def html(network: Network, exact: Any, table: Callable[[], str] | None = None) -> str:
+    """The picture, and under it an answer's ``table`` or what the network is. It needs no other file."""
     try:
         figure = _figure(network, exact and exact.posterior, (), Figure)
-        words = str(exact or network)
+        caption = table() if table else _text(str(network))
     except BothwaysError as error:  # Showing an object must not raise.
         return _text(f"{exact or network!r}\n{error}")
     picture = io.BytesIO()
@@ -40,7 +40,7 @@ def html(network: Network, exact: Any) -> str:
     encoded, width = base64.b64encode(picture.getvalue()).decode(), figure.get_figwidth() * _SCREEN_DPI
     return (
         f'<img alt="The graph of the network" width="{width:.0f}" style="max-width: 100%" '
-        f'src="data:image/png;base64,{encoded}">{_text(words)}'
+        f'src="data:image/png;base64,{encoded}">{caption}'
     )
 
 

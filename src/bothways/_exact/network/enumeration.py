@@ -80,6 +80,8 @@ class Enumeration:
 
     def weights(self, groups: Sequence[Sequence[str]], *, few: bool = False) -> list[np.ndarray]:
         """For each group of variables, a table proportional to its posterior."""
+        if not groups:
+            self.log_joint([])  # This refuses impossible evidence.
         with np.errstate(under="ignore"):
             return [np.exp(logs - logs.max()) for logs in map(self.log_joint, groups)]
 

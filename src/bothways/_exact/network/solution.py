@@ -5,7 +5,7 @@ Reference: Koller and Friedman, Probabilistic Graphical Models (2009), section 2
 
 import math
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -19,12 +19,16 @@ from bothways._core.draws import Coords
 from bothways._core.errors import BothwaysError, ImpossibleEvidence, listing, unknown
 from bothways._core.hooks import hook
 from bothways._core.text import for_stdout
+from bothways._exact.answer import Answer
 from bothways._exact.draws import sample_container
+from bothways._exact.expectation import Expectation, Point
 from bothways._exact.network import chains, evidence, independence, text
 from bothways._exact.network.draws import draw_states
 from bothways._exact.network.elimination import Elimination
 from bothways._exact.network.enumeration import Enumeration
 from bothways._exact.network.memory import too_large
+from bothways._exact.network.states import NamedPoint
+from bothways._exact.summary import Entry
 from bothways._problems import values
 from bothways._problems.events import Event, Written, parsed
 from bothways._problems.frozen import FrozenDict, assign
@@ -70,7 +74,7 @@ def checked_options(method: object, max_bytes: object) -> None:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class NetworkExact:
+class NetworkExact(Answer):
     """The exact answers about a network, given its evidence.
 
     Any of them may raise ``ImpossibleEvidence`` or ``TooLarge``.
@@ -232,12 +236,46 @@ class NetworkExact:
         )
         return independence.refactored(self.problem, names, prior._log_joint)
 
-    def plot(self, *variables: str) -> Any:
-        """A matplotlib figure of the graph with each posterior, or of the neighbourhood of ``variables``."""
-        return hook("plot_network")(self.problem, self.posterior, variables)
+    def expectation(self, function: Callable[[Mapping[str, Any]], Any]) -> Expectation:
+        """Return the posterior mean of a function of the states, from exact draws, with a bound on its error.
+
+        For an event, ``probability`` gives the exact figure, however rare the event is.
+
+        Parameters
+        ----------
+        function
+            It takes a mapping from each variable to its state in each draw, and returns a number, a truth
+            value or an array for each draw. States go by name: ``point["Rain"] == "yes"``, or
+            ``np.isin(point["Age"], ["young", "adult"])``. For numbers, use ``point["Rain"].indices``, or
+            ``.astype(float)`` if the names are numbers. An unknown state is refused.
+
+        Returns
+        -------
+        Expectation
+            Its ``value``, and an absolute ``error`` that holds with 99.9% confidence.
+        """
+        if not callable(function):
+            raise BothwaysError('expectation needs a function, such as lambda point: point["Rain"] == "yes"')
+        return super().expectation(lambda point: function(NamedPoint(point, self.problem.states)))
+
+    def plot(self, *variables: Any, var_names: Names | None = None) -> Any:  # type: ignore[override]
+        """Return a matplotlib figure of the graph with each posterior, or of some marginals alone.
+
+        Parameters
+        ----------
+        *variables
+            The graph is cut down to their neighbourhood.
+        var_names
+            In place of the graph, a panel of bars for each of these variables, chosen as for ``summary``.
+        """
+        if var_names is None:
+            return hook("plot_network")(self.problem, self.posterior, variables)
+        if variables:
+            raise BothwaysError("name variables for a part of the graph, or var_names for bars, but not both")
+        return super().plot(var_names)
 
     def _repr_html_(self) -> str:
-        return hook("network_html")(self.problem, self)
+        return hook("network_html")(self.problem, self, super()._repr_html_)
 
     def __repr__(self) -> str:
         return f"<NetworkExact of {self.problem!r}>"
@@ -245,6 +283,30 @@ class NetworkExact:
     def __str__(self) -> str:
         hidden = {name: row for name, row in self.posterior.items() if name not in self.problem.evidence}
         return for_stdout(text.table(self.problem, hidden, self.log_evidence, most_rows=_MOST_ROWS))
+
+    def _heading(self) -> list[str]:
+        return [text.title(self.problem)]
+
+    def _notes(self) -> list[str]:
+        return [f"log evidence {self.log_evidence:.7g}"]
+
+    def _shown(self) -> list[Entry]:
+        return self._entries([name for name in self.problem.states if name not in self.problem.evidence])
+
+    @property
+    def _variables(self) -> list[str]:
+        return list(self.problem.states)
+
+    def _entries(self, names: Sequence[str]) -> list[Entry]:
+        states, observed = self.problem.states, self.problem.evidence
+        is_whole = states.keys() <= {*names, *observed}
+        posterior = self.posterior if is_whole else self._marginals(names)
+        method = "enumeration" if isinstance(self._engine, Enumeration) else "elimination"
+        return [Entry.of_states(name, posterior[name], method) for name in names]
+
+    def _point(self, rng: np.random.Generator, count: int, cluster: int) -> Point:
+        observed = {name: np.broadcast_to(state, count) for name, state in self.problem._observed.items()}
+        return Point.of(self._draw(rng, count) | observed)
 
     def _draw(self, rng: np.random.Generator, count: int) -> dict[str, np.ndarray]:
         """Return the state indices of the unobserved variables, each shaped (count,)."""

@@ -19,13 +19,18 @@ def table(
     """A title that gives the evidence, a line for each variable, and the log evidence."""
     shown = {name: printable(name, 30) for name in islice(posterior, most_rows)}
     width = max(map(len, shown.values()), default=0)
-    title = f"Exact posterior given {known}" if (known := network._evidence_text()) else "Exact prior"
-    lines = [printable(title, _WIDTH)]
+    lines = [title(network)]
     for name, label in shown.items():
         lines.append(f"  {label:{width}}  {_row_text(posterior[name], _WIDTH - width - 4)}")
     if len(posterior) > len(shown):
         lines.append(f"  ... and {len(posterior) - len(shown):,} more variables")
     return "\n".join([*lines, f"log evidence {log_evidence:.7g}"])
+
+
+def title(network: Network) -> str:
+    """One line that gives the evidence."""
+    known = network._evidence_text()
+    return printable(f"Exact posterior given {known}" if known else "Exact prior", _WIDTH)
 
 
 def _row_text(row: Mapping[str, float], width: int) -> str:
