@@ -38,7 +38,7 @@ class _Recent(threading.local):
     """
 
     def __init__(self) -> None:
-        self.entries: deque[tuple[Any, list[Any], list[Any], Functions]] = deque(maxlen=8)
+        self.entries: deque[tuple[Any, list[Any], list[Any], Functions]] = deque(maxlen=16)
 
     def functions(self, outline: Any, graph: list[Any], arguments: list[Any]) -> Functions:
         for known, its_graph, its_arguments, functions in self.entries:
@@ -146,6 +146,8 @@ class Compiled:
             example = [*self.split(self.start[None]).values(), *self.data.values()]
             native = key[0] != "natural" and not self._built_in
             self._functions[key] = Rowwise(inputs, arguments, outputs, example, native=native)
+            if key[0] == "gradient":
+                self._functions[key].trust_inputs()
         return self._functions[key](*self.split(vectors).values(), *self.data.values())
 
     # On the natural scales, with no Jacobian.
@@ -245,6 +247,18 @@ class Compiled:
                     outputs = [shaken(outputs[0], arguments[-1], single=single)]
             self._functions[key,] = Rowwise(inputs, arguments, outputs, example, rewrite=not trial)
         return self._functions[key,](*self.columns(points), *self.data.values(), *trial)
+
+    def function_of(self, graphs: Detached, build: Callable[[], Rowwise]) -> Rowwise:
+        """Build the function of some graphs, unless a recent built-in model had the same ones."""
+        if not self._built_in or len(self.start) > _MOST_KEPT:
+            return build()
+        inputs, arguments, outputs = graphs
+        sources = {v: v.type() for v in generators(outputs)}
+        leaves = [*inputs, *arguments, *sources.values()]
+        functions = _recent.functions([v.type for v in leaves], clone_replace(outputs, sources), leaves)
+        if () not in functions:
+            functions[()] = build()
+        return functions[()]
 
     def at_points(self, outputs: Sequence[Any], data: Mapping[Any, np.ndarray]) -> Detached:
         """Graphs of the free variables, or of their natural values, cut loose from the model."""

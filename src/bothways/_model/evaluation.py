@@ -166,6 +166,10 @@ class Rowwise:
                 self._function = _linked([*inputs, *arguments], outputs, rewrites)
                 self._like = self._in_turn(first, fixed)
 
+    def trust_inputs(self) -> None:
+        """Skip PyTensor's checks of each call, for a caller whose arrays always have the example's types."""
+        self._function.trust_input = self._together
+
     def seed(self, rng: np.random.Generator) -> None:
         """Restart the generators of a random graph."""
         for shared in self._function.get_shared():

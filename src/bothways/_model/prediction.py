@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import nullcontext, suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -23,13 +24,9 @@ class Predictor:
         resized = {v for v in replaced if np.shape(data[v]) != np.shape(compiled.data.get(v, ()))}
         try:
             with interpreting():
-                inputs, arguments, outputs = compiled.at_points([_sized(variable, resized)], data)
-                (output,) = outputs = simplified(outputs)
-                random = generators(outputs)
-                # Vectorised, a random node is drawn afresh at each point only if it depends on the point.
-                alone = len(random) == 1 and _is_plain(output) and set(inputs) & set(graph_inputs(outputs))
+                graphs = compiled.at_points([_sized(variable, resized)], data)
             example = [*compiled.columns(compiled.example), *self._values]
-            self._function = Rowwise(inputs, arguments, outputs, example, vectorise=bool(alone or not random))
+            self._function = compiled.function_of(graphs, partial(_drawing, *graphs, example))
         except (AssertionError, IndexError, TypeError, ValueError) as error:
             if not replaced:
                 raise
@@ -40,6 +37,15 @@ class Predictor:
     def __call__(self, points: Points, rng: np.random.Generator) -> np.ndarray:
         self._function.seed(rng)
         return self._function(*self._compiled.columns(points), *self._values)[0]
+
+
+def _drawing(inputs: list[Any], arguments: list[Any], outputs: list[Any], example: list[Any]) -> Rowwise:
+    with interpreting():
+        (output,) = outputs = simplified(outputs)
+        random = generators(outputs)
+        # Vectorised, a random node is drawn afresh at each point only if it depends on the point.
+        alone = len(random) == 1 and _is_plain(output) and set(inputs) & set(graph_inputs(outputs))
+    return Rowwise(inputs, arguments, outputs, example, vectorise=bool(alone or not random))
 
 
 def from_prior(compiled: Compiled, count: int, rng: np.random.Generator) -> Points | None:

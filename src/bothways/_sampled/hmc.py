@@ -9,6 +9,7 @@ Reference: Shahbaba, Lan, Johnson and Neal, "Split Hamiltonian Monte Carlo" (201
 
 import math
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,9 +21,13 @@ from bothways._sampled.whitening import Whitened
 CHAINS = 24  # They advance together, for little more than the cost of one.
 MOST_STEPS = 64
 _WARM_UP = 40
+_MOVES_AT_ONCE = 16
 _DIVERGENCE = 1000  # An error in the energy past this is a divergence, as in PyMC.
 
 State = tuple[np.ndarray, np.ndarray, np.ndarray]  # Position, log density and gradient, a row per chain.
+# Each ends with the loss of log density that the Metropolis test allows in each chain.
+Jump = tuple[State, np.ndarray]  # The state that is proposed.
+Kick = tuple[np.ndarray, float, np.ndarray]  # The momentum, and the length of the trajectory in half turns.
 
 
 @dataclass(frozen=True)
@@ -41,15 +46,16 @@ class Hmc:
         """Whitened (chain, draw, dimension) draws of fresh chains, cut short if late, and statistics."""
         state = self._scattered(chains, rng)
         z, (logp, error) = np.empty((chains, draws, state[0].shape[1])), np.empty((2, chains, draws))
-        for draw in range(-_WARM_UP, draws):
+        moves = self._moves(range(-_WARM_UP, draws), state[0].shape, rng)
+        for draw, (jump, kick) in enumerate(moves, -_WARM_UP):
             if draw <= 0:
                 stop_if_late(deadline)
             elif time.monotonic() > deadline:
                 z, logp, error = z[:, :draw], logp[:, :draw], error[:, :draw]
                 break
-            if draw % 2:
-                state = self._jump(state, rng)
-            state, last = self._trajectory(state, rng)
+            if jump:
+                state = _jumped(state, *jump)
+            state, last = self._trajectory(state, *kick)
             if draw >= 0:
                 z[:, draw], logp[:, draw], error[:, draw] = state[0], state[1], last
         # A NaN marks a trajectory that ended outside the support, which is no fault of the step size.
@@ -66,10 +72,31 @@ class Hmc:
             z[wild] = rng.normal(size=z[wild].shape) * np.abs(z[wild]).mean()
         return np.zeros_like(z), *self.frame(np.zeros_like(z))
 
-    def _trajectory(self, state: State, rng: np.random.Generator) -> tuple[State, np.ndarray]:
+    def _moves(
+        self, draws: range, shape: tuple[int, ...], rng: np.random.Generator
+    ) -> Iterator[tuple[Jump | None, Kick]]:
+        """The random part of each draw. No jump depends on the state, so a few are evaluated at once."""
+        chains = shape[0]
+        for start in range(0, len(draws), _MOVES_AT_ONCE):
+            places, margins, kicks = {}, {}, {}
+            for draw in draws[start : start + _MOVES_AT_ONCE]:
+                if draw % 2:
+                    places[draw] = rng.normal(size=shape) / np.abs(rng.normal(size=(chains, 1)))
+                    margins[draw] = rng.exponential(size=chains)
+                kicks[draw] = rng.normal(size=shape), rng.uniform(0.4, 0.6), rng.exponential(size=chains)
+            jumps = {}
+            if places:
+                logps, gradients = self.frame(np.concatenate(list(places.values())))
+                for number, (draw, z) in enumerate(places.items()):
+                    rows = slice(number * chains, (number + 1) * chains)
+                    jumps[draw] = (z, logps[rows], gradients[rows]), margins[draw]
+            yield from ((jumps.get(draw), kick) for draw, kick in kicks.items())
+
+    def _trajectory(
+        self, state: State, momentum: np.ndarray, half_turns: float, margin: np.ndarray
+    ) -> tuple[State, np.ndarray]:
         z, logp, gradient = state
-        momentum = rng.normal(size=z.shape)
-        angle = rng.uniform(0.4, 0.6) * math.pi / self.steps
+        angle = half_turns * math.pi / self.steps
         cos, sin = math.cos(angle), math.sin(angle)
         before = (momentum * momentum).sum(axis=1) / 2 - logp
         for _ in range(self.steps):
@@ -81,15 +108,14 @@ class Hmc:
         if not np.isfinite(error).all():
             outside = (logp == -np.inf) & (np.abs(z).max(axis=1) < 20)
             error = np.where(outside, np.nan, np.where(np.isfinite(error), error, np.inf))
-        return _chosen(error < rng.exponential(size=len(z)), (z, logp, gradient), state), error
+        return _chosen(error < margin, (z, logp, gradient), state), error
 
-    def _jump(self, state: State, rng: np.random.Generator) -> State:
-        chains, size = state[0].shape
-        z = rng.normal(size=(chains, size)) / np.abs(rng.normal(size=(chains, 1)))
-        logp, gradient = self.frame(z)
-        farther = np.log((1 + (z * z).sum(axis=1)) / (1 + (state[0] * state[0]).sum(axis=1)))
-        loss = state[1] - logp - (size + 1) / 2 * farther
-        return _chosen(np.isfinite(loss) & (loss < rng.exponential(size=chains)), (z, logp, gradient), state)
+
+def _jumped(state: State, proposal: State, margin: np.ndarray) -> State:
+    z, logp, _ = proposal
+    farther = np.log((1 + (z * z).sum(axis=1)) / (1 + (state[0] * state[0]).sum(axis=1)))
+    loss = state[1] - logp - (z.shape[1] + 1) / 2 * farther
+    return _chosen(np.isfinite(loss) & (loss < margin), proposal, state)
 
 
 def tuned(frame: Whitened, rng: np.random.Generator, deadline: float) -> Hmc | None:

@@ -1,26 +1,21 @@
 """Draws, modes and the MAP of any PyMC model, as ``check`` and ``sample`` need them."""
 
-import inspect
 import math
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from importlib.util import find_spec
-from typing import Any
 
 import numpy as np
-import pymc as pm
-import pytensor.tensor as pt
 from pytensor.gradient import NullTypeGradError
-from pytensor.graph import Apply, Op
+from scipy import optimize
 
 from bothways._core import stack
 from bothways._core.draws import Draws, Points
 from bothways._core.errors import BothwaysError, SamplingFailed, unknown
-from bothways._core.interrupts import Interrupted, interruptible
+from bothways._core.interrupts import interruptible
 from bothways._core.sampler import CHAINS, stop_if_late
-from bothways._model.evaluation import interpreting
 from bothways._model.prediction import from_prior
 from bothways._model.target import ModelTarget
 from bothways._sampled import hmc, libraries, modes
@@ -31,6 +26,7 @@ MOST_WHITENED = 2000  # Dimensions.
 MOST_DIVERGENT = 0.002  # Of HMC's draws, past which its steps are halved.
 WORST_CONDITION = 1e3  # Of the correlations, past which NUTS with a diagonal scaling crawls.
 _PRIOR_STARTS = 32
+_IMPOSSIBLE = 1e100  # The loss outside the support. A line search cannot back away from an infinite one.
 
 
 class ModelSampler:
@@ -106,7 +102,7 @@ class ModelSampler:
         return self.target.free_at(vectors)
 
     def optimum(self) -> Points | None:
-        """The highest point that ``pm.find_MAP`` reaches from any peak, as one row."""
+        """The highest point that an optimiser reaches from any peak, as one row."""
         if not (self._real.all() and (peaks := self._peaks_in_time())):
             return None
         objective = partial(self._compiled.logp_and_gradient, jacobian=False)
@@ -199,40 +195,12 @@ class ModelSampler:
         return modes.missed(self._compiled.logp, vectors, self._real, rng)
 
 
-@interruptible()
 def _maximum(frame: Whitened) -> np.ndarray:
-    """``pm.find_MAP`` in whitened coordinates, since it stops far short on a badly scaled model."""
-    known = inspect.signature(pm.find_MAP).parameters
-    options = {
-        n: on for n, on in (("jitter", False), ("return_inferencedata", True)) if n in known
-    }  # From 6.4.
-    frame(np.zeros((1, len(frame.centre))))  # A wide model is compiled here, where a compiler is allowed.
-    with interpreting(), pm.Model(model=None):
-        z = pm.Flat("z", shape=len(frame.centre))
-        pm.Potential("logp", _Logp(frame)(z.astype("float64"))[0])
-        found = pm.find_MAP(progressbar=False, tol=1e-12, **options)
-    return frame.position(np.ravel((found if isinstance(found, dict) else found["posterior"])["z"]))
+    """Climb in whitened coordinates, since an optimiser stops far short on a badly scaled model."""
 
+    def loss(z: np.ndarray) -> tuple[float, np.ndarray]:
+        (logp,), (gradient,) = frame(z[None])
+        return (-logp, -gradient) if np.isfinite([logp, *gradient]).all() else (_IMPOSSIBLE, np.zeros_like(z))
 
-class _Logp(Op):
-    """A log density and its gradient, already compiled, as a node in a graph."""
-
-    def __init__(self, function: Gradient) -> None:
-        self.function = function
-
-    def make_node(self, vector: Any) -> Apply:
-        return Apply(self, [vector], [pt.dscalar(), vector.type()])
-
-    def perform(self, node: Apply, inputs: Sequence[np.ndarray], outputs: Sequence[list[Any]]) -> None:
-        try:
-            results = self.function(inputs[0][None])
-        except KeyboardInterrupt:  # find_MAP would return the point that it had reached.
-            raise Interrupted from None
-        for cell, result in zip(outputs, results, strict=True):
-            cell[0] = np.asarray(result[0])
-
-    def pullback(self, inputs: Sequence[Any], outputs: Sequence[Any], gradients: Sequence[Any]) -> list[Any]:
-        return [gradients[0] * outputs[1]]
-
-    if stack.OLD_PYMC:
-        L_op = pullback
+    found = optimize.minimize(loss, np.zeros(len(frame.centre)), jac=True, method="L-BFGS-B", tol=1e-12)
+    return frame.position(found.x)
