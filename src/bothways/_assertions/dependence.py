@@ -13,6 +13,7 @@ from bothways._assertions.marginals import ULPS, of_marginal
 from bothways._assertions.pairs import refuse_if_many, worst_pairs
 from bothways._core.assertion import Untestable
 from bothways._core.draws import Draws
+from bothways._core.findings import Aspect, meanings
 from bothways._core.laws import Joint
 from bothways._core.marginal import Marginal
 from bothways._core.marginals import Frozen, Table, each
@@ -65,9 +66,11 @@ def independent(pieces: Sequence[Piece], weights: np.ndarray | None) -> Iterator
     """
     refuse_if_many(2 * (size := sum(len(piece.names) for piece in pieces)))
     texts, seen, parts, groups = [], [], [], []
+    owners: list[str] = []
     for number, piece in enumerate(pieces):
         for words, happened, chance in _telling_events(each(piece.marginal, len(piece.names)), piece.values):
             texts += [f"{name} {word}" for name, word in zip(piece.names, words, strict=True)]
+            owners += piece.names
             seen.append(happened)
             parts.append(chance)
             groups.append(number * size + np.arange(len(piece.names)) // piece.tied)
@@ -82,6 +85,9 @@ def independent(pieces: Sequence[Piece], weights: np.ndarray | None) -> Iterator
 
     first, second, candidates = worst_pairs(surprise, group, MOST_PAIRS // 2)
     pairs = [(texts[i], texts[j]) for i, j in zip(first, second, strict=True)]
+    subjects = [
+        f"the dependence between {owners[i]} and {owners[j]}" for i, j in zip(first, second, strict=True)
+    ]
     # Events in lockstep are always alike, and a constant cannot be contradicted. How often both happen can.
     kinds = (
         ("just when", np.equal, (1 + means[first] * means[second]) / 2),
@@ -91,7 +97,8 @@ def independent(pieces: Sequence[Piece], weights: np.ndarray | None) -> Iterator
         for run in portions(len(pairs), 2 * len(texts)):
             both = partial(_paired, operation, lambda _: happened, first[run], second[run])
             tested = events(_VARIABLE, [f"P({a} {word} {b})" for a, b in pairs[run]], both, chance[run])
-            yield replace(tested, passed_over=(candidates - len(pairs)) * (run.start == 0))
+            meant = meanings(Aspect.DEPENDENCE, subjects[run])
+            yield replace(tested, passed_over=(candidates - len(pairs)) * (run.start == 0), meanings=meant)
 
 
 def _paired(
@@ -136,6 +143,8 @@ def _elliptical(label: str, law: Joint, names: Sequence[str], values: Values) ->
         [f"{names[i]}, {names[j]}" for i, j in zip(first, second, strict=True)],
     )
 
+    subjects = [f"the correlation of {names[i]} and {names[j]}" for i, j in zip(first, second, strict=True)]
+
     def standard(draws: Draws) -> np.ndarray:
         return (values(draws) - centre) / sd
 
@@ -146,17 +155,35 @@ def _elliptical(label: str, law: Joint, names: Sequence[str], values: Values) ->
         both = partial(_paired, np.multiply if normal else same_side, standard, first[run], second[run])
         if normal:
             labels = [f"correlation of {pair}" for pair in pairs[run]]
-            yield Quantities(_VARIABLE, labels, both, rho[run], 1 + rho[run] ** 2, resolution=2 * grain)
+            yield Quantities(
+                _VARIABLE,
+                labels,
+                both,
+                rho[run],
+                1 + rho[run] ** 2,
+                resolution=2 * grain,
+                meanings=meanings(Aspect.CORRELATION, subjects[run]),
+            )
         else:  # Sheppard's formula holds whatever the tails.
             labels = [f"P({pair} on one side of their medians)" for pair in pairs[run]]
-            yield events(_VARIABLE, labels, both, 0.5 + np.arcsin(rho[run]) / np.pi, resolution=grain + 1e-6)
+            yield events(
+                _VARIABLE,
+                labels,
+                both,
+                0.5 + np.arcsin(rho[run]) / np.pi,
+                resolution=grain + 1e-6,
+                meanings=meanings(Aspect.CLOSENESS, subjects[run]),
+            )
 
     sizes, axes = np.linalg.eigh(correlation)
     resolvable = sizes > max(1e-10, (1e3 * grain) ** 2)
     axes = axes[:, resolvable] / np.sqrt(sizes[resolvable])
     edge = stats.norm.ppf(0.84) if normal else stats.t.ppf(0.84, law.source.df)
     labels = [f"P({label} central on principal axis {i + 1})" for i in range(axes.shape[1])]
-    yield events(_VARIABLE, labels, lambda draws: np.abs(standard(draws) @ axes) < edge, 0.68)
+    meant = meanings(
+        Aspect.PATTERN, [f"the spread of {label} along principal axis {i + 1}" for i in range(len(labels))]
+    )
+    yield events(_VARIABLE, labels, lambda draws: np.abs(standard(draws) @ axes) < edge, 0.68, meanings=meant)
 
 
 def _wishart(label: str, law: Joint, values: Values) -> Iterator[Quantities]:

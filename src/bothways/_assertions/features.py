@@ -20,7 +20,9 @@ import numpy as np
 from bothways._core.assertion import ByDraws, Status
 from bothways._core.draws import Draws, Points
 from bothways._core.errors import listing
+from bothways._core.findings import Aspect, Meaning
 from bothways._core.quantities import Quantities
+from bothways._judge import wording
 from bothways._judge.record import Record
 
 if TYPE_CHECKING:
@@ -30,6 +32,8 @@ _TOTALS = _PRIOR, _LIKELIHOOD, _JOINT = "log prior", "log likelihood", "log join
 _TIED = 1e-11  # Two computed values this close, for their size, may differ by rounding alone.
 _CONSTANT = 1e-10  # The same for a computed feature's whole range.
 _TIED_ELEMENT = 1e-14  # Both, for an element. A model that can tell closer values apart is not simulated.
+_OF_ELEMENT = {"level": Aspect.LOCATION, "spread": Aspect.WIDTH}
+_OF_SLOPE = {"level": (Aspect.DENSITY_LOCATION, -1), "spread": (Aspect.DENSITY_WIDTH, 1)}
 
 
 class Features:
@@ -72,6 +76,7 @@ class Features:
         rows = {name: row for row, name in enumerate(self.names)}
         elements = self.names[: sum(map(len, blocks[: len(simulator.free)]))]
         self.slopes = np.array([rows.get(f"slope in {name}", -1) for name in elements], int)
+        self._sloped = {row: element for element, row in enumerate(self.slopes.tolist())}
         self.whole = ~np.isin(self.variables[: len(elements)], simulator.continuous)
         self.levels = np.flatnonzero([not name.startswith("slope in ") for name in self.names])
         self.tied = np.where(np.arange(len(self.names)) < len(elements), _TIED_ELEMENT, _TIED)
@@ -90,9 +95,31 @@ class Features:
         for variable, group in groupby(rows, self.variables.__getitem__):
             own = list(group)
             names = [f"{statistic} of {self.names[row]}" for row in own]
+            meant = [self._meaning(statistic, row) for row in own]
             yield Quantities(
-                variable, names, partial(_as_chain, values, own), 0.0, variance, resolution=excused
+                variable,
+                names,
+                partial(_as_chain, values, own),
+                0.0,
+                variance,
+                resolution=excused,
+                meanings=meant,
             )
+
+    def _meaning(self, statistic: str, row: int) -> Meaning:
+        """A slope places its element in the full conditional, and is lower where the element is higher."""
+        name = self.names[row]
+        if row < len(self.slopes):
+            if statistic in _OF_ELEMENT:
+                return Meaning(_OF_ELEMENT[statistic], name)
+            return Meaning(Aspect.PATTERN, f"the {statistic} of {name}")
+        if row in self._sloped:
+            element = self.names[self._sloped[row]]
+            if statistic in _OF_SLOPE:
+                aspect, sign = _OF_SLOPE[statistic]
+                return Meaning(aspect, f"{element}, given the rest,", sign)
+            return Meaning(Aspect.DENSITY_PATTERN, f"the {statistic} of {element}, given the rest,")
+        return Meaning(Aspect.DENSITY_LEVEL, f"the {statistic} of the {name}")
 
     def _blocks(self, replicates: Points) -> Iterator[tuple[str, str, np.ndarray]]:
         simulator = self._simulator
@@ -109,15 +136,17 @@ class Features:
         yield _JOINT, "", np.sum(list(terms.values()), axis=0)[None]
 
 
-def reworded(record: Record, opening: str, mend: str) -> Record:
-    """The record, with a contradiction by the replicates put in the check's own terms."""
+def reworded(record: Record, sampler: str, failure: str, mend: str) -> Record:
+    """The record, with a contradiction by the replicates said of the ``sampler``, and then its ``failure``."""
     wrong = record.table[record.table.status == "contradicted"]
-    if wrong.empty:
+    finding = next((outcome.finding for outcome in record.outcomes.values() if outcome.finding), None)
+    if finding is None:
         return record
     wrong = wrong.iloc[np.argsort(-wrong.error.abs().to_numpy(), kind="stable")]
-    cause = f"{opening}: the {wrong.index[0]} is too {'high' if wrong.error.iloc[0] > 0 else 'low'}"
-    if variables := [name for name in wrong.variable.unique() if name not in _TOTALS]:
-        cause += f", and it shows most in {listing(variables, 3)}"
+    cause = f"{wording.fault(finding)} in the {sampler}'s draws, so the {sampler} {failure}"
+    variables = [name for name in wrong.variable.unique() if name not in _TOTALS]
+    if variables and variables != [finding.variable]:
+        cause += f"; it shows most in {listing(variables, 3)}"
     outcomes = {
         assertion: replace(outcome, cause=cause, mend=mend)
         if outcome.status == Status.CONTRADICTED and isinstance(assertion.test, ByDraws)

@@ -9,7 +9,17 @@ import numpy as np
 
 from bothways._assertions.reference import Reference
 from bothways._assertions.statement import Inquiry, Side
-from bothways._core.assertion import Assertion, Direct, Outcome, Outcomes, Part, Status, Untestable, Witness
+from bothways._core.assertion import (
+    Assertion,
+    Direct,
+    Explanation,
+    Outcome,
+    Outcomes,
+    Part,
+    Status,
+    Untestable,
+    Witness,
+)
 from bothways._core.draws import Draws, Points, Shape
 from bothways._core.errors import BothwaysError
 from bothways._core.laws import Joint, Law
@@ -54,7 +64,8 @@ def of_product(blocks: Blocks, side: Side, probe: Probe, *, independent: bool, r
         points, relative = probe(draws), sum(law.relative_rounding for law in used.values())
         outcome = density.proportional(target, _product(used), points, relative=relative)
         if outcome.status == Status.CONTRADICTED and len(target.free) == 1:
-            return replace(outcome, notes=tuple(_explained(next(iter(used.values())), target, points)))
+            misfit, notes = _explained(next(iter(used.values())), target, points)
+            return replace(outcome, notes=notes, misfit=misfit)
         return outcome
 
     return Assertion("the density", Part.DENSITY, Direct(run), required=required)
@@ -246,14 +257,14 @@ def _past_the_ends(law: Law | None, four: np.ndarray) -> np.ndarray:
     return np.where(np.isfinite(ends), ends, four)
 
 
-def _explained(law: Law, target: Target, points: Points) -> list[str]:
+def _explained(law: Law, target: Target, points: Points) -> Explanation:
     """How the marginal of a model's only variable is wrong."""
     (name,), shape = target.free, target.shapes[target.free[0]]
     if isinstance(law.marginal, Table):
-        return ["If these probabilities are rounded, say so with digits= or decimals=."]
+        return Explanation(notes=("If these probabilities are rounded, say so with digits= or decimals=.",))
     if law.marginal is None or isinstance(law, Joint):
-        return []
-    logp, found = target.log_joint(points), []
+        return Explanation()
+    logp, found = target.log_joint(points), None
 
     def fits(other: Any) -> bool:
         result = density.compare(
@@ -265,4 +276,4 @@ def _explained(law: Law, target: Target, points: Points) -> list[str]:
         found = diagnosis.from_density(
             name, law.marginal, lambda x: target.log_joint({name: x.reshape(-1, *shape)})
         )
-    return found + diagnosis.slips(law.marginal, fits)
+    return Explanation(found, tuple(diagnosis.slips(law.marginal, fits)))

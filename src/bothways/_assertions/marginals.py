@@ -7,8 +7,9 @@ import numpy as np
 
 from bothways._assertions.oddities import of_oddities
 from bothways._assertions.statement import Labels
-from bothways._core.assertion import Assertion, ByDraws, Part
+from bothways._core.assertion import Assertion, ByDraws, Explanation, Part
 from bothways._core.draws import Draws, Grain
+from bothways._core.findings import Aspect, meanings, of_cdf, of_variances
 from bothways._core.marginal import Marginal
 from bothways._core.marginals import Table, each
 from bothways._core.quantities import (
@@ -59,7 +60,7 @@ def of_variable(
         values = partial(posterior_of, name)
         return of_marginal(name, marginal, names, values, draws, rounding=rounding, states=states)
 
-    def explain(draws: Draws, proved: bool) -> list[str]:
+    def explain(draws: Draws, proved: bool) -> Explanation:
         values = draws.posterior[name]
         return diagnosis.from_draws(
             labels(name, values.shape[2:]), marginal, values, suggest=typed and not proved
@@ -139,7 +140,10 @@ def of_moments(
         variance = np.where(
             (most > 0) & (most < draws.resample(function(draws)).var(axis=(0, 1))), most, np.nan
         )
-        yield Quantities(name, [f"{word} of {n}" for n in names], function, value, variance, rounding=slack)
+        meant = meanings(Aspect.MEAN if moment == "mean" else Aspect.VARIANCE, names)
+        yield Quantities(
+            name, [f"{word} of {n}" for n in names], function, value, variance, rounding=slack, meanings=meant
+        )
 
 
 def _tamed_variance(values: np.ndarray) -> np.ndarray:
@@ -194,6 +198,7 @@ def _shaped(
         variance[light],
         resolution=grain[light],
         reference_error=mean_error * sd[light],
+        meanings=meanings(Aspect.MEAN, names[light]),
     )
     even = light & (kurtosis <= HEAVIEST_FOR_VARIANCE) & (kurtosis > TWO_POINT_KURTOSIS) & (variance < 1e150)
     yield Quantities(
@@ -204,6 +209,7 @@ def _shaped(
         (variance**2 * (kurtosis + 2))[even],
         resolution=(grain * (2 * sd + grain))[even],
         reference_error=2 * sd_error * (1 + sd_error) * variance[even],
+        meanings=of_variances(names[even], mean[even]),
     )
     low, high = d.support()
     if d.discrete:
@@ -242,6 +248,7 @@ def _tails(
             least_sd=LEAST_SD,
             resolution=blur.mean(axis=0)[~light],
             reference_error=_error_of(d, d.cdf(steps)).mean(axis=0)[~light],
+            meanings=meanings(Aspect.LOCATION, names[~light]),
         )
     cuts, blur = _safe_cuts(d, cuts, span)
     chances, shown = d.cdf(cuts), np.diff(cuts, axis=0, prepend=-np.inf) > 0
@@ -259,6 +266,7 @@ def _tails(
         chances[shown],
         resolution=blur[shown],
         reference_error=error[shown],
+        meanings=[of_cdf(names[i], chances[k, i]) for k, i in np.argwhere(shown)],
     )
 
 
@@ -313,4 +321,5 @@ def _counts(
         lambda draws: (values(draws)[:, :, None] <= past)[:, :, wide],
         below[wide],
         reference_error=_error_of(d, below[wide]),
+        meanings=[of_cdf(names[i], below[k, i]) for k, i in np.argwhere(wide)],
     )

@@ -14,6 +14,7 @@ from bothways._assertions.reference import Reference, missed
 from bothways._assertions.statement import Inquiry, Statement
 from bothways._core.assertion import Assertion, Direct, Outcome, Outcomes, Part, Status, Witness, no_test
 from bothways._core.draws import Draws, Variable
+from bothways._core.findings import Blamed
 from bothways._core.laws import Law, law_of
 from bothways._core.text import counted
 
@@ -45,7 +46,8 @@ def of_model(exact: "ModelSolution", model: "pm.Model | None", inquiry: Inquiry)
         if not missed(exact, draws):
             return Outcome(Status.CONFIRMED, "quadrature covers the draws")
         mend = "The exact side is at fault, and not the sampler: solve missed a mode of this model."
-        return Outcome(Status.CONTRADICTED, "the draws found mass that quadrature missed", mend=mend)
+        cause = "the draws found mass that quadrature missed"
+        return Outcome(Status.CONTRADICTED, cause, mend=mend, blames=Blamed.ANSWER)
 
     def predictive_law(name: str) -> Law:
         return law_of(name, Reference.asked(partial(exact.predictive, name)))

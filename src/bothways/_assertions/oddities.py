@@ -11,6 +11,7 @@ import numpy as np
 from scipy import special
 
 from bothways._core.draws import Draws, Grain
+from bothways._core.findings import Aspect, Meaning
 from bothways._core.marginal import Marginal
 from bothways._core.quantities import NEAREST_ZERO, Quantities, Values, error_of_chance, events
 
@@ -91,6 +92,7 @@ def _wild(
         lambda draws: sign * values(draws)[..., [i]] >= sign * cut,
         chance,
         reference_error=limits[worst] - chance,
+        meanings=[Meaning(Aspect.TAIL, f"the {('upper', 'lower')[side]} tail of {names[i]}")],
     )
     yield replace(found, passed_over=odds.size - 1)
 
@@ -144,6 +146,7 @@ def _remainders(
             least_sd=1.0,
             reference_error=d.error,
             passed_over=len(names) * sum(MODULI) // _MOST_REMAINDERS,
+            meanings=[Meaning(Aspect.LOCATION, f"the chance of {names[i]} = {remainder} mod {modulus}")],
         )
 
 

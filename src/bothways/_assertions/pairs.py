@@ -13,6 +13,7 @@ import numpy as np
 from bothways._assertions.marginals import MOST_STATES
 from bothways._core.assertion import Status, Untestable
 from bothways._core.draws import Draws
+from bothways._core.findings import Aspect, Meaning
 from bothways._core.quantities import LEAST_SD, NEAREST_ZERO, Quantities, portions
 
 MOST_PAIRS = 200
@@ -160,6 +161,17 @@ def _tested(pairs: Sequence[tuple[Feature, Feature, float]], *, passed_over: int
         least_sd=np.array([LEAST_SD * (0.01 if sign else 1) for _, _, sign in pairs]),
         resolution=1e-9,
         passed_over=passed_over,
+        meanings=[_meaning(*pair) for pair in pairs],
+    )
+
+
+def _meaning(a: Feature, b: Feature, sign: float) -> Meaning:
+    """The gap between two ranks closes as their correlation nears ``sign``."""
+    if not (a.is_rank and b.is_rank):
+        return Meaning(Aspect.DEPENDENCE, f"the dependence between {a.words} and {b.words}")
+    subject = f"the rank correlation of {a.words} and {b.words}"
+    return (
+        Meaning(Aspect.CLOSENESS, subject, sign=-int(sign)) if sign else Meaning(Aspect.CORRELATION, subject)
     )
 
 

@@ -14,6 +14,8 @@ from scipy import linalg
 
 from bothways._assertions.pairs import Feature, Sides, is_constant, steady_range
 from bothways._core.draws import Draws
+from bothways._core.errors import listing
+from bothways._core.findings import Aspect, meanings
 from bothways._core.quantities import Quantities, events, flat
 from bothways._core.text import resolved
 
@@ -74,7 +76,8 @@ def of_parities(names: Names, fitting: Draws, samples: Sides) -> list[Quantities
         return np.stack([np.logical_xor.reduce([f.values(draws) for f in subset]) for subset in chosen], -1)
 
     labels = [f"P(an odd number of {', '.join(f.words for f in subset)})" for subset in chosen]
-    parities = events(_VARIABLE, labels, is_odd, math.nan)
+    subjects = [f"the dependence among {listing(f.words for f in subset)}" for subset in chosen]
+    parities = events(_VARIABLE, labels, is_odd, math.nan, meanings=meanings(Aspect.PATTERN, subjects))
     return [replace(parities, passed_over=candidates - len(chosen))] * bool(chosen)
 
 
@@ -115,7 +118,10 @@ def of_directions(names: Names, fitting: Draws, samples: Sides, *, principal: bo
     def is_central(draws: Draws) -> np.ndarray:
         return (np.abs(standard(draws) @ along - centre) < width).reshape(*draws.shape, -1)
 
-    found = events(_VARIABLE, [f"P(central along {labels[k]})" for k in chosen], is_central, math.nan)
+    meant = meanings(Aspect.PATTERN, [f"the spread along {labels[k]}" for k in chosen])
+    found = events(
+        _VARIABLE, [f"P(central along {labels[k]})" for k in chosen], is_central, math.nan, meanings=meant
+    )
     return [replace(found, passed_over=len(usable) - len(chosen))] * bool(len(chosen))
 
 

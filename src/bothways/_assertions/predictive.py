@@ -10,7 +10,7 @@ import numpy as np
 from bothways._assertions import dependence
 from bothways._assertions.marginals import Rounding, of_marginal
 from bothways._assertions.statement import Labels, Prediction, Side
-from bothways._core.assertion import Assertion, ByDraws, Part, Untestable
+from bothways._core.assertion import Assertion, ByDraws, Explanation, Part, Untestable
 from bothways._core.draws import Draws
 from bothways._core.errors import BothwaysError
 from bothways._core.laws import Joint, Law
@@ -62,9 +62,9 @@ def of_new(
         if isinstance(given, Joint) and dependence.has_dependence(given):
             yield from dependence.within(variable, given, names, lambda _: values)
 
-    def explain(draws: Draws, proved: bool) -> list[str]:
+    def explain(draws: Draws, proved: bool) -> Explanation:
         if (marginal := law().marginal) is None:
-            return []
+            return Explanation()
         names = [f"predictive of {element}" for element in labels(name, marginal.shape)]
         return diagnosis.from_draws(names, marginal, draws.predicted[name], suggest=typed and not proved)
 

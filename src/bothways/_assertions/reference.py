@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -18,6 +18,7 @@ from bothways._core.marginal import Marginal
 from bothways._core.marginals import Table, each
 from bothways._core.quantities import LEAST_SD
 from bothways._exact.solve import solve
+from bothways._judge import diagnosis
 from bothways._problems.claim import is_model
 
 # The share of max_seconds that solving a PyMC model is worth: if the draws can test the claim about as well,
@@ -148,6 +149,10 @@ def same_law(
         chances
     )
     outcome = same_figures(lambda k, i: f"P({labels[i]} ≤ {cuts[k, i]:.6g})", nearest, chances, allowed)
+    if outcome.status == Status.CONTRADICTED:
+        worst = np.abs(nearest - chances).max(axis=0).argmax(keepdims=True)
+        misfit = diagnosis.from_answer(labels[worst[0]], claimed.elements(worst), true.elements(worst))
+        return replace(outcome, misfit=misfit)
     return _unless_coarse(outcome, exact.error, law.step)
 
 

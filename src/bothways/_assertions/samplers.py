@@ -23,6 +23,7 @@ from bothways._assertions.oddities import MODULI, STRETCHES
 from bothways._assertions.pairs import SAME, Sides
 from bothways._core.draws import Draws
 from bothways._core.empirical import Empirical
+from bothways._core.findings import Aspect, meanings, of_cdf, of_variances
 from bothways._core.quantities import LEAST_SD, Quantities, Values, events, flat
 from bothways._core.text import resolved
 
@@ -137,14 +138,22 @@ def _of_numbers(name: str, names: np.ndarray, values: Values, law: Empirical) ->
     unknown = partial(Quantities, name, mean=math.nan, variance=math.nan)
     grain = ULPS * np.spacing(np.abs(mean))
     yield unknown(
-        [f"mean of {n}" for n in names[light]], lambda d: values(d)[..., light], resolution=grain[light]
+        [f"mean of {n}" for n in names[light]],
+        lambda d: values(d)[..., light],
+        resolution=grain[light],
+        meanings=meanings(Aspect.MEAN, names[light]),
     )
-    yield unknown([f"variance of {n}" for n in names[even]], lambda d: (values(d) - mean)[..., even] ** 2)
+    yield unknown(
+        [f"variance of {n}" for n in names[even]],
+        lambda d: (values(d) - mean)[..., even] ** 2,
+        meanings=of_variances(names[even], mean[even]),
+    )
     if not light.all():
         yield unknown(
             [f"mean rank of {n}" for n in names[~light]],
             lambda d: law.cdf(values(d))[..., ~light],
             least_sd=LEAST_SD,
+            meanings=meanings(Aspect.LOCATION, names[~light]),
         )
     # Just past the draw at each cut, so that a value which many draws share counts whole, however computed.
     width = cuts[4] - cuts[2]
@@ -155,7 +164,8 @@ def _of_numbers(name: str, names: np.ndarray, values: Values, law: Empirical) ->
     labels = [
         f"P({names[i]} ≤ {resolved(cuts[k, i], width[i] / 20, least=4)})" for k, i in np.argwhere(shown)
     ]
-    yield _event(name, labels, lambda draws: (values(draws)[:, :, None] <= past)[:, :, shown])
+    below = _event(name, labels, lambda draws: (values(draws)[:, :, None] <= past)[:, :, shown])
+    yield replace(below, meanings=[of_cdf(names[i], LEVELS[k]) for k, i in np.argwhere(shown)])
 
 
 def _of_constants(

@@ -8,8 +8,10 @@ import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass
 from enum import Enum, StrEnum, auto
+from typing import NamedTuple
 
 from bothways._core.draws import Draws
+from bothways._core.findings import Blamed, Finding, Misfit
 from bothways._core.quantities import Quantities
 
 
@@ -55,6 +57,11 @@ class Outcome:
         The figures of a density check.
     is_partial
         If undecided, whether that is only for want of draws or of reach, with no sign of a fault.
+    finding, misfit
+        If contradicted, the plainest quantity that failed, and how a marginal is off. They are put into words
+        once the blame is known.
+    blames
+        The side that its own ``mend`` blames.
     """
 
     status: Status
@@ -65,6 +72,16 @@ class Outcome:
     growth: float = math.inf
     density: Mapping[str, float | str] | None = None
     is_partial: bool = False
+    finding: Finding | None = None
+    misfit: Misfit | None = None
+    blames: Blamed = Blamed.EITHER
+
+
+class Explanation(NamedTuple):
+    """How a marginal is off, and sentences on the slips that would account for it."""
+
+    misfit: Misfit | None = None
+    notes: tuple[str, ...] = ()
 
 
 class Untestable(Exception):
@@ -91,7 +108,7 @@ class ByDraws:
     """
 
     quantities: Callable[[Draws], Iterable[Quantities]]
-    explain: Callable[[Draws, bool], Iterable[str]] = lambda draws, proved: ()
+    explain: Callable[[Draws, bool], Explanation] = lambda draws, proved: Explanation()
     note: str = ""
     against = Witness.DRAWS
     uses_draws = True

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from bothways._core.draws import Draws
+from bothways._core.findings import Meaning
 
 Values = Callable[[Draws], np.ndarray]  # Shaped (chain, draw, quantity).
 
@@ -39,6 +40,8 @@ class Quantities:
         The standard error of ``mean``, if that was itself sampled.
     passed_over
         How many other candidates looked better in the draws, and were left out. They share alpha too.
+    meanings
+        What it means for each to be off. With none, a report quotes its name.
     """
 
     variable: str
@@ -54,6 +57,7 @@ class Quantities:
     reference_error: ArrayLike = 0.0
     reference_mcse: ArrayLike = 0.0
     passed_over: int = 0
+    meanings: Sequence[Meaning] = ()
 
 
 def events(
@@ -65,6 +69,7 @@ def events(
     resolution: ArrayLike = 0.0,
     rounding: ArrayLike = 0.0,
     reference_error: ArrayLike = 0.0,
+    meanings: Sequence[Meaning] = (),
 ) -> Quantities:
     """Indicators of events with known probabilities."""
     chance = np.clip(np.asarray(chance, dtype=float), 0, 1)
@@ -79,6 +84,7 @@ def events(
         resolution=resolution,
         rounding=rounding,
         reference_error=reference_error,
+        meanings=meanings,
     )
 
 

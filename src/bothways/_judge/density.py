@@ -105,7 +105,9 @@ def compare(
     surest, spread = int(allowed.argmin()), float(np.ptp(gaps))
     if (gaps - allowed).max() > (gaps + allowed).min():
         return Density(
-            len(kept), f"the log densities differ by an amount that varies by {spread:.2g}", spread
+            len(kept),
+            f"the exact density is not proportional to the model's: their log ratio varies by {spread:.2g}",
+            spread,
         )
     return Density(len(kept), "", spread, float(gaps[surest]), float(allowed[surest]))
 

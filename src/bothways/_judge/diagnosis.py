@@ -6,10 +6,13 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 from scipy import special
 
+from bothways._core.assertion import Explanation
+from bothways._core.findings import Misfit
 from bothways._core.marginal import Marginal
 from bothways._core.marginals import Frozen, each
 
 _LEVELS = np.array([0.16, 0.5, 0.84])
+_NOTABLE = 0.05  # A shift in sds, or the log of a ratio of widths.
 _SCALE_SLIPS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "a variance was given where the sd belongs": np.sqrt,
     "a rate was given where SciPy takes a scale, 1 / rate": lambda scale: 1 / scale,
@@ -18,40 +21,45 @@ _SCALE_SLIPS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 }
 
 
-def from_draws(names: Sequence[str], marginal: Marginal, draws: np.ndarray, *, suggest: bool) -> list[str]:
+def from_draws(names: Sequence[str], marginal: Marginal, draws: np.ndarray, *, suggest: bool) -> Explanation:
     """How the worst element of a continuous marginal differs from its draws, going by quantiles."""
     if marginal.discrete:
-        return []
+        return Explanation()
     sampled = np.quantile(draws.reshape(-1, len(names)), _LEVELS, axis=0)
     width = (sampled[2] - sampled[0]) / 2
     claimed = each(marginal, len(names)).ppf(_LEVELS[:, None])
     misfit = np.nan_to_num(np.abs(claimed - sampled).max(axis=0) / width)
     i = int(misfit.argmax())
-    ratio = (claimed[2, i] - claimed[0, i]) / 2 / width[i]
-    found = _in_words(names[i], claimed[1, i] - sampled[1, i], width[i], ratio, least=0.05, beside="draws")
+    found = _misfit(names[i], claimed[:, i], sampled[:, i], least=_NOTABLE)
 
     def fits(other: Marginal) -> bool:
         gaps = np.abs(each(other, len(names)).ppf(_LEVELS[:, None]) - sampled) / width
         return bool(gaps.max() < min(0.1, misfit[i] / 4))
 
-    return found + slips(marginal, fits) if found and suggest else found
+    return Explanation(found, tuple(slips(marginal, fits)) if found and suggest else ())
 
 
-def from_density(name: str, marginal: Marginal, log_joint: Callable[[np.ndarray], np.ndarray]) -> list[str]:
+def from_answer(name: str, claimed: Marginal, true: Marginal) -> Misfit | None:
+    """How a claimed marginal of one continuous element differs from the one that ``solve`` gives."""
+    if claimed.discrete:
+        return None
+    return _misfit(name, *(d.ppf(_LEVELS[:, None])[:, 0] for d in (claimed, true)), least=_NOTABLE)
+
+
+def from_density(
+    name: str, marginal: Marginal, log_joint: Callable[[np.ndarray], np.ndarray]
+) -> Misfit | None:
     """The same for a model's only scalar, whose quantiles are found by quadrature, far more finely."""
     if marginal.discrete:
-        return []
+        return None
     d, edges = each(marginal, 1), special.ndtr(np.linspace(-6, 6, 241))
     x = d.ppf((edges[1:, None] + edges[:-1, None]) / 2)
     logs = np.nan_to_num(log_joint(x) - d.log_density(x)[:, 0], nan=-np.inf)
     masses = special.softmax(logs + np.log(np.diff(edges)))
     if not (masses.max() < 0.2 and masses[0] + masses[-1] < 1e-3):  # The cells miss the model's mass.
-        return []
-    low, middle, high = d.ppf(np.interp(_LEVELS, np.append(0, masses.cumsum()), edges)[:, None])[:, 0]
-    claimed = d.ppf(_LEVELS[:, None])[:, 0]
-    shift, sd, ratio = claimed[1] - middle, (high - low) / 2, (claimed[2] - claimed[0]) / (high - low)
-    least = min(0.05, max(abs(shift / sd), abs(math.log(ratio))) / 10)
-    return _in_words(name, shift, sd, ratio, least=least, beside="model")
+        return None
+    true = d.ppf(np.interp(_LEVELS, np.append(0, masses.cumsum()), edges)[:, None])[:, 0]
+    return _misfit(name, d.ppf(_LEVELS[:, None])[:, 0], true)
 
 
 def slips(marginal: Marginal, fits: Callable[[Frozen], bool]) -> list[str]:
@@ -78,17 +86,13 @@ def of_evidence(claimed: float, error: float) -> list[str]:
     return found
 
 
-def _in_words(name: str, shift: float, sd: float, ratio: float, *, least: float, beside: str) -> list[str]:
-    parts = []
-    if abs(shift / sd) > least:
-        parts.append(
-            f"shifted {'up' if shift > 0 else 'down'} by {abs(shift):.3g} ({abs(shift / sd):.2g} sd)"
-        )
-    if abs(np.log(ratio)) > least:
-        factor = max(ratio, 1 / ratio)
-        digits = max(3, 2 - math.floor(math.log10(factor - 1))) if factor < math.inf else 3
-        parts.append(f"too {'wide' if ratio > 1 else 'narrow'} by a factor of {factor:.{digits}g}")
-    return [f"Beside the {beside}, the exact {name} is {' and '.join(parts)}."] if parts else []
+def _misfit(name: str, claimed: np.ndarray, true: np.ndarray, *, least: float | None = None) -> Misfit | None:
+    """Compare two laws' quantiles at ``_LEVELS``. With no ``least``, both are taken to be free of noise."""
+    shift, sd = claimed[1] - true[1], (true[2] - true[0]) / 2
+    ratio = (claimed[2] - claimed[0]) / 2 / sd
+    size = np.fmax(abs(shift / sd), abs(np.log(ratio)))
+    least = min(_NOTABLE, size / 10) if least is None else least
+    return Misfit(name, shift, sd, ratio, least) if size > least else None
 
 
 def _mended(marginal: Frozen) -> Iterator[tuple[str, dict[str, np.ndarray]]]:

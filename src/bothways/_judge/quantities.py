@@ -9,7 +9,8 @@ sets" (1996).
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -19,8 +20,9 @@ from scipy import special
 from bothways._core.assertion import Outcome, Status
 from bothways._core.draws import Draws
 from bothways._core.quantities import Quantities
-from bothways._judge import health, weights
+from bothways._judge import health, weights, wording
 from bothways._judge.estimates import PER_FREEDOM, blur, estimate
+from bothways._judge.leading import leading
 
 LEAST_VISITS = 10  # To an event, before its own ESS is believed.
 OFF = 2  # MCSEs. A smaller error needs no excuse, so the rounding of the draws is not worked out for it.
@@ -37,16 +39,22 @@ def tested(
     tolerance: float,
     unit: str = UNIT,
     deadline: float = math.inf,
+    predictive: Collection[int] = (),
 ) -> tuple[pd.DataFrame, Outcome]:
-    """A row for each of some quantities, with its status, and the outcome for them all."""
+    """A row for each of some quantities, with its status, and the outcome for them all.
+
+    ``predictive`` has the places of the rows that are about new observations.
+    """
     rows = measured(quantities, draws, deadline)
     noise = np.sqrt(np.fmax(rows.variance, rows.spread) / rows.ess)
     rows["blur"] = blur(quantities, draws, (rows.sampled - rows.exact).abs() > OFF * noise)
     if draws.grain:  # Then it is their digits that limit precision, and not a double's.
         rows["blur"], rows["resolution"] = rows.blur + rows.resolution, 0.0
     _test(rows, alpha, draws)
-    tests = len(rows) + sum(q.passed_over for q in quantities)
-    return concluded(rows, health.fault(rows, draws), tests, alpha=alpha, tolerance=tolerance, unit=unit)
+    fault = health.fault(rows, draws)
+    return concluded(
+        rows, fault, quantities, alpha=alpha, tolerance=tolerance, unit=unit, predictive=predictive
+    )
 
 
 def measured(quantities: Sequence[Quantities], draws: Draws, deadline: float = math.inf) -> pd.DataFrame:
@@ -68,14 +76,16 @@ def measured(quantities: Sequence[Quantities], draws: Draws, deadline: float = m
 def concluded(
     rows: pd.DataFrame,
     fault: health.Fault | None,
-    tests: int,
+    quantities: Sequence[Quantities],
     *,
     alpha: float,
     tolerance: float,
     unit: str = UNIT,
-    accusing: str = "the draws contradict",
+    predictive: Collection[int] = (),
+    sides: tuple[str, str] = (wording.DRAWS, wording.ANSWER),
 ) -> tuple[pd.DataFrame, Outcome]:
-    """The table and the outcome, from each row's p-value and bound. ``tests`` share ``alpha``."""
+    """The table and the outcome, from each row's p-value and bound. ``sides`` names the two."""
+    tests = len(rows) + sum(q.passed_over for q in quantities)  # They share alpha.
     suspect, contradicted = rows.doubt * tests < alpha, rows.p_value * tests < alpha
     lost = ~np.isfinite(rows.sampled + rows.spread + rows.exact)
     confirmed = (rows.bound <= tolerance) & ~suspect & ~lost
@@ -89,15 +99,13 @@ def concluded(
         rows["status"], rows["bound"] = "undecided", math.inf
         outcome = Outcome(Status.UNDECIDED, fault.reason, mend=fault.mend, growth=fault.growth)
     elif contradicted.any():
-        worst = rows[contradicted].error.abs().idxmax()
-        count = int(contradicted.sum())
-        several = f"{count:,} of {len(rows):,} quantities, most of all " if count > 1 else ""
         small = (
             f"; the difference is real but small, {within(rows.bound[contradicted])}"
             if (rows.bound[contradicted] <= tolerance).all()
             else ""
         )
-        outcome = Outcome(Status.CONTRADICTED, f"{accusing} {several}{worst}{small}")
+        finding = replace(leading(rows, quantities, predictive), remark=small)
+        outcome = Outcome(Status.CONTRADICTED, wording.difference(finding, sides), finding=finding)
     elif lost.any():  # Only now, since draws outside the support can leave a predictive undefined.
         outcome = Outcome(Status.UNDECIDED, f"{rows.index[lost][0]} is NaN or infinite")
     elif confirmed.all():

@@ -13,6 +13,7 @@ from bothways._core.assertion import (
     Direct,
     Outcome,
     Outcomes,
+    Part,
     Status,
     Untestable,
     Witness,
@@ -80,9 +81,17 @@ def judge(
             except SamplingFailed as failure:  # In looking for points, or for the peak.
                 outcomes[assertion] = Outcome(Status.UNTESTED, str(failure))
         if quantities := [q for group in groups.values() for q in group]:
+            parts = [a.part for a, group in groups.items() for q in group for _ in q.names]
+            predictive = {place for place, part in enumerate(parts) if part == Part.PREDICTIVE}
             try:
                 table, whole = tested(
-                    quantities, given, alpha=alpha, tolerance=tolerance, unit=unit, deadline=deadline
+                    quantities,
+                    given,
+                    alpha=alpha,
+                    tolerance=tolerance,
+                    unit=unit,
+                    deadline=deadline,
+                    predictive=predictive,
                 )
                 outcomes |= _shared_out(whole, table, groups, given, outcomes)
                 outcomes |= {a: _with_doubt(outcomes[a], doubt) for a, doubt in doubts.items()}
@@ -147,7 +156,8 @@ def _shared_out(
         notes: tuple[str, ...] = (
             (assertion.test.note,) if status == Status.CONFIRMED and assertion.test.note else ()
         )
+        misfit = None
         if status == Status.CONTRADICTED and (explained := explained + 1) <= MOST_EXPLAINED:
-            notes = tuple(assertion.test.explain(draws.resampled(), proved(assertion, earlier)))
-        outcomes[assertion] = replace(whole, status=status, notes=notes)
+            misfit, notes = assertion.test.explain(draws.resampled(), proved(assertion, earlier))
+        outcomes[assertion] = replace(whole, status=status, notes=notes, misfit=misfit)
     return outcomes

@@ -63,6 +63,5 @@ def compared(
     ]
     if not faults and health.share_a_chain(first, second):
         faults = [health.Fault("a and b hold the same chain, so they cannot check each other", math.inf)]
-    tests = len(rows) + sum(q.passed_over for q in quantities)
     worst = max(faults, key=lambda fault: fault.growth, default=None)
-    return concluded(rows, worst, tests, alpha=alpha, tolerance=tolerance, accusing="the samplers differ in")
+    return concluded(rows, worst, quantities, alpha=alpha, tolerance=tolerance, sides=SIDES)

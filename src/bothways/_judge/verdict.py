@@ -10,7 +10,9 @@ from typing import NamedTuple
 
 from bothways._core.assertion import Assertion, Outcomes, Part, Status, Witness
 from bothways._core.errors import listing
+from bothways._core.findings import Blamed
 from bothways._core.setting import Mismatch
+from bothways._judge.headline import headline
 from bothways._judge.record import proved
 
 
@@ -23,12 +25,14 @@ class Verdict(StrEnum):
 
 
 class Ruling(NamedTuple):
-    """A verdict, its reason, what to do if that is known, and how many times more draws would help."""
+    """A verdict, its reason, what to do if that is known, how many times more draws would help, and who
+    is at fault."""
 
     verdict: Verdict
     reason: str
     advice: str = ""
     growth: float = math.inf
+    blamed: Blamed = Blamed.EITHER
 
 
 def ruling(outcomes: Outcomes, *, about_draws: bool, mismatch: Mismatch | None = None) -> Ruling:
@@ -78,7 +82,7 @@ def _contradiction(wrong: list[Assertion], outcomes: Outcomes, mismatch: Mismatc
         return Ruling(Verdict.INCONCLUSIVE, reason, "Put those values back with pm.set_data.")
     if (names := listing(mismatch.fixed)) and wrong[0].test.against == Witness.DRAWS:
         advice = f"The data are at fault: the draws were made for other values of {names}. Fit the model's."
-        return Ruling(Verdict.DISAGREE, first.cause, advice)
+        return _disagreement(wrong, outcomes, Blamed.DRAWS, advice)
     if mismatch.may_be_shifted and any(a.test.against == Witness.DRAWS for a in wrong):
         reason = f"the intercept may have been shifted after sampling, as by Bambi's fit, and {first.cause}"
         advice = "This model's goes with centred predictors. For a fit, give the Bambi model itself."
@@ -98,24 +102,34 @@ def _contradiction(wrong: list[Assertion], outcomes: Outcomes, mismatch: Mismatc
             "Make them with predictions=True, which records their data."
         )
         return Ruling(Verdict.INCONCLUSIVE, reason, advice)
-    return Ruling(Verdict.DISAGREE, first.cause, first.mend or _blame(wrong, outcomes))
+    blamed, advice = (first.blames, first.mend) if first.mend else _blame(wrong, outcomes)
+    return _disagreement(wrong, outcomes, blamed, advice)
 
 
-def _blame(wrong: list[Assertion], outcomes: Outcomes) -> str:
+def _disagreement(wrong: list[Assertion], outcomes: Outcomes, blamed: Blamed, advice: str) -> Ruling:
+    return Ruling(Verdict.DISAGREE, headline({a: outcomes[a] for a in wrong}, blamed), advice, blamed=blamed)
+
+
+def _blame(wrong: list[Assertion], outcomes: Outcomes) -> tuple[Blamed, str]:
+    """Return the side that is at fault, and a sentence that says why."""
     witness = wrong[0].test.against
     if witness == Witness.MODEL:
-        return "The formula or the model is at fault, and the sampler plays no part. Mend one of them."
+        return (
+            Blamed.ANSWER,
+            "The formula or the model is at fault, and the sampler plays no part. Mend one of them.",
+        )
     held = having(outcomes, Status.CONFIRMED)
     of_posterior = [a for a in wrong if a.part != Part.PREDICTIVE]
     if witness == Witness.DRAWS and all(proved(a, outcomes) for a in of_posterior or wrong):
         premises = [p for a in of_posterior or wrong for p in a.follows_from if p in held]
         if all(premise.test.against == Witness.MODEL for premise in premises):
-            return "The densities match, so the formula is right and the sampler is at fault."
-        return "The exact answer comes from solve, so the sampler is at fault."
+            return Blamed.DRAWS, "The densities match, so the formula is right and the sampler is at fault."
+        return Blamed.DRAWS, "The exact answer comes from solve, so the sampler is at fault."
     if not of_posterior and (witness == Witness.ANSWER or any(a.part == Part.POSTERIOR for a in held)):
-        return "The posterior is not contradicted, so the predictive formula is at fault."
+        return Blamed.ANSWER, "The posterior is not contradicted, so the predictive formula is at fault."
     if witness == Witness.ANSWER:
-        return "The claim is not what solve gives, so the claim is at fault."
+        return Blamed.ANSWER, "The claim is not what solve gives, so the claim is at fault."
     if any(outcomes[a].density for a in held):
-        return "The joint density is right, so the fault is in what was derived from it, or in the sampler."
-    return "The exact answer or the sampler is at fault. A density check would tell which."
+        advice = "The joint density is right, so the fault is in what was derived from it, or in the sampler."
+        return Blamed.EITHER, advice
+    return Blamed.EITHER, "The exact answer or the sampler is at fault. A density check would tell which."

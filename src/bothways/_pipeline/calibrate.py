@@ -99,7 +99,7 @@ def calibrate(
         record = until_decided(evidence, fits.extend, settings, first=FIRST_LOOK, deadline=deadline)
     record = with_model_cleared(record, audit, evidence.count, deadline)
     mend = "Check the fit's updates with conditionals or check_kernel, and then its warm-up."
-    record = reworded(record, "the fit is not calibrated", mend)
+    record = reworded(record, "fit", "is not calibrated", mend)
     if fit is not None:  # PyMC's sampler reads the model's own constants.
         chains = Chains(fits.repeated, _AT_OWN_DATA * sum(evidence.kept))
         record = with_blame_confirmed(record, model, evidence.features, chains, settings, deadline)

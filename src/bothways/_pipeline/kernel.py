@@ -124,7 +124,7 @@ def check_kernel(
             )
     record = with_model_cleared(record, audit, evidence.count, deadline)
     mend = "Check the updates of those variables and their neighbours, and look for stale values."
-    record = reworded(record, "the kernel does not leave the joint unchanged", mend)
+    record = reworded(record, "kernel", "does not leave the joint unchanged", mend)
     chains = Chains(partial(_chain, kernel, evidence.steps, deadline), _AT_OWN_DATA * evidence.count)
     return report_of_replicates(
         f"The kernel {kernel.name}, on replicates of the model",

@@ -103,7 +103,7 @@ def until_decided(
     for size, share in _looks(first, plan, most):
         extend(size)
         record = look(evidence, settings, share)
-        verdict, _, _, growth = ruling(record.outcomes, about_draws=True)
+        verdict, _, _, growth, _ = ruling(record.outcomes, about_draws=True)
         unsettled = any(
             isinstance(a.test, ByDraws) and o.status == Status.UNDECIDED for a, o in record.outcomes.items()
         )

@@ -9,6 +9,7 @@ from typing import Any
 from bothways._assertions.statement import Statement
 from bothways._exact.network.solution import checked_options
 from bothways._judge import distances, weights
+from bothways._judge.headline import findings
 from bothways._judge.record import Record
 from bothways._judge.unsolved import findings_without_answer, ruling_without_answer
 from bothways._judge.verdict import Ruling, Verdict, ruling, untested
@@ -52,13 +53,10 @@ def report_of(
                 *first,
                 *draws.notes,
                 *weights.described(draws),
-                *(note for outcome in outcomes for note in outcome.notes),
+                *findings(record.outcomes, found.blamed),
             ]
         )
     )
-    # Quadrature tells how a marginal is wrong more finely than the draws do.
-    if any(note.startswith("Beside the model") for note in notes):
-        notes = [note for note in notes if not note.startswith("Beside the draws")]
     return Report(
         verdict=found.verdict,
         title=title,

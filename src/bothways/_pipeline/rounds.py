@@ -61,7 +61,7 @@ def until_decided(
         if record and LATE in latest.outcomes.values():
             break
         record, rounds, convicting = latest, rounds + 1, convicting or by_confirm
-        verdict, _, _, growth = (
+        verdict, _, _, growth, _ = (
             ruling(record.outcomes, about_draws=False)
             if has_answer
             else ruling_without_answer(record.outcomes, record.draws.mismatch)

@@ -30,6 +30,7 @@ body > .bothways { margin: auto }
 .bothways td, .bothways th { padding: .15em .7em; text-align: right; border-bottom: 1px solid #DDD }
 .bothways tr > :first-child { text-align: left }
 .bothways .wide { overflow-x: auto; margin: 1em 0 }
+.bothways .legend { font-size: .9em; color: #555; margin: .2em 0 }
 .bothways img { width: 100% }
 .bothways summary { cursor: pointer; font-weight: 600; margin: .5em 0 }
 """
@@ -44,6 +45,7 @@ def render(report: Any, *, whole_page: bool) -> str:
         f'<h1 class="{report.verdict}">{_safe(text.headline(report))}</h1>',
         f"<p>{_safe(report.title)}</p>",
         _table(rows[: text.MOST_ROWS + 1]) if len(rows) > 1 else "",
+        *(f'<p class="legend">{_safe(line.strip())}</p>' for line in text.legend(report.table)),
         *(f"<p>{_safe(note)}</p>" for note in text.notes(report)),
         _image(report) if len(report.table) or report._panels else "",
     ]

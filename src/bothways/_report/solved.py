@@ -22,6 +22,8 @@ from bothways._exact.network.text import table
 from bothways._exact.solution import Conjugate, Exact
 from bothways._report.saved import plain
 
+_LEAST_LOG = -700  # Of a probability that a double holds in full.
+
 
 @dataclass(frozen=True)
 class Queried:
@@ -159,7 +161,9 @@ def _with_best(exact: NetworkExact, fields: Mapping[str, Any]) -> str:
     if not fields["map"]:
         return text + "\nmost probable: too costly to find within --max-bytes" * (fields["map"] is None)
     best = printable(", ".join(f"{name}={state}" for name, state in fields["map"].items()), 300)
-    return f"{text}\nmost probable: {best} (log probability {fields['map_log_probability']:.7g})"
+    log_chance = min(fields["map_log_probability"] - fields["log_evidence"], 0.0)
+    chance = f"{math.exp(log_chance):.3g}" if log_chance > _LEAST_LOG else f"exp({log_chance:.7g})"
+    return f"{text}\nmost probable: {best} (posterior probability {chance})"
 
 
 def _point(point: Any) -> str:

@@ -12,6 +12,11 @@ from bothways._core.text import aligned, counted, printable, resolved
 MOST_ROWS = 12
 _WIDTH = 100
 _RANKS = {"contradicted": 2, "undecided": 1, "confirmed": 0}
+_MARKS = {"contradicted": "<<", "undecided": "?"}
+_MEANINGS = {
+    "contradicted": "further off than Monte Carlo error allows",
+    "undecided": "neither contradicted nor shown to be within the tolerance",
+}
 
 
 def render(report: Any, *, whole_table: str = "report.table") -> str:
@@ -26,6 +31,7 @@ def render(report: Any, *, whole_table: str = "report.table") -> str:
         )
         if len(table) > MOST_ROWS:
             lines.append(f"  ... and {len(table) - MOST_ROWS:,} more in {whole_table}")
+        lines += [f"  {line}" for line in legend(table)]
         lines.append("")
     return "\n".join(lines + [line for note in notes(report) for line in _wrapped(note)]).rstrip()
 
@@ -58,10 +64,20 @@ def cells(table: pd.DataFrame, names: Sequence[str]) -> list[list[str]]:
                     "-" if math.isnan(v) else format(v, form if abs(v) < 1e7 else ".2g")
                     for v, form in figures
                 ),
-                {"contradicted": "<<", "undecided": "?"}.get(row.status, ""),
+                _MARKS.get(row.status, ""),
             ]
         )
     return rows
+
+
+def legend(table: pd.DataFrame) -> list[str]:
+    """A line for each mark in the table: what it means, and how many rows have it."""
+    counts = table.status.value_counts()
+    return [
+        f"{mark:>2} {status} ({counts[status]:,} of {len(table):,}): {_MEANINGS[status]}"
+        for status, mark in _MARKS.items()
+        if status in counts
+    ]
 
 
 def notes(report: Any) -> list[str]:

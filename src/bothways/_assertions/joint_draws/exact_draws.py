@@ -21,6 +21,7 @@ from bothways._assertions.joint_draws.heights import (
 )
 from bothways._assertions.statement import Inquiry, Labels
 from bothways._core.draws import Draws, Points
+from bothways._core.findings import Aspect, Meaning
 from bothways._core.quantities import LEAST_SD, NEAREST_ZERO, Quantities, events, flat
 
 Draw = Callable[[int], Points]  # So many exact draws.
@@ -109,7 +110,8 @@ def _of_density(
         return found.reshape(*some.shape, 1) <= cuts
 
     labels = [f"P(log density ≤ {cut:.7g})" for cut in cuts]
-    levels = events("joint", labels, is_lower, math.nan, resolution=2 * unsteady)
+    meant = [Meaning(Aspect.DENSITY_LEVEL, "the share of improbable points")] * len(cuts)
+    levels = events("joint", labels, is_lower, math.nan, resolution=2 * unsteady, meanings=meant)
     outliers = [of_strays(level, points, logp, draws, rng)] if len(finite) == len(usual) else []
     if not unsteady:
         outliers += of_depths(logp, usual, draws)

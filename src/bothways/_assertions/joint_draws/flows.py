@@ -27,6 +27,8 @@ from bothways._assertions.oddities import MODULI, uneven_remainders
 from bothways._assertions.statement import Inquiry
 from bothways._core.assertion import Status, Untestable
 from bothways._core.draws import Draws, Points
+from bothways._core.findings import Aspect, Meaning
+from bothways._core.places import place
 from bothways._core.quantities import LEAST_SD, NEAREST_ZERO, Quantities, Values, portions
 from bothways._core.target import Unconstrained
 
@@ -82,11 +84,16 @@ def balanced(
         raise Untestable(cause, mend, Status.UNDECIDED, is_partial=True)
     late = (np.arange(draws.count) % draws.shape[1] >= draws.shape[1] / 2)[inside]
     for number, flow in enumerate(between_modes(log_density, vectors, logp, whole, locked, late), 2):
-        yield _balance([f"net flow from mode {number} to the fullest"], _spread(flow, inside, draws))
+        peak = np.flatnonzero(inside)[np.where(flow > 0, logp, -np.inf).argmax()]
+        weight = _flow(Aspect.DENSITY_LEVEL, f"the weight of the mode near {place(points, peak)}")
+        yield _balance(
+            [f"net flow from mode {number} to the fullest"], [weight], _spread(flow, inside, draws)
+        )
     hints = space.vectors(others) if (others := explore()) else vectors[:0]
     for stretch in searched(log_density, vectors[evenly(weights, _SEARCHED)], whole, hints, space.names, rng):
         flow = stretch.flow(log_density, vectors, logp)
-        yield _balance([f"net flow to {stretch.name}"], _spread(flow, inside, draws))
+        weight = _flow(Aspect.DENSITY_PATTERN, f"the weight of {stretch.name}")
+        yield _balance([f"net flow to {stretch.name}"], [weight], _spread(flow, inside, draws))
 
 
 def _along(
@@ -143,16 +150,16 @@ def _of_remainders(
 ) -> Iterator[Quantities]:
     """Steps of every length average away a count that skips values, so each sign of one is followed up."""
     columns = np.flatnonzero(space.whole & (np.ptp(vectors, axis=0) > 3))
-    for place, modulus, remainder in uneven_remainders(vectors[:, columns]):
-        i, logs = columns[place], []
+    for column, modulus, remainder in uneven_remainders(vectors[:, columns]):
+        i, logs = columns[column], []
         moved, left = vectors.copy(), vectors[:, i] % modulus
         for step in range(modulus):
             moved[:, i] = vectors[:, i] - left + step
             logs.append(log_density(moved))
         excess = (left == remainder) - special.softmax(logs, axis=0)[remainder]
-        found = _balance(
-            [f"excess of {space.names[i]} = {remainder} mod {modulus}"], _spread(excess, inside, draws)
-        )
+        event = f"{space.names[i]} = {remainder} mod {modulus}"
+        meaning = Meaning(Aspect.DENSITY_LEVEL, f"the chance of {event}")
+        found = _balance([f"excess of {event}"], [meaning], _spread(excess, inside, draws))
         yield replace(found, least_sd=1.0, passed_over=len(columns) * sum(MODULI))
 
 
@@ -173,6 +180,10 @@ def _quantities(
     flows[inside] = np.stack(along, axis=-1).reshape(-1, 2 * len(along))
     axes = steps.names[: len(along)]
     labels = [f"{kind} along {name}" for kind in ("net flow", "flow inwards") for name in axes]
+    # A step sees one variable with the others held. Draws that lie too high flow down, and too wide inwards.
+    subjects = [f"{name}, given the rest," if len(names) > 1 else name for name in axes]
+    meant = [_flow(Aspect.DENSITY_LOCATION, subject, sign=-1) for subject in subjects]
+    meant += [_flow(Aspect.DENSITY_WIDTH, subject) for subject in subjects]
     factors = np.zeros((len(inside), 2 * len(names)), np.float32)
     signed, remote = np.split(factors, 2, axis=1)
     signed[inside] = steps.places.clip(-_MOST_REACH, _MOST_REACH)
@@ -188,17 +199,33 @@ def _quantities(
     chosen = np.sort(np.argsort(-surprise, axis=None, kind="stable")[: min(MOST_CROSSED, apart.sum())])
     which, by = np.unravel_index(chosen, surprise.shape)
     candidates = 2 * steps.candidates * (2 * len(names) - 1)
-    yield _balance(labels, lambda _: flows.reshape(*draws.shape, -1), candidates - len(labels) - len(chosen))
+    yield _balance(
+        labels, meant, lambda _: flows.reshape(*draws.shape, -1), candidates - len(labels) - len(chosen)
+    )
 
     def crossed(run: slice, _: Draws) -> np.ndarray:
         return (flows[:, which[run]] * factors[:, by[run]]).reshape(*draws.shape, -1)
 
     crossings = [f"{labels[i]}, by {words[j]}" for i, j in zip(which, by, strict=True)]
-    yield from (_balance(crossings[run], partial(crossed, run)) for run in portions(len(chosen), len(names)))
+    moved = [f"{kind}{name}" for kind in ("", "the spread of ") for name in axes]
+    ties = [
+        _flow(Aspect.DENSITY_PATTERN, f"the dependence between {moved[i]} and {words[j]}")
+        for i, j in zip(which, by, strict=True)
+    ]
+    for run in portions(len(chosen), len(names)):
+        yield _balance(crossings[run], ties[run], partial(crossed, run))
 
 
-def _balance(labels: Sequence[str], values: Values, passed_over: int = 0) -> Quantities:
-    return Quantities("joint", labels, values, 0.0, np.nan, least_sd=LEAST_SD, passed_over=passed_over)
+def _balance(
+    labels: Sequence[str], meanings: Sequence[Meaning], values: Values, passed_over: int = 0
+) -> Quantities:
+    return Quantities(
+        "joint", labels, values, 0.0, np.nan, least_sd=LEAST_SD, passed_over=passed_over, meanings=meanings
+    )
+
+
+def _flow(aspect: Aspect, subject: str, *, sign: int = 1) -> Meaning:
+    return Meaning(aspect, subject, sign, is_flow=True)
 
 
 def _length(log_density: LogDensity, vectors: np.ndarray, logp: np.ndarray, ways: np.ndarray) -> float:

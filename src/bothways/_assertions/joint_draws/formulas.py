@@ -11,6 +11,7 @@ from bothways._assertions.statement import Inquiry, Labels
 from bothways._core import stack
 from bothways._core.assertion import Assertion, Direct, Outcome, Outcomes, Part, Status, Untestable, Witness
 from bothways._core.draws import Draws, Grain, Points
+from bothways._core.findings import Blamed
 
 if TYPE_CHECKING:
     from bothways._model.density import ModelDensity
@@ -82,7 +83,7 @@ def _of_formula(
                 cause = (
                     f"{label} is {given:.6g} in chain {chain}, draw {draw}, but its formula gives {true:.6g}"
                 )
-                return Outcome(Status.CONTRADICTED, cause, mend=_MEND)
+                return Outcome(Status.CONTRADICTED, cause, mend=_MEND, blames=Blamed.DRAWS)
         return Outcome(Status.CONFIRMED, f"{name} is its formula")
 
     return Assertion(

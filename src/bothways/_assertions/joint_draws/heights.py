@@ -7,6 +7,7 @@ import numpy as np
 
 from bothways._core.assertion import Status, Untestable
 from bothways._core.draws import Draws, Grain, Points
+from bothways._core.findings import Aspect, Meaning
 from bothways._core.quantities import NEAREST_ZERO, NEARLY_WHOLE, Quantities, Values, events
 from bothways._core.target import Unconstrained
 
@@ -59,7 +60,10 @@ def of_strays(
         excused = np.any([height(nudged(some, draws.grain, rng, way)) > -np.inf for way in ways], 0)
         strays[rows] = excused.mean() < 0.5
         strays[tried] = ~excused
-    return events("joint", ["P(a draw where the joint density is zero)"], _fixed(strays, draws), 0.0)
+    meant = [Meaning(Aspect.DENSITY_LEVEL, "the share of impossible points")]
+    return events(
+        "joint", ["P(a draw where the joint density is zero)"], _fixed(strays, draws), 0.0, meanings=meant
+    )
 
 
 def of_fractions(integers: Points, draws: Draws) -> Iterator[Quantities]:
@@ -88,7 +92,11 @@ def of_depths(logp: np.ndarray, exact: np.ndarray, draws: Draws) -> Iterator[Qua
             "joint", ["P(a draw where the joint density is all but zero)"], _fixed(deep, draws), 0.0
         )
         # The chance is a guess, so the rarity of one such draw must convict nobody.
-        yield replace(found, reference_mcse=1e-9)
+        yield replace(
+            found,
+            reference_mcse=1e-9,
+            meanings=[Meaning(Aspect.DENSITY_LEVEL, "the share of all but impossible points")],
+        )
 
 
 def _fixed(happened: np.ndarray, draws: Draws) -> Values:

@@ -1,0 +1,125 @@
+"""What a failed test says is wrong, kept as a kind and some figures until it is known which side to blame."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import NamedTuple
+
+
+class Blamed(Enum):
+    """The side of which a fault is said."""
+
+    DRAWS = auto()
+    ANSWER = auto()
+    EITHER = auto()
+
+
+class Aspect(Enum):
+    """What a quantity measures of its subject. Where the quantity is higher, so is that."""
+
+    MEAN = auto()
+    VARIANCE = auto()
+    LOCATION = auto()  # Going by ranks, which give no figure on the variable's own scale.
+    WIDTH = auto()  # Likewise.
+    TAIL = auto()
+    SHAPE = auto()  # It has no direction.
+    CORRELATION = auto()
+    CLOSENESS = auto()  # It rises with a correlation, but is not one.
+    DEPENDENCE = auto()  # It has no direction.
+    VALUE = auto()  # The quantity speaks for itself, as a state's probability does.
+    PATTERN = auto()  # It has no direction, and is less plain than any of those above.
+    # The rest are seen through the joint density alone.
+    DENSITY_LEVEL = auto()
+    DENSITY_LOCATION = auto()
+    DENSITY_WIDTH = auto()
+    DENSITY_PATTERN = auto()  # It has no direction.
+
+
+class Meaning(NamedTuple):
+    """What it means for one quantity to be off.
+
+    Attributes
+    ----------
+    subject
+        What is then wrong, as a noun phrase: "theta[0]", or "the upper tail of theta[0]".
+    sign
+        -1 if the quantity falls as its subject rises.
+    centre
+        For a variance, the point about which it is taken; NaN if that is each side's own mean.
+    is_flow
+        Whether it is a flow of Metropolis steps, which a report has to explain.
+    """
+
+    aspect: Aspect
+    subject: str
+    sign: int = 1
+    centre: float = math.nan
+    is_flow: bool = False
+
+
+@dataclass(frozen=True)
+class Finding:
+    """The contradicted quantity that a report leads with.
+
+    Attributes
+    ----------
+    variable, quantity
+        As in its row of the table.
+    is_high
+        Whether the subject is higher, wider or heavier in the draws than it should be.
+    sampled, exact
+        The figures to quote. Those of a variance are sds.
+    remark
+        A clause to follow the rest.
+    """
+
+    meaning: Meaning
+    variable: str
+    quantity: str
+    is_high: bool
+    sampled: float
+    exact: float
+    remark: str = ""
+
+
+class Misfit(NamedTuple):
+    """How an exact marginal differs from a reference, going by their quantiles.
+
+    Attributes
+    ----------
+    shift, sd
+        The exact median less the reference's, and the reference's half-width.
+    ratio
+        The exact width over the reference's.
+    least
+        The smallest shift in sds, or log ratio, that is worth a mention.
+    """
+
+    name: str
+    shift: float
+    sd: float
+    ratio: float
+    least: float
+
+
+def meanings(aspect: Aspect, subjects: Iterable[str]) -> list[Meaning]:
+    """Return the same meaning for each of some subjects."""
+    return [Meaning(aspect, subject) for subject in subjects]
+
+
+def of_variances(names: Iterable[str], centres: Iterable[float]) -> list[Meaning]:
+    """Return the meanings of some elements' mean squares about fixed centres."""
+    return [Meaning(Aspect.VARIANCE, name, centre=at) for name, at in zip(names, centres, strict=True)]
+
+
+TAIL_MASS = 0.05  # Past a cut with more than this beyond it, a heavy tail may hold too little mass.
+
+
+def of_cdf(name: str, chance: float) -> Meaning:
+    """Return the meaning of P(name ≤ cut), where that should be ``chance``."""
+    if chance < TAIL_MASS:
+        return Meaning(Aspect.TAIL, f"the lower tail of {name}")
+    if chance > 1 - TAIL_MASS:
+        return Meaning(Aspect.TAIL, f"the upper tail of {name}", sign=-1)
+    return Meaning(Aspect.SHAPE, f"the distribution of {name}")
