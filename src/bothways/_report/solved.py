@@ -15,7 +15,7 @@ import pandas as pd
 
 from bothways._core.errors import TooLarge
 from bothways._core.text import aligned, printable
-from bothways._exact.learned import LearnedExact
+from bothways._exact.learned.answer import LearnedExact
 from bothways._exact.network.evidence import log_scale
 from bothways._exact.network.solution import NetworkExact
 from bothways._exact.network.text import table
@@ -118,7 +118,9 @@ _text.register(LearnedExact, str)
 
 @_fields.register
 def _learned_fields(exact: LearnedExact) -> dict[str, Any]:
-    return _conjugate_fields(exact) | {"predictive": exact.predictive().posterior}
+    fields = _conjugate_fields(exact) | {"predictive": exact.predictive().posterior}
+    names = ("methods", "error", "log_evidence_error", "untested") if exact.problem._has_blanks else ()
+    return fields | {name: getattr(exact, name) for name in names}
 
 
 @_text.register
@@ -129,9 +131,11 @@ def _network_text(exact: NetworkExact) -> str:
 
 @_fields.register
 def _network_fields(exact: NetworkExact) -> dict[str, Any]:
-    return {
-        name: getattr(exact, name) for name in ("log_evidence", "map", "posterior", "map_log_probability")
-    }
+    fields = {"log_evidence": exact.log_evidence, "map": None, "posterior": exact.posterior}
+    try:
+        return fields | {"map": exact.map, "map_log_probability": exact.map_log_probability}
+    except TooLarge:  # A wide noisy node can be summed over, but not maximised over.
+        return fields | {"map_log_probability": None}
 
 
 @_text.register

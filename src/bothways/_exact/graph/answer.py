@@ -109,6 +109,8 @@ class ModelSolution(Exact):
         ]
         named = {name: described(laws[name], dirichlet=v.support.is_simplex) for name, v in variables.items()}
         is_improper = any(variable.is_flat for variable in variables.values())
+        if not is_improper:
+            untested += _unnormalised(reading)
         return cls(
             posterior=laws,
             methods={name: marginals.method(name) for name in laws},
@@ -199,7 +201,7 @@ class ModelSolution(Exact):
     def _draw(self, rng: np.random.Generator, count: int) -> dict[str, np.ndarray]:
         return self._draw_some(rng, count, [*self._free, *self._derived])
 
-    def _point(self, rng: np.random.Generator, count: int) -> Point:
+    def _point(self, rng: np.random.Generator, count: int, cluster: int) -> Point:
         """Only the steps behind the variables that are read get drawn."""
         source = self._needed_to("be sampled")
         joint, drawn, done = source.joint, dict[Node, np.ndarray](), set[Step]()
@@ -207,13 +209,17 @@ class ModelSolution(Exact):
 
         def found(outputs: Sequence[Node]) -> list[np.ndarray]:
             behind = joint.steps_behind(outputs)
-            drawn.update(joint.draw_steps([step for step in behind if step not in done], count, rng, drawn))
+            needed = [step for step in behind if step not in done]
+            drawn.update(joint.draw_in_clusters(needed, count, cluster, rng, drawn))
             done.update(behind)
             return [np.broadcast_to(x[:, 0], (count, *x.shape[2:])) for x in Program(outputs)(drawn)]
 
+        def is_shared(step: Step) -> bool:
+            return step.is_root and step.tabulates
+
         def find(name: str) -> tuple[np.ndarray, float]:
             with working(joint.budget, False):
-                start = joint.budget.work
+                was_shared = any(map(is_shared, done))
                 joint.budget.begin(f"making {count:,} draws")
                 if name in values:
                     (column,) = found([values[name]])
@@ -221,7 +227,8 @@ class ModelSolution(Exact):
                     free = dict(zip(values, found(list(values.values())), strict=True))
                     with naming_failures(name):
                         column = source.reading.density.deterministics([name], free)[name]
-                return column.astype(source.reading.graphs.dtypes[name]), joint.budget.work - start
+            work = joint.work * count / cluster if any(map(is_shared, done)) and not was_shared else 0.0
+            return column.astype(source.reading.graphs.dtypes[name]), work
 
         return Point([*self._free, *self._derived], find)
 
@@ -284,6 +291,18 @@ class ModelSolution(Exact):
         if self._source is None:
             raise BothwaysError(f"an answer that was pickled cannot {purpose}; solve the model again")
         return self._source
+
+
+def _unnormalised(reading: Reading) -> list[str]:
+    """Return a sentence if a transform cuts off part of a prior, since Bayes factors depend on that."""
+    names = reading.density.narrowed(list(filter(reading.graphs.has_own_transform, reading.graphs.free)))
+    if not names:
+        return []
+    return [
+        f"The log evidence is for an unnormalised prior: the transform of {listing(names)} cuts off part of "
+        "it. For a Bayes factor, subtract the log of the share that is kept: add log k! if k exchangeable "
+        "elements are ordered."
+    ]
 
 
 def _solved_from(joint: Posterior, points: Values) -> Posterior:

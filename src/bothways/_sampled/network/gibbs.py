@@ -7,6 +7,7 @@ blocks that did best are kept. Choices follow counts of work and never the clock
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -20,6 +21,7 @@ from bothways._sampled.network.starts import Starts
 
 BLOCK_SIZES = (1, 4, 8, 16, 64)  # Variables, in the order tried.
 SPRAWLING_WIDTHS = (16, 256, 4096)  # Entries per table, for networks that no single block can hold.
+COLLAPSED_SIZE, COLLAPSED_WIDTH = 8, 2**16  # Named variables, and entries per table, around noisy nodes.
 SLOWEST = 5.0  # Sweeps per independent draw, past which blocks grow.
 WORK_PER_DRAW = 150_000  # The same, in operations.
 MOST_WORK_PER_DRAW = 10_000_000  # Thinning stops here, however slow the chains.
@@ -55,9 +57,10 @@ class Moves:
             return "forward sampling (independent draws, as from one block that held the whole network)"
         if self.plan.independent:
             return "blocked Gibbs (one block held the whole network, so the draws are independent)"
-        largest = max(map(len, self.plan.blocks))
+        named = len(self.plan.posterior.names)
+        largest = max(sum(v < named for v in block) for block in self.plan.blocks)
         kind = (
-            "single-site Gibbs (" if largest == 1 else f"blocked Gibbs (up to {largest} variables a block, "
+            "single-site Gibbs (" if largest <= 1 else f"blocked Gibbs (up to {largest} variables a block, "
         )
         return f"{kind}{counted(self.thin, 'sweep')} a draw)"
 
@@ -99,15 +102,27 @@ class Gibbs:
     def warm_states(self, moves: Moves, chains: int, rng: np.random.Generator, deadline: float) -> np.ndarray:
         """Fresh (chain, variable) states, past their warm-up."""
         if moves.plan.independent:
-            return np.zeros((chains, len(self.posterior.names)), np.uint32)
+            return np.zeros((chains, len(self.posterior.domains)), np.uint32)
         states = self.starts.draw(chains, rng, deadline)
         moves.plan.run(states, BATCH, moves.thin, rng, deadline)
         return states
+
+    def draw_auxiliary(self, states: np.ndarray, rng: np.random.Generator) -> None:
+        """Draw the auxiliary variables of (chain, variable) states given the named ones, in place."""
+        if self._auxiliary:
+            self._auxiliary.run(states, 1, 1, rng)
 
     def single_moves_connect(self, rng: np.random.Generator, deadline: float) -> bool:
         """Whether changing one variable at a time was seen to lead between all the possible states."""
         walk = Plan(self.starts.support, [(v,) for v in self.posterior.core])
         return self._pilot(walk, 128, 8, rng, deadline) < math.inf
+
+    @cached_property
+    def _auxiliary(self) -> Plan | None:
+        """One block of all the auxiliary variables. Given the others, they form trees."""
+        group = self._blocker.auxiliary
+        block = self._blocker.ordered(group, WIDEST_TABLE) if group else None
+        return Plan(self.posterior, [block]) if block else None
 
     def _local(self, rng: np.random.Generator, deadline: float) -> Moves | None:
         # The last size is that of the whole network.
@@ -128,7 +143,7 @@ class Gibbs:
         if plan is None or plan.entries > MOST_ENTRIES:
             return None
         plan.prepare(deadline)
-        state = np.zeros((1, len(self.posterior.names)), np.uint32)
+        state = np.zeros((1, len(self.posterior.domains)), np.uint32)
         plan.run(state, 1, 1, np.random.default_rng(0))
         if not self.posterior.possible(state).all():
             raise NoPossibleState
@@ -137,6 +152,10 @@ class Gibbs:
     def _wide(self, rng: np.random.Generator, deadline: float) -> Moves:
         """The cheapest moves that mix at all, for a network that is too wide for one block."""
         tried: list[Moves] = []
+        if moves := self._collapsed(rng, deadline):
+            if moves.sweeps <= SLOWEST:
+                return moves
+            tried.append(moves)
         layouts = [self._blocker.local(size, SPRAWLING_WIDTHS[-1], rng) for size in (4, 16)]
         for layout in [*layouts, *SPRAWLING_WIDTHS]:
             stop_if_late(deadline)
@@ -147,6 +166,14 @@ class Gibbs:
                 thin = max(1, min(64, 1_000_000 // plan.work))
                 tried.append(Moves(plan, self._pilot(plan, 16, thin, rng, deadline)))
         return min(tried, key=lambda moves: (moves.sweeps * moves.plan.work, moves.plan.work))
+
+    def _collapsed(self, rng: np.random.Generator, deadline: float) -> Moves | None:
+        """Moves that sum out the auxiliary variables of noisy nodes, if there are any and the cost allows."""
+        blocks = self._blocker.auxiliary and self._blocker.collapsed(COLLAPSED_SIZE, COLLAPSED_WIDTH, rng)
+        plan = Plan(self.posterior, blocks) if blocks else None
+        if plan is None or plan.work > MOST_WORK_PER_DRAW or plan.entries > MOST_ENTRIES:
+            return None
+        return Moves(plan, self._pilot(plan, 16, 1, rng, deadline))
 
     def _pilot(self, plan: Plan, chains: int, thin: int, rng: np.random.Generator, deadline: float) -> float:
         """Sweeps per independent draw. The warm-up is short on purpose, so that traps still hold chains."""
