@@ -88,19 +88,24 @@ class Misfit(NamedTuple):
 
     Attributes
     ----------
-    shift, sd
-        The exact median less the reference's, and the reference's half-width.
-    ratio
-        The exact width over the reference's.
-    least
-        The smallest shift in sds, or log ratio, that is worth a mention.
+    shift
+        The exact median less the reference's; 0 if that is not worth a mention.
+    exact_sd, sd
+        Half the width of the central 68%, in the exact marginal and in the reference. Both are above 0.
+    has_other_width
+        Whether those differ by enough to mention.
     """
 
     name: str
     shift: float
+    exact_sd: float
     sd: float
-    ratio: float
-    least: float
+    has_other_width: bool
+
+    @property
+    def factor(self) -> float:
+        """The greater width over the lesser."""
+        return max(self.exact_sd / self.sd, self.sd / self.exact_sd)
 
 
 def meanings(aspect: Aspect, subjects: Iterable[str]) -> list[Meaning]:

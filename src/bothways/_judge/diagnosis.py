@@ -88,11 +88,15 @@ def of_evidence(claimed: float, error: float) -> list[str]:
 
 def _misfit(name: str, claimed: np.ndarray, true: np.ndarray, *, least: float | None = None) -> Misfit | None:
     """Compare two laws' quantiles at ``_LEVELS``. With no ``least``, both are taken to be free of noise."""
-    shift, sd = claimed[1] - true[1], (true[2] - true[0]) / 2
-    ratio = (claimed[2] - claimed[0]) / 2 / sd
-    size = np.fmax(abs(shift / sd), abs(np.log(ratio)))
-    least = min(_NOTABLE, size / 10) if least is None else least
-    return Misfit(name, shift, sd, ratio, least) if size > least else None
+    shift = float(claimed[1] - true[1])
+    exact_sd, sd = (float(cuts[2] - cuts[0]) / 2 for cuts in (claimed, true))
+    if not (math.isfinite(shift) and 0 < exact_sd < math.inf and 0 < sd < math.inf):
+        return None
+    offset, stretch = abs(shift / sd), abs(math.log(exact_sd) - math.log(sd))
+    least = min(_NOTABLE, max(offset, stretch) / 10) if least is None else least
+    if max(offset, stretch) <= least:
+        return None
+    return Misfit(name, shift if offset > least else 0.0, exact_sd, sd, stretch > least)
 
 
 def _mended(marginal: Frozen) -> Iterator[tuple[str, dict[str, np.ndarray]]]:

@@ -3,15 +3,13 @@
 import math
 from collections.abc import Iterator
 
-import numpy as np
-
-from bothways._core.assertion import Assertion, Outcome, Outcomes, Status, Witness
+from bothways._core.assertion import Assertion, Outcome, Outcomes, Part, Status, Witness
 from bothways._core.findings import Blamed
 from bothways._judge import wording
 from bothways._judge.leading import BY_DENSITY
 
 _REFERENCES = {Witness.MODEL: "the model", Witness.ANSWER: "what solve gives"}
-_VISIBLE = 0.01  # A shift in sds, or a log ratio of widths. A smaller one may only echo a fault elsewhere.
+_VISIBLE = 0.01  # A shift in sds, or a relative change in width. A smaller one may only echo a fault elsewhere.
 
 
 def headline(wrong: Outcomes, blamed: Blamed) -> str:
@@ -39,23 +37,34 @@ def findings(outcomes: Outcomes, blamed: Blamed) -> Iterator[str]:
     finer = {o.misfit.name for a, o in outcomes.items() if o.misfit and a.test.against != Witness.DRAWS}
     for assertion, outcome in outcomes.items():
         misfit = outcome.misfit
-        if assertion is leader:
-            yield wording.sentence(outcome.cause)
-        elif misfit and misfit.name not in (finer if assertion.test.against == Witness.DRAWS else told):
+        if misfit and misfit.name not in (finer if assertion.test.against == Witness.DRAWS else told):
             told.add(misfit.name)
-            yield wording.sentence(_misfit(assertion, outcome, blamed))
+            clause = _misfit(assertion, outcome, blamed)
+            yield f"{clause[0].upper()}{clause[1:]}."
         yield from outcome.notes
+    if leader:
+        yield f"The test that failed: {outcomes[_failed_directly(outcomes)[0]].cause}."
     if any(o.finding and o.finding.meaning.is_flow for o in outcomes.values()):
         yield wording.FLOWS
 
 
+def _failed_directly(outcomes: Outcomes) -> list[Assertion]:
+    return [
+        assertion
+        for assertion, outcome in outcomes.items()
+        if outcome.status == Status.CONTRADICTED and assertion.test.against != Witness.DRAWS
+    ]
+
+
 def _leading_misfit(outcomes: Outcomes, blamed: Blamed) -> Assertion | None:
-    """Return the first direct test that shows a marginal to be visibly shifted, too narrow or too wide."""
-    for assertion, outcome in outcomes.items() if blamed == Blamed.ANSWER else ():
-        if outcome.status != Status.CONTRADICTED or assertion.test.against == Witness.DRAWS:
-            continue
-        misfit = outcome.misfit
-        if misfit and np.fmax(abs(misfit.shift / misfit.sd), abs(np.log(misfit.ratio))) > _VISIBLE:
+    """Return the first direct test that shows a marginal to be visibly shifted, too narrow or too wide.
+
+    A predictive leads only if nothing else failed, since its fault may follow from the posterior's.
+    """
+    failed = _failed_directly(outcomes) if blamed == Blamed.ANSWER else []
+    for assertion in [a for a in failed if a.part != Part.PREDICTIVE] or failed:
+        misfit = outcomes[assertion].misfit
+        if misfit and max(abs(misfit.shift / misfit.sd), misfit.factor - 1) > _VISIBLE:
             return assertion
     return None
 

@@ -64,4 +64,4 @@ def compared(
     if not faults and health.share_a_chain(first, second):
         faults = [health.Fault("a and b hold the same chain, so they cannot check each other", math.inf)]
     worst = max(faults, key=lambda fault: fault.growth, default=None)
-    return concluded(rows, worst, quantities, alpha=alpha, tolerance=tolerance, sides=SIDES)
+    return concluded(rows, worst, quantities, alpha=alpha, tolerance=tolerance, sides=("run a", "run b"))

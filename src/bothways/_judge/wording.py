@@ -1,6 +1,5 @@
 """Findings as clauses for a report. A fault is said of the side that is blamed, or else as a difference."""
 
-import math
 from typing import NamedTuple
 
 from bothways._core.findings import Aspect, Blamed, Finding, Misfit
@@ -24,7 +23,6 @@ class _Words(NamedTuple):
 _HEIGHT = _Words(("too low", "too high"), ("lower", "higher"))
 _WIDTH = _Words(("too narrow", "too wide"), ("narrower", "wider"))
 _WEIGHT = _Words(("too light", "too heavy"), ("lighter", "heavier"))
-_NO_DIRECTION = _Words(("wrong", "wrong"), ("different", "different"))
 _WORDS = {
     **dict.fromkeys((Aspect.MEAN, Aspect.LOCATION, Aspect.CORRELATION, Aspect.VALUE), _HEIGHT),
     **dict.fromkeys((Aspect.CLOSENESS, Aspect.DENSITY_LEVEL, Aspect.DENSITY_LOCATION), _HEIGHT),
@@ -35,8 +33,8 @@ _WORDS = {
 
 def fault(finding: Finding, *, of_draws: bool = True) -> str:
     """Return what is wrong on one side, with no figures, as in "theta is too narrow"."""
-    words = _WORDS.get(finding.meaning.aspect, _NO_DIRECTION)
-    return f"{finding.meaning.subject} is {words.faults[finding.is_high == of_draws]}"
+    words = _WORDS.get(finding.meaning.aspect)
+    return f"{finding.meaning.subject} is {words.faults[finding.is_high == of_draws] if words else 'wrong'}"
 
 
 def accusation(finding: Finding, blamed: Blamed) -> str:
@@ -54,36 +52,30 @@ def difference(finding: Finding, sides: tuple[str, str] = (DRAWS, ANSWER), *, of
     """Return a finding with its figures, and blame nobody. ``sides`` names the sampled and the exact one."""
     if finding.meaning.aspect in BY_DENSITY:
         return f"{fault(finding)} in {DRAWS}, going by the joint density{finding.remark}"
-    word = _WORDS.get(finding.meaning.aspect, _NO_DIRECTION).comparisons[finding.is_high == of_draws]
     here, there = sides if of_draws else sides[::-1]
+    if words := _WORDS.get(finding.meaning.aspect):
+        relation = f"is {words.comparisons[finding.is_high == of_draws]} in {here} than in {there}"
+    else:
+        relation = f"is not the same in {here} as in {there}"
     figures = _figures(finding, of_draws=of_draws)
     quoted = f": {figures}" if figures else ""
-    return f"{finding.meaning.subject} is {word} in {here} than in {there}{quoted}{finding.remark}"
+    return f"{finding.meaning.subject} {relation}{quoted}{finding.remark}"
 
 
 def of_misfit(misfit: Misfit, blamed: Blamed, reference: str = DRAWS) -> str:
     """Return a misfit as a clause about the exact marginal if that is blamed, and else about the draws."""
-    name, shift, sd, ratio, least = misfit
-    has_shift, has_ratio = abs(shift / sd) > least, not math.exp(-least) <= ratio <= math.exp(least)
-    factor = max(ratio, 1 / ratio) if ratio else math.inf
-    is_wide, opening = ratio > 1, f"beside {reference}, the exact {name}"
+    name, shift, own_sd, sd, has_other_width = misfit
+    opening, parts = f"beside {reference}, the exact {name}", []
     if blamed != Blamed.ANSWER:
-        shift, sd, is_wide = -shift, sd * ratio or sd, not is_wide
-        opening = f"beside {ANSWER}, the sampled {name}"
-    parts = []
-    if has_shift:
+        opening, shift, own_sd, sd = f"beside {ANSWER}, the sampled {name}", -shift, sd, own_sd
+    if shift:
         way = "up" if shift > 0 else "down"
         parts.append(f"shifted {way} by {abs(shift):.3g} ({abs(shift / sd):.2g} sd)")
-    if has_ratio:
-        digits = max(3, 2 - math.floor(math.log10(factor - 1))) if factor < math.inf else 3
+    if has_other_width:
         words = _WIDTH.comparisons if blamed == Blamed.EITHER else _WIDTH.faults
-        parts.append(f"{words[is_wide]} by a factor of {factor:.{digits}g}")
+        factor = resolved(misfit.factor, (misfit.factor - 1) / 10, least=3)
+        parts.append(f"{words[own_sd > sd]} by a factor of {factor}")
     return f"{opening} is {' and '.join(parts)}"
-
-
-def sentence(clause: str) -> str:
-    """Return a clause that opens with one of our own words as a sentence."""
-    return f"{clause[0].upper()}{clause[1:]}."
 
 
 def _figures(finding: Finding, *, of_draws: bool) -> str:

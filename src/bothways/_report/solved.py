@@ -14,7 +14,7 @@ from typing import Any, TextIO
 import pandas as pd
 
 from bothways._core.errors import TooLarge
-from bothways._core.text import aligned, printable
+from bothways._core.text import aligned, printable, resolved
 from bothways._exact.learned.answer import LearnedExact
 from bothways._exact.network.evidence import log_scale
 from bothways._exact.network.solution import NetworkExact
@@ -23,6 +23,7 @@ from bothways._exact.solution import Conjugate, Exact
 from bothways._report.saved import plain
 
 _LEAST_LOG = -700  # Of a probability that a double holds in full.
+_LEAST_DOUBT = 1e-6  # A probability that is nearer to 1 may be shown as 1.
 
 
 @dataclass(frozen=True)
@@ -166,8 +167,9 @@ def _with_best(exact: NetworkExact, fields: Mapping[str, Any]) -> str:
         return text + "\nmost probable: too costly to find within --max-bytes" * (fields["map"] is None)
     best = printable(", ".join(f"{name}={state}" for name, state in fields["map"].items()), 300)
     log_chance = min(fields["map_log_probability"] - fields["log_evidence"], 0.0)
-    chance = f"{math.exp(log_chance):.3g}" if log_chance > _LEAST_LOG else f"exp({log_chance:.7g})"
-    return f"{text}\nmost probable: {best} (posterior probability {chance})"
+    chance = resolved(math.exp(log_chance), max(-math.expm1(log_chance), _LEAST_DOUBT), least=3)
+    shown = chance if log_chance > _LEAST_LOG else f"exp({log_chance:.7g})"
+    return f"{text}\nmost probable: {best} (posterior probability {shown})"
 
 
 def _point(point: Any) -> str:

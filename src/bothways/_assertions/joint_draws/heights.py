@@ -71,7 +71,9 @@ def of_fractions(integers: Points, draws: Draws) -> Iterator[Quantities]:
     for name, values in integers.items():
         if values.dtype.kind == "f" and (is_off := np.abs(values - values.round()) > NEARLY_WHOLE).any():
             happened = is_off.reshape(draws.count, -1).any(axis=1)
-            yield events("joint", [f"P({name} is not a whole number)"], _fixed(happened, draws), 0.0)
+            label = f"P({name} is not a whole number)"
+            meant = [Meaning(Aspect.DENSITY_LEVEL, f"the share of values of {name} that are not whole")]
+            yield events("joint", [label], _fixed(happened, draws), 0.0, meanings=meant)
 
 
 def floor_of(usual: np.ndarray, *, is_exact: bool = False) -> float:
