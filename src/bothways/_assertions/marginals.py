@@ -180,6 +180,7 @@ def _unlisted(
             0.0,
             rounding=rounding(d.chances).sum(axis=-1).max(),
             reference_error=1e-9,
+            meanings=meanings(Aspect.SUPPORT, [f"P({names[i]} outside its support)"]),
         )
 
 
@@ -225,9 +226,9 @@ def _shaped(
                 axis=-1, keepdims=True
             )
 
-        yield events(
-            variable, [f"P({label} outside its support)"], strays, 0.0, reference_error=min(d.error, 1e-3)
-        )
+        outside = [f"P({label} outside its support)"]
+        meant = meanings(Aspect.SUPPORT, outside)
+        yield events(variable, outside, strays, 0.0, reference_error=min(d.error, 1e-3), meanings=meant)
 
 
 def _tails(

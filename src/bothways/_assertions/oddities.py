@@ -112,7 +112,8 @@ def _fractions(
     if (impossible := fractional & (d.cdf(worst + near) == d.cdf(worst - near))).any():
         i = int(impossible.argmax())
         label = f"P({names[i]} is not a whole number)"
-        yield events(variable, [label], lambda draws: off_by(values(draws)[..., [i]]) > 0, 0.0)
+        meant = [Meaning(Aspect.SUPPORT, label)]
+        yield events(variable, [label], lambda draws: off_by(values(draws)[..., [i]]) > 0, 0.0, meanings=meant)
 
 
 def uneven_remainders(counts: np.ndarray) -> Iterator[tuple[int, int, int]]:

@@ -65,7 +65,7 @@ def of_new(
     def explain(draws: Draws, proved: bool) -> Explanation:
         if (marginal := law().marginal) is None:
             return Explanation()
-        names = [f"predictive of {element}" for element in labels(name, marginal.shape)]
+        names = [f"predicted {element}" for element in labels(name, marginal.shape)]
         return diagnosis.from_draws(names, marginal, draws.predicted[name], suggest=typed and not proved)
 
     test = ByDraws(quantities, explain)

@@ -18,6 +18,7 @@ class Blamed(Enum):
 class Aspect(Enum):
     """What a quantity measures of its subject. Where the quantity is higher, so is that."""
 
+    SUPPORT = auto()  # The chance of a value that should never be seen.
     MEAN = auto()
     VARIANCE = auto()
     LOCATION = auto()  # Going by ranks, which give no figure on the variable's own scale.

@@ -30,6 +30,8 @@ class Unconstrained:
         Of the log density in the real coordinates, at each row; None if there is none.
     variables
         The coordinates of each variable, if they are known.
+    elements
+        For a transformed coordinate that may stand for one element: its variable, flat place and name.
     """
 
     vectors: Callable[[Points], np.ndarray]
@@ -38,6 +40,7 @@ class Unconstrained:
     names: Sequence[str]
     gradient: Callable[[np.ndarray], np.ndarray | None] = lambda vectors: None
     variables: Mapping[str, np.ndarray] = field(default_factory=dict)
+    elements: Mapping[str, tuple[str, int, str]] = field(default_factory=dict)
 
 
 class Target(Protocol):

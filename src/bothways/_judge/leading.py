@@ -15,6 +15,7 @@ from bothways._core.findings import Aspect, Finding, Meaning
 from bothways._core.quantities import Quantities
 
 _PLAINEST_FIRST = (
+    (Aspect.SUPPORT,),
     (Aspect.MEAN, Aspect.VARIANCE, Aspect.LOCATION, Aspect.WIDTH),
     (Aspect.TAIL, Aspect.VALUE),
     (Aspect.SHAPE,),

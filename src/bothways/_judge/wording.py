@@ -25,7 +25,7 @@ _WIDTH = _Words(("too narrow", "too wide"), ("narrower", "wider"))
 _WEIGHT = _Words(("too light", "too heavy"), ("lighter", "heavier"))
 _WORDS = {
     **dict.fromkeys((Aspect.MEAN, Aspect.LOCATION, Aspect.CORRELATION, Aspect.VALUE), _HEIGHT),
-    **dict.fromkeys((Aspect.CLOSENESS, Aspect.DENSITY_LEVEL, Aspect.DENSITY_LOCATION), _HEIGHT),
+    **dict.fromkeys((Aspect.SUPPORT, Aspect.CLOSENESS, Aspect.DENSITY_LEVEL, Aspect.DENSITY_LOCATION), _HEIGHT),
     **dict.fromkeys((Aspect.VARIANCE, Aspect.WIDTH, Aspect.DENSITY_WIDTH), _WIDTH),
     Aspect.TAIL: _WEIGHT,
 }
@@ -62,12 +62,20 @@ def difference(finding: Finding, sides: tuple[str, str] = (DRAWS, ANSWER), *, of
     return f"{finding.meaning.subject} {relation}{quoted}{finding.remark}"
 
 
-def of_misfit(misfit: Misfit, blamed: Blamed, reference: str = DRAWS) -> str:
-    """Return a misfit as a clause about the exact marginal if that is blamed, and else about the draws."""
+def in_brief(misfit: Misfit, side: str) -> str:
+    """Return a misfit as a fault of the exact side, with no figures."""
+    faults = [_HEIGHT.faults[misfit.shift > 0]] if misfit.shift else []
+    if misfit.has_other_width:
+        faults.append(_WIDTH.faults[misfit.exact_sd > misfit.sd])
+    return f"{misfit.name} is {' and '.join(faults)} in {side}"
+
+
+def of_misfit(misfit: Misfit, blamed: Blamed, reference: str = DRAWS, own: str = "exact") -> str:
+    """Return a misfit as a sentence about the exact marginal if that is blamed, and else about the draws."""
     name, shift, own_sd, sd, has_other_width = misfit
-    opening, parts = f"beside {reference}, the exact {name}", []
+    opening, parts = f"Beside {reference}, the {own} {name}", []
     if blamed != Blamed.ANSWER:
-        opening, shift, own_sd, sd = f"beside {ANSWER}, the sampled {name}", -shift, sd, own_sd
+        opening, shift, own_sd, sd = f"Beside {ANSWER}, the sampled {name}", -shift, sd, own_sd
     if shift:
         way = "up" if shift > 0 else "down"
         parts.append(f"shifted {way} by {abs(shift):.3g} ({abs(shift / sd):.2g} sd)")
@@ -75,13 +83,13 @@ def of_misfit(misfit: Misfit, blamed: Blamed, reference: str = DRAWS) -> str:
         words = _WIDTH.comparisons if blamed == Blamed.EITHER else _WIDTH.faults
         factor = resolved(misfit.factor, (misfit.factor - 1) / 10, least=3)
         parts.append(f"{words[own_sd > sd]} by a factor of {factor}")
-    return f"{opening} is {' and '.join(parts)}"
+    return f"{opening} is {' and '.join(parts)}."
 
 
 def _figures(finding: Finding, *, of_draws: bool) -> str:
     """Return one side's figure against the other's; nothing, if they would mean little to a person."""
     measures = {
-        **dict.fromkeys((Aspect.VALUE, Aspect.CORRELATION), ""),
+        **dict.fromkeys((Aspect.SUPPORT, Aspect.VALUE, Aspect.CORRELATION), ""),
         **dict.fromkeys((Aspect.TAIL, Aspect.SHAPE), f"{finding.quantity} is "),
         Aspect.MEAN: "its mean is ",
         Aspect.VARIANCE: "its sd is ",

@@ -71,14 +71,17 @@ class ModelTarget:
 
     @cached_property
     def unconstrained(self) -> Unconstrained:
-        compiled, names = self.compiled, []
+        compiled, names, elements = self.compiled, [], {}
         for v, free, part in zip(
             compiled.free, self.free, compiled.split(compiled.start).values(), strict=True
         ):
             scale = f"{transform.name} " if (transform := self.model.rvs_to_transforms[v]) else ""
-            names += [scale + name for name in self.coords.names(free, part.shape)]
+            labels = self.coords.names(free, part.shape)
+            names += [scale + label for label in labels]
+            if transform and part.shape == self.shapes[free]:
+                elements |= {scale + label: (free, i, label) for i, label in enumerate(labels)}
         return Unconstrained(
-            lambda p: compiled.images(self._renamed(p)), compiled.logp, compiled.whole, names
+            lambda p: compiled.images(self._renamed(p)), compiled.logp, compiled.whole, names, elements=elements
         )
 
     def log_joint(self, points: Points) -> np.ndarray:

@@ -64,6 +64,7 @@ def balanced(
     vectors, logp = vectors if inside.all() else vectors[inside], logp[inside]
     _refuse_atoms(log_density, vectors, logp, whole)
     steps = steps_for(space, vectors, inside, draws)
+    natural = [_natural(name, space, points, vectors, inside) for name in steps.names]
     flows, locked = [], []
     try:
         for axis, moved in enumerate(steps.moved):
@@ -71,9 +72,9 @@ def balanced(
             flows.append(flow)
             locked += [int(moved.argmax())] * is_locked
     except Untestable as untestable:  # The axes so far may still show a fault.
-        yield from _quantities(flows, steps, space.names, inside, draws)
+        yield from _quantities(flows, steps, space.names, natural, inside, draws)
         raise Untestable(untestable.outcome.cause, untestable.outcome.mend, Status.UNDECIDED) from None
-    yield from _quantities(flows, steps, space.names, inside, draws)
+    yield from _quantities(flows, steps, space.names, natural, inside, draws)
     yield from _of_remainders(log_density, vectors, space, inside, draws)
 
     weights = np.ones(len(vectors)) if draws.weights is None else draws.weights.ravel()[inside]
@@ -170,8 +171,22 @@ def _spread(found: np.ndarray, inside: np.ndarray, draws: Draws) -> Values:
     return lambda _: values
 
 
+def _natural(
+    axis: str, space: Unconstrained, points: Points, vectors: np.ndarray, inside: np.ndarray
+) -> tuple[str, int]:
+    """Return the element that rises (1) or falls (-1) along an axis in all the draws, or else the axis."""
+    if axis in space.elements:
+        variable, index, label = space.elements[axis]
+        values = points[variable].reshape(len(inside), -1)[inside, index]
+        changes = np.diff(vectors[values.argsort(), space.names.index(axis)])
+        for sign in (1, -1):
+            if (sign * changes >= 0).all():
+                return label, sign
+    return axis, 1
+
+
 def _quantities(
-    along: Sequence[np.ndarray], steps: Steps, names: Sequence[str], inside: np.ndarray, draws: Draws
+    along: Sequence[np.ndarray], steps: Steps, names: Sequence[str], natural: Sequence[tuple[str, int]], inside: np.ndarray, draws: Draws
 ) -> Iterator[Quantities]:
     """The flows along the first axes, and the worst of their variations with the place on another."""
     if not along:
@@ -181,9 +196,9 @@ def _quantities(
     axes = steps.names[: len(along)]
     labels = [f"{kind} along {name}" for kind in ("net flow", "flow inwards") for name in axes]
     # A step sees one variable with the others held. Draws that lie too high flow down, and too wide inwards.
-    subjects = [f"{name}, given the rest," if len(names) > 1 else name for name in axes]
-    meant = [_flow(Aspect.DENSITY_LOCATION, subject, sign=-1) for subject in subjects]
-    meant += [_flow(Aspect.DENSITY_WIDTH, subject) for subject in subjects]
+    natural, proviso = natural[: len(along)], ", given the rest," if len(names) > 1 else ""
+    meant = [_flow(Aspect.DENSITY_LOCATION, name + proviso, sign=-sign) for name, sign in natural]
+    meant += [_flow(Aspect.DENSITY_WIDTH, name + proviso) for name, _ in natural]
     factors = np.zeros((len(inside), 2 * len(names)), np.float32)
     signed, remote = np.split(factors, 2, axis=1)
     signed[inside] = steps.places.clip(-_MOST_REACH, _MOST_REACH)
@@ -207,7 +222,7 @@ def _quantities(
         return (flows[:, which[run]] * factors[:, by[run]]).reshape(*draws.shape, -1)
 
     crossings = [f"{labels[i]}, by {words[j]}" for i, j in zip(which, by, strict=True)]
-    moved = [f"{kind}{name}" for kind in ("", "the spread of ") for name in axes]
+    moved = [f"{kind}{name}" for kind in ("", "the spread of ") for name, _ in natural]
     ties = [
         _flow(Aspect.DENSITY_PATTERN, f"the dependence between {moved[i]} and {words[j]}")
         for i, j in zip(which, by, strict=True)
