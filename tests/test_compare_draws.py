@@ -62,7 +62,7 @@ def test_right_marginals_with_the_wrong_dependence_disagree(a, right, wrong):
 def test_one_wrong_pair_among_many_is_found():
     a, b = (np.moveaxis(ar1(seed, 0, (40, 4, 1000)), 0, -1) for seed in (0, 1))
     b[..., 31] = 0.3 * b[..., 7] + np.sqrt(0.91) * b[..., 31]
-    assert "x[7], x[31]" in bw.compare_draws({"x": a}, {"x": b}).reason
+    assert "x[7] and x[31]" in bw.compare_draws({"x": a}, {"x": b}).reason
 
 
 def test_heavy_tails_counts_and_constants():

@@ -206,7 +206,7 @@ def test_vague_and_heavy_tailed_priors_hide_no_fault():
         return lambda p, data, rng: {"mu": data["y"] + shift + rng.normal(), "other": rng.standard_cauchy()}
 
     assert check(model, step(0)).verdict == "agree"
-    assert "shows most in mu" in check(model, step(0.3)).reason
+    assert "mu is too high in the kernel's draws" in check(model, step(0.3)).reason
 
 
 @pytest.mark.parametrize(

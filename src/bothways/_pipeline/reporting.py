@@ -17,6 +17,7 @@ from bothways._problems import values
 from bothways._report.marginals import of_exact
 from bothways._report.panels import panels
 from bothways._report.report import Report, library_versions
+from bothways._report.shortcuts import side_by_side
 
 
 def checked_limits(alpha: Any, tolerance: Any) -> dict[str, Any]:
@@ -87,6 +88,7 @@ def report_on(statement: Statement, record: Record, settings: Mapping[str, objec
         _make_panels=partial(panels, statement.problem, marginals, draws),
         _make_marginals=partial(of_exact, draws, marginals, labels, record.table),
         _make_distances=partial(distances.from_exact, draws, marginals, labels, states),
+        _make_shortcuts=partial(side_by_side, statement.problem),
     )
 
 

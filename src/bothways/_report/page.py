@@ -3,7 +3,7 @@
 import base64
 import io
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from html import escape
 from typing import Any
@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from bothways._core import stack
 from bothways._core.text import printable, resolved
 from bothways._report import text
-from bothways._report.plots import figure
+from bothways._report.plots import figure, predictives
 
 _DPI = 120
 _COMPRESSION = 3  # Of zlib's 9. Higher levels cost much more time than they save room.
@@ -23,6 +23,7 @@ _STYLE = """
             color: #222; background: #fff; padding: 1em }
 body > .bothways { margin: auto }
 .bothways h1 { font-size: 1.25em; padding: .6em .8em; border-left: .4em solid; overflow-wrap: anywhere }
+.bothways h2 { font-size: 1.1em; margin: 1.2em 0 0 }
 .bothways .agree { border-color: #0072B2; background: #E3F0F8 }
 .bothways .disagree { border-color: #D55E00; background: #FBE9DD }
 .bothways .inconclusive { border-color: #777; background: #EEE }
@@ -47,8 +48,16 @@ def render(report: Any, *, whole_page: bool) -> str:
         _table(rows[: text.MOST_ROWS + 1]) if len(rows) > 1 else "",
         *(f'<p class="legend">{_safe(line.strip())}</p>' for line in text.legend(report.table)),
         *(f"<p>{_safe(note)}</p>" for note in text.notes(report)),
-        _image(report) if len(report.table) or report._panels else "",
     ]
+    if len(report.table) or report._panels:
+        parts.append(_image(partial(figure, report), "Plots of the two sides"))
+    if shortcuts := report._shortcuts:
+        parts += [
+            "<h2>ML, MAP and full Bayes</h2>",
+            _table(shortcuts["table"]),
+            *(f"<p>{_safe(note)}</p>" for note in shortcuts["notes"]),
+            _image(partial(predictives, shortcuts), "The predictive by ML, MAP and full Bayes"),
+        ]
     if whole_page:
         parts += _details(report, rows)
     body = f'<div class="bothways">{"".join(parts)}</div>'
@@ -86,14 +95,14 @@ def _details(report: Any, rows: list[list[str]]) -> list[str]:
     ]
 
 
-def _image(report: Any) -> str:
+def _image(draw: Callable[[Callable[..., Figure]], Figure], description: str) -> str:
     picture = io.BytesIO()
     with stack.quietly():  # A name may have letters that the font lacks.
         # Unlike savefig, the canvas draws only once.
-        canvas = FigureCanvasAgg(figure(report, partial(Figure, dpi=_DPI)))
+        canvas = FigureCanvasAgg(draw(partial(Figure, dpi=_DPI)))
         canvas.print_png(picture, pil_kwargs={"compress_level": _COMPRESSION})
     encoded = base64.b64encode(picture.getvalue()).decode()
-    return f'<img alt="Plots of the two sides" src="data:image/png;base64,{encoded}">'
+    return f'<img alt="{description}" src="data:image/png;base64,{encoded}">'
 
 
 def _table(rows: Sequence[Iterable[str]]) -> str:

@@ -92,9 +92,11 @@ def _graph(network: Network, chances: Mapping[str, Mapping[str, float]]) -> Pane
     return {"kind": "graph", "nodes": nodes}
 
 
-def _regression(problem: LinearRegression, draws: Arrays) -> Panel:
-    """Against the input if there is only one, and otherwise against the MAP fit."""
-    exact = solve(problem)
+def regression_axis(problem: LinearRegression, exact: Any) -> tuple[Panel, np.ndarray]:
+    """Return a plot's axis and data, and the inputs at its places ``x``.
+
+    The axis is the input if there is only one, and otherwise the MAP fit.
+    """
     shown = np.unique(np.linspace(0, problem._rows - 1, MOST_POINTS).astype(int))
     inputs = (
         problem.X[shown] if problem.predict_at is None else np.vstack([problem.X[shown], problem.predict_at])
@@ -112,6 +114,12 @@ def _regression(problem: LinearRegression, draws: Arrays) -> Panel:
             problem.design[shown] @ exact.map["w"],
             problem._features(grid) @ exact.map["w"],
         )
+    return {"axis": axis, "data": [at, problem.y[shown]], "x": along}, grid
+
+
+def _regression(problem: LinearRegression, draws: Arrays) -> Panel:
+    exact = solve(problem)
+    frame, grid = regression_axis(problem, exact)
     design, predictive = problem._features(grid), exact.predictive(grid)
     some = {name: draws[name][:, :: 1 + draws["w"][..., 0].size // 8000] for name in exact.map}
     rng = np.random.default_rng(0)
@@ -121,9 +129,7 @@ def _regression(problem: LinearRegression, draws: Arrays) -> Panel:
     ]
     return {
         "kind": "regression",
-        "axis": axis,
-        "data": [at, problem.y[shown]],
-        "x": along,
+        **frame,
         "ml": None if isinstance(exact._mle, str) else design @ exact.mle["w"],
         "map": design @ exact.map["w"],
         "exact": predictive.interval(0.95),

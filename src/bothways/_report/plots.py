@@ -61,6 +61,31 @@ def figure(
     return result
 
 
+def predictives(shortcuts: Panel, new_figure: Callable[..., Figure] = Figure) -> Figure:
+    """Return the predictives of ML, MAP and full Bayes in a row, on the same scales."""
+    result = new_figure(figsize=(10, _ROW), layout="constrained")
+    x, data = np.array(shortcuts["x"], float), np.array(shortcuts["data"], float)
+    row = result.subplots(1, 3, sharex=True, sharey=True)
+    has_input = data.ndim == 2
+    for axes, colour, (name, curves) in zip(row, (ML, MAP, EXACT), shortcuts["curves"].items(), strict=True):
+        if curves is None:
+            axes.text(0.5, 0.9, "no unique estimate", ha="center", transform=axes.transAxes)
+        else:
+            low, middle, high = np.array(curves, float)
+            axes.fill_between(x, low, high, color=colour, alpha=0.2, lw=0, label="95% predictive")
+            axes.plot(x, middle, color=colour)
+        axes.plot(*(data if has_input else (data, 0 * data)), "o", ms=3, color="black", label="data")
+        axes.set(title=name, xlabel=shortcuts["axis"])
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.tick_params(labelsize=8)
+        axes.locator_params(axis="x", nbins=5)
+    row[0].set_ylabel("y" if has_input else "predictive density")
+    if has_input:
+        row[0].set_ylim(_limits(data[1], np.array(shortcuts["curves"]["full Bayes"], float)[::2]))
+    row[-1].legend(fontsize=8, frameon=False)
+    return result
+
+
 def _chosen(report: Any, names: list[str]) -> tuple[list[Panel], pd.DataFrame]:
     """The panels of some variables, and the table's rows for those that have none."""
     if not names:
@@ -132,9 +157,14 @@ def _regression(axes: Axes, panel: Panel) -> None:
         axes.plot(x, panel["ml"], "--", color=ML, label="ML")
     axes.plot(x, panel["map"], color=MAP, label="MAP")
     axes.plot(at, y, "o", ms=3, color="black", label="data")
-    middle = np.concatenate([y, *np.quantile(panel["exact"], [0.15, 0.85], axis=1)])
+    axes.set(xlabel=panel["axis"], ylabel="y", ylim=_limits(y, panel["exact"]))
+
+
+def _limits(y: np.ndarray, band: np.ndarray) -> tuple[float, float]:
+    """Return limits that hold the data and most of a band, which may flare far from them."""
+    middle = np.concatenate([y, *np.quantile(band, [0.15, 0.85], axis=1)])
     margin = 0.4 * np.ptp(middle)
-    axes.set(xlabel=panel["axis"], ylabel="y", ylim=(middle.min() - margin, middle.max() + margin))
+    return middle.min() - margin, middle.max() + margin
 
 
 def _path(axes: Axes, panel: Panel) -> None:

@@ -76,6 +76,7 @@ class Report:
     _make_panels: Callable[[], list[Any]] = list
     _make_marginals: Callable[[Chosen], list[Any]] = field(default_factory=lambda: partial(among, []))
     _make_distances: Callable[[], pd.DataFrame] = no_distances
+    _make_shortcuts: Callable[[], Mapping[str, Any]] = dict
 
     @cached_property
     def summary(self) -> pd.DataFrame:
@@ -169,6 +170,10 @@ class Report:
     @cached_property
     def _panels(self) -> list[Any]:
         return saved.plain([*self._make_panels(), *self._make_marginals(None)])
+
+    @cached_property
+    def _shortcuts(self) -> dict[str, Any]:
+        return saved.plain(self._make_shortcuts())
 
 
 def checked_ending(path: Any) -> str:

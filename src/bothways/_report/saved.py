@@ -53,7 +53,8 @@ def core(report: Any) -> dict[str, Any]:
 
 def whole(report: Any) -> dict[str, Any]:
     tables = {"summary": report.summary} | ({"distances": report.distances} if len(report.distances) else {})
-    return {**core(report), **plain(tables), "plots": report._panels}
+    shortcuts = {"shortcuts": report._shortcuts} if report._shortcuts else {}
+    return {**core(report), **plain(tables), "plots": report._panels, **shortcuts}
 
 
 def dumps(report: Any) -> str:
@@ -79,7 +80,7 @@ def read(path: str | PathLike[str]) -> tuple[dict[str, Any], dict[str, Any]]:
             lazy = {"summary": _frame(document["summary"]), "_panels": list(document["plots"])}
             if "distances" in document:
                 lazy["distances"] = _frame(document["distances"]).rename_axis("scalar")
-            return fields, lazy
+            return fields, lazy | {"_shortcuts": dict(document.get("shortcuts", {}))}
     except OSError as error:
         raise BothwaysError(f"{path}: cannot be read ({error.strerror})") from None
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
