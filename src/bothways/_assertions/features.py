@@ -137,7 +137,7 @@ class Features:
 
 
 def reworded(record: Record, sampler: str, failure: str, mend: str) -> Record:
-    """The record, with a contradiction by the replicates said of the ``sampler``, and then its ``failure``."""
+    """Return the record, with a contradiction said of the ``sampler`` and followed by its ``failure``."""
     wrong = record.table[record.table.status == "contradicted"]
     finding = next((outcome.finding for outcome in record.outcomes.values() if outcome.finding), None)
     if finding is None:

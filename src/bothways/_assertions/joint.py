@@ -17,7 +17,6 @@ from bothways._core.assertion import (
     Part,
     Status,
     Untestable,
-    Witness,
 )
 from bothways._core.draws import Draws, Points, Shape
 from bothways._core.errors import BothwaysError

@@ -113,7 +113,9 @@ def _fractions(
         i = int(impossible.argmax())
         label = f"P({names[i]} is not a whole number)"
         meant = [Meaning(Aspect.SUPPORT, label)]
-        yield events(variable, [label], lambda draws: off_by(values(draws)[..., [i]]) > 0, 0.0, meanings=meant)
+        yield events(
+            variable, [label], lambda draws: off_by(values(draws)[..., [i]]) > 0, 0.0, meanings=meant
+        )
 
 
 def uneven_remainders(counts: np.ndarray) -> Iterator[tuple[int, int, int]]:

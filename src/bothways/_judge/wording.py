@@ -25,7 +25,9 @@ _WIDTH = _Words(("too narrow", "too wide"), ("narrower", "wider"))
 _WEIGHT = _Words(("too light", "too heavy"), ("lighter", "heavier"))
 _WORDS = {
     **dict.fromkeys((Aspect.MEAN, Aspect.LOCATION, Aspect.CORRELATION, Aspect.VALUE), _HEIGHT),
-    **dict.fromkeys((Aspect.SUPPORT, Aspect.CLOSENESS, Aspect.DENSITY_LEVEL, Aspect.DENSITY_LOCATION), _HEIGHT),
+    **dict.fromkeys(
+        (Aspect.SUPPORT, Aspect.CLOSENESS, Aspect.DENSITY_LEVEL, Aspect.DENSITY_LOCATION), _HEIGHT
+    ),
     **dict.fromkeys((Aspect.VARIANCE, Aspect.WIDTH, Aspect.DENSITY_WIDTH), _WIDTH),
     Aspect.TAIL: _WEIGHT,
 }

@@ -71,7 +71,8 @@ class ModelTarget:
 
     @cached_property
     def unconstrained(self) -> Unconstrained:
-        compiled, names, elements = self.compiled, [], {}
+        compiled, names = self.compiled, []
+        elements: dict[str, tuple[str, int, str]] = {}
         for v, free, part in zip(
             compiled.free, self.free, compiled.split(compiled.start).values(), strict=True
         ):
@@ -81,7 +82,11 @@ class ModelTarget:
             if transform and part.shape == self.shapes[free]:
                 elements |= {scale + label: (free, i, label) for i, label in enumerate(labels)}
         return Unconstrained(
-            lambda p: compiled.images(self._renamed(p)), compiled.logp, compiled.whole, names, elements=elements
+            lambda p: compiled.images(self._renamed(p)),
+            compiled.logp,
+            compiled.whole,
+            names,
+            elements=elements,
         )
 
     def log_joint(self, points: Points) -> np.ndarray:

@@ -186,7 +186,12 @@ def _natural(
 
 
 def _quantities(
-    along: Sequence[np.ndarray], steps: Steps, names: Sequence[str], natural: Sequence[tuple[str, int]], inside: np.ndarray, draws: Draws
+    along: Sequence[np.ndarray],
+    steps: Steps,
+    names: Sequence[str],
+    natural: Sequence[tuple[str, int]],
+    inside: np.ndarray,
+    draws: Draws,
 ) -> Iterator[Quantities]:
     """The flows along the first axes, and the worst of their variations with the place on another."""
     if not along:
