@@ -138,7 +138,7 @@ def test_one_dependent_pair_is_found_among_many_and_none_is_invented():
     claim = bw.Claim(None, {"x": stats.norm()}, independent=True)
     bw.compare(claim, {"x": x}).require_agreement()
     x[..., 41] = 0.4 * x[..., 7] + 0.84**0.5 * x[..., 41]
-    assert "x[7] is low" in bw.compare(claim, {"x": x}).reason
+    assert "between x[7] and x[41]" in bw.compare(claim, {"x": x}).reason
 
 
 @pytest.mark.parametrize("name", ["gaussian_unknown_variance", "learned_sprinkler"])
