@@ -37,7 +37,7 @@ def test_the_seed_fixes_the_report_and_is_recorded(problem):
         ({"log_evidence": 3.0032}, "log evidence"),
         ({"map": {"mu": 1.8047}}, "optimiser"),
         ({"log_density": lambda point: stats.norm.logpdf(point["mu"], 1.8046, 0.0433)}, "not proportional"),
-        ({"posterior": {"mu": stats.norm(1.81, 0.0433)}}, "mu is lower in the draws"),
+        ({"posterior": {"mu": stats.norm(1.81, 0.0433)}}, "mu is too low in the draws"),
     ],
 )
 @pytest.mark.slow
