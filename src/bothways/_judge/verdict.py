@@ -25,8 +25,7 @@ class Verdict(StrEnum):
 
 
 class Ruling(NamedTuple):
-    """A verdict, its reason, what to do if that is known, how many times more draws would help, and who
-    is at fault."""
+    """A verdict, its reason, any advice, how many times more draws would help, and who is at fault."""
 
     verdict: Verdict
     reason: str
@@ -126,7 +125,9 @@ def _blame(wrong: list[Assertion], outcomes: Outcomes) -> tuple[Blamed, str]:
             return Blamed.DRAWS, "The densities match, so the formula is right and the sampler is at fault."
         return Blamed.DRAWS, "The exact answer comes from solve, so the sampler is at fault."
     if not of_posterior and (witness == Witness.ANSWER or any(a.part == Part.POSTERIOR for a in held)):
-        return Blamed.ANSWER, "The posterior is not contradicted, so the predictive formula is at fault."
+        # Against draws, the formula at fault may be the one that made them.
+        blamed = Blamed.ANSWER if witness == Witness.ANSWER else Blamed.EITHER
+        return blamed, "The posterior is not contradicted, so the predictive formula is at fault."
     if witness == Witness.ANSWER:
         return Blamed.ANSWER, "The claim is not what solve gives, so the claim is at fault."
     if any(outcomes[a].density for a in held):
