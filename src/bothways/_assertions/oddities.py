@@ -11,6 +11,7 @@ import numpy as np
 from scipy import special
 
 from bothways._core.draws import Draws, Grain
+from bothways._core.findings import Aspect, Meaning
 from bothways._core.marginal import Marginal
 from bothways._core.quantities import NEAREST_ZERO, Quantities, Values, error_of_chance, events
 
@@ -91,6 +92,7 @@ def _wild(
         lambda draws: sign * values(draws)[..., [i]] >= sign * cut,
         chance,
         reference_error=limits[worst] - chance,
+        meanings=[Meaning(Aspect.TAIL, f"the {('upper', 'lower')[side]} tail of {names[i]}")],
     )
     yield replace(found, passed_over=odds.size - 1)
 
@@ -110,7 +112,10 @@ def _fractions(
     if (impossible := fractional & (d.cdf(worst + near) == d.cdf(worst - near))).any():
         i = int(impossible.argmax())
         label = f"P({names[i]} is not a whole number)"
-        yield events(variable, [label], lambda draws: off_by(values(draws)[..., [i]]) > 0, 0.0)
+        meant = [Meaning(Aspect.SUPPORT, label)]
+        yield events(
+            variable, [label], lambda draws: off_by(values(draws)[..., [i]]) > 0, 0.0, meanings=meant
+        )
 
 
 def uneven_remainders(counts: np.ndarray) -> Iterator[tuple[int, int, int]]:
@@ -144,6 +149,7 @@ def _remainders(
             least_sd=1.0,
             reference_error=d.error,
             passed_over=len(names) * sum(MODULI) // _MOST_REMAINDERS,
+            meanings=[Meaning(Aspect.LOCATION, f"the chance of {names[i]} = {remainder} mod {modulus}")],
         )
 
 

@@ -9,6 +9,7 @@ from typing import Any
 from bothways._assertions.statement import Statement
 from bothways._exact.network.solution import checked_options
 from bothways._judge import distances, weights
+from bothways._judge.headline import findings
 from bothways._judge.record import Record
 from bothways._judge.unsolved import findings_without_answer, ruling_without_answer
 from bothways._judge.verdict import Ruling, Verdict, ruling, untested
@@ -16,6 +17,7 @@ from bothways._problems import values
 from bothways._report.marginals import of_exact
 from bothways._report.panels import panels
 from bothways._report.report import Report, library_versions
+from bothways._report.shortcuts import side_by_side
 
 
 def checked_limits(alpha: Any, tolerance: Any) -> dict[str, Any]:
@@ -52,13 +54,10 @@ def report_of(
                 *first,
                 *draws.notes,
                 *weights.described(draws),
-                *(note for outcome in outcomes for note in outcome.notes),
+                *findings(record.outcomes, found.blamed),
             ]
         )
     )
-    # Quadrature tells how a marginal is wrong more finely than the draws do.
-    if any(note.startswith("Beside the model") for note in notes):
-        notes = [note for note in notes if not note.startswith("Beside the draws")]
     return Report(
         verdict=found.verdict,
         title=title,
@@ -89,6 +88,7 @@ def report_on(statement: Statement, record: Record, settings: Mapping[str, objec
         _make_panels=partial(panels, statement.problem, marginals, draws),
         _make_marginals=partial(of_exact, draws, marginals, labels, record.table),
         _make_distances=partial(distances.from_exact, draws, marginals, labels, states),
+        _make_shortcuts=partial(side_by_side, statement.problem),
     )
 
 
