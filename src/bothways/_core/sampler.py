@@ -35,7 +35,7 @@ class Sampling:
     explore
         Some points near the posterior's mass, found without a chain.
     optimum
-        The point that PyMC's optimiser reaches, as one row; None if it reaches none.
+        The point that an optimiser reaches, as one row; None if it reaches none.
     bytes_per_value
         In the draws.
     data

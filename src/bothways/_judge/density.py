@@ -122,11 +122,13 @@ def peak(target: Target, mode: Mapping[str, object], optimum: Callable[[], Point
     gain = np.nan if found is None else target.log_joint(found)[0] - height
     noise = 1e-8 + 4 * (_RELATIVE_ROUNDING * abs(height) + target.rounding(point)[0])
     if gain > noise:
-        cause = f"PyMC's optimiser finds a point whose log density is {gain:.2g} above that of the MAP"
+        cause = f"an optimiser finds a point whose log density is {gain:.2g} above that of the MAP"
         return Outcome(Status.CONTRADICTED, cause)
     if not gain > -_NEAR_PEAK - noise:
-        raise Untestable("PyMC's optimiser stopped short of it")
-    return Outcome(Status.CONFIRMED, "the MAP is PyMC's", ("PyMC's optimiser finds the same MAP.",))
+        raise Untestable("the optimiser stopped short of it")
+    return Outcome(
+        Status.CONFIRMED, "the MAP is PyMC's", ("An optimiser finds the same MAP in PyMC's density.",)
+    )
 
 
 def _measured_rounding(
