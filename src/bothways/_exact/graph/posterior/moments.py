@@ -4,7 +4,7 @@ A moment is infinite if its integrand does not fall along some ray: one from the
 one along a single coordinate of the model with the others fixed, outward or towards a pole.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 
@@ -89,45 +89,75 @@ class FarField:
         return np.exp(counted.max(axis=(2, 3), initial=-np.inf))
 
 
-def far_field(asked: Query) -> FarField | None:
-    """Return what a query comes to far from the modes, if it has no bound and there are rays to follow."""
-    if (query := asked.pointwise) is None:
-        return None
-    posterior, fields = query.posterior, []
-    for part in query.parts:
-        if rays := posterior.root(part[0], Resolution()).rays():
-            fields.append(FarField(rays.log_masses, _along(rays, part, query)))
-    if not fields:
-        return None
-    log_masses = np.concatenate([field.log_masses for field in fields])
-    return FarField(log_masses, np.concatenate([field.log_moments for field in fields], axis=2))
+def far_fields(asked: Mapping[str, Query]) -> dict[str, FarField]:
+    """Return what each query with no bound comes to far from the modes, if there are rays to follow.
+
+    Queries that have the same parts share the work of conditioning on each point of a ray.
+    """
+    groups: dict[tuple[Part, ...], dict[str, ComponentQuery]] = {}
+    for name, whole in asked.items():
+        if (query := whole.pointwise) is not None:
+            groups.setdefault(query.parts, {})[name] = query
+    fields = {}
+    for parts, group in groups.items():
+        queries, masses, moments = list(group.values()), [], []
+        for part in parts:
+            if rays := queries[0].posterior.root(part[0], Resolution()).rays():
+                masses.append(rays.log_masses)
+                moments.append(_along(rays, part, queries))
+        for place, name in enumerate(group if masses else ()):
+            own = np.concatenate([of_part[place] for of_part in moments], axis=2)
+            fields[name] = FarField(np.concatenate(masses), own)
+    return fields
 
 
-def _along(rays: Rays, part: Part, query: ComponentQuery) -> np.ndarray:
-    posterior, noise = query.posterior, query.noise(Resolution())
-    noise = noise[noise.edge_weight > 0] if query.dimension > 1 else noise  # Only the rim can matter.
-    noise = noise[:: 1 + len(noise) // 256 * (query.dimension > 1)]
-    sizes = _GroupSizes(query) if isinstance(query, GroupQuery) else _LogSizes(query)
-    known = np.flatnonzero(rays.log_masses > sizes.least_log_mass)
-    log_moments = np.full((len(ORDERS), rays.log_masses.size, query.size), -np.inf)
+def _along(rays: Rays, part: Part, queries: Sequence[ComponentQuery]) -> list[np.ndarray]:
+    """Return each query's log moments, shaped (order, element, ray, stage)."""
+    posterior, log_masses = queries[0].posterior, rays.log_masses.ravel()
+    sizes = [_GroupSizes(query) if isinstance(query, GroupQuery) else _LogSizes(query) for query in queries]
+    noises = list(map(_rim_noise, queries))
+    log_moments = [np.full((log_masses.size, len(ORDERS), query.size), -np.inf) for query in queries]
+    known = np.flatnonzero(log_masses > min(each.least_log_mass for each in sizes))
     if len(known):
         starts = replace(Points.single()[0 * known], values=at_rows(rays.values, known), parent=known)
-        points, values = posterior.expanded(part, starts, np.inf), dict(posterior.fixed())
-        for other in (each for each in query.parts if each is not part):
-            if other[0].is_random:  # It has no lattice.
-                drawn = [node for step in other for v in step.variables for node in (v.coordinate, v.value)]
-                values |= {node: posterior.scale_draws[node][:1] for node in drawn}
-                continue
+        points, fixed = posterior.expanded(part, starts, np.inf), _elsewhere(part, queries[0])
+        shared = Program(dict.fromkeys(node for each in sizes for node in each.shared))
+        width = max(query.program.width * len(noise) for query, noise in zip(queries, noises, strict=True))
+        for batch in posterior.budget.batches(len(points), width, max(q.program.calls for q in queries)):
+            own = points[batch]
+            values = {**fixed, **own.values}
+            conditionals = dict(zip(shared.outputs, shared(values), strict=True))
+            for size, noise, totals in zip(sizes, noises, log_moments, strict=True):
+                if (log_masses[own.parent] > size.least_log_mass).any():
+                    given = values | {node: conditionals[node] for node in size.shared}
+                    logs = size(given, len(own), noise) + own.log_weights[:, None]
+                    np.logaddexp.at(totals, own.parent, logs.swapaxes(0, 1))
+    for size, totals in zip(sizes, log_moments, strict=True):
+        totals[~(log_masses > size.least_log_mass)] = np.nan
+    return [np.moveaxis(x, 0, -1).reshape(*x.shape[1:], *rays.log_masses.shape) for x in log_moments]
+
+
+def _rim_noise(query: ComponentQuery) -> Points:
+    """Return a query's own points. On several axes, only some of those at the rim, which alone can matter."""
+    noise = query.noise(Resolution())
+    if query.dimension <= 1:
+        return noise
+    noise = noise[noise.edge_weight > 0]
+    return noise[:: 1 + len(noise) // 256]
+
+
+def _elsewhere(part: Part, query: ComponentQuery) -> Values:
+    """Return typical values of all that a query depends on outside one part."""
+    posterior = query.posterior
+    values = dict(posterior.fixed())
+    for other in (each for each in query.parts if each is not part):
+        if other[0].is_random:  # It has no lattice.
+            drawn = [node for step in other for v in step.variables for node in (v.coordinate, v.value)]
+            values |= {node: posterior.scale_draws[node][:1] for node in drawn}
+        else:
             heaviest = posterior.points([other], Resolution())
             values |= heaviest[heaviest.log_weights.argmax(keepdims=True)].values
-        for batch in posterior.budget.batches(
-            len(points), query.program.width * len(noise), query.program.calls
-        ):
-            own = points[batch]
-            logs = sizes({**values, **own.values}, len(own), noise) + own.log_weights[:, None]
-            np.logaddexp.at(log_moments.swapaxes(0, 1), own.parent, logs.swapaxes(0, 1))
-    log_moments[:, np.setdiff1d(np.arange(rays.log_masses.size), known)] = np.nan
-    return log_moments.transpose(0, 2, 1).reshape(len(ORDERS), query.size, *rays.log_masses.shape)
+    return values
 
 
 class _LogSizes:
@@ -138,13 +168,13 @@ class _LogSizes:
     def __init__(self, query: ComponentQuery) -> None:
         self._query, expansion = query, query.expansion
         outputs = [stable_log(expansion.outputs[0])] if query.family == "point" else expansion.outputs
-        self._shared = [s.conditional for s in query.posterior.closed_forms if s.conditional in query.reached]
-        self._program = Program([*self._shared, expansion.log_weight, *outputs])
+        self.shared = [s.conditional for s in query.posterior.closed_forms if s.conditional in query.reached]
+        self._program = Program([*self.shared, expansion.log_weight, *outputs])
 
     def __call__(self, values: Values, count: int, noise: Points) -> np.ndarray:
         results = self._program({**values, **{node: x.swapaxes(0, 1) for node, x in noise.values.items()}})
-        errors = sum(conditional_in(each).error for each in results[: len(self._shared)])
-        log_weights, *parameters = (nodes.flat(x).astype(float) for x in results[len(self._shared) :])
+        errors = sum(conditional_in(each).error for each in results[: len(self.shared)])
+        log_weights, *parameters = (nodes.flat(x).astype(float) for x in results[len(self.shared) :])
         logs = _log_component_sizes(self._query.family, parameters)
         log_weights = log_weights + noise.log_weights[:, None]
         totals = np.logaddexp.reduce(np.where(log_weights > -np.inf, log_weights + logs, -np.inf), axis=2)
@@ -154,6 +184,8 @@ class _LogSizes:
 
 class _GroupSizes:
     """The same for a function of one group, from rays into that group's own tails."""
+
+    shared: Sequence[Node] = ()  # It conditions on its own, a few points at a time.
 
     def __init__(self, query: GroupQuery) -> None:
         self._query, outputs = query, query.groupwise.outputs

@@ -13,7 +13,7 @@ from bothways._exact.graph.expr.nodes import Program
 from bothways._exact.graph.grids import SHRINKAGE, Points, Resolution
 from bothways._exact.graph.posterior.estimate import AIMS, TOLERABLE, Estimate, Level
 from bothways._exact.graph.posterior.joint import Part, Posterior
-from bothways._exact.graph.posterior.moments import diverges_along_coordinates, far_field
+from bothways._exact.graph.posterior.moments import diverges_along_coordinates, far_fields
 from bothways._exact.graph.posterior.queries import Query, Result
 from bothways._exact.graph.protocol import NotConverged, conditional_in
 
@@ -84,8 +84,9 @@ class Refinement:
         points = posterior.points(parts, first)
         self._is_rough = points.is_rough
         self._shed(points, first)
+        fields = far_fields(self._active)
         for name, query in self._active.items():
-            field = far_field(query)
+            field = fields.get(name)
             is_infinite = diverges_along_coordinates(query) | (field.diverges() if field else False)
             self.estimates[name] = Estimate(query, ~is_infinite, field)
         self.level = self._advance(points, first, None)

@@ -24,7 +24,7 @@ from bothways._exact.graph.posterior import bounds
 from bothways._exact.graph.posterior.bounds import MAX_PARETO_K, TOLERABLE
 from bothways._exact.graph.posterior.estimate import Estimate
 from bothways._exact.graph.posterior.joint import Posterior, at_rows
-from bothways._exact.graph.posterior.moments import diverges_along_coordinates, far_field
+from bothways._exact.graph.posterior.moments import FarField, diverges_along_coordinates, far_fields
 from bothways._exact.graph.posterior.queries import Query, query_of, query_of_law
 from bothways._exact.graph.posterior.refinement import Refinement
 from bothways._exact.graph.posterior.tallies import Tally
@@ -95,7 +95,8 @@ class Weighing:
         # In sds, and in the unit for want of one.
         self._errors: dict[str, tuple[np.ndarray, np.ndarray]] = {}
         self._rng, self._level = np.random.default_rng(0), -1
-        self.estimates = {name: _unweighed(query) for name, query in queries.items()}
+        fields = far_fields({name: query.gridded for name, query in queries.items() if query.gridded})
+        self.estimates = {name: _unweighed(query, fields.get(name)) for name, query in queries.items()}
         self.failures: dict[str, str] = {}
         self._advance()
 
@@ -286,11 +287,10 @@ class Weighing:
         return f"{start}: the error in {listing(names)} is still {TOLERABLE * self._worst_shortfall:.2g} sd"
 
 
-def _unweighed(query: WeightedQuery) -> Estimate:
+def _unweighed(query: WeightedQuery, field: FarField | None) -> Estimate:
     """Return an estimate that knows only which moments the tails allow."""
-    field, is_infinite = None, np.zeros((3, query.distinct), bool)
+    is_infinite = np.zeros((3, query.distinct), bool)
     if query.gridded:
-        field = far_field(query.gridded)
         is_infinite = diverges_along_coordinates(query.gridded) | (field.diverges() if field else False)
     return Estimate(query, np.logical_and.accumulate(~is_infinite)[:, query.rows.ravel()], field)
 

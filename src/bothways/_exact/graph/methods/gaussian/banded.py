@@ -55,10 +55,13 @@ class BandedLayout:
         """Return Aᵀ B + Bᵀ A, shaped (point, size), from the entries of two Jacobians."""
         if (left, right) not in self._targets:
             self._targets[left, right] = [self._target(left, colour, right) for colour in range(left.count)]
-        total = np.zeros((max(len(a), len(b)), self.size))
+        points = max(len(a), len(b))
+        # SciPy multiplies with no copy if the points run along the last axis.
+        a, b = (np.ascontiguousarray(np.moveaxis(entries, 0, -1)) for entries in (a, b))
+        total = np.zeros((self.size, points))
         for colour, target in enumerate(self._targets[left, right]):
-            total += (a[:, :, colour, None] * b).reshape(len(total), -1) @ target
-        return total
+            total += target @ (a[:, colour, None] * b).reshape(-1, points)
+        return total.T
 
     def _target(self, left: Jacobian, colour: int, right: Jacobian) -> sparse.csr_array:
         """Return the matrix that adds up the products of one colour of entries with all of another's."""
@@ -69,7 +72,7 @@ class BandedLayout:
         slots = np.where(row < self.inner, in_band, in_border)
         is_used = left.is_used[:, colour, None] & right.is_used
         counts = np.where(row == column, 2.0, 1.0)[is_used]
-        return sparse.csr_array((counts, (np.flatnonzero(is_used), slots[is_used])), (slots.size, self.size))
+        return sparse.csr_array((counts, (slots[is_used], np.flatnonzero(is_used))), (self.size, slots.size))
 
     def factorise(self, entries: np.ndarray) -> "BandedCholesky":
         """Return the factor of precisions shaped (point, size)."""

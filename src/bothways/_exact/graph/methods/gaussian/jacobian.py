@@ -135,12 +135,13 @@ class Jacobian:
         """Return Jᵀ v, shaped (point, column), for vectors shaped (point, row)."""
         if self.is_dense:
             return vectors @ entries[0] if len(entries) == 1 else (vectors[:, None] @ entries)[:, 0]
-        products = entries * vectors[:, :, None]
-        return products.reshape(len(products), -1) @ self._column_sums
+        products = np.multiply(entries.T, np.ascontiguousarray(vectors.T), order="C")
+        return (self._column_sums @ products.reshape(-1, products.shape[2])).T
 
     @cached_property
     def _column_sums(self) -> sparse.csr_array:
+        """The matrix that adds up entries, listed colour by colour, into their columns."""
         size = self.columns.size
         return sparse.csr_array(
-            (np.ones(size), self.columns.ravel(), np.arange(size + 1)), (size, self.order)
+            (np.ones(size), (self.columns.T.ravel(), np.arange(size))), (self.order, size)
         )
