@@ -50,7 +50,7 @@ def _with_blanks(exact: LearnedExact, problem: object, inquiry: Inquiry) -> Stat
         statement = _of_numerical(exact, problem, inquiry)
     if not inquiry.about_draws:
         return statement
-    joint = of_solution(ExactJoint(exact._draw, exact.error), list(exact.posterior), inquiry)
+    joint = of_solution(ExactJoint(exact._draw, exact._error_of_draws), list(exact.posterior), inquiry)
     return replace(statement, assertions=[*statement.assertions, replace(joint, required=False)])
 
 

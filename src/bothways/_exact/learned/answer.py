@@ -6,7 +6,7 @@ such integrals, is then inference in that network.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
 from typing import Any
@@ -25,10 +25,9 @@ from bothways._exact.learned.new_case import NewCase, log_predictive, predicted
 from bothways._exact.learned.part import IMPORTANCE, Part
 from bothways._exact.network.solution import NetworkExact, solve_network
 from bothways._exact.solution import Conjugate, Values
+from bothways._exact.summary import NAME_WIDTH, Entry
 from bothways._problems.learned import LearnedNetwork
 from bothways._problems.network import Network
-
-_NAME_WIDTH = 44
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -82,21 +81,32 @@ class LearnedExact(Conjugate):
         return predicted(means, self._parts, self._layout) if self._parts else solve_network(means)
 
     def __str__(self) -> str:
-        lines = [super().__str__()]
+        try:
+            new_case = str(self.predictive())
+        except TooLarge as refusal:
+            new_case = str(refusal)
+        return for_stdout(f"{super().__str__()}\nA new case: {new_case}")
+
+    def _notes(self) -> list[str]:
         by_method: dict[str, list[str]] = {}
         for name, method in self.methods.items():
-            by_method.setdefault(method, []).append(printable(name, _NAME_WIDTH))
+            by_method.setdefault(method, []).append(printable(name, NAME_WIDTH))
+        lines = super()._notes()
         if self._parts:
             lines.append("; ".join(f"{method}: {listing(names)}" for method, names in by_method.items()))
         if IMPORTANCE in by_method:
             lines.append(f"Monte Carlo error at most {self.error:.2g} sd, with {1 - RISK:.1%} confidence")
         elif self.error:
             lines.append(f"numerical error at most {self.error:.2g} sd")
-        try:
-            new_case = str(self.predictive())
-        except TooLarge as refusal:
-            new_case = str(refusal)
-        return for_stdout("\n".join([*lines, *map(printable, self.untested), f"A new case: {new_case}"]))
+        return [*lines, *map(printable, self.untested)]
+
+    def _entry(self, name: str, distribution: Any) -> Entry | None:
+        entry = super()._entry(name, distribution)
+        return entry and replace(entry, method=self.methods[name], error=entry.marginal.error)
+
+    @property
+    def _error_of_draws(self) -> float:
+        return sum((part.draw_error for part in self._parts), 0.0)
 
     @property
     def _predicts(self) -> bool:

@@ -48,7 +48,7 @@ def _merged(counts: np.ndarray, log_ways: np.ndarray) -> tuple[np.ndarray, np.nd
 class DirichletMixture:
     """A ``Part``. ``counts`` are what each term adds to ``concentration``, shaped (component, entry)."""
 
-    error = log_evidence_error = 0.0
+    error = draw_error = log_evidence_error = 0.0
     untested: tuple[str, ...] = ()
     is_drawn = False
 

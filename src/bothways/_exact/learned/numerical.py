@@ -51,6 +51,7 @@ class SolvedBlocks:
         assert solution.log_evidence is not None
         self.log_evidence, self.log_evidence_error = solution.log_evidence, solution.log_evidence_error
         self.error, self.untested = solution.error, solution.untested
+        self.draw_error = solution._error_of_draws
         self.components = self.draw(np.random.default_rng(0), PREDICTING_DRAWS)
         self.weights = np.full(PREDICTING_DRAWS, 1 / PREDICTING_DRAWS)
 

@@ -5,10 +5,11 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from bothways._core.marginal import Marginal
+from bothways._core.marginal import Marginal, SamplingErrors
 from bothways._exact.graph.posterior.laws import Law
 
 CONJUGATE, MIXTURE, IMPORTANCE = "conjugate", "Dirichlet mixture", "importance sampling"
+_LEAST_SD = 0.03  # Of the indicator of the rarest event that a check tests, whose chance is 0.001.
 
 
 class Source(NamedTuple):
@@ -30,6 +31,8 @@ class Part(Protocol):
         The marginal of each.
     log_evidence, log_evidence_error
         The log mean of the gaps' likelihood under the base, and a bound on its error.
+    error, draw_error
+        Bounds on the error of its marginals, in sds, and of its draws, in probability.
     weights, components
         Tables, shaped (component, entry), that stand for the posterior in predicting one case.
     is_drawn
@@ -41,6 +44,7 @@ class Part(Protocol):
     log_evidence: float
     log_evidence_error: float
     error: float
+    draw_error: float
     untested: tuple[str, ...]
     weights: np.ndarray
     components: np.ndarray
@@ -64,6 +68,7 @@ class TableLaw(Law):
         super().__init__(beta.shape, means, variances, np.zeros(len(means), bool))
         self._low[:], self._high[:] = 0, 1
         self.error = max(source.law.error for source in sources.values())
+        self.sampling_errors = _sampling_errors([source.law for source in sources.values()])
 
     def quantiles(self, element: int, levels: np.ndarray) -> np.ndarray:
         return self._of(element).ppf(levels[:, None])[:, 0]
@@ -84,3 +89,11 @@ class TableLaw(Law):
     def _of(self, element: int) -> Marginal:
         law, index, _ = self._sources.get(element, (self._beta, element, CONJUGATE))
         return law.elements(np.array([index]))
+
+
+def _sampling_errors(laws: Sequence[Marginal]) -> SamplingErrors | None:
+    """Return bounds that cover all of some laws, or None if none was found from weighted draws."""
+    if not any(law.sampling_errors for law in laws):
+        return None
+    each = [law.sampling_errors or (law.error, law.error, law.error / _LEAST_SD) for law in laws]
+    return SamplingErrors(*np.max(each, axis=0).tolist())
