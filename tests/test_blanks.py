@@ -5,6 +5,7 @@ import json
 import pickle
 import subprocess
 import sys
+from copy import copy
 from dataclasses import replace
 from fractions import Fraction
 
@@ -16,7 +17,8 @@ from scipy import optimize, special, stats
 
 import bothways as bw
 from bothways._cli import main
-from bothways._exact.learned import likelihood, mixture
+from bothways._exact.learned import likelihood, mixture, new_case
+from bothways._report import panels, solved
 from bothways._sampled.learned import augmentation, kernel, plan
 
 CASES = {"A": [1, 1, 0, 0, None, 1], "B": [1, 0, 0, 0, 1, None]}
@@ -115,8 +117,13 @@ def test_blank_leaves_and_untouched_rows_stay_conjugate():
     exact = bw.solve(bw.LearnedNetwork({name: [0, 1] for name in cases}, {"B": ["A"], "C": ["B"]}, cases))
     assert exact.methods == {"A": "conjugate", "B": "Dirichlet mixture", "C": "Dirichlet mixture"}
     assert exact.row("B", A="0").alpha.tolist() == [1, 2]
+    table = exact.summary()
+    assert table.loc["θ(B=0 | A=0)", "97.5%"] == pytest.approx(stats.beta(1, 2).ppf(0.975))
+    assert table.loc[["θ(A=0)", "θ(B=0 | A=1)"], "method"].tolist() == ["conjugate", "Dirichlet mixture"]
+    assert "Dirichlet mixture: B, C" in exact._repr_html_()
 
 
+@pytest.mark.slow
 def test_few_blanks_need_no_pymc():
     code = f"print(bw.solve(bw.LearnedNetwork(parents={{'B': ['A']}}, cases={CASES})))"
     code = f"import sys, bothways as bw; {code}; assert not {{'pymc', 'numba'}} & set(sys.modules)"
@@ -186,6 +193,40 @@ def test_the_command_solves_a_file_with_blanks_and_no_states(tmp_path, capsys):
     assert found["methods"]["A"] == "Dirichlet mixture" and found["predictive"]["B"]["1"] == pytest.approx(1)
 
 
+def test_a_predictive_that_is_too_large_leaves_the_tables_an_answer(monkeypatch):
+    monkeypatch.setattr(new_case, "_MOST_ENTRIES", 1)
+    found = solved.as_json(exact=(exact := bw.solve(SMALL)))
+    assert found["predictive"] is None and found["log_evidence"] == pytest.approx(np.log(11 / 30240))
+    assert "the predictive would need" in str(exact)
+    assert [panel["kind"] for panel in panels._of_family(SMALL, {}, {})] == ["path"]
+
+
+def chain_of_copies():
+    """Each of six variables always copies the last, and five have one blank."""
+    cases = pd.DataFrame({name: ["0"] * 15 + ["1"] * 15 for name in "ABCDEF"})
+    for row, name in enumerate("ABCDE"):
+        cases.loc[row + 15 * (row % 2), name] = None
+    parents = {child: [parent] for parent, child in itertools.pairwise("ABCDEF")}
+    return bw.LearnedNetwork(parents=parents, cases=cases, prior_counts=0.1)
+
+
+def by_draws(exact, seed, count):
+    """Return the answer with its mixtures predicting from draws, as a numerical part does."""
+    parts, rng = [copy(part) for part in exact._parts], np.random.default_rng(seed)
+    for part in parts:
+        part.components, part.weights, part.is_drawn = part.draw(rng, count), np.full(count, 1 / count), True
+    return replace(exact, _parts=parts)
+
+
+@pytest.mark.slow
+def test_a_prediction_from_draws_keeps_within_its_error_given_improbable_evidence():
+    truth, given = bw.solve(chain_of_copies()), dict(zip("ABCDE", "01010", strict=True))
+    chance = truth.predictive(given).posterior["F"]["0"]
+    for seed in range(10):
+        found = by_draws(truth, seed, 2048).predictive(given)
+        assert abs(found.posterior["F"]["0"] - chance) <= found.error
+
+
 @pytest.mark.slow
 def test_importance_sampling_keeps_within_its_stated_error(monkeypatch):
     network = random_network(*DIAMOND, 0)
@@ -199,6 +240,10 @@ def test_importance_sampling_keeps_within_its_stated_error(monkeypatch):
     assert abs(new.posterior["B"]["s0"] - true_new.posterior["B"]["s0"]) < new.error < 0.01
     assert abs(new.log_evidence - true_new.log_evidence) < new.log_evidence_error < 0.02
     assert "importance sampling" in found.methods.values() and "with 99.9% confidence" in str(found)
+    assert set(found.summary(["D"]).method) == {"importance sampling"}
+    # A check holds the means to a bound of their own, or it could not reach its tolerance.
+    law, true_law = found.posterior["D"], truth.posterior["D"]
+    assert (np.abs(law.mean() - true_law.mean()) / law.std()).max() < law.sampling_errors.mean < law.error / 2
 
     monkeypatch.setattr("bothways._assertions.dispatch.solve", lambda *_, **__: found)
     report = bw.check(problem, seed=1)
@@ -220,6 +265,19 @@ def test_check_agrees_and_its_report_can_be_saved(tmp_path):
 def test_the_chains_visit_both_modes_of_a_variable_that_is_never_seen():
     draws = bw.sample(hidden_cause(100), draws=400, seed=1).posterior["X"].to_numpy()[..., 0, 0]
     assert (np.abs(draws - 0.5) > 0.4).all()
+    np.testing.assert_allclose((draws > 0.5).mean(axis=1), 0.5, atol=0.125)  # Five standard errors.
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("design", ["one site never records it", "it is seen only without its children"])
+def test_the_chains_visit_both_modes_of_a_variable_that_is_seen_in_most_cases(design):
+    """By symmetry, each naming of H has half of the mass."""
+    has_sites = "site" in design
+    seen = [("0", h, *[h if has_sites else None] * 3) for h in "01" * 30]
+    cases = pd.DataFrame(seen + [("1", None, x, x, x) for x in "01" * 20], columns=list("SHXYZ"))
+    parents = {name: ["S", "H"] if has_sites else ["H"] for name in "XYZ"}
+    problem = bw.LearnedNetwork(parents=parents, cases=cases)
+    draws = bw.sample(problem, draws=400, seed=1).posterior["X"].to_numpy().reshape(4, 400, -1)[..., -1]
     np.testing.assert_allclose((draws > 0.5).mean(axis=1), 0.5, atol=0.125)  # Five standard errors.
 
 

@@ -1,3 +1,4 @@
+import warnings
 from dataclasses import replace
 
 import numpy as np
@@ -143,12 +144,40 @@ def test_states_from_the_cases_keep_the_order_of_categories_and_of_numbers():
         (["a", "a", None], "only the state 'a'"),
         ([None, None], "no state"),
         (["yes", "no", "Yes"], "both 'yes' and 'Yes'"),
+        (["1", "0", "1.00"], "both '1' and '1.00'"),
         (list(range(30)), "labels or measurements"),
     ],
 )
 def test_states_are_not_guessed_from_a_doubtful_column(column, words):
     with pytest.raises(bw.BothwaysError, match=words):
         bw.LearnedNetwork(cases={"A": column})
+
+
+@pytest.mark.parametrize(
+    ("column", "expected"),
+    [
+        (pd.cut([1, 5, np.nan], [0, 3, 10]), ["(0, 3]", "(3, 10]", None]),
+        (np.round([-0.2, 0.2, 1, np.nan]), ["0", "0", "1", None]),
+        (np.array([0.1, 0.2, np.nan], "float32"), ["0.1", "0.2", None]),
+    ],
+)
+def test_a_blank_does_not_change_the_labels_of_binned_or_rounded_numbers(column, expected):
+    assert columns(bw.LearnedNetwork(cases=pd.DataFrame({"A": column}))) == {"A": expected}
+
+
+def test_a_column_of_weights_is_not_passed_over_in_silence(tmp_path):
+    (path := tmp_path / "d.csv").write_text("A,Freq\nu,10\nv,3\n")
+    (model := tmp_path / "m.toml").write_text('kind = "learned_network"\ndata.file = "d.csv"\n[variables.A]')
+    for build in (
+        lambda: bw.LearnedNetwork(cases=path),
+        lambda: bw.LearnedNetwork({"A": None}, cases=path),
+        lambda: bw.LearnedNetwork({"A": None}, cases=pd.read_csv(path)),
+        lambda: bw.load(model),
+    ):
+        with pytest.warns(UserWarning, match="'Freq' is not read as a weight"):
+            assert bw.solve(build()).row("A").alpha.tolist() == [2, 2]
+    with warnings.catch_warnings(action="error"):
+        bw.LearnedNetwork(parents={"A": ["Freq"]}, cases=path)
 
 
 def test_states_that_differ_only_in_their_spelling_stay_apart():

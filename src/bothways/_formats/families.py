@@ -13,6 +13,7 @@ from bothways._formats.tables.columns import read_columns
 from bothways._problems.counts import BetaBinomial, GammaPoisson
 from bothways._problems.gaussian import GaussianMean
 from bothways._problems.learned import LearnedNetwork
+from bothways._problems.learned_cases import WEIGHTS
 from bothways._problems.regression import LinearRegression
 
 KINDS: dict[str, Any] = {
@@ -74,7 +75,8 @@ def _from_csv(
     if not isinstance(section.get("file"), str):
         raise BothwaysError('columns are named, so give their CSV file, as file = "data.csv"')
     settings = {key: section[key] for key in _CSV_SETTINGS if key in section}
-    return read_columns(folder / section["file"], list(dict.fromkeys(names)), numeric=numeric, **settings)
+    path, also = folder / section["file"], () if numeric else WEIGHTS
+    return read_columns(path, list(dict.fromkeys(names)), numeric=numeric, also=also, **settings)
 
 
 def _data(section: Mapping[str, Any], kind: str, folder: Path) -> tuple[Any, ...]:

@@ -83,8 +83,7 @@ class LearnedNetwork(DataProblem):
 
     def _states_and_columns(self) -> tuple[structure.Families, Mapping[str, Any]]:
         if self.states is None:
-            named = list(structure.mapping("parents", self.parents or {}))
-            columns = columns_of(self.cases, None, named)
+            columns = columns_of(self.cases, None, _joined(structure.mapping("parents", self.parents or {})))
             given: Mapping[str, Any] = dict.fromkeys(columns)
         else:
             given = structure.mapping("states", self.states)
@@ -103,6 +102,12 @@ class LearnedNetwork(DataProblem):
 
     def _first(self, rows: int) -> "LearnedNetwork":
         return self._with_data({name: column[:rows] for name, column in self.cases.items()})
+
+
+def _joined(parents: Mapping[str, Any]) -> list[str]:
+    """Return the children, and then their parents. Malformed lists are refused later."""
+    lists = (names if isinstance(names, list | tuple) else [names] for names in parents.values())
+    return list(dict.fromkeys([*parents, *(n for names in lists for n in names if isinstance(n, str))]))
 
 
 class _Implied(FrozenDict[str, np.ndarray]):

@@ -4,10 +4,12 @@ import difflib
 import re
 import warnings
 from collections.abc import Collection, Iterable, Mapping, Sequence, Set
+from decimal import Decimal
 from os import PathLike
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from bothways._core.errors import BothwaysError, unknown
 from bothways._problems import values
@@ -18,26 +20,37 @@ BLANK = -1  # The code of a cell that was not seen.
 _GAPS = ("None", "nan", "<NA>", "NaT", "--")  # As Python, pandas and masked arrays print them.
 # Without declared states, these may be either. The first are read as blanks, and the second as states.
 _DOUBTFUL_BLANKS = ("na", "n/a", "*")
-_DOUBTFUL_STATES = ("none", "null", "missing", ".", "-", "--", "-99", "-999", "total")
+_DOUBTFUL_STATES = ("none", "null", "missing", "\\n", ".", "-", "--", "-99", "-999", "total")
 # A column with more values than this, and fewer than two cells for each, holds labels or measurements.
 _FEW_STATES = 8
+# Headings, folded, under which other programs give the number of times that each row occurs.
+WEIGHTS = frozenset(["weight", "weights", "_weight", "count", "counts", "freq", "frequency", "numcases"])
+_NUMBER = re.compile(r"[-+]?[0-9]+(\.[0-9]*)?")
 _WHOLE_FLOAT = re.compile(r"(-?[0-9]+)\.0")  # One blank makes pandas hold whole numbers so.
 
 Columns = Mapping[str, Any]
 
 
 def columns_of(cases: Any, names: Sequence[str] | None, known: Sequence[str]) -> Columns:
-    """Return the named columns of a table, or else all. A file's header shows some of the ``known`` names."""
+    """Return the named columns of a table, or else all, of which the ``known`` ones are surely variables."""
     if isinstance(cases, str | PathLike):
         from bothways._formats.tables.columns import read_columns, read_headings
 
-        cases = read_columns(cases, names or read_headings(cases, known), numeric=False)
+        cases = read_columns(cases, names or read_headings(cases, known), numeric=False, also=WEIGHTS)
     if isinstance(cases, list) and all(isinstance(case, Mapping) for case in cases):
         cases = _from_records(cases, names)
     if not hasattr(cases, "keys"):
         raise BothwaysError(
             "cases must be a DataFrame, a dict of columns, a list of dicts or the path of a CSV file"
         )
+    variables = known if names is None else names
+    for heading in cases.keys():  # noqa: SIM118  # Not every table iterates over its headings.
+        if folded(str(heading)) in WEIGHTS and heading not in variables:
+            warnings.warn(
+                f"cases: {heading!r} is not read as a weight, and each row is one case; "
+                "repeat each row so many times, or drop the column",
+                stacklevel=1,
+            )
     columns = {}
     for name in cases.keys() if names is None else names:
         if name not in cases:
@@ -55,7 +68,7 @@ def columns_of(cases: Any, names: Sequence[str] | None, known: Sequence[str]) ->
 def states_in(name: str, cells: Any) -> list[str]:
     """Return the states that a column shows, sorted; or the categories of a categorical, in their order."""
     categories = _categories(cells)
-    texts = (_text(cell) for cell in (cells if categories is None else categories))
+    texts = map(_text, _listed(cells) if categories is None else categories)
     filled = [text.strip() for text in texts if text is not None]
     labels = []
     for text in dict.fromkeys(filled):
@@ -67,7 +80,7 @@ def states_in(name: str, cells: Any) -> list[str]:
                 stacklevel=1,
             )
         if not is_blank:
-            labels.append(whole[1] if (whole := _WHOLE_FLOAT.fullmatch(text)) else text)
+            labels.append(str(int(whole[1])) if (whole := _WHOLE_FLOAT.fullmatch(text)) else text)
     labels = list(dict.fromkeys(labels))
     _refuse_unlikely_states(name, labels, len(filled) if categories is None else None)
     return _in_order(labels) if categories is None else labels
@@ -76,7 +89,7 @@ def states_in(name: str, cells: Any) -> list[str]:
 def codes_of(name: str, cells: Any, labels: Sequence[str]) -> np.ndarray:
     """Return the index of each cell's state, or ``BLANK``."""
     spelling, found = Spelling(labels), []
-    for cell in cells:
+    for cell in _listed(cells):
         try:
             found.append(spelling[cell] if type(cell) is str else _code(cell, spelling))
         except BothwaysError as error:
@@ -117,8 +130,19 @@ def _text(cell: object) -> str | None:
     return None if text in _GAPS and not isinstance(cell, str) else text
 
 
+def _listed(cells: Any) -> Iterable[Any]:
+    """Return the cells as they print. To iterate over pandas' columns would change some."""
+    if (categories := _categories(cells)) is not None:  # Beside a blank, (0, 3] would become (0.0, 3.0].
+        labels = [*categories, np.nan]
+        return [labels[code] for code in getattr(cells, "cat", cells).codes]
+    if str(getattr(cells, "dtype", None)) == "float32":  # 0.1 would gain digits.
+        return np.asanyarray(cells)
+    return cells  # type: ignore[no-any-return]
+
+
 def _categories(cells: Any) -> Iterable[Any] | None:
-    return getattr(getattr(cells, "dtype", None), "categories", None)
+    dtype = getattr(cells, "dtype", None)
+    return dtype.categories if isinstance(dtype, pd.CategoricalDtype) else None
 
 
 def _in_order(labels: list[str]) -> list[str]:
@@ -138,9 +162,10 @@ def _refuse_unlikely_states(name: str, labels: list[str], filled: int | None) ->
             f"cases: {name} has {len(labels):,} different values in {filled:,} cells, so it seems to hold "
             "labels or measurements; drop the column, or give the states"
         )
-    seen: dict[str, str] = {}
+    seen: dict[str | Decimal, str] = {}
     for label in labels:
-        if (first := seen.setdefault(folded(label), label)) != label:
+        meaning = Decimal(label) if _NUMBER.fullmatch(label) else folded(label)
+        if (first := seen.setdefault(meaning, label)) != label:
             raise BothwaysError(f"cases: {name} has both {first!r} and {label!r}; give its states")
 
 

@@ -79,7 +79,7 @@ def graph_of(parents: Families) -> nx.DiGraph:
     return graph
 
 
-def parents_first(parents: Families) -> tuple[str, ...]:
+def parents_first(parents: Mapping[str, Sequence[str]]) -> tuple[str, ...]:
     """The variables in an order that puts parents before children."""
     graph = graph_of(parents)
     try:
@@ -90,7 +90,7 @@ def parents_first(parents: Families) -> tuple[str, ...]:
         raise VariableError(cycle[0], f"lies on the cycle {path}; remove one of its edges") from None
 
 
-def ancestral(parents: Families, names: Iterable[str]) -> Set[str]:
+def ancestral(parents: Mapping[str, Sequence[str]], names: Iterable[str]) -> Set[str]:
     """The named variables and all their ancestors."""
     found = set(names)
     waiting = list(found)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from bothways._core.draws import Arrays, Draws
+from bothways._core.errors import TooLarge
 from bothways._core.marginal import Marginal
 from bothways._core.marginals import Table
 from bothways._core.quantities import portions
@@ -54,7 +55,10 @@ def _(problem: LinearRegression, marginals: Marginals, draws: Arrays) -> list[Pa
 
 @_of_family.register
 def _(problem: LearnedNetwork, marginals: Marginals, draws: Arrays) -> list[Panel]:
-    new_case = solve(problem).predictive()
+    try:
+        new_case = solve(problem).predictive()
+    except TooLarge:
+        return _of_data(problem, marginals, draws)
     return [_graph(new_case.problem, new_case.posterior), *_of_data(problem, marginals, draws)]
 
 

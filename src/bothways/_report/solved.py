@@ -116,7 +116,11 @@ _text.register(LearnedExact, str)
 
 @_fields.register
 def _learned_fields(exact: LearnedExact) -> dict[str, Any]:
-    fields = _conjugate_fields(exact) | {"predictive": exact.predictive().posterior}
+    try:
+        predictive = exact.predictive().posterior
+    except TooLarge:  # The tables are still an answer.
+        predictive = None
+    fields = _conjugate_fields(exact) | {"predictive": predictive}
     names = ("methods", "error", "log_evidence_error", "untested") if exact.problem._has_blanks else ()
     return fields | {name: getattr(exact, name) for name in names}
 

@@ -150,7 +150,7 @@ class LearnedExact(Conjugate):
             }
             network = Network(problem.states, problem.parents, tables)
             scores.append(log_predictive(network, (), self._layout, cases))
-        return np.where(np.isclose(*scores, rtol=1e-12, atol=1e-12), scores[0], np.nan)
+        return np.where(np.isclose(scores[0], scores[1], rtol=1e-12, atol=1e-12), scores[0], np.nan)
 
 
 def normalised(table: np.ndarray) -> np.ndarray:

@@ -8,6 +8,7 @@ Reference: Spiegelhalter and Lauritzen, "Sequential updating of conditional prob
 graphical structures" (1990).
 """
 
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
@@ -69,7 +70,7 @@ class DirichletMixture:
         # One case uses each row at most once, so a component's mean tables predict as the component does.
         self.components = (concentration + counts) / (base_totals + totals)
         rest = base_totals - concentration
-        self.sources = [
+        self.sources: Sequence[Source] = [
             Source(
                 self._marginal(concentration[i], rest[i], counts[:, i], totals[:, i] - counts[:, i]),
                 0,

@@ -25,6 +25,7 @@ from bothways._exact.network.text import table
 from bothways._problems.network import Network
 
 _REPLICATES = 32  # Into which draws are split, for a standard error.
+_LEVERAGE = 4.0  # Mass that the draws misplace is taken to lie so many sds from the mean.
 _MOST_ENTRIES = 2**25  # In the factors together.
 _MOST_ROWS = 20
 
@@ -88,6 +89,10 @@ def predicted(means: Network, parts: Sequence[Part], layout: Layout) -> NewCase:
     residuals = np.column_stack([shares[:, None] * (chances - pooled), shares - 1 / count])
     errors = np.linalg.norm(residuals, axis=0) * math.sqrt(count / max(count - 1, 1))
     multiple = stats.t.isf(RISK / 2 / len(errors), _REPLICATES - 1)
+    multiple += _LEVERAGE * sum(part.draw_error * math.sqrt(len(part.weights)) for part in parts)
+    # Improbable evidence gives a few draws most of the weight, and then the replicates may all miss a rare
+    # value. This is Bernstein's term for that, as in ``expectation``.
+    errors[:-1] += multiple * errors[-1] ** 2
     spread, is_informed = float(multiple * errors[-1]), bool(means.evidence or means.likelihoods)
 
     def labelled(numbers: np.ndarray) -> Chances:
@@ -98,7 +103,7 @@ def predicted(means: Network, parts: Sequence[Part], layout: Layout) -> NewCase:
         problem=means,
         posterior=labelled(pooled),
         log_evidence=float(special.logsumexp(log_totals) - math.log(count)) if is_informed else 0.0,
-        error=float(multiple * errors[:-1].max()),
+        error=min(float(multiple * errors[:-1].max()), 1.0),
         log_evidence_error=-math.log1p(-spread) if spread < 1 else math.inf,
         _standard_errors=labelled(errors),
     )

@@ -42,7 +42,7 @@ class SolvedBlocks:
         laws = {name: law_of(name, solution.posterior[name]).marginal for name in self._names}
         if loose := [name for name, law in laws.items() if law is None or np.isnan(law.mean()).any()]:
             raise Intractable(f"the means of {listing(loose)} do not converge")
-        self.sources = [
+        self.sources: Sequence[Source] = [
             Source(law, element, solution.methods[name])
             for name, law in laws.items()
             if law

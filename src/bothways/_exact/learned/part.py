@@ -1,9 +1,10 @@
 """The posterior of rows that blanks tie together, and the law of a table that has some such rows."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from bothways._core.marginal import Marginal, SamplingErrors
 from bothways._exact.graph.posterior.laws import Law
@@ -70,6 +71,12 @@ class TableLaw(Law):
         self.error = max(source.law.error for source in sources.values())
         self.sampling_errors = _sampling_errors([source.law for source in sources.values()])
 
+    def cdf(self, x: ArrayLike) -> np.ndarray:
+        return self._either(super().cdf, "cdf", x)
+
+    def ppf(self, q: ArrayLike) -> np.ndarray:
+        return self._either(super().ppf, "ppf", q)
+
     def quantiles(self, element: int, levels: np.ndarray) -> np.ndarray:
         return self._of(element).ppf(levels[:, None])[:, 0]
 
@@ -85,6 +92,15 @@ class TableLaw(Law):
         for element in self._sources:
             excess[element] = self._of(element).kurtosis()[0]
         return excess + 3
+
+    def _either(self, tied: Callable[[ArrayLike], np.ndarray], method: str, x: ArrayLike) -> np.ndarray:
+        """Take the beta entries, which may be thousands, all at once. ``tied`` passes over NaN."""
+        values, index = np.broadcast_arrays(np.asarray(x, float), self._index)
+        is_beta = ~np.isin(index, list(self._sources))
+        result = np.array(tied(np.where(is_beta, np.nan, values)))
+        if is_beta.any():
+            result[is_beta] = getattr(self._beta.elements(index[is_beta]), method)(values[is_beta])
+        return result[()]
 
     def _of(self, element: int) -> Marginal:
         law, index, _ = self._sources.get(element, (self._beta, element, CONJUGATE))

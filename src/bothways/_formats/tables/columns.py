@@ -4,7 +4,7 @@ Where a file has two readings, the error names the key of the model file's ``[da
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import closing
 from itertools import chain
 from os import PathLike
@@ -32,6 +32,7 @@ def read_columns(
     names: Sequence[str],
     *,
     numeric: bool,
+    also: Collection[str] = (),
     separator: str | None = None,
     decimal: str | None = None,
     encoding: str | None = None,
@@ -39,7 +40,8 @@ def read_columns(
 ) -> dict[str, np.ndarray | list[str]]:
     """Return the named columns: float arrays if ``numeric``, and otherwise lists of text.
 
-    The other options are the keys of ``[data]``. A missing number, or a file with two readings, is refused.
+    Any column whose folded heading is in ``also`` comes too. The other options are the keys of ``[data]``. A
+    missing number, or a file with two readings, is refused.
     """
     with within(path), closing(read_lines(path, encoding, _SET_ENCODING)) as lines:
         _check_settings(names, separator, decimal, encoding, header_line)
@@ -47,6 +49,8 @@ def read_columns(
             lines, names, numeric=numeric, separator=separator, decimal=decimal, header_line=header_line
         )
         places = _places(layout, names)
+        others = {text: i for i, text in enumerate(layout.headings) if i not in places.values()}
+        places |= {text: i for text, i in others.items() if folded(text) in also}
         parts: dict[str, list[Any]] = {name: [] for name in places}
         labels: list[pd.Series] = []
         has_decimal_commas = False

@@ -1,7 +1,7 @@
 """Data augmentation: fill the blanks given the tables, and draw the tables given the filled cases.
 
 A variable that is seldom seen can trap that chain in one way of naming its states. So a Metropolis step
-also offers to rename them in all its blanks at once, with the tables integrated out.
+also offers to rename them in many of its blanks at once, with the tables integrated out.
 
 Reference: Tanner and Wong, "The calculation of posterior distributions by data augmentation" (1987).
 """
@@ -20,20 +20,18 @@ from bothways._problems.learned import LearnedNetwork
 from bothways._problems.learned_cases import BLANK
 from bothways._sampled.learned import kernel
 from bothways._sampled.learned.plan import Plan, plan_of
+from bothways._sampled.learned.renaming import Renaming, renamings_of
 
 NAME = "data augmentation"
 # Sweeps that are thrown away: at least so many, and this share of the draws.
 _LEAST_WARMUP, _WARMUP_SHARE = 300, 0.1
-_MOSTLY_BLANK = 0.5  # A variable with a larger share of blanks is offered the renaming.
 
 
 class Augmentation:
     """The chains of one problem. Vectors of entries hold all the tables, and are shaped (chain, entry)."""
 
     def __init__(self, problem: LearnedNetwork) -> None:
-        self._problem, is_blank = problem, problem._codes == BLANK
-        self._cases = problem._codes[is_blank.any(axis=1)]
-        self._seldom_seen = np.flatnonzero(is_blank.mean(axis=0) > _MOSTLY_BLANK)
+        self._problem, self._cases = problem, problem._codes[(problem._codes == BLANK).any(axis=1)]
         priors = problem.prior_counts.values()
         self._widths = np.concatenate([np.full(p.size // p.shape[-1], p.shape[-1]) for p in priors])
         self._row_starts = np.cumsum(self._widths) - self._widths
@@ -65,6 +63,12 @@ class Augmentation:
         return plan_of(self._problem, self._cases)
 
     @cached_property
+    def _renamings(self) -> tuple[list[Renaming], np.ndarray]:
+        """The renamings on offer, and the points that split the unit interval by their chances."""
+        chances = renamings_of(self._problem)
+        return list(chances), np.cumsum(list(chances.values()))[:-1]
+
+    @cached_property
     def _known(self) -> np.ndarray:
         """The prior counts, and those of the families that were seen whole."""
         problem, tables = self._problem, []
@@ -79,10 +83,11 @@ class Augmentation:
         """Fill one chain's blanks afresh, and return the counts that they add."""
         kernel.fill(self._plan, cases, log_entries, rng.random(len(self._plan.blocks)))
         counts = kernel.tally(self._plan, cases)
-        if not len(self._seldom_seen):
+        renamings, splits = self._renamings
+        if not renamings:
             return counts
-        variable = self._seldom_seen[rng.integers(len(self._seldom_seen))]
-        rows = self._cases[:, variable] == BLANK
+        renaming = renamings[np.searchsorted(splits, rng.random())]
+        variable, rows = renaming.variable, renaming.rows(self._cases, cases)
         before = cases[rows, variable]
         cases[rows, variable] = rng.permutation(self._plan.sizes[variable])[before]
         renamed = kernel.tally(self._plan, cases)
