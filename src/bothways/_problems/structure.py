@@ -71,7 +71,7 @@ def _distinct(name: str, kind: str, items: Any) -> tuple[str, ...]:
     return labels
 
 
-def graph_of(parents: Families) -> nx.DiGraph:
+def graph_of(parents: Mapping[str, Sequence[str]]) -> nx.DiGraph:
     """The graph with an edge from each parent to its child."""
     graph = nx.DiGraph()
     graph.add_nodes_from(parents)
