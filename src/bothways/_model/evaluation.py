@@ -33,6 +33,7 @@ from pytensor.tensor.utils import import_func_from_string
 from scipy import special
 
 from bothways._core import stack
+from bothways._model.ragged import stack_strictly
 
 # PyTensor's settings are global, so threads take turns to build and compile graphs. They run them freely.
 COMPILING = threading.RLock()
@@ -220,7 +221,7 @@ def _linked(
     inputs: Sequence[Any], outputs: Sequence[Any], rewrites: Sequence[str], seed: int | None = 0
 ) -> Any:
     query = RewriteDatabaseQuery(include=["py_only", *rewrites]).register(
-        (_SPECIAL, 2), (in2out(_as_ufunc), 99)
+        (_SPECIAL, 2), (in2out(_as_ufunc, stack_strictly), 99)
     )
     if _ENDLESS and "canonicalize" in rewrites:
         query = query.excluding(*_ENDLESS).register((in2out(_zero_quotient), 1.9))
