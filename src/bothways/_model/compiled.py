@@ -1,6 +1,7 @@
 """A PyMC model's functions. They take its data as arguments, and neither change the model nor hold it."""
 
 import math
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -128,7 +129,8 @@ class Compiled:
         with shielded([*self.free, *raw]):
             terms = self.model.logp([*self.free, *raw, *self._potentials], jacobian=jacobian, sum=False)
         few = [pm.logp(stand_in, rows) * weights for stand_in, rows, weights in self._few.values()]
-        return [_total([*terms, *self.model.replace_rvs_by_values(few)])]
+        limits = [term for v in self.free for term in _unstated_limits(v, self._values[v])]
+        return [_total([*terms, *self.model.replace_rvs_by_values(few), *limits])]
 
     def _at_vectors(
         self, key: tuple[str, ...], graph: Callable[[Sequence[str]], list[Any]], vectors: np.ndarray
@@ -224,7 +226,9 @@ class Compiled:
         return [self._bounded(self._natural_terms)]
 
     def _bounded(self, terms: Sequence[Any]) -> Any:
-        total = _total(terms)
+        total = _total(
+            [*terms, *(term for pair in self._natural.items() for term in _unstated_limits(*pair))]
+        )
         if images := [bare(image) for v, image in self._images.items() if self.model.rvs_to_transforms[v]]:
             total = pt.switch(reduce(pt.or_, [pt.isinf(v).any() for v in images]), np.nan, total)
             total = pt.switch(reduce(pt.or_, [pt.isnan(v).any() for v in images]), -np.inf, total)
@@ -308,6 +312,17 @@ def _dressed(tensor: Any, like: Any) -> Any:
     from pytensor.xtensor import as_xtensor  # PyTensor 2 warns of it on import.
 
     return as_xtensor(tensor, like.type.dims)
+
+
+def _unstated_limits(variable: Any, value: Any) -> list[Any]:
+    """Return terms that are -inf at values which a variable cannot take, although its logp is finite there.
+
+    That of pymc-extras' ``DiscreteMarkovChain`` counts a negative state from the end of its matrix.
+    """
+    chains = getattr(sys.modules.get("pymc_extras.distributions.timeseries"), "DiscreteMarkovChainRV", ())
+    if not isinstance(op := variable.owner.op, chains):
+        return []
+    return [pt.switch(value[..., op.n_lags :] < 0, -np.inf, 0.0)]
 
 
 def _total(terms: Sequence[Any]) -> Any:

@@ -219,7 +219,7 @@ class ModelGraphs:
             return FreeVariable(rv.name, value, value, None, value, value, None, initval, dims)
 
         like = rv
-        if _is_circular(transform, rv):  # It would repeat the density for ever.
+        if is_circular(transform, rv):  # It would repeat the density for ever.
             transform, like = Interval(-np.pi, np.pi), value
         inputs = rv.owner.inputs
         forward = transform.forward(_labelled(value, like), *inputs)
@@ -281,7 +281,8 @@ def _labelled(tensor: Any, like: Any) -> Any:
     return as_xtensor(tensor, like.type.dims)
 
 
-def _is_circular(transform: Any, rv: Any) -> bool:
+def is_circular(transform: Any, rv: Any) -> bool:
+    """Return whether a variable's transform is that of an angle."""
     if not _is_labelled(rv):
         return isinstance(transform, CircularTransform)
     from pymc.dims.distributions import transforms

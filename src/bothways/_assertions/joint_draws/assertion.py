@@ -11,6 +11,7 @@ from bothways._assertions.joint_draws import flows
 from bothways._assertions.joint_draws.exact_draws import against_exact
 from bothways._assertions.joint_draws.frames import principal
 from bothways._assertions.joint_draws.heights import Height, heights, of_fractions, points_of
+from bothways._assertions.joint_draws.rounding import with_rounding
 from bothways._assertions.joint_draws.spaces import space_of
 from bothways._assertions.joint_draws.steps import MOST_DIMENSIONS
 from bothways._assertions.reference import Reference
@@ -127,7 +128,7 @@ def by_density(
     points = points_of(draws, {name: target.shapes[name] for name in target.free})
     integers = [name for name, like in target.scattered(1, inquiry.rng).items() if like.dtype.kind != "f"]
     yield from of_fractions({name: points[name] for name in integers}, draws)
-    yield from flows.balanced(space_of(target), points, draws, inquiry, explore)
+    yield from _balanced(space_of(target), points, draws, inquiry, explore)
 
 
 def of_density(log_density: Callable[[Points], np.ndarray], inquiry: Inquiry) -> Assertion:
@@ -155,9 +156,16 @@ def of_density(log_density: Callable[[Points], np.ndarray], inquiry: Inquiry) ->
             raise Untestable(cause, "Give the claim a model.", Status.UNDECIDED)
         variables = {name: own.ravel() for name, own in _split(np.arange(len(names))[None], shapes).items()}
         space = Unconstrained(_joined, at, whole, names, variables=variables)
-        return flows.balanced(space, points, draws, inquiry, dict)
+        return _balanced(space, points, draws, inquiry, dict)
 
     return Assertion(NAME, Part.POSTERIOR, ByDraws(quantities, note=_BALANCED))
+
+
+def _balanced(
+    space: Unconstrained, points: Points, draws: Draws, inquiry: Inquiry, explore: Callable[[], Points]
+) -> Iterator[Quantities]:
+    found = flows.balanced(space, points, draws, inquiry, explore)
+    return with_rounding(found, space, points, draws, inquiry.rng)
 
 
 def _refuse_untestable(target: Target, draws: Draws) -> None:

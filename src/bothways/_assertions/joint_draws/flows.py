@@ -20,8 +20,9 @@ from scipy import special
 
 from bothways._assertions.joint_draws.frames import LogDensity
 from bothways._assertions.joint_draws.heights import floor_of, heights, of_strays, refuse_unless_finite
-from bothways._assertions.joint_draws.jumps import between_modes
+from bothways._assertions.joint_draws.jumps import between_modes, cells_of
 from bothways._assertions.joint_draws.missed_modes import searched
+from bothways._assertions.joint_draws.rounding import dithered, has_all_digits
 from bothways._assertions.joint_draws.steps import MOST_DIMENSIONS, Steps, evenly, steps_for
 from bothways._assertions.oddities import MODULI, uneven_remainders
 from bothways._assertions.statement import Inquiry
@@ -80,8 +81,9 @@ def balanced(
         cause = f"only {len(flows)} axes of {len(whole):,} dimensions were tested, and no modes were sought"
         mend = "Give a model that solve can answer, or claim marginals instead."
         raise Untestable(cause, mend, Status.UNDECIDED, is_partial=True)
+    cells = cells_of(dithered(space, points, draws.grain, rng)[inside], whole, locked)
     late = (np.arange(draws.count) % draws.shape[1] >= draws.shape[1] / 2)[inside]
-    for number, flow in enumerate(between_modes(log_density, vectors, logp, whole, locked, late), 2):
+    for number, flow in enumerate(between_modes(log_density, vectors, logp, whole, cells, late), 2):
         yield _balance([f"net flow from mode {number} to the fullest"], _spread(flow, inside, draws))
     hints = space.vectors(others) if (others := explore()) else vectors[:0]
     for stretch in searched(log_density, vectors[evenly(weights, _SEARCHED)], whole, hints, space.names, rng):
@@ -142,7 +144,7 @@ def _of_remainders(
     log_density: LogDensity, vectors: np.ndarray, space: Unconstrained, inside: np.ndarray, draws: Draws
 ) -> Iterator[Quantities]:
     """Steps of every length average away a count that skips values, so each sign of one is followed up."""
-    columns = np.flatnonzero(space.whole & (np.ptp(vectors, axis=0) > 3))
+    columns = np.flatnonzero(has_all_digits(space, vectors, draws.grain) & (np.ptp(vectors, axis=0) > 3))
     for place, modulus, remainder in uneven_remainders(vectors[:, columns]):
         i, logs = columns[place], []
         moved, left = vectors.copy(), vectors[:, i] % modulus

@@ -30,14 +30,13 @@ def between_modes(
     vectors: np.ndarray,
     logp: np.ndarray,
     whole: np.ndarray,
-    locked: Sequence[int],
+    cells: Cells,
     late: np.ndarray,
 ) -> Iterator[np.ndarray]:
     """For each mode but the fullest, the flow out of it at each draw. ``Untestable`` if there is too little.
 
-    ``locked`` lists the integers that cannot change alone, and ``late`` marks the second half of each chain.
+    ``late`` marks the second half of each chain.
     """
-    cells = _cells(vectors, whole, locked)
     labels, members, counts = np.unique(cells(vectors), axis=0, return_inverse=True, return_counts=True)
     members, modes = members.ravel(), np.argsort(-counts, kind="stable")[:MOST_MODES]
     modes = modes[counts[modes] >= _LEAST_SHARE * len(vectors)]
@@ -69,8 +68,11 @@ def between_modes(
         yield flow
 
 
-def _cells(vectors: np.ndarray, whole: np.ndarray, locked: Sequence[int]) -> Cells:
-    """Valleys are sought along each real coordinate, and along each principal axis."""
+def cells_of(vectors: np.ndarray, whole: np.ndarray, locked: Sequence[int]) -> Cells:
+    """Valleys are sought along each real coordinate, and along each principal axis.
+
+    ``locked`` lists the integers that cannot change alone.
+    """
     units = np.eye(len(whole))
     directions = units[~whole]
     if len(directions) > 1:

@@ -29,7 +29,9 @@ class Terrain:
         self._strides = np.reshape([*strides, *(-stride for stride in strides)], (-1, len(whole)))
 
     def at(self, points: np.ndarray) -> np.ndarray:
-        return self._log_density(self.rounded(points)) if len(points) else np.zeros(0)
+        """The log density. Far out, underflow can make it infinite, which shows no mass."""
+        logs = self._log_density(self.rounded(points)) if len(points) else np.zeros(0)
+        return np.where(logs < np.finfo(float).max, logs, -np.inf)
 
     def rounded(self, points: np.ndarray) -> np.ndarray:
         return np.where(self.whole, np.round(points), points)
