@@ -33,7 +33,7 @@ from pytensor.tensor.utils import import_func_from_string
 from scipy import special
 
 from bothways._core import stack
-from bothways._model.ragged import stack_strictly
+from bothways._model.ragged import RaggedError, stack_strictly
 
 # PyTensor's settings are global, so threads take turns to build and compile graphs. They run them freely.
 COMPILING = threading.RLock()
@@ -175,13 +175,13 @@ class Rowwise:
 
     def __call__(self, *values: Any) -> list[np.ndarray]:
         columns, arguments = values[: self._split], values[self._split :]
-        count = len(columns[0])
+        count, rows = len(columns[0]), self._rows
         with np.errstate(all="ignore"):
-            if 0 < count <= self._rows:
+            if 0 < count <= rows:
                 return self._guarded(columns, arguments)
             results = [np.empty((0, *like.shape[1:]), like.dtype) for like in self._like]
-            for start in range(0, count, self._rows):
-                chunk = slice(start, start + self._rows)
+            for start in range(0, count, rows):
+                chunk = slice(start, start + rows)
                 parts = self._guarded([column[chunk] for column in columns], arguments)
                 if not start:
                     results = [np.empty((count, *part.shape[1:]), part.dtype) for part in parts]
@@ -194,6 +194,9 @@ class Rowwise:
         try:
             return (self._at_once if self._together else self._in_turn)(columns, arguments)
         except _FAILURES as error:
+            if isinstance(error, RaggedError) and self._rows > 1:  # Halving would fail at nearly every size.
+                self._rows = 1
+                return self(*columns, *arguments)
             if (half := len(columns[0]) // 2) == 0:
                 fill = -np.inf if isinstance(error, IndexError) else np.nan
                 return [np.full((1, *like.shape[1:]), fill) for like in self._like]

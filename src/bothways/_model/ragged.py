@@ -1,8 +1,8 @@
 """Steps whose shape differs between points, as that of ``y[:k]`` or of ``x[x > 0]`` does.
 
 PyTensor's ``Blockwise`` writes each point's result into an array shaped for the first. A result of one
-element is then silently repeated or dropped. Here any difference in shape raises ``ValueError``, on which
-the caller takes fewer points at once.
+element is then silently repeated or dropped. Here any difference in shape raises ``RaggedError``, on which
+the caller takes one point at a time.
 """
 
 from collections.abc import Sequence
@@ -15,6 +15,10 @@ from pytensor.scan.op import Scan
 from pytensor.tensor.blockwise import Blockwise
 
 from bothways._model.batch_rules import perform
+
+
+class RaggedError(ValueError):
+    """A step's results cannot be stacked."""
 
 
 @node_rewriter([Blockwise])
@@ -42,6 +46,6 @@ class _Stacked(Op):
         for place in np.ndindex(batch):
             rows.append(perform(self.step, [x[*place, ...] for x in arrays]))
             if any(new.shape != old.shape for new, old in zip(rows[-1], rows[0], strict=True)):
-                raise ValueError(f"the shape of {self.step.op} differs between points")
+                raise RaggedError(f"the shape of {self.step.op} differs between points")
         for cell, variable, column in zip(outputs, node.outputs, zip(*rows, strict=True), strict=True):
             cell[0] = np.array(column, variable.dtype).reshape(batch + column[0].shape)
