@@ -11,6 +11,8 @@ from scipy import stats
 from specimens import MIDGE, MODELS
 
 import bothways as bw
+from bothways._model.evaluation import interpreting
+from bothways._model.target import ModelTarget
 from bothways._sampled import hmc, libraries
 from bothways._sampled.sampling import sampling_of
 from bothways._sampled.whitening import Whitened
@@ -203,3 +205,14 @@ def test_the_metropolis_test_keeps_a_badly_whitened_chain_exact(always_accept, v
         z, _ = hmc.Hmc(frame, 1).sample(4000, 8, np.random.default_rng(0), math.inf)
     problem = bw.GammaPoisson([], prior_shape=3, prior_rate=1)
     assert bw.compare(problem, {"rate": np.exp(frame.position(z))}).verdict == verdict
+
+
+def test_pymc_can_start_at_a_given_point_under_an_lkj_prior(monkeypatch):
+    monkeypatch.setattr(libraries, "TUNE", 2)
+    with pm.Model() as model:
+        pm.LKJCholeskyCov("packed", n=2, eta=1, sd_dist=pm.HalfNormal.dist(), compute_corr=False)
+    target = ModelTarget(model, keep=None, aliases={})
+    starts = [target.compiled.split(np.array([0.1, 0.2, 0.3]))]
+    with interpreting():
+        draws = libraries.by_pymc(target, draws=3, chains=1, seed=1, deadline=np.inf, starts=starts)
+    assert draws.posterior["packed"].shape == (1, 3, 3)

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor
+import pytensor.tensor as pt
 from pymc.exceptions import SamplingError
 
 from bothways._core import containers, stack
@@ -56,7 +57,7 @@ def by_pymc(
                 step=None if covariance is None else pm.NUTS(model=model, scaling=covariance, is_cov=True),
                 nuts_sampler="pymc",
                 init="adapt_diag" if starts else "auto",  # Jitter could move a start to another mode.
-                initvals=starts,
+                initvals=starts and [_as_tensors(start) for start in starts],
                 var_names=target.kept,
                 random_seed=seed,
                 progressbar=False,
@@ -75,6 +76,11 @@ def by_pymc(
     nuts = not model.discrete_value_vars and "tree_depth" in _statistics(result)
     scaled = "" if covariance is None else " (scaled by the curvature)"
     return _draws(target, result, f"PyMC's {'NUTS' if nuts else 'steps'}{scaled}")
+
+
+def _as_tensors(start: dict[str, np.ndarray]) -> dict[str, Any]:
+    """PyMC hands a start to its transform as it is, and that of an LKJ prior fails on an array."""
+    return {name: pt.as_tensor(value) for name, value in start.items()}
 
 
 class _Clock:
