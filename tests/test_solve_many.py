@@ -78,6 +78,34 @@ def test_a_fault_in_the_copies_is_caught_by_the_users_own_model(monkeypatch):
     assert_same(answers[0], bw.solve(regression(**datasets[0])))
 
 
+@pytest.mark.parametrize("count_of", [lambda x: x[x > 0].size, lambda x: (x > 0).sum()])
+def test_a_count_that_differs_between_data_sets_is_each_ones_own(count_of):
+    with pm.Model() as model:
+        x, mu = pm.Data("x", np.ones(4)), pm.Logistic("mu", 1, 1)
+        pm.Deterministic("total", mu * count_of(x))
+    answers = bw.solve_many(model, [{"x": np.arange(4.0) - k + 0.5} for k in range(4)])
+    assert [answer.posterior["total"].mean() for answer in answers] == pytest.approx([4, 3, 2, 1], abs=1e-3)
+
+
+def test_a_variable_has_the_length_that_its_own_data_set_gives():
+    with pm.Model() as model:
+        pm.Logistic("z", shape=(pm.Data("length", 1).astype(int),))
+    answers = bw.solve_many(model, [{"length": length} for length in (1, 2, 1, 1)])
+    assert [answer.posterior["z"].mean().size for answer in answers] == [1, 2, 1, 1]
+
+
+def test_a_fault_in_a_deterministic_of_the_copies_is_caught(monkeypatch):
+    def with_two_swapped(model, datasets, stacked=sweep.stacked):
+        return stacked(model, [datasets[1], datasets[0], *datasets[2:]])
+
+    monkeypatch.setattr(sweep, "stacked", with_two_swapped)
+    with pm.Model() as model:
+        pm.Deterministic("shifted", pm.Logistic("mu", initval=1) + pm.Data("shift", 0.0))
+    answers = bw.solve_many(model, [{"shift": shift} for shift in range(4)])
+    assert [answer.posterior["shifted"].mean() for answer in answers] == pytest.approx(range(4), abs=1e-3)
+    assert [answer._source is None for answer in answers] == [False, False, True, True]
+
+
 @pytest.mark.slow
 def test_a_refusal_spoils_no_other_answer():
     datasets = simulated(9) + simulated(1, rows=3)

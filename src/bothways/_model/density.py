@@ -38,7 +38,7 @@ class ModelDensity:
     data
         New values for some ``pm.Data``, by name.
     varying
-        Some ``pm.Data`` of which each point has its own values, given with its coordinates.
+        Some ``pm.Data`` of which each point has its own values, given with its coordinates or values.
     """
 
     def __init__(
@@ -84,6 +84,7 @@ class ModelDensity:
             outputs = [self.graphs.deterministic(name) for name in names]
             self._functions[key] = Batched(outputs, self._inputs, self.shared)
         columns = {v.value: np.asarray(values[v.name]) for v in self._free if v.name in values}
+        columns |= {shared: values[name] for name, shared in self._varying.items()}
         return dict(zip(names, self._functions[key](columns, _count(values)), strict=True))
 
     def typed(self, values: Mapping[str, np.ndarray]) -> Points:

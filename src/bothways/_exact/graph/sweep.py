@@ -2,7 +2,8 @@
 
 The copies of a model are independent groups, so grouped quadrature integrates all of them in the same array
 operations. That answer is audited as any other. Then each data set's share of it is held to PyMC's density of
-the user's own model at those data, which also gives its log evidence.
+the user's own model at those data, which also gives its log evidence, and to that model's values of every
+variable and ``Deterministic``.
 """
 
 from collections.abc import Mapping, Sequence
@@ -11,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from bothways._core.draws import Points
 from bothways._core.errors import BothwaysError, Intractable
 from bothways._exact.graph.answer import ModelSolution, working
 from bothways._exact.graph.audit import Audit
@@ -32,6 +34,7 @@ _MOST_DIMENSIONS = 3
 _AIM = 1e-4  # In sds. Each further digit would cost about a quarter more.
 # The densities are compared at so many draws, and may differ by this share of their size through rounding.
 _DRAWS, _ROUNDING = 8, 1e-11
+_ROUNDING_SDS = 1e-8  # Values may also differ by this share of their range over those draws.
 
 
 def solve_together(
@@ -95,10 +98,20 @@ def _shared_out(
     (step,) = posterior.steps
     if whole.untested or (owners := _owners(step, count)) is None:
         return [None] * count
-    log_evidences, roundings = _log_evidences(posterior, owners, graphs, datasets)
+    conditional = posterior.root(step)
+    drawn = posterior.completed(conditional.sample(np.random.default_rng(1), _DRAWS))
+    coordinates = {variable.name: drawn[variable.coordinate][0] for variable in step.variables}
+    our_logs = conditional.group_log_densities(drawn)[0] @ (owners[:, None] == np.arange(count))
+
+    density = ModelDensity(graphs, varying=list(datasets[0]))
+    rows = {name: np.stack([data[name] for data in datasets] * _DRAWS) for name in datasets[0]}
+    points = {name: np.concatenate(x) for name, x in coordinates.items()}
+    log_evidences, roundings = _log_evidences(density.log_terms(points | rows), our_logs)
+    ours, theirs = _values(reading.density, coordinates, {}), _values(density, points, rows)
+    is_confirmed = ~np.isnan(log_evidences) & _are_same(ours, theirs, count)
     answers: list[ModelSolution | None] = []
     for place, data in enumerate(datasets):
-        if np.isnan(log_evidences[place]):
+        if not is_confirmed[place]:
             answers.append(None)
             continue
         laws = {name: law.elements(_positions(law.shape)[place]) for name, law in marginals.laws.items()}
@@ -116,23 +129,32 @@ def _shared_out(
     return answers
 
 
-def _log_evidences(
-    posterior: Posterior, owners: np.ndarray, graphs: ModelGraphs, datasets: Sequence[Data]
-) -> tuple[np.ndarray, np.ndarray]:
+def _values(density: ModelDensity, coordinates: Points, data: Data) -> Points:
+    """Return every free variable and ``Deterministic`` at some points, each with its own row of the data."""
+    values = density.values({**coordinates, **data})
+    names = density.graphs.deterministic_names
+    return values | (density.deterministics(names, {**values, **data}) if names else {})
+
+
+def _are_same(ours: Points, theirs: Points, count: int) -> np.ndarray:
+    """Return for each data set whether values shaped (draw, data set, ...) and (draw x data set, ...) agree."""
+    are_same = np.ones(count, bool)
+    for name, values in theirs.items():
+        if ours[name].shape != (_DRAWS, count, *values.shape[1:]):
+            return np.zeros(count, bool)
+        first, second = (x.reshape(_DRAWS, count, values[0].size).astype(float) for x in (ours[name], values))
+        allowed = _ROUNDING * np.abs(second) + _ROUNDING_SDS * np.ptp(second, axis=0)
+        are_same &= (np.abs(first - second) <= allowed).all(axis=(0, 2))
+    return are_same
+
+
+def _log_evidences(by_name: Points, our_logs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return each data set's log evidence, and its error of rounding.
 
-    It is the log density of the user's model less that of the answer, or NaN if that varies between draws.
+    It is the sum of the log terms of the user's model less the answer's log density, which is shaped
+    (draw, data set), or NaN if that varies between draws.
     """
-    (step,), count = posterior.steps, len(datasets)
-    conditional = posterior.root(step)
-    drawn = posterior.completed(conditional.sample(np.random.default_rng(1), _DRAWS))
-    our_logs = conditional.group_log_densities(drawn)[0] @ (owners[:, None] == np.arange(count))
-
-    points = {variable.name: np.concatenate(drawn[variable.coordinate][0]) for variable in step.variables}
-    points |= {name: np.stack([data[name] for data in datasets] * _DRAWS) for name in datasets[0]}
-    by_name = ModelDensity(graphs, varying=list(datasets[0])).log_terms(points)
-    terms = np.reshape(list(by_name.values()), (-1, _DRAWS, count))
-
+    terms = np.reshape(list(by_name.values()), (-1, *our_logs.shape))
     gaps = terms.sum(axis=0) - our_logs
     roundings = _ROUNDING * (1 + np.abs(terms).max(axis=(0, 1)))
     is_constant = np.isfinite(gaps).all(axis=0) & (np.ptp(gaps, axis=0) <= roundings)
