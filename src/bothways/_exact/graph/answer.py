@@ -163,6 +163,8 @@ class ModelSolution(Exact):
 
     @property
     def _error_of_draws(self) -> float:
+        if not (self._source or self._solve_again):
+            return self.error  # A pickled answer makes no draws, but its laws can still judge others'.
         return self._needed_to("be sampled").marginals.draw_error
 
     @property
