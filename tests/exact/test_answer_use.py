@@ -117,12 +117,21 @@ def test_the_chance_that_each_arm_is_best(arms):
         (lambda mu: 1e6 * (mu > 3.5), 1e6 * stats.norm.sf(3.5)),
         (lambda mu: np.maximum(mu - 2, 0), stats.norm.pdf(2) - 2 * stats.norm.sf(2)),
         (lambda mu: np.floor(1000 * mu), -0.5),
+        (lambda mu: mu + 1000 * (mu > 2.8), 1000 * stats.norm.sf(2.8)),
+        (lambda mu: (mu > 3.5).astype(int), stats.norm.sf(3.5)),
     ],
 )
 def test_an_expectation_lies_within_its_error(function, expected):
     found = MEAN.expectation(lambda point: function(point["mu"]))
-    assert 0 < abs(found.value - expected) <= found.error
+    assert 0 < abs(found.value - expected) <= found.error < np.inf
     assert found == MEAN.expectation(lambda point: function(point["mu"]))
+
+
+def test_a_loss_too_rare_to_show_its_size_has_no_bound():
+    """The second element has a mean of 286, though it is almost sure to be 0 at every draw."""
+    found = MEAN.expectation(lambda point: 1e9 * (point["mu"][:, None] > [0, 5]))
+    assert abs(found.value[0] - 5e8) <= found.error[0] < 1e7 and found.error[1] == np.inf
+    assert "Too few draws differ" in repr(found)
 
 
 def test_variables_that_are_read_in_any_order_belong_to_one_draw(hierarchy, arms):
@@ -144,6 +153,10 @@ def test_variables_that_are_read_in_any_order_belong_to_one_draw(hierarchy, arms
         (lambda point: np.where(point["mu"] > 0, 1, np.nan), "NaN or infinite"),
         (lambda point: point["mu"].mean(), "first axis"),
         (lambda point: point["mu"] - point["mu"].mean(), "depends on the other draws"),
+        (lambda point: point["mu"] == point["mu"].max(), "depends on the other draws"),
+        (lambda point: point["mu"] == point["mu"].min(), "depends on the other draws"),
+        (lambda point: point["mu"].cumsum(), "depends on the other draws"),
+        (lambda point: 2 ** np.ceil(-np.log2(stats.norm.sf(point["mu"]))), "heavy a tail"),
         (lambda point: point["muu"], "did you mean 'mu'"),
         ("mu > 0", "needs a function"),
     ],

@@ -56,7 +56,8 @@ class Answer(ABC):
         Returns
         -------
         Expectation
-            Its ``value``, and an absolute ``error`` that holds with 99.9% confidence.
+            Its ``value``, and an absolute ``error`` that holds with 99.9% confidence. That is infinite if the
+            function is not an event, and is the same at nearly every draw.
 
         Raises
         ------

@@ -3,6 +3,8 @@
 A pilot shows how many draws are needed and how many can be afforded, and fresh ones give the value. Its
 bound is a normal confidence limit, plus Bernstein's term for what is too rare to have shown, plus the error
 of the draws themselves. A generalised Pareto law, fitted to the largest values, confirms a finite variance.
+Bernstein's term takes the range of the values seen for that of the function. Unless it is an event, a function
+that is nearly always the same has shown no range, and so gets no bound.
 
 In a hierarchy, most of a draw's cost is in conditioning on the outer variables. So draws may come in
 independent *clusters* that share those, and the bound then rests on the clusters' means.
@@ -38,6 +40,11 @@ _VALUES_AT_ONCE = 2**21
 _HEAVIEST_TAIL = 0.6
 # A tail is judged if at least so many draws lie in it, and only in so many elements with the longest ones.
 _LEAST_TAIL, _MOST_TAILS = 100, 16
+_FEWEST_LEVELS = 8  # A tail with fewer distinct values has no shape.
+# Nor is one heavy unless so many of the largest values hold this share of the sum of squares.
+_LARGEST, _SHARE_OF_LARGEST = 16, 0.25
+# The range of the values is trusted if at least so many clusters have one other than the median.
+_FEWEST_UNUSUAL = 16
 # Misplaced mass is taken to lie this many sds from the mean, unless the values have a smaller range.
 _LEVERAGE = 4.0
 
@@ -63,9 +70,9 @@ class Point(Mapping[str, np.ndarray]):
         point.numbers = sum(values.size for values in drawn.values())
         return point
 
-    def first(self, count: int) -> "Point":
-        """Return its first so many draws."""
-        return Point(self._names, lambda name: (self[name][:count], 0.0))
+    def at(self, rows: np.ndarray) -> "Point":
+        """Return some of its draws."""
+        return Point(self._names, lambda name: (self[name][rows], 0.0))
 
     def __getitem__(self, name: str) -> np.ndarray:
         if name not in self._found:
@@ -109,6 +116,7 @@ class Expectation:
         A float, or an array if the function gives one for each draw.
     error
         An absolute bound of the same shape. It holds for all elements at once, with 99.9% confidence.
+        It is infinite where a function that is not an event was nearly always the same.
     draws
         How many draws it rests on.
     """
@@ -125,7 +133,13 @@ class Expectation:
             shown = f"{np.array2string(self.value, precision=4)} ± {np.max(self.error):.2g}"
         else:
             shown = f"{resolved(self.value, self.error, least=2)} ± {self.error:.2g}"
-        return for_stdout(f"{shown} ({1 - RISK:.1%} confidence, {self.draws:,} exact draws)")
+        shown += f" ({1 - RISK:.1%} confidence, {self.draws:,} exact draws)"
+        if np.isinf(self.error).any():
+            shown += (
+                "\nToo few draws differ from the rest to bound what rarer ones add. For a probability, return "
+                "truth values; otherwise make the function a Deterministic."
+            )
+        return for_stdout(shown)
 
 
 def expectation_of(function: Function, point_of: PointOf, draw_error: float) -> Expectation:
@@ -142,15 +156,17 @@ def expectation_of(function: Function, point_of: PointOf, draw_error: float) -> 
     counts = [size * min(step, clusters - start) for start in range(0, clusters, step)]
     values = np.concatenate([_values(function, point_of(rng, count, size), count) for count in counts])
 
-    is_event = values.dtype == bool
     columns = values.reshape(len(values), -1).astype(float)
     means, sds, ranges = columns.mean(axis=0), columns.std(axis=0, ddof=1), np.ptp(columns, axis=0)
     _refuse_if_heavy(columns[::size], means, sds)
-    # An event that no draw showed may still happen, and so may a value other than the only one seen.
-    ranges = np.where((ranges == 0) | is_event, np.maximum(np.abs(means), 1), ranges)
+    if is_event := _is_event(values):
+        ranges = np.ones_like(ranges)  # One that no draw showed may still happen.
     errors = multiple * _cluster_sds(columns, size) / math.sqrt(clusters) + multiple**2 * ranges / clusters
     misplaced = np.where(sds > 0, np.minimum(ranges, _LEVERAGE * sds + draw_error * ranges), ranges)
     errors += draw_error * misplaced
+    if not is_event:
+        is_unusual = (columns != np.median(columns, axis=0)).reshape(clusters, size, -1).any(axis=1)
+        errors[is_unusual.sum(axis=0) < _FEWEST_UNUSUAL] = np.inf
     if not (shape := values.shape[1:]):
         return Expectation(float(means[0]), float(errors[0]), len(values))
     return Expectation(means.reshape(shape), errors.reshape(shape), len(values))
@@ -171,16 +187,22 @@ def _values(function: Function, point: Mapping[str, np.ndarray], count: int) -> 
     return values
 
 
+def _is_event(values: np.ndarray) -> bool:
+    """Return whether they are truth values, or else zeros and ones. Zeros alone could be on any scale."""
+    return values.dtype == bool or bool(np.isin(values, (0, 1)).all() and values.any() and not values.all())
+
+
 def _refuse_if_pooled(function: Function, point: Point, values: np.ndarray) -> None:
     """Refuse a function whose value at one draw depends on the others, as after a mean with no axis."""
-    count = _PILOT // 2 - 1  # No variable is likely to have an axis as long as both counts.
-    again = _values(function, point.first(count), count)
     spread = np.ptp(values.astype(float), axis=0)
-    if again.shape[1:] != values.shape[1:] or not np.allclose(again, values[:count], 1e-9, 1e-9 * spread):
-        raise BothwaysError(
-            "the function's value at one draw depends on the other draws, or is random. Reduce only over the "
-            "later axes, as with axis=-1"
-        )
+    # A shuffle shows a running total. One part lacks the largest draw, and the least has a mean of its own.
+    for rows in np.split(np.random.default_rng(0).permutation(_PILOT), [_PILOT // 16 - 1, _PILOT // 2]):
+        again = _values(function, point.at(rows), len(rows))
+        if again.shape[1:] != values.shape[1:] or not np.allclose(again, values[rows], 1e-9, 1e-9 * spread):
+            raise BothwaysError(
+                "the function's value at one draw depends on the other draws, or is random. Reduce only over "
+                "the later axes, as with axis=-1"
+            )
 
 
 def _cluster_sds(columns: np.ndarray, size: int) -> np.ndarray:
@@ -194,7 +216,7 @@ def _design(pilot: np.ndarray, multiple: float, draw_error: float, work: float) 
     ``work`` is that of one cluster, which is nothing if its draws share none.
     """
     columns = pilot.reshape(_PILOT, -1).astype(float)
-    sds, is_chance = columns.std(axis=0), np.isin(pilot, (0, 1)).all()
+    sds, is_chance = columns.std(axis=0), _is_event(pilot)
 
     def needed(size: int) -> float:
         spread = _PILOT_MARGIN * _cluster_sds(columns, size)
@@ -214,9 +236,15 @@ def _refuse_if_heavy(columns: np.ndarray, means: np.ndarray, sds: np.ndarray) ->
     lengths = np.abs(columns - means).max(axis=0, initial=0) / np.where(sds > 0, sds, np.inf)
     for element in np.argsort(-lengths)[:_MOST_TAILS]:
         sizes = np.abs(columns[:, element] - np.median(columns[:, element]))
-        # Ties, as of a count or of a value that is mostly zero, are no sign of a heavy tail.
-        sizes = np.unique(sizes)
-        if len(sizes) >= _LEAST_TAIL and (k := pareto_k(sizes)) > _HEAVIEST_TAIL:
+        levels, counts = np.unique(sizes[sizes > 0], return_counts=True)
+        if counts.sum() < _LEAST_TAIL or len(levels) < _FEWEST_LEVELS:
+            continue
+        squares = np.sort(sizes / levels[-1]) ** 2
+        if squares[-_LARGEST:].sum() < _SHARE_OF_LARGEST * squares.sum():
+            continue  # A step, as in a table of losses, would mislead the fit.
+        # The fit is for a continuous law, so ties, as of a count, are spread down to the level below.
+        sizes = np.interp(1 + np.arange(counts.sum()), np.r_[0, counts.cumsum()], np.r_[0, levels])
+        if (k := pareto_k(sizes)) > _HEAVIEST_TAIL:
             raise Intractable(
                 f"the function has so heavy a tail (Pareto k is {k:.2f}) that its mean may not exist, and "
                 "draws cannot bound it. Ask for a probability, or make it a Deterministic"
