@@ -155,8 +155,9 @@ def test_a_closed_form_keeps_its_name_and_data_left_out_are_the_models():
         ([{"x": [1.0]}, {"xx": [1.0]}], r"datasets\[1\].*xx"),
         ([[1.0]], r"datasets\[0\].*dict"),
         ([pd.DataFrame({"x": [1.0], "Y": [1]})], "lacks a column for y"),
+        ([pd.DataFrame({"x": [1.0]})], "lacks a column for y"),
     ],
 )
 def test_a_mistake_in_the_call_is_raised(datasets, message):
     with pytest.raises(bw.BothwaysError, match=message):
-        bw.solve_many(regression([0.0], [1]), datasets)
+        bw.solve_many(regression([0.0, 1.0], [1, 2]), datasets)

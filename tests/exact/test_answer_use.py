@@ -93,6 +93,11 @@ def test_the_plot_has_a_density_bars_and_a_forest(hierarchy):
     assert_allclose(forest.lines[0].get_xdata(), hierarchy.posterior["effects"].median())
 
 
+def test_a_plot_tells_the_ends_of_a_narrow_interval_apart():
+    (axes,) = bw.solve(bw.GaussianMean([1900.0], noise_sd=1)).plot().axes
+    assert axes.get_xlabel() == "95% from 1898 to 1902"
+
+
 def test_names_in_a_plot_stay_text(arms):
     figure = arms.plot("rate")
     figure.canvas.draw()

@@ -22,7 +22,7 @@ _STANDARD_ERRORS = float(stats.norm.isf(_RISK / 2))
 # Each stage of SMC adds a variance of about 1 / particles, if they mix well. A few runs say little of their
 # own spread, so that variance, times a margin, is pooled with it as if it came from so many more runs.
 _MARGIN, _PRIOR_RUNS = 4.0, 4
-_MOST_DOUBT = 1.0  # Nats. Runs that are allowed to be further off than this confirm nothing.
+_MOST_DOUBT = 1.0  # Nats. Monte Carlo error confirms nothing by excusing more than this.
 
 
 def of_evidence(
@@ -82,6 +82,9 @@ def of_evidence(
         if error > _LEAST_ERROR + (allowed or _MOST_ERROR):
             cause = f"solve finds it only to be within {error:.2g} of {true:.8g}, too coarse to confirm it"
             raise Untestable(cause, "Claim fewer digits, with digits= or decimals=.")
+        if standard_error and abs(claimed - true) > rounding + error + _MOST_DOUBT:
+            cause = f"the estimate is off by {abs(claimed - true):.2g}, which only its wide standard error allows"
+            raise Untestable(cause, "Run the estimator for longer.")
         witness = "They confirm" if proof else "An exact solution confirms"
         within = f", to {error:.1g}" if error > 100 * _LEAST_ERROR else ""
         note = f"{witness} the log evidence {true:.8g}{within}."

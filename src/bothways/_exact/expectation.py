@@ -222,7 +222,8 @@ def _design(pilot: np.ndarray, multiple: float, draw_error: float, work: float) 
         spread = _PILOT_MARGIN * _cluster_sds(columns, size)
         if not is_chance:
             share = min((spread[sds > 0] / sds[sds > 0]).max(), 1) if sds.any() else 1
-            return (multiple * share / _AIM_IN_SDS) ** 2
+            reach = (np.ptp(columns, axis=0)[sds > 0] / sds[sds > 0]).max(initial=0)
+            return (multiple * share / _AIM_IN_SDS) ** 2 + 2 * multiple**2 * reach / _AIM_IN_SDS
         room = max(_AIM_OF_CHANCE - draw_error, _AIM_OF_CHANCE / 2)
         return (multiple * min(spread.max(initial=0), 0.5) / room) ** 2 + 2 * multiple**2 / room
 

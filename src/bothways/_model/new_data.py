@@ -44,7 +44,10 @@ def _from_mapping(graphs: ModelGraphs, given: Any) -> dict[str, Any]:
 
 
 def _from_rows(graphs: ModelGraphs, name: str, needed: list[str], frame: pd.DataFrame) -> dict[str, Any]:
-    """Other columns are passed over, unless one of them could be a misspelling of what is lacking."""
+    """Other columns are passed over, unless one of them could be a misspelling of what is lacking.
+
+    A single row must lack nothing, since it would be broadcast against the model's old rows.
+    """
     if frame.columns.has_duplicates:
         raise BothwaysError(f"data has two columns called {frame.columns[frame.columns.duplicated()][0]!r}")
     data = {key: frame[key] for key in graphs.data if key in frame}
@@ -57,7 +60,8 @@ def _from_rows(graphs: ModelGraphs, name: str, needed: list[str], frame: pd.Data
     old_shapes = {key: np.shape(graphs.shared[variable]) for key, variable in graphs.data.items()}
     old_rows = {old_shapes[key][:1] for key in data}
     lacking = [key for key in needed if key not in data and (old_shapes[key][:1] in old_rows or not data)]
-    if lacking and not used.issuperset(frame.columns):
+    is_broadcast = len(frame) == 1 and any(old_shapes[key][:1] > (1,) for key in lacking)
+    if lacking and (is_broadcast or not used.issuperset(frame.columns)):
         columns = [label for key in lacking for label in _column_labels(graphs, key) or [key]]
         raise BothwaysError(
             f"data lacks a column for {listing(str(c) for c in columns if c not in frame)}, which {name} "

@@ -12,6 +12,7 @@ from matplotlib.ticker import MaxNLocator
 
 from bothways._core.errors import BothwaysError, listing
 from bothways._core.marginal import Marginal
+from bothways._core.text import resolved
 from bothways._exact.summary import Entry
 from bothways._report.style import EXACT, label
 
@@ -26,6 +27,7 @@ _FOREST_LEVELS = np.array([[0.025], [0.25], [0.5], [0.75], [0.975]])
 # A density is drawn at so many places, and out to these tails unless that is this many times wider.
 _PLACES, _FAR_TAIL, _WIDEST = 200, 0.001, 2.5
 _MOST_BARS = 60
+_RESOLUTION = 0.1  # The ends of an interval have the digits to show this share of its width.
 
 
 def figure(entries: Sequence[Entry]) -> Figure:
@@ -92,7 +94,8 @@ def _density(axes: Axes, entry: Entry) -> None:
     axes.set(ylim=(0, None), yticks=[])
     axes.spines["left"].set_visible(False)
     axes.set_title(label(entry.labels[0]), fontsize=10)
-    axes.set_xlabel(f"95% from {low:.3g} to {high:.3g}", fontsize=8)
+    ends = (resolved(end, _RESOLUTION * (high - low), least=3) for end in (low, high))
+    axes.set_xlabel(f"95% from {' to '.join(ends)}", fontsize=8)
 
 
 def _bars(axes: Axes, entry: Entry) -> None:
