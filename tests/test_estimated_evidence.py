@@ -42,7 +42,13 @@ def smc_like(exact, recorded, dims=("chain", "stage")):
 
 @pytest.mark.parametrize(
     ("gap", "se", "verdict"),
-    [(0.06, 0.05, "agree"), (-0.15, 0.05, "agree"), (0.25, 0.05, "disagree"), (0.06, None, "disagree"), (9, 5, "inconclusive")],
+    [
+        (0.06, 0.05, "agree"),
+        (-0.15, 0.05, "agree"),
+        (0.25, 0.05, "disagree"),
+        (0.06, None, "disagree"),
+        (9, 5, "inconclusive"),
+    ],
 )
 def test_an_estimate_is_allowed_its_standard_error(model, gap, se, verdict):
     claim = bw.Claim(model, log_evidence=TRUE + gap, log_evidence_se=se)

@@ -83,7 +83,9 @@ def of_evidence(
             cause = f"solve finds it only to be within {error:.2g} of {true:.8g}, too coarse to confirm it"
             raise Untestable(cause, "Claim fewer digits, with digits= or decimals=.")
         if standard_error and abs(claimed - true) > rounding + error + _MOST_DOUBT:
-            cause = f"the estimate is off by {abs(claimed - true):.2g}, which only its wide standard error allows"
+            cause = (
+                f"the estimate is off by {abs(claimed - true):.2g}, which only its wide standard error allows"
+            )
             raise Untestable(cause, "Run the estimator for longer.")
         witness = "They confirm" if proof else "An exact solution confirms"
         within = f", to {error:.1g}" if error > 100 * _LEAST_ERROR else ""

@@ -3,8 +3,8 @@
 A pilot shows how many draws are needed and how many can be afforded, and fresh ones give the value. Its
 bound is a normal confidence limit, plus Bernstein's term for what is too rare to have shown, plus the error
 of the draws themselves. A generalised Pareto law, fitted to the largest values, confirms a finite variance.
-Bernstein's term takes the range of the values seen for that of the function. Unless it is an event, a function
-that is nearly always the same has shown no range, and so gets no bound.
+Bernstein's term takes the range of the values seen for that of the function. Unless it is an event, a
+function that is nearly always the same has shown no range, and so gets no bound.
 
 In a hierarchy, most of a draw's cost is in conditioning on the outer variables. So draws may come in
 independent *clusters* that share those, and the bound then rests on the clusters' means.
@@ -136,8 +136,8 @@ class Expectation:
         shown += f" ({1 - RISK:.1%} confidence, {self.draws:,} exact draws)"
         if np.isinf(self.error).any():
             shown += (
-                "\nToo few draws differ from the rest to bound what rarer ones add. For a probability, return "
-                "truth values; otherwise make the function a Deterministic."
+                "\nToo few draws differ from the rest to bound what rarer ones add. For a probability, "
+                "return truth values; otherwise make the function a Deterministic."
             )
         return for_stdout(shown)
 

@@ -94,7 +94,9 @@ def stacked(model: pm.Model, datasets: Sequence[Mapping[str, np.ndarray]]) -> pm
     return result
 
 
-def _fixed_shapes(shapes: Sequence[Any], shared: Mapping[Any, Any], stacks: Mapping[Any, Any]) -> dict[Any, Any]:
+def _fixed_shapes(
+    shapes: Sequence[Any], shared: Mapping[Any, Any], stacks: Mapping[Any, Any]
+) -> dict[Any, Any]:
     """Return a constant for the graph of each shape, found without the values of data that differ.
 
     Both mappings give constants for shared variables, and those in ``stacks`` have a row for each data set.

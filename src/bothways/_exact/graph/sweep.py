@@ -137,7 +137,7 @@ def _values(density: ModelDensity, coordinates: Points, data: Data) -> Points:
 
 
 def _are_same(ours: Points, theirs: Points, count: int) -> np.ndarray:
-    """Return for each data set whether values shaped (draw, data set, ...) and (draw x data set, ...) agree."""
+    """Return which data sets agree, in values shaped (draw, data set, ...) and (draw x data set, ...)."""
     are_same = np.ones(count, bool)
     for name, values in theirs.items():
         if ours[name].shape != (_DRAWS, count, *values.shape[1:]):
