@@ -89,6 +89,8 @@ def checked(models):
 
 
 def beside(models, limit):
+    import nutpie
+
     warm = collection("wild")[0]["MODELS"]["jaw_pooled"]  # Neither side is charged for its imports.
     with_bothways(warm()), with_nutpie(warm(), limit)
     print(f"{'':24}{'ours':>8}{'nutpie':>8}{'ratio':>7}{'stated':>9}{'nutpie against ours':>21}")
@@ -96,6 +98,7 @@ def beside(models, limit):
     for name, build in models.items():
         model = build()
         (ours, error), seconds = timed(with_bothways, model)
+        nutpie.compile_pymc_model(build())  # This fills Numba's cache.
         theirs, peer = timed(with_nutpie, build(), limit)
         known = {v.name: ours[v.name] for v in model.free_RVs if np.isfinite(ours[v.name]["sd"]).all()}
         ratios.append(peer / seconds)
