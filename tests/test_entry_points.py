@@ -85,6 +85,10 @@ def test_a_pymc_model():
     exact = bw.solve(model)
     assert isinstance(exact, bw.Exact) and exact.posterior["mu"].mean() == pytest.approx(4.4, abs=0.01)
     assert bw.compare(model, exact.sample(seed=1))
+    with pm.Model() as counts:
+        pm.Poisson("y", pm.math.exp(pm.Normal("level")), observed=pm.Data("seen", [0, 0]))
+    answers = bw.solve_many(counts, [{"seen": [count, count]} for count in range(4)])
+    assert np.all(np.diff([answer.summary()["mean"]["level"] for answer in answers]) > 0)
     assert bw.check(normal_mean(), seed=1).settings["sampler"] == "PyMC's NUTS"
     with pytest.raises(bw.Intractable):
         bw.solve(model, max_bytes=1)

@@ -363,3 +363,17 @@ def test_draws_are_judged_at_a_tight_tolerance_even_beside_a_limit(shift, verdic
     drawn = np.random.default_rng(1).gamma(SHAPES + shift, size=(4, 8000, 6))
     report = bw.compare(model, {"x": np.log(drawn) @ ROTATION, "rates": drawn}, tolerance=0.1)
     assert report.verdict == verdict, report.reason
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("freedom", [3.2, 9.0])
+def test_a_tail_that_all_axes_share_is_reached_or_else_its_sd_is_withheld(freedom):
+    """With 3.2 degrees of freedom, a tenth of the variance lies where no draw of a normal shell falls."""
+    with pm.Model() as model:
+        x = pm.Flat("x", shape=46)
+        pm.Potential("ball", -(freedom + 46) / 2 * pt.log1p((x**2).sum() / freedom))
+    exact, true = bw.solve(model), stats.t(freedom)
+    law = exact.posterior["x"]
+    assert np.abs(law.cdf(true.ppf(0.9)) - 0.9).max() <= exact.error
+    assert not (np.abs(law.std() / true.std() - 1) > exact.error).any()
+    assert freedom < 4 or np.isfinite(law.std()).all()

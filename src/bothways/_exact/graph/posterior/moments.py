@@ -77,6 +77,13 @@ class FarField:
         slopes = tails.end_slopes(tails.RADII, self.log_masses + self.log_moments[:2])[0]
         return np.fmax.reduce(np.where(slopes < 0, mass_slopes / slopes, 1), axis=2, initial=1)
 
+    def unseen(self, draws: float) -> np.ndarray:
+        """Return the share of the first two moments that lies beyond so many draws, shaped (order, element).
+
+        It is 0 where the moment of twice the order exists, since a standard error then covers it.
+        """
+        return np.where(self.diverges()[1:], draws ** (-1 / self.slowness), 0)
+
     def beyond(self, law: Law, depth: float) -> np.ndarray:
         """Return about how much of the first two moments lies past a valley below some depth."""
         logs = self.log_masses + self.log_moments[:2]

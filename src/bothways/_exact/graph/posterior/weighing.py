@@ -184,6 +184,7 @@ class Weighing:
         weights = np.concatenate(self._weights)
         self._level, self._pareto_k = resolution.level, pareto_k(weights)
         self._light_error = bounds.light_tailed_error(weights)
+        self._effective_count = float(weights.sum() / np.linalg.norm(weights)) ** 2
         self.estimates |= {name: self._updated(name) for name in self._active}
         self.required_resolution = resolution
 
@@ -241,6 +242,7 @@ class Weighing:
         law = tally.law(np.arange(len(units)))
         if field := self.estimates[name].far_field:
             errors[:2] += field.beyond(law, math.log(self._totals.sum())) / [units, units**2]
+            errors[:2] += field.unseen(self._effective_count)
         errors[:, law.is_constant & (not law.discrete)] = 0
         return np.where(np.isnan(errors), np.inf, errors)[:, self._active[name].rows.ravel()]
 

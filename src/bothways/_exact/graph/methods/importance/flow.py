@@ -25,8 +25,9 @@ from bothways._exact.graph.methods.importance.surface import Surface
 
 # These shares of the points have a scale that was not fitted, and one wide axis: this times sinh(normal).
 _SCALE_DEFENCE, _AXIS_DEFENCE, _WIDE = 0.1, 0.12, 2.0
-# The scales lie between these, at most this far apart in their logarithm.
-_LEAST_SCALE, _MOST_SCALE, _SCALE_SPACING = 0.4, 30.0, 0.35
+# The scales lie between these, at most this far apart in their logarithm. In many dimensions no point falls
+# beyond the widest shell, where even a heavy weight could show a tail, so it lies past any number of draws.
+_LEAST_SCALE, _MOST_SCALE, _SCALE_SPACING = 0.4, 1000.0, 0.35
 # The defence falls as these powers of the scale, above 1 and below.
 _ABOVE, _BELOW = 2.0, 6.0
 # A warp is tabulated at these scores, and is linear between and beyond them.
@@ -41,6 +42,8 @@ _FINE = np.sinh(np.linspace(-_FAR[-1], _FAR[-1], 1501))
 _DEEPEST = 60.0  # In nats.
 # The curvature is compared at so many points.
 _CURVATURES = 3
+# The mass at each radius is judged in so many directions.
+_DIRECTIONS = 3
 # Weighted points correct a warp at these normal scores, by at most this share of what they ask.
 _KNOTS, _MOST_TRUST = np.arange(-5, 6) * 0.45, 0.95
 # They change no variance by more than this factor.
@@ -91,6 +94,17 @@ class Flow:
         warps = _warps(surface.heights(mode.point + regressions[:, None] * _SLICE[:, None]))
         shares = cls.standard(surface.dimension).shares
         return cls(mode.point, np.diag(mode.sds), warps, (axes * sizes) @ axes.T, shares)
+
+    @classmethod
+    def spherical(cls, mode: Mode, surface: Surface) -> Self:
+        """Return one about a mode, whose scales follow the mass at each radius, as a multivariate t needs."""
+        dimension, scales = surface.dimension, _scales(surface.dimension)
+        directions = np.random.default_rng(0).normal(size=(_DIRECTIONS, dimension))
+        directions *= math.sqrt(dimension) / np.linalg.norm(directions, axis=1, keepdims=True)
+        heights = surface.heights(mode.point + scales[:, None, None] * (directions @ mode.frame.T))
+        masses = np.median(heights, axis=1) + dimension * np.log(scales)
+        flow = replace(cls.standard(dimension), centre=mode.point, matrix=mode.frame)
+        return replace(flow, shares=special.softmax(masses)) if np.isfinite(masses.max()) else flow
 
     @property
     def dimension(self) -> int:
@@ -239,7 +253,7 @@ class Flow:
 
 
 # The ways to lay a flow about a mode.
-LAYOUTS = (Flow.turned, Flow.upright)
+LAYOUTS = (Flow.turned, Flow.upright, Flow.spherical)
 
 
 def _scales(dimension: int) -> np.ndarray:
