@@ -21,7 +21,7 @@ from bothways._exact.graph.methods.importance.chart import Chart
 from bothways._exact.graph.methods.importance.flow import Flow
 from bothways._exact.graph.methods.importance.hierarchy import Hierarchy
 from bothways._exact.graph.methods.importance.surface import Surface
-from bothways._exact.graph.posterior import bounds
+from bothways._exact.graph.posterior import bounds, weighing
 from bothways._exact.pareto import pareto_k
 
 ROTATION = stats.ortho_group.rvs(6, random_state=1)
@@ -377,3 +377,14 @@ def test_a_tail_that_all_axes_share_is_reached_or_else_its_sd_is_withheld(freedo
     assert np.abs(law.cdf(true.ppf(0.9)) - 0.9).max() <= exact.error
     assert not (np.abs(law.std() / true.std() - 1) > exact.error).any()
     assert freedom < 4 or np.isfinite(law.std()).all()
+
+
+def test_an_sd_is_trusted_less_if_the_weights_have_no_variance(monkeypatch):
+    with pm.Model() as model:
+        pm.Potential("skewed", pm.logp(pm.Gumbel.dist(0, 1), ROTATION @ pm.Flat("x", shape=6)))
+    monkeypatch.setattr(bounds, "POLISHING_WORK", 0)
+    monkeypatch.setattr(bounds, "SAVING_WORK", 0)
+    assert np.isfinite(bw.solve(model).posterior["x"].std()).all()
+    monkeypatch.setattr(weighing, "pareto_k", lambda weights: 0.69)
+    law = bw.solve(model).posterior["x"]
+    assert np.isnan(law.std()).all() and np.isfinite(law.mean()).all()

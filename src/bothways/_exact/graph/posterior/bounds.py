@@ -18,8 +18,8 @@ AIM, TOLERABLE = 0.02, 0.05
 LOOSEST_QUANTILE = 0.25
 # The chance that any figure of an answer is off by more than its stated error.
 RISK = 1e-3
-# Above this, weighted means converge too slowly.
-MAX_PARETO_K = 0.7
+# Above the first, weights have no variance. Above the second, weighted means converge too slowly.
+FINITE_VARIANCE_K, MAX_PARETO_K = 0.5, 0.7
 # With light tails, a moment's error is at most this many times that of a mean of independent weighted draws.
 _LIGHT_TAILS = 3.0
 
@@ -40,6 +40,14 @@ def multiple(elements: int) -> float:
 def light_tailed_error(weights: np.ndarray) -> float:
     """Return the largest standard error, in sds, that a moment has if its tails are light."""
     return float(_LIGHT_TAILS * np.linalg.norm(weights) / weights.sum())
+
+
+def understatement(pareto_k: float, count: int) -> float:
+    """Return how many times too small a standard error may be, if the weights have no variance.
+
+    A weighted mean then converges as count^(k - 1), and not as the square root.
+    """
+    return float(count ** max(min(pareto_k, MAX_PARETO_K) - FINITE_VARIANCE_K, 0))
 
 
 def shortfall(errors: np.ndarray) -> float:

@@ -101,12 +101,13 @@ def far_fields(asked: Mapping[str, Query]) -> dict[str, FarField]:
 
     Queries that have the same parts share the work of conditioning on each point of a ray.
     """
-    groups: dict[tuple[Part, ...], dict[str, ComponentQuery]] = {}
+    groups: dict[tuple[tuple[Part, ...], str], dict[str, ComponentQuery]] = {}
     for name, whole in asked.items():
         if (query := whole.pointwise) is not None:
-            groups.setdefault(query.parts, {})[name] = query
+            alone = name if isinstance(query, GroupQuery) else ""  # It chooses its own points.
+            groups.setdefault((query.parts, alone), {})[name] = query
     fields = {}
-    for parts, group in groups.items():
+    for (parts, _), group in groups.items():
         queries, masses, moments = list(group.values()), [], []
         for part in parts:
             if rays := queries[0].posterior.root(part[0], Resolution()).rays():
@@ -124,7 +125,7 @@ def _along(rays: Rays, part: Part, queries: Sequence[ComponentQuery]) -> list[np
     sizes = [_GroupSizes(query) if isinstance(query, GroupQuery) else _LogSizes(query) for query in queries]
     noises = list(map(_rim_noise, queries))
     log_moments = [np.full((log_masses.size, len(ORDERS), query.size), -np.inf) for query in queries]
-    known = np.flatnonzero(log_masses > min(each.least_log_mass for each in sizes))
+    known = np.flatnonzero(log_masses > sizes[0].least_log_mass)
     if len(known):
         starts = replace(Points.single()[0 * known], values=at_rows(rays.values, known), parent=known)
         points, fixed = posterior.expanded(part, starts, np.inf), _elsewhere(part, queries[0])
@@ -133,14 +134,12 @@ def _along(rays: Rays, part: Part, queries: Sequence[ComponentQuery]) -> list[np
         for batch in posterior.budget.batches(len(points), width, max(q.program.calls for q in queries)):
             own = points[batch]
             values = {**fixed, **own.values}
-            conditionals = dict(zip(shared.outputs, shared(values), strict=True))
+            values |= dict(zip(shared.outputs, shared(values), strict=True))
             for size, noise, totals in zip(sizes, noises, log_moments, strict=True):
-                if (log_masses[own.parent] > size.least_log_mass).any():
-                    given = values | {node: conditionals[node] for node in size.shared}
-                    logs = size(given, len(own), noise) + own.log_weights[:, None]
-                    np.logaddexp.at(totals, own.parent, logs.swapaxes(0, 1))
-    for size, totals in zip(sizes, log_moments, strict=True):
-        totals[~(log_masses > size.least_log_mass)] = np.nan
+                logs = size(values, len(own), noise) + own.log_weights[:, None]
+                np.logaddexp.at(totals, own.parent, logs.swapaxes(0, 1))
+    for totals in log_moments:
+        totals[np.setdiff1d(np.arange(log_masses.size), known)] = np.nan
     return [np.moveaxis(x, 0, -1).reshape(*x.shape[1:], *rays.log_masses.shape) for x in log_moments]
 
 

@@ -239,6 +239,8 @@ class Weighing:
         """Return the errors of a law's figures, shaped (figure, element)."""
         tally = self._tallies[name]
         units, errors = tally.errors(self._multiple(name), has_sd=has_sd)
+        # Heavy weights mark a tail that the proposal misses, and an sd rests on the tails.
+        errors[1] *= bounds.understatement(self._pareto_k, sum(map(len, self._weights)))
         law = tally.law(np.arange(len(units)))
         if field := self.estimates[name].far_field:
             errors[:2] += field.beyond(law, math.log(self._totals.sum())) / [units, units**2]
@@ -257,6 +259,7 @@ class Weighing:
         """Return an estimate without the moments that its tails, and not too few draws, leave too loose.
 
         Those are looser than the quantiles or, in a discrete law, than light tails would leave them.
+        If the weights have no variance, a loose sd is always put down to the tails.
         With ``caps``, an error of the quantiles that is not tolerable is set apart.
         """
         estimate, limit = self.estimates[name], TOLERABLE
@@ -264,7 +267,8 @@ class Weighing:
             limit = max(limit, self._light_error * self._multiple(name) + estimate.rounding)
         for order in (1, 0):  # Without an sd, the other figures have another unit.
             errors, has_moments = estimate.errors + estimate.rounding, estimate.has_moments.copy()
-            has_moments[order:, errors[order] > np.maximum(errors[3], limit)] = False
+            by_draws = 0 if order and self._pareto_k > bounds.FINITE_VARIANCE_K else errors[3]
+            has_moments[order:, errors[order] > np.maximum(by_draws, limit)] = False
             estimate = _with_moments(estimate, has_moments, *self._errors[name])
         if not caps or estimate.error <= TOLERABLE:
             return estimate
