@@ -166,7 +166,7 @@ def share_of_sharper_bounds(exact, figures):
 
 
 def study(seeds):
-    outcomes, worst, sharper = Counter(), 0, []
+    outcomes, worst, sharper = Counter(), 0, [0]
     for seed in seeds:
         kind, size, model, figures, log_evidence = problem(seed)
         start = time.process_time()
