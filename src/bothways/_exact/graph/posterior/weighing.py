@@ -94,7 +94,7 @@ class Weighing:
         self._tallies: dict[str, Tally] = {}
         # In sds, and in the unit for want of one.
         self._errors: dict[str, tuple[np.ndarray, np.ndarray]] = {}
-        self._rng, self._level = np.random.default_rng(0), -1
+        self._rng, self._level, self._is_finished = np.random.default_rng(0), -1, False
         fields = far_fields({name: query.gridded for name, query in queries.items() if query.gridded})
         self.estimates = {name: _unweighed(query, fields.get(name)) for name, query in queries.items()}
         self.failures: dict[str, str] = {}
@@ -117,6 +117,7 @@ class Weighing:
                 if is_needed:
                     raise
                 break
+        self._is_finished = True
         if self._required and not self._is_tolerable():
             raise NotConverged(self._cause(), self._step)
         for name in self._active:
@@ -259,7 +260,7 @@ class Weighing:
         """Return an estimate without the moments that its tails, and not too few draws, leave too loose.
 
         Those are looser than the quantiles or, in a discrete law, than light tails would leave them.
-        If the weights have no variance, a loose sd is always put down to the tails.
+        If the last weights have no variance, any sd that is still loose is put down to the tails.
         With ``caps``, an error of the quantiles that is not tolerable is set apart.
         """
         estimate, limit = self.estimates[name], TOLERABLE
@@ -267,7 +268,8 @@ class Weighing:
             limit = max(limit, self._light_error * self._multiple(name) + estimate.rounding)
         for order in (1, 0):  # Without an sd, the other figures have another unit.
             errors, has_moments = estimate.errors + estimate.rounding, estimate.has_moments.copy()
-            by_draws = 0 if order and self._pareto_k > bounds.FINITE_VARIANCE_K else errors[3]
+            is_heavy = order and self._is_finished and self._pareto_k > bounds.FINITE_VARIANCE_K
+            by_draws = 0 if is_heavy else errors[3]
             has_moments[order:, errors[order] > np.maximum(by_draws, limit)] = False
             estimate = _with_moments(estimate, has_moments, *self._errors[name])
         if not caps or estimate.error <= TOLERABLE:
