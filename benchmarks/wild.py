@@ -40,6 +40,7 @@ def gap(law, reference, error):
     """The standard errors of an sd and of a quantile are those of independent draws from the law."""
     kept = slice(None, None, reference.get("every", 1))
     sd, draws = np.ravel(law.std())[kept], np.ravel(reference["ess"])
+    sd = np.where(np.isfinite(sd), sd, np.ravel(reference.get("sd", sd)))  # Ours may be withheld.
     figures = [("mean", law.mean(), np.ravel(reference["mcse_mean"]))]
     for key, level in (("q05", 0.05), ("q95", 0.95)):
         slope = np.ravel(law.ppf(level + 0.01) - law.ppf(level - 0.01))[kept] / 0.02
