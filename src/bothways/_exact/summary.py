@@ -112,6 +112,21 @@ def as_html(entries: Sequence[Entry], above: Sequence[str], below: Sequence[str]
     return f"<div>{cells('div', above)}{table}{cells('div', below)}</div>"
 
 
+def methods_line(methods: Mapping[str, str]) -> str:
+    """Return each method with the variables that it found, given the method of each variable."""
+    by_method: dict[str, list[str]] = {}
+    for name, method in methods.items():
+        by_method.setdefault(method, []).append(printable(name, NAME_WIDTH))
+    return "; ".join(f"{method}: {listing(names)}" for method, names in by_method.items())
+
+
+def error_lines(error: float, risk: float | None) -> list[str]:
+    """Return a line on an answer's error, if it has any. A Monte Carlo bound has a ``risk`` of failing."""
+    if risk is not None:
+        return [f"Monte Carlo error at most {error:.2g} sd, with {1 - risk:.1%} confidence"]
+    return [f"numerical error at most {error:.2g} sd"] if error else []
+
+
 def _short_table(entries: Sequence[Entry]) -> list[list[str]]:
     """Return rows of cells, with the scalars first. A row of one cell says what is left out."""
     entries = sorted(entries, key=lambda entry: len(entry.labels) > 1)

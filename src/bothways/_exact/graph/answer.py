@@ -29,7 +29,7 @@ from bothways._exact.graph.posterior.marginals import Marginals
 from bothways._exact.graph.posterior.predictive import is_predictable, predictive_law
 from bothways._exact.graph.protocol import Step
 from bothways._exact.solution import Exact
-from bothways._exact.summary import NAME_WIDTH, Entry
+from bothways._exact.summary import NAME_WIDTH, Entry, error_lines, methods_line
 from bothways._model.density import ModelDensity
 from bothways._model.evaluation import interpreting
 from bothways._model.graphs import naming_failures
@@ -145,16 +145,10 @@ class ModelSolution(Exact):
         return [*super()._heading(), *named]
 
     def _notes(self) -> list[str]:
-        by_method: dict[str, list[str]] = {}
-        for name, method in self.methods.items():
-            by_method.setdefault(method, []).append(printable(name, NAME_WIDTH))
         lines = super()._notes()
-        if by_method:
-            lines.append("; ".join(f"{method}: {listing(names)}" for method, names in by_method.items()))
-        if self._is_random:
-            lines.append(f"Monte Carlo error at most {self.error:.2g} sd, with {1 - RISK:.1%} confidence")
-        elif self.error:
-            lines.append(f"numerical error at most {self.error:.2g} sd")
+        if self.methods:
+            lines.append(methods_line(self.methods))
+        lines += error_lines(self.error, RISK if self._is_random else None)
         return [*lines, *map(printable, self.untested)]
 
     def _entry(self, name: str, distribution: Any) -> Entry | None:
@@ -162,15 +156,20 @@ class ModelSolution(Exact):
         return entry and replace(entry, method=self.methods[name], error=self._errors[name])
 
     @property
+    def _has_model(self) -> bool:
+        """Whether it holds its model's graphs, or can get them again. A pickled answer cannot."""
+        return bool(self._source or self._solve_again)
+
+    @property
     def _error_of_draws(self) -> float:
-        if not (self._source or self._solve_again):
+        if not self._has_model:
             return self.error  # A pickled answer makes no draws, but its laws can still judge others'.
         return self._needed_to("be sampled").marginals.draw_error
 
     @property
     def _predictable(self) -> tuple[str, ...]:
         """The observed variables whose predictives can be found."""
-        return self._observed if self._source or self._solve_again else ()
+        return self._observed if self._has_model else ()
 
     def __getstate__(self) -> dict[str, Any]:
         """Keep the laws, but not the model's graph."""
@@ -293,7 +292,7 @@ class ModelSolution(Exact):
     def _missed(self, points: Points) -> np.ndarray:
         """Return which points, of natural values by name, have found mass that the answer lacks."""
         count = len(next(iter(points.values())))
-        if not (count and (self._source or self._solve_again)):
+        if not (count and self._has_model):
             return np.zeros(count, bool)
         source = self._needed_to("be sampled")
         with working(source.joint.budget, False):

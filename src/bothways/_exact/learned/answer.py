@@ -25,7 +25,7 @@ from bothways._exact.learned.new_case import NewCase, log_predictive, predicted
 from bothways._exact.learned.part import IMPORTANCE, Part
 from bothways._exact.network.solution import NetworkExact, solve_network
 from bothways._exact.solution import Conjugate, Values
-from bothways._exact.summary import NAME_WIDTH, Entry
+from bothways._exact.summary import Entry, error_lines, methods_line
 from bothways._problems.learned import LearnedNetwork
 from bothways._problems.network import Network
 
@@ -88,16 +88,10 @@ class LearnedExact(Conjugate):
         return for_stdout(f"{super().__str__()}\nA new case: {new_case}")
 
     def _notes(self) -> list[str]:
-        by_method: dict[str, list[str]] = {}
-        for name, method in self.methods.items():
-            by_method.setdefault(method, []).append(printable(name, NAME_WIDTH))
         lines = super()._notes()
         if self._parts:
-            lines.append("; ".join(f"{method}: {listing(names)}" for method, names in by_method.items()))
-        if IMPORTANCE in by_method:
-            lines.append(f"Monte Carlo error at most {self.error:.2g} sd, with {1 - RISK:.1%} confidence")
-        elif self.error:
-            lines.append(f"numerical error at most {self.error:.2g} sd")
+            lines.append(methods_line(self.methods))
+        lines += error_lines(self.error, RISK if IMPORTANCE in self.methods.values() else None)
         return [*lines, *map(printable, self.untested)]
 
     def _entry(self, name: str, distribution: Any) -> Entry | None:

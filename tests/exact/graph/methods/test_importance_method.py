@@ -22,6 +22,7 @@ from bothways._exact.graph.methods.importance.flow import Flow
 from bothways._exact.graph.methods.importance.hierarchy import Hierarchy
 from bothways._exact.graph.methods.importance.surface import Surface
 from bothways._exact.graph.posterior import bounds, weighing
+from bothways._exact.graph.posterior.moments import ORDERS, FarField
 from bothways._exact.pareto import pareto_k
 
 ROTATION = stats.ortho_group.rvs(6, random_state=1)
@@ -388,3 +389,12 @@ def test_an_sd_is_trusted_less_if_the_weights_have_no_variance(monkeypatch):
     monkeypatch.setattr(weighing, "pareto_k", lambda weights: 0.69)
     law = bw.solve(model).posterior["x"]
     assert np.isnan(law.std()).all() and np.isfinite(law.mean()).all()
+
+
+@pytest.mark.parametrize(("freedom", "expected"), [(1.5, [1e-2, 0]), (3, [0, 1e-2]), (9, [0, 0])])
+def test_a_moment_whose_standard_error_does_not_exist_is_charged_for_its_unseen_tail(freedom, expected):
+    """A power tail of mass 1/n holds n^(order/freedom - 1) of a moment. A missing variance is not judged."""
+    logs = tails.RADII  # Far out, a radius is the logarithm of a distance.
+    field = FarField(-freedom * logs[None], ORDERS[:, None, None, None] * logs)
+    judged = 1 + (freedom > 2)
+    np.testing.assert_allclose(field.unseen(1e6)[:judged, 0], expected[:judged])

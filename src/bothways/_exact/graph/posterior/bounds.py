@@ -37,9 +37,9 @@ def multiple(elements: int) -> float:
     return float(stats.t.isf(RISK / 4 / figures, REPLICATES - 1))
 
 
-def light_tailed_error(weights: np.ndarray) -> float:
+def light_tailed_error(effective_count: float) -> float:
     """Return the largest standard error, in sds, that a moment has if its tails are light."""
-    return float(_LIGHT_TAILS * np.linalg.norm(weights) / weights.sum())
+    return _LIGHT_TAILS / math.sqrt(effective_count)
 
 
 def understatement(pareto_k: float, count: int) -> float:

@@ -184,7 +184,6 @@ class Weighing:
                 self._tally(at_rows(draws.values, piece), weights[piece], draws.replicates[piece])
         weights = np.concatenate(self._weights)
         self._level, self._pareto_k = resolution.level, pareto_k(weights)
-        self._light_error = bounds.light_tailed_error(weights)
         self._effective_count = float(weights.sum() / np.linalg.norm(weights)) ** 2
         self.estimates |= {name: self._updated(name) for name in self._active}
         self.required_resolution = resolution
@@ -265,7 +264,8 @@ class Weighing:
         """
         estimate, limit = self.estimates[name], TOLERABLE
         if estimate.law and estimate.law.discrete:
-            limit = max(limit, self._light_error * self._multiple(name) + estimate.rounding)
+            light_error = bounds.light_tailed_error(self._effective_count)
+            limit = max(limit, light_error * self._multiple(name) + estimate.rounding)
         for order in (1, 0):  # Without an sd, the other figures have another unit.
             errors, has_moments = estimate.errors + estimate.rounding, estimate.has_moments.copy()
             is_heavy = order and self._is_finished and self._pareto_k > bounds.FINITE_VARIANCE_K
