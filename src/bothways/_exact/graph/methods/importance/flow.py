@@ -26,7 +26,7 @@ from bothways._exact.graph.methods.importance.surface import Surface
 # These shares of the points have a scale that was not fitted, and one wide axis: this times sinh(normal).
 _SCALE_DEFENCE, _AXIS_DEFENCE, _WIDE = 0.1, 0.12, 2.0
 # The scales lie between these, at most this far apart in their logarithm. In many dimensions no point falls
-# beyond the widest shell, where even a heavy weight could show a tail, so it lies past any number of draws.
+# beyond the widest shell, so no weight can show a tail or a component that lies farther out.
 _LEAST_SCALE, _MOST_SCALE, _SCALE_SPACING = 0.4, 1000.0, 0.35
 # The defence falls as these powers of the scale, above 1 and below.
 _ABOVE, _BELOW = 2.0, 6.0
