@@ -16,6 +16,8 @@ import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 
+from specimens.corpora import distance
+
 MOVES = np.log([[0.95, 0.05], [0.1, 0.9]])
 
 
@@ -78,7 +80,5 @@ if __name__ == "__main__":
         model, summed = (built(name, options.length, is_summed=each) for each in (False, True))
         (ours, error), seconds = solve_models.timed(solve_models.with_bothways, model)
         theirs, peer = solve_models.timed(solve_models.with_nutpie, summed, options.limit)
-        distance = solve_models.distance(theirs, {rv.name: ours[rv.name] for rv in summed.free_RVs})
-        print(
-            f"{name:12}{seconds:9.1f}{peer:8.1f}{peer / seconds:7.1f}{error:10.0e}{distance:8.3f}", flush=True
-        )
+        apart = distance(theirs, {rv.name: ours[rv.name] for rv in summed.free_RVs})
+        print(f"{name:12}{seconds:9.1f}{peer:8.1f}{peer / seconds:7.1f}{error:10.0e}{apart:8.3f}", flush=True)

@@ -23,7 +23,7 @@ import pytensor.tensor as pt
 from scipy import special, stats
 
 import bothways as bw
-from bothways._assertions.marginals import LEVELS
+from bothways._assertions.laws.marginals import LEVELS
 from bothways._core.quantities import error_of_chance
 from bothways._exact.graph.posterior import bounds
 

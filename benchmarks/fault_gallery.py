@@ -9,10 +9,11 @@ from collections import Counter
 from collections.abc import Mapping
 
 import numpy as np
-from faults import FAULTS, checked
 from scipy import stats
 
 from bothways._core.laws import law_of
+
+from specimens.faults import FAULTS, checked
 
 RULES = ["check", "allclose", "KS", "R-hat"]
 

@@ -16,7 +16,9 @@ from functools import partial
 import numpy as np
 import pymc as pm
 from scipy import special
-from solve_models import distance, timed, with_bothways, with_nutpie
+from solve_models import timed, with_bothways, with_nutpie
+
+from specimens.corpora import distance
 
 
 def binomial(rng, groups):

@@ -12,15 +12,16 @@ from functools import cache
 
 import numpy as np
 import pymc as pm
-from sampler_faults import SAMPLERS
 from scipy import stats
 
 import bothways as bw
-from bothways._assertions.conditionals import of_conditionals
+from bothways._assertions.density.conditionals import of_conditionals
 from bothways._core.draws import Draws
 from bothways._judge.record import judge
 from bothways._judge.verdict import ruling
 from bothways._sampled.sampling import sampling_of
+
+from specimens.sampler_faults import SAMPLERS
 
 with pm.Model() as SEMICONJUGATE:
     pm.Normal("y", pm.Normal("mu"), tau=pm.Gamma("tau", 2, 1), observed=1.3)

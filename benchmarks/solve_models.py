@@ -17,50 +17,15 @@ import os
 os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 import argparse
-import json
-import runpy
 import time
 from functools import partial
-from pathlib import Path
 from statistics import geometric_mean
 
 import numpy as np
 
 import bothways as bw
 
-SHARED = Path(__file__).resolve().parents[2] / "shared" / "models"
-
-
-def collection(name, folder=SHARED):
-    """The module's names, and the expected figures of each of its models."""
-    return runpy.run_path(str(folder / f"{name}.py")), json.loads(
-        (folder / f"{name}_expected.json").read_text()
-    )
-
-
-def real_error(exact, variables):
-    """The largest, in sds or probability. It is NaN if a moment is given or withheld wrongly."""
-    errors = []
-    for name, expected in variables.items():
-        law = exact.posterior[name]
-        if "states" in expected:
-            tables = np.atleast_1d(expected["states"])
-            errors += [
-                np.ravel(law.pmf(int(k)))[i] - p for i, table in enumerate(tables) for k, p in table.items()
-            ]
-            continue
-        scale = expected.get("sd") or np.subtract(expected["q95"], expected["q05"]) / 3.29
-        for key, found in {
-            "mean": law.mean(),
-            "sd": law.std(),
-            "q05": law.ppf(0.05),
-            "q95": law.ppf(0.95),
-        }.items():
-            if key in expected:
-                errors += [*np.ravel((found - expected[key]) / scale)]
-            elif key in ("mean", "sd") and np.isfinite(found).any():
-                errors.append(np.nan)
-    return np.abs(errors).max()
+from specimens.corpora import collection, distance, real_error
 
 
 def with_bothways(model):
@@ -87,17 +52,6 @@ def with_nutpie(model, limit):
         name: {"mean": x.values.mean((0, 1)), "sd": x.values.std((0, 1))}
         for name, x in draws.data_vars.items()
     }
-
-
-def distance(found, reference):
-    if found is None:
-        return np.nan
-    pairs = [(found[name], known) for name, known in reference.items()]
-    return max(
-        np.max(np.abs(ours[key] - known[key]) / known["sd"])
-        for ours, known in pairs
-        for key in ("mean", "sd")
-    )
 
 
 def timed(function, *args):
@@ -161,7 +115,7 @@ def checked(names, limit):
 
 
 def random(count):
-    from compositions import composition, error_of
+    from specimens.compositions import composition, error_of
 
     stated, real = [], []
     for seed in range(count):

@@ -21,9 +21,11 @@ from statistics import geometric_mean
 
 import numpy as np
 import pymc as pm
-from solve_models import collection, distance, timed, with_bothways, with_nutpie
+from solve_models import timed, with_bothways, with_nutpie
 
 import bothways as bw
+
+from specimens.corpora import collection, distance
 
 OUR_REFERENCES = Path(__file__).with_name("wild_references.json")
 STANDARD_ERRORS = 4

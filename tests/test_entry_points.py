@@ -15,10 +15,11 @@ import pymc as pm
 import pytest
 from matplotlib import pyplot
 from scipy import stats
-from specimens import DATA, FRED, MIDGE, MODELS
 
 import bothways as bw
 from bothways._cli import main
+
+from specimens.problems import DATA, FRED, MIDGE, MODELS
 
 pytestmark = pytest.mark.slow
 

@@ -81,13 +81,13 @@ __all__ = list(_HOMES)
 
 hooks.PROVIDERS.update(
     save_network="bothways._formats.files:save_network",
-    from_pgmpy="bothways._formats.libraries:from_pgmpy",
-    to_pgmpy="bothways._formats.libraries:to_pgmpy",
-    from_pyagrum="bothways._formats.libraries:from_pyagrum",
-    to_pyagrum="bothways._formats.libraries:to_pyagrum",
+    from_pgmpy="bothways._formats.networks.libraries:from_pgmpy",
+    to_pgmpy="bothways._formats.networks.libraries:to_pgmpy",
+    from_pyagrum="bothways._formats.networks.libraries:from_pyagrum",
+    to_pyagrum="bothways._formats.networks.libraries:to_pyagrum",
     simulate_network="bothways._pipeline.cases:simulate",
-    plot_network="bothways._report.pictures:plot",
-    network_html="bothways._report.pictures:html",
+    plot_network="bothways._report.figures.pictures:plot",
+    network_html="bothways._report.figures.pictures:html",
 )
 
 

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from scipy import integrate, stats
 
 import bothways as bw
-from bothways._assertions import dispatch
+from bothways._assertions.answers import dispatch
 from bothways._exact.graph.posterior.laws import Law
 
 ARMS, WINS, PLAYS = ["red", "green", "<b>$x$", "blue"], np.array([3, 9, 7, 1]), 20

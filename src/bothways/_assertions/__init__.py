@@ -1,1 +1,1 @@
-"""An exact answer or a claim, as assertions. This is the only place that knows both families and tests."""
+"""What an answer asserts, and the test of each assertion."""

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from bothways._assertions.marginals import LEVELS, Rounding
-from bothways._assertions.statement import SOLVING_TIME, Inquiry
+from bothways._assertions.laws.marginals import LEVELS, Rounding
+from bothways._assertions.plan import SOLVING_TIME, CheckOptions
 from bothways._core.assertion import Outcome, Status, Untestable
 from bothways._core.draws import Draws
 from bothways._core.errors import BothwaysError, ImpossibleEvidence, OutOfTime
@@ -37,12 +37,12 @@ class Reference:
     """A problem's exact answer, sought when it is first needed. ``Untestable`` if there is none."""
 
     problem: Callable[[], object]
-    inquiry: Inquiry
+    options: CheckOptions
     patience: float = PATIENT
 
     def exact(self, draws: Draws) -> Any:
         if isinstance(refusal := self._solved, Outcome):
-            raise Untestable(f"solve has no answer ({refusal.cause})", refusal.mend, refusal.status)
+            raise Untestable(f"solve has no answer ({refusal.cause})", refusal.advice, refusal.status)
         if is_model(self.problem()) and missed(self._solved, draws):
             raise Untestable("the draws found mass that solve's quadrature missed")
         return self._solved
@@ -79,16 +79,16 @@ class Reference:
 
     @cached_property
     def _solved(self) -> Any:
-        problem, options = self.problem(), dict(self.inquiry.options)
+        problem, limits = self.problem(), dict(self.options.solve_options)
         if is_model(problem):
-            whole = _WORK_PER_SECOND * self.inquiry.max_seconds
-            options |= {
-                "max_seconds": SOLVING_TIME * self.inquiry.max_seconds,
+            whole = _WORK_PER_SECOND * self.options.max_seconds
+            limits |= {
+                "max_seconds": SOLVING_TIME * self.options.max_seconds,
                 "max_work": max(self.patience * whole, min(_LEAST_WORK, PATIENT * whole)),
                 "progressbar": False,
             }
         try:
-            return self.asked(lambda: solve(problem, **options))
+            return self.asked(lambda: solve(problem, **limits))
         except Untestable as untestable:
             return untestable.outcome
 

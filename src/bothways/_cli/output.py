@@ -8,7 +8,7 @@ from typing import Any
 from bothways._cli.wording import reworded
 from bothways._core.atomic import refuse_unwritable
 from bothways._core.text import for_stdout, printable
-from bothways._formats.draft import within
+from bothways._formats.networks.draft import within
 
 STATUS = {"agree": 0, "disagree": 1, "error": 2, "inconclusive": 3}
 

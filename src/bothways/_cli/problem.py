@@ -8,7 +8,7 @@ from typing import Any
 import bothways as bw
 from bothways._cli.script import SCRIPT, from_script, is_model
 from bothways._core.errors import BothwaysError
-from bothways._formats.draft import within
+from bothways._formats.networks.draft import within
 
 States = Mapping[str, Sequence[str]]
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import bothways as bw
 from bothways._core.errors import BothwaysError, listing, unknown
-from bothways._formats.draft import fault, within
+from bothways._formats.networks.draft import fault, within
 from bothways._problems.bambi import is_bambi, pymc_model_of
 
 SCRIPT = re.compile(r"(.+\.py)(?::([^/\\]*))?", re.I)
@@ -70,10 +70,10 @@ def _chosen(found: Mapping[str, Any], path: str, claims: bool) -> str:
         return "model"
     if names:
         raise BothwaysError(f"holds {listing(names)}; choose one, as in {path}:{names[0]}")
-    mend = 'make one outside any function and `if __name__ == "__main__"`'
+    advice = 'make one outside any function and `if __name__ == "__main__"`'
     if functions := _functions(found):
-        mend += f", or name a function that returns one ({listing(functions)}), as in {path}:{functions[0]}"
-    raise BothwaysError(f"holds no {_KINDS}; {mend}")
+        advice += f", or name a function that returns one ({listing(functions)}), as in {path}:{functions[0]}"
+    raise BothwaysError(f"holds no {_KINDS}; {advice}")
 
 
 @contextmanager

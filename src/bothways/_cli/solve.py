@@ -10,7 +10,7 @@ from bothways._cli.problem import SOLVE_OPTIONS, add_problem_flags, chosen, load
 from bothways._cli.script import is_model
 from bothways._cli.wording import with_flags
 from bothways._core.errors import BothwaysError
-from bothways._formats.draft import within
+from bothways._formats.networks.draft import within
 
 
 def register(commands: "argparse._SubParsersAction[Any]") -> None:

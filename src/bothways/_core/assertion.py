@@ -61,14 +61,14 @@ class Outcome:
         If contradicted, the plainest quantity that failed, and how a marginal is off. They are put into words
         once the blame is known.
     blames
-        The side that its own ``mend`` blames.
+        The side that its own ``advice`` blames.
     """
 
     status: Status
     cause: str = ""
     notes: tuple[str, ...] = ()
     _: KW_ONLY
-    mend: str = ""
+    advice: str = ""
     growth: float = math.inf
     density: Mapping[str, float | str] | None = None
     is_partial: bool = False
@@ -88,9 +88,9 @@ class Untestable(Exception):
     """Ends a test that cannot be made, with its outcome."""
 
     def __init__(
-        self, cause: str, mend: str = "", status: Status = Status.UNTESTED, *, is_partial: bool = False
+        self, cause: str, advice: str = "", status: Status = Status.UNTESTED, *, is_partial: bool = False
     ) -> None:
-        self.outcome = Outcome(status, cause, mend=mend, is_partial=is_partial)
+        self.outcome = Outcome(status, cause, advice=advice, is_partial=is_partial)
 
 
 @dataclass(frozen=True)
@@ -155,6 +155,6 @@ class Assertion:
 Outcomes = Mapping[Assertion, Outcome]
 
 
-def no_test(cause: str, mend: str = "", against: Witness = Witness.MODEL) -> Direct:
+def no_test(cause: str, advice: str = "", against: Witness = Witness.MODEL) -> Direct:
     """The test of an assertion that cannot be tested."""
-    return Direct(lambda draws, earlier: Outcome(Status.UNTESTED, cause, mend=mend), against)
+    return Direct(lambda draws, earlier: Outcome(Status.UNTESTED, cause, advice=advice), against)

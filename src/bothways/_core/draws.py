@@ -154,7 +154,7 @@ class Draws:
     _: KW_ONLY
     predicted: Arrays = field(default_factory=dict)
     log_weights: np.ndarray | None = None
-    grain: Mapping[str, Grain] = field(default_factory=dict)
+    print_precision: Mapping[str, Grain] = field(default_factory=dict)
     coords: Coords = field(default_factory=Coords)
     independent: bool = False
     ensemble: bool = False

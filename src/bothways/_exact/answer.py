@@ -82,7 +82,7 @@ class Answer(ABC):
         var_names
             The variables to show, as for ``summary``.
         """
-        from bothways._report import answers  # Solving needs no matplotlib.
+        from bothways._report.figures import answers
 
         return answers.figure(self._entries(summary.chosen_names(var_names, self._variables)))
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from bothways._core.errors import BothwaysError, unknown
-from bothways._formats.draft import within
+from bothways._formats.networks.draft import within
 from bothways._formats.tables.columns import read_columns
 from bothways._problems.counts import BetaBinomial, GammaPoisson
 from bothways._problems.gaussian import GaussianMean

@@ -11,8 +11,9 @@ from typing import Any
 
 from bothways._core.atomic import replacing
 from bothways._core.errors import BothwaysError, TooLarge, unknown
-from bothways._formats import bif, bif_writer, families, hugin, toml_network, uai, xdsl, xml_tree, xmlbif
-from bothways._formats.draft import MAX_ENTRIES, fault, within
+from bothways._formats import families
+from bothways._formats.networks import bif, bif_writer, hugin, toml_network, uai, xdsl, xml_tree, xmlbif
+from bothways._formats.networks.draft import MAX_ENTRIES, fault, within
 from bothways._problems.network import Network
 from bothways._problems.noisy import NoisyMax
 

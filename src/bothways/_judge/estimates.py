@@ -72,11 +72,13 @@ def effective_sizes(values: Iterable[np.ndarray], draws: Draws) -> np.ndarray:
     return _measured(values, _design(draws), raw=False).ess
 
 
-def blur(quantities: Sequence[Quantities], draws: Draws, doubtful: np.ndarray | pd.Series) -> np.ndarray:
+def rounding_bias(
+    quantities: Sequence[Quantities], draws: Draws, doubtful: np.ndarray | pd.Series
+) -> np.ndarray:
     """How far the draws' rounding may have moved each mean. Only ``doubtful`` ones are worth the work."""
     found, start = np.zeros(len(doubtful)), 0
     moved: list[Draws] = []
-    for q in quantities if draws.grain else ():
+    for q in quantities if draws.print_precision else ():
         part = slice(start, start := start + len(q.names))
         if np.asarray(doubtful)[part].any():
             moved = moved or [_moved(draws, 1), _moved(draws, -1)]
@@ -88,7 +90,10 @@ def blur(quantities: Sequence[Quantities], draws: Draws, doubtful: np.ndarray | 
 
 def _moved(draws: Draws, sign: int) -> Draws:
     posterior, predicted = (
-        {n: v + sign * draws.grain[n].error(v) if n in draws.grain else v for n, v in group.items()}
+        {
+            n: v + sign * draws.print_precision[n].error(v) if n in draws.print_precision else v
+            for n, v in group.items()
+        }
         for group in (draws.posterior, draws.predicted)
     )
     return replace(draws, posterior=posterior, predicted=predicted)

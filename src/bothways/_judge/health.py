@@ -23,7 +23,7 @@ _PROPOSAL = "Use a wider proposal, or one nearer the posterior."
 class Fault(NamedTuple):
     reason: str
     growth: float  # The factor by which more draws might mend it; inf if none would.
-    mend: str = ""
+    advice: str = ""
 
 
 def fault(rows: pd.DataFrame, given: Draws) -> Fault | None:
@@ -66,7 +66,7 @@ def _fault(rows: pd.DataFrame, given: Draws, judged: set[str], restless: set[str
     unmixed = _unmixed(rows, draws if weights.live_points(weighed) is None else {})
     if unmixed and weighed is not None:
         unmixed = unmixed._replace(
-            mend="If the draws are independent but sorted, shuffle them. If not, take more."
+            advice="If the draws are independent but sorted, shuffle them. If not, take more."
         )
     return unmixed
 

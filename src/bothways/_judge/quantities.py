@@ -21,7 +21,7 @@ from bothways._core.assertion import Outcome, Status
 from bothways._core.draws import Draws
 from bothways._core.quantities import Quantities
 from bothways._judge import health, weights, wording
-from bothways._judge.estimates import PER_FREEDOM, blur, estimate
+from bothways._judge.estimates import PER_FREEDOM, estimate, rounding_bias
 from bothways._judge.leading import leading
 
 LEAST_VISITS = 10  # To an event, before its own ESS is believed.
@@ -47,9 +47,9 @@ def tested(
     """
     rows = measured(quantities, draws, deadline)
     noise = np.sqrt(np.fmax(rows.variance, rows.spread) / rows.ess)
-    rows["blur"] = blur(quantities, draws, (rows.sampled - rows.exact).abs() > OFF * noise)
-    if draws.grain:  # Then it is their digits that limit precision, and not a double's.
-        rows["blur"], rows["resolution"] = rows.blur + rows.resolution, 0.0
+    rows["rounding_bias"] = rounding_bias(quantities, draws, (rows.sampled - rows.exact).abs() > OFF * noise)
+    if draws.print_precision:  # Then it is their digits that limit precision, and not a double's.
+        rows["rounding_bias"], rows["resolution"] = rows.rounding_bias + rows.resolution, 0.0
     _test(rows, alpha, draws)
     fault = health.fault(rows, draws)
     return concluded(
@@ -97,7 +97,7 @@ def concluded(
 
     if fault:
         rows["status"], rows["bound"] = "undecided", math.inf
-        outcome = Outcome(Status.UNDECIDED, fault.reason, mend=fault.mend, growth=fault.growth)
+        outcome = Outcome(Status.UNDECIDED, fault.reason, advice=fault.advice, growth=fault.growth)
     elif contradicted.any():
         small = (
             f"; the difference is real but small, {within(rows.bound[contradicted])}"
@@ -135,7 +135,7 @@ def _test(rows: pd.DataFrame, alpha: float, draws: Draws) -> None:
     chance, rare = rows.probability.to_numpy(bool), rows.rare.to_numpy(bool)
     variance = np.where(np.isnan(variance), np.maximum(spread, least**2), variance)
     scale = np.sqrt(np.maximum(variance, least**2))
-    gap, slack = np.abs(sampled - exact), rounding + resolution + numerical + rows.blur.to_numpy()
+    gap, slack = np.abs(sampled - exact), rounding + resolution + numerical + rows.rounding_bias.to_numpy()
     excess = np.maximum(gap - slack - 1e-12 * chance, 0)
     # The larger variance is the safe one on either side of a skewed quantity.
     mcse = np.hypot(np.sqrt(np.maximum(variance, spread) / ess), other)
@@ -172,17 +172,17 @@ def _shortfall(
     bound, loose = rows.bound.max(), rows.bound > tolerance
     if (coarse := loose & (rows.resolution > tolerance * rows.scale)).any():
         cause = f"double precision cannot resolve {rows.index[coarse][0]}"
-        return Outcome(Status.UNDECIDED, cause, mend="Subtract an offset from the data.")
-    if (blurred := loose & (rows.blur > tolerance * rows.scale / 4)).any():
+        return Outcome(Status.UNDECIDED, cause, advice="Subtract an offset from the data.")
+    if (blurred := loose & (rows.rounding_bias > tolerance * rows.scale / 4)).any():
         cause = f"the draws have too few digits to resolve {rows.index[blurred][0]}"
-        return Outcome(Status.UNDECIDED, cause, mend="Keep more digits, as with Stan's sig_figs.")
+        return Outcome(Status.UNDECIDED, cause, advice="Keep more digits, as with Stan's sig_figs.")
     if (room := tolerance - rows.reference_error / rows.scale).min() <= 0:
         cause = f"the exact answer's own numerical error in {room.idxmin()} is over the tolerance"
-        return Outcome(Status.UNDECIDED, cause, mend="Raise the tolerance.")
+        return Outcome(Status.UNDECIDED, cause, advice="Raise the tolerance.")
     if (wild := suspect & (rows.probability > 0) & (rows.exact < _ALMOST_NEVER)).any():
         row = rows[wild].iloc[0]
         cause = f"{row.name} is {row.sampled:.2g} in the draws, and should be about {row.exact:.2g}"
-        return Outcome(Status.UNDECIDED, cause, mend="Look for wild draws, or take more.", growth=4)
+        return Outcome(Status.UNDECIDED, cause, advice="Look for wild draws, or take more.", growth=4)
     if suspect.any():
         cause = f"the chains were seen too seldom on one side of {rows.index[suspect][0]} to judge it"
         return Outcome(Status.UNDECIDED, cause, growth=4)

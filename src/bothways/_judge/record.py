@@ -25,7 +25,7 @@ from bothways._judge.quantities import COLUMNS, UNIT, tested
 
 MOST_EXPLAINED = 3  # Contradicted assertions.
 
-LATE = Outcome(Status.UNDECIDED, "time ran out before the draws were judged", mend="Raise max_seconds.")
+LATE = Outcome(Status.UNDECIDED, "time ran out before the draws were judged", advice="Raise max_seconds.")
 
 
 def no_rows() -> pd.DataFrame:
@@ -118,7 +118,7 @@ def _with_doubt(judged: Outcome, doubt: Outcome) -> Outcome:
 def _require_premises(assertion: Assertion, outcomes: Outcomes) -> None:
     for premise in assertion.needs:
         if outcomes[premise].status != Status.CONFIRMED:
-            raise Untestable(f"{premise.name} was not confirmed", outcomes[premise].mend)
+            raise Untestable(f"{premise.name} was not confirmed", outcomes[premise].advice)
 
 
 def _quantities(assertion: Assertion, test: ByDraws, draws: Draws) -> tuple[list[Quantities], Outcome | None]:

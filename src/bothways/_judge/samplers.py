@@ -17,7 +17,7 @@ from bothways._core.assertion import Outcome
 from bothways._core.draws import Draws
 from bothways._core.quantities import Quantities
 from bothways._judge import health, weights
-from bothways._judge.estimates import blur
+from bothways._judge.estimates import rounding_bias
 from bothways._judge.quantities import OFF, chance_limits, concluded, measured
 
 SIDES = ("a", "b")
@@ -40,8 +40,10 @@ def compared(
     freedom = freedom.fillna(np.minimum(a.freedom, b.freedom))
 
     gap = (a.sampled - b.sampled).abs()
-    rows["blur"] = sum(blur(quantities, draws, gap > OFF * rows.mcse) for draws in (first, second))
-    excess = gap - rows.blur - rows.resolution - 1e-12 * a.probability
+    rows["rounding_bias"] = sum(
+        rounding_bias(quantities, draws, gap > OFF * rows.mcse) for draws in (first, second)
+    )
+    excess = gap - rows.rounding_bias - rows.resolution - 1e-12 * a.probability
     caution = max(map(weights.caution, (first, second)))
     rows["doubt"] = np.where(excess > 0, 2 * special.stdtr(freedom, -excess / rows.mcse / caution), 1.0)
     rows["p_value"] = np.where((a.rare | b.rare) & (gap < GROSS * rows.scale), 1.0, rows.doubt)

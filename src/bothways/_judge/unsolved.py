@@ -17,17 +17,17 @@ _NEXT = f"{_SOLVE} To test the sampler further, use calibrate or compare_draws."
 def ruling_without_answer(outcomes: Outcomes, mismatch: Mismatch) -> Ruling:
     """Return "disagree" if a test failed, and otherwise "inconclusive" with whatever else is in doubt."""
     if wrong := having(outcomes, Status.CONTRADICTED):
-        blamed = {a: replace(outcomes[a], mend=outcomes[a].mend or _BLAME) for a in wrong}
+        blamed = {a: replace(outcomes[a], advice=outcomes[a].advice or _BLAME) for a in wrong}
         return ruling({**outcomes, **blamed}, about_draws=True, mismatch=mismatch)
     for outcome in outcomes.values():
         if outcome.status == Status.UNDECIDED and not outcome.is_partial:
-            advice = outcome.mend and f"{outcome.mend} {_SOLVE}"  # With none, it follows from the growth.
+            advice = outcome.advice and f"{outcome.advice} {_SOLVE}"  # With none, it follows from the growth.
             return Ruling(Verdict.INCONCLUSIVE, f"{_NO_ANSWER}, and {outcome.cause}", advice, outcome.growth)
     for assertion, outcome in outcomes.items():
         needs_draws = assertion.part == Part.CHAINS or assertion.variables
         if needs_draws and not _has_passed(outcome):
             reason = f"{_NO_ANSWER}, and {assertion.name} could not be checked: {outcome.cause}"
-            return Ruling(Verdict.INCONCLUSIVE, reason, outcome.mend or _NEXT)
+            return Ruling(Verdict.INCONCLUSIVE, reason, outcome.advice or _NEXT)
     reason = f"{_NO_ANSWER}, but the draws pass the tests that need only the density"
     return Ruling(Verdict.INCONCLUSIVE, reason, _NEXT)
 

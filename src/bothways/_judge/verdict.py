@@ -45,17 +45,17 @@ def ruling(outcomes: Outcomes, *, about_draws: bool, mismatch: Mismatch | None =
         gap = outcomes[owed[0]]
         reason = f"{owed[0].name} could not be checked: {gap.cause}"
         return Ruling(
-            Verdict.INCONCLUSIVE, reason, gap.mend or "Leave that out of the claim, to check the rest."
+            Verdict.INCONCLUSIVE, reason, gap.advice or "Leave that out of the claim, to check the rest."
         )
     if open_ := [outcomes[a] for a in having(outcomes, Status.UNDECIDED)]:
         worst = max(open_, key=lambda outcome: outcome.growth)
-        return Ruling(Verdict.INCONCLUSIVE, worst.cause, worst.mend, worst.growth)
+        return Ruling(Verdict.INCONCLUSIVE, worst.cause, worst.advice, worst.growth)
     held = having(outcomes, Status.CONFIRMED)
     by_draws = [a for a in held if a.test.against == Witness.DRAWS]
     if by_draws or (held and not about_draws):
         return Ruling(Verdict.AGREE, outcomes[(by_draws or held)[0]].cause)
-    mend = next((outcomes[a].mend for a in skipped if outcomes[a].mend), "See what was not checked.")
-    return Ruling(Verdict.INCONCLUSIVE, f"nothing {'about the draws ' * about_draws}could be tested", mend)
+    advice = next((outcomes[a].advice for a in skipped if outcomes[a].advice), "See what was not checked.")
+    return Ruling(Verdict.INCONCLUSIVE, f"nothing {'about the draws ' * about_draws}could be tested", advice)
 
 
 def having(outcomes: Outcomes, status: Status) -> list[Assertion]:
@@ -101,7 +101,7 @@ def _contradiction(wrong: list[Assertion], outcomes: Outcomes, mismatch: Mismatc
             "Make them with predictions=True, which records their data."
         )
         return Ruling(Verdict.INCONCLUSIVE, reason, advice)
-    blamed, advice = (first.blames, first.mend) if first.mend else _blame(wrong, outcomes)
+    blamed, advice = (first.blames, first.advice) if first.advice else _blame(wrong, outcomes)
     return _disagreement(wrong, outcomes, blamed, advice)
 
 

@@ -132,7 +132,7 @@ def copies(draws: Draws) -> float:
     if not len(repeats := np.unique(keys[counted], return_counts=True)[1]):
         return 1.0
     factor = float((repeats * repeats).sum() / repeats.sum())
-    tied_by_rounding = len(some) == 1 and draws.grain.get(name, Grain()).digits <= _FEW_DIGITS
+    tied_by_rounding = len(some) == 1 and draws.print_precision.get(name, Grain()).digits <= _FEW_DIGITS
     if factor < _FEW_COPIES or repeats.max() > _ATOM * repeats.sum() or tied_by_rounding:
         return 1.0
     least, usual = np.quantile(gaps[1:], [0.01, 0.5], method="lower")

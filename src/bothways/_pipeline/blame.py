@@ -14,15 +14,15 @@ from typing import Any, NamedTuple
 import numpy as np
 import pymc as pm
 
-from bothways._assertions.balance import of_balance
-from bothways._assertions.features import Features
+from bothways._assertions.simulation.balance import of_balance
+from bothways._assertions.simulation.features import Features
 from bothways._core.assertion import Outcome, Status
 from bothways._core.draws import Draws, Points
 from bothways._core.errors import BothwaysError
 from bothways._judge.record import Record, judge
 from bothways._judge.verdict import having
-from bothways._model.simulation import simulator
-from bothways._model.simulation_data import may_depend_on, observed_data
+from bothways._model.simulation.data import may_depend_on, observed_data
+from bothways._model.simulation.simulator import simulator
 
 _CHAINS, _FIRST_LENGTH = 4, 250  # The length is doubled after each look, and the first half is left out.
 _MOST_VALUES = 2 * 10**7  # Draws times features.
@@ -59,7 +59,7 @@ def with_blame_confirmed(
     doubt = "time ran out before that was" if time.monotonic() > deadline else "that was not"
     cause = f"on simulated data, {record.outcomes[wrong[0]].cause}; but {doubt} shown at the observed data"
     return replace(
-        record, outcomes=dict.fromkeys(record.outcomes, Outcome(Status.UNDECIDED, cause, mend=_MEND))
+        record, outcomes=dict.fromkeys(record.outcomes, Outcome(Status.UNDECIDED, cause, advice=_MEND))
     )
 
 

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bothways._assertions.calibration import STATISTICS, UNIT, Calibration
-from bothways._assertions.features import reworded
+from bothways._assertions.simulation.calibration import STATISTICS, UNIT, Calibration
+from bothways._assertions.simulation.features import reworded
 from bothways._core.draws import Coords, Draws, Points, Variable
 from bothways._core.errors import BothwaysError
 from bothways._core.places import place
@@ -21,8 +21,8 @@ from bothways._core.progress import Update, progress
 from bothways._core.text import counted
 from bothways._formats.draws.reading import read
 from bothways._judge.thinning import MOST_KEPT, lowest_ess, thinned
-from bothways._model.simulation import Simulator, simulator
-from bothways._model.simulation_audit import Audit
+from bothways._model.simulation.audit import Audit
+from bothways._model.simulation.simulator import Simulator, simulator
 from bothways._pipeline.blame import Chains, with_blame_confirmed
 from bothways._pipeline.executors import checked_executor, finished
 from bothways._pipeline.replicates import (
@@ -34,7 +34,7 @@ from bothways._pipeline.replicates import (
     until_decided,
     with_model_cleared,
 )
-from bothways._report.ranks import rank_panels
+from bothways._report.figures.ranks import rank_panels
 from bothways._report.report import Report
 from bothways._sampled.kernels import rows
 from bothways._sampled.step_methods import DefaultFit
@@ -98,8 +98,8 @@ def calibrate(
         fits = _Fits(routine, simulated, evidence, rng, executor, deadline, update)
         record = until_decided(evidence, fits.extend, settings, first=FIRST_LOOK, deadline=deadline)
     record = with_model_cleared(record, audit, evidence.count, deadline)
-    mend = "Check the fit's updates with conditionals or check_kernel, and then its warm-up."
-    record = reworded(record, "fit", "is not calibrated", mend)
+    advice = "Check the fit's updates with conditionals or check_kernel, and then its warm-up."
+    record = reworded(record, "fit", "is not calibrated", advice)
     if fit is not None:  # PyMC's sampler reads the model's own constants.
         chains = Chains(fits.repeated, _AT_OWN_DATA * sum(evidence.kept))
         record = with_blame_confirmed(record, model, evidence.features, chains, settings, deadline)

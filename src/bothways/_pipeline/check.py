@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from bothways._assertions.dispatch import statement_of
-from bothways._assertions.statement import Inquiry, Statement
+from bothways._assertions.answers.dispatch import plan_tests
+from bothways._assertions.plan import CheckOptions, TestPlan
 from bothways._core.assertion import Part
 from bothways._core.draws import Draws, Variable
 from bothways._core.errors import BothwaysError, unknown
@@ -80,42 +80,42 @@ def check(
         for name, n in (("draws", draws), ("chains", chains))
     )
     rng, points_rng = np.random.default_rng(settings["seed"]).spawn(2)
-    inquiry = Inquiry(
+    options = CheckOptions(
         rng=points_rng,
         sampler="auto" if callable(sampler) else sampler,
         foreign=callable(sampler),
         deadline=time.monotonic() + seconds,
-        options=solve_options(method, max_bytes),
+        solve_options=solve_options(method, max_bytes),
         max_seconds=seconds,
         progressbar=progressbar,
     )
-    statement = _with_model(problem, inquiry)
-    judged = partial(judge, statement.assertions, tolerance=limits["tolerance"], deadline=inquiry.deadline)
-    if not (statement.uses_draws or statement.about_draws):
-        return report_on(statement, judged(Draws({})), settings)
+    plan = _with_model(problem, options)
+    judged = partial(judge, plan.assertions, tolerance=limits["tolerance"], deadline=options.deadline)
+    if not (plan.uses_draws or plan.about_draws):
+        return report_on(plan, judged(Draws({})), settings)
 
-    sampling, sizes = statement.side(), {name: p.size() for name, p in statement.predictions.items()}
+    sampling, sizes = plan.side(), {name: p.size() for name, p in plan.predictions.items()}
     room, count = room_for(sampling, sum(sizes.values())), chains or CHAINS
     if draws is None:
         wanted = FIRST_DRAWS * (0.1 / limits["tolerance"]) ** 2 * CHAINS / count
-        wanted = wanted if statement.refusal is None else LEAST_DRAWS  # Then no tolerance can be met.
+        wanted = wanted if plan.refusal is None else LEAST_DRAWS  # Then no tolerance can be met.
         draws = int(max(min(wanted, 4 * FIRST_DRAWS, room // count), LEAST_DRAWS))
     refuse_if_large(draws, count, room)
-    drawing = partial(_drawing, statement, [name for name, size in sizes.items() if size], chains, rng)
+    drawing = partial(_drawing, plan, [name for name, size in sizes.items() if size], chains, rng)
     with progress(None, shown=progressbar) as update:
         record, rounds = until_decided(
-            drawing(_as_sampler(sampler, statement) if callable(sampler) else sampling.draw),
+            drawing(_as_sampler(sampler, plan) if callable(sampler) else sampling.draw),
             lambda made, level: judged(made, alpha=level),
             size=draws,
             most=room // count,
             alpha=limits["alpha"],
-            deadline=inquiry.deadline,
+            deadline=options.deadline,
             update=update,
             confirm=drawing(sampling.confirm) if sampling.confirm and not callable(sampler) else None,
-            has_answer=statement.refusal is None,
+            has_answer=plan.refusal is None,
         )
     return report_on(
-        statement, record, settings | ({"sampler": record.draws.sampler, "rounds": rounds} if rounds else {})
+        plan, record, settings | ({"sampler": record.draws.sampler, "rounds": rounds} if rounds else {})
     )
 
 
@@ -138,25 +138,25 @@ def check_density(
     """
     settings = {"seed": checked_seed(seed)}
     seconds = values.limit("max_seconds", max_seconds)
-    statement = _with_model(
+    plan = _with_model(
         problem,
-        Inquiry(
+        CheckOptions(
             rng=np.random.default_rng(settings["seed"]),
             max_seconds=seconds,
-            options=solve_options(None, max_bytes),
+            solve_options=solve_options(None, max_bytes),
         ),
     )
-    statement = statement.only(lambda assertion: assertion.part == Part.DENSITY, "use check")
-    return report_on(replace(statement, about_draws=False), judge(statement.assertions, Draws({})), settings)
+    plan = plan.only(lambda assertion: assertion.part == Part.DENSITY, "use check")
+    return report_on(replace(plan, about_draws=False), judge(plan.assertions, Draws({})), settings)
 
 
-def _with_model(problem: Any, inquiry: Inquiry) -> Statement:
+def _with_model(problem: Any, options: CheckOptions) -> TestPlan:
     """The statement, wanting every free variable in the shape that the model gives it."""
     if isinstance(problem, Claim) and problem.model is None:
         raise BothwaysError("a claim with no model can only be held against draws; use compare")
-    statement = statement_of(pymc_model_of(problem), inquiry)
-    target = statement.side().target
-    wanted = {name: Variable(None, required=False) for name in target.free} | dict(statement.wanted)
+    plan = plan_tests(pymc_model_of(problem), options)
+    target = plan.side().target
+    wanted = {name: Variable(None, required=False) for name in target.free} | dict(plan.wanted)
     for name, variable in wanted.items():
         if (
             variable.predicted
@@ -174,33 +174,33 @@ def _with_model(problem: Any, inquiry: Inquiry) -> Statement:
                 f"{name} has shape {actual} in the model, but {shape} in the answer; "
                 "give the distribution parameters of the variable's shape"
             )
-    return replace(statement, wanted=wanted)
+    return replace(plan, wanted=wanted)
 
 
-def _as_sampler(function: Callable[..., Any], statement: Statement) -> Sampler:
+def _as_sampler(function: Callable[..., Any], plan: TestPlan) -> Sampler:
     def sampler(
         *, draws: int, chains: int | None, rng: np.random.Generator, deadline: float = math.inf
     ) -> Draws:
-        target = statement.side().target
+        target = plan.side().target
         made = function(target.model, draws=draws, chains=chains or CHAINS, seed=int(rng.integers(2**31)))
-        found = read(made, statement.wanted, coords=replace(target.coords, setting=statement.coords.setting))
+        found = read(made, plan.wanted, coords=replace(target.coords, setting=plan.coords.setting))
         return replace(found, sampler=getattr(function, "__name__", "your sampler"))
 
     return sampler
 
 
 def _drawing(
-    statement: Statement, predicted: list[str], chains: int | None, rng: np.random.Generator, sampler: Sampler
+    plan: TestPlan, predicted: list[str], chains: int | None, rng: np.random.Generator, sampler: Sampler
 ) -> Draw:
     """A sampler's draws, with any new observations that it does not make itself."""
 
     def draw(size: int, deadline: float) -> Draws:
         draws, new = sampler(draws=size, chains=chains, rng=rng, deadline=deadline), {}
         for name in (name for name in predicted if name not in draws.predicted):
-            if missing := set(statement.side().target.free) - set(draws.posterior):
+            if missing := set(plan.side().target.free) - set(draws.posterior):
                 raise BothwaysError(f"the predictive needs draws of every free variable; add {missing.pop()}")
             if all(np.isfinite(column).all() for column in draws.posterior.values()):
-                new[name] = statement.predictions[name].draw(draws.posterior, rng)
+                new[name] = plan.predictions[name].draw(draws.posterior, rng)
         return replace(draws, predicted={**draws.predicted, **new})
 
     return draw

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from bothways._assertions.dispatch import statement_of, statement_of_answer
-from bothways._assertions.evidence import of_smc
-from bothways._assertions.statement import Inquiry, Statement
+from bothways._assertions.answers.dispatch import plan_tests, plan_tests_of_answer
+from bothways._assertions.density.evidence import of_smc
+from bothways._assertions.plan import CheckOptions, TestPlan
 from bothways._core.assertion import Assertion, Part, Witness
 from bothways._core.errors import BothwaysError, listing, unknown
 from bothways._exact.network.solution import NetworkExact
@@ -70,40 +70,40 @@ def compare(
     limits = checked_limits(alpha, tolerance)
     variables = [variables] if isinstance(variables, str) else variables
     variables = list(variables) if isinstance(variables, Iterable) else variables
-    inquiry = Inquiry(
+    options = CheckOptions(
         foreign=True,
         runs_model=False,
-        options=solve_options(method, max_bytes),
+        solve_options=solve_options(method, max_bytes),
         max_seconds=values.limit("max_seconds", max_seconds),
         variables=variables if isinstance(variables, list) else None,
     )
     if isinstance(problem, Exact | NetworkExact):
-        statement = statement_of_answer(problem, inquiry)
+        plan = plan_tests_of_answer(problem, options)
     else:
-        statement = statement_of(pymc_model_of(problem), inquiry)
-    statement = statement.only(lambda assertion: assertion.test.against != Witness.MODEL, "use check")
+        plan = plan_tests(pymc_model_of(problem), options)
+    plan = plan.only(lambda assertion: assertion.test.against != Witness.MODEL, "use check")
     notes = []
     if variables is not None:
-        chosen = chosen_variables(variables, [n for n, v in statement.wanted.items() if v.observed is None])
-        statement, notes = (
-            _about(statement, chosen),
+        chosen = chosen_variables(variables, [n for n, v in plan.wanted.items() if v.observed is None])
+        plan, notes = (
+            _about(plan, chosen),
             [f"Only these variables were judged: {listing(chosen)}."],
         )
     given = read(
         draws,
-        statement.wanted,
-        coords=statement.coords,
+        plan.wanted,
+        coords=plan.coords,
         names=names,
         log_weights=log_weights,
         burn_in=burn_in,
     )
     given = replace(given, notes=(*notes, *given.notes))
     # Whoever hands in no new observations of a variable is not asking about them.
-    statement = statement.only(lambda a: set(a.predicted) <= set(given.predicted), "the draws have none")
-    if given.evidence and statement.log_evidence and variables is None:
-        estimate = of_smc(given.evidence, statement.log_evidence)
-        statement = replace(statement, assertions=[*statement.assertions, estimate])
-    return report_on(statement, judge(statement.assertions, given, **limits), limits)
+    plan = plan.only(lambda a: set(a.predicted) <= set(given.predicted), "the draws have none")
+    if given.evidence and plan.log_evidence and variables is None:
+        estimate = of_smc(given.evidence, plan.log_evidence)
+        plan = replace(plan, assertions=[*plan.assertions, estimate])
+    return report_on(plan, judge(plan.assertions, given, **limits), limits)
 
 
 def chosen_variables(variables: Any, known: Sequence[str]) -> list[str]:
@@ -117,9 +117,9 @@ def chosen_variables(variables: Any, known: Sequence[str]) -> list[str]:
     return chosen
 
 
-def _about(statement: Statement, chosen: Sequence[str]) -> Statement:
+def _about(plan: TestPlan, chosen: Sequence[str]) -> TestPlan:
     """What a statement says of some variables. The others need not be in the draws."""
-    wanted = statement.wanted
+    wanted = plan.wanted
 
     def is_about_them(assertion: Assertion) -> bool:
         if assertion.variables or assertion.part == Part.CHAINS or assertion.test.against != Witness.DRAWS:
@@ -128,10 +128,10 @@ def _about(statement: Statement, chosen: Sequence[str]) -> Statement:
         return all(name in chosen for name, variable in wanted.items() if variable.predicted == predicts)
 
     return replace(
-        statement.only(is_about_them, "not among the variables chosen"),
+        plan.only(is_about_them, "not among the variables chosen"),
         wanted={
             name: replace(v, required=True) if name in chosen else replace(v, required=False, shape=None)
             for name, v in wanted.items()
         },
-        marginals={name: marginal for name, marginal in statement.marginals.items() if name in chosen},
+        marginals={name: marginal for name, marginal in plan.marginals.items() if name in chosen},
     )

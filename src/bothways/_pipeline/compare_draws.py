@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from bothways._assertions import pairs, samplers
+from bothways._assertions.laws import pairs, samplers
 from bothways._core.assertion import Assertion, ByDraws, Outcome, Part, Status, Untestable, no_test
 from bothways._core.draws import Coords, Draws, Variable
 from bothways._core.errors import BothwaysError, listing
@@ -20,7 +20,7 @@ from bothways._judge.record import Record
 from bothways._judge.samplers import SIDES, compared
 from bothways._pipeline.compare import chosen_variables
 from bothways._pipeline.reporting import checked_limits, report_of
-from bothways._report.marginals import of_two
+from bothways._report.figures.marginals import of_two
 from bothways._report.report import Report
 
 MOST_LABELS = 1000  # Distinct words in one variable. A column with more holds remarks, not states.
@@ -158,7 +158,7 @@ def _judged(
         return Record(outcomes, first)
     table, whole = compared(quantities, first, second, **limits)
     same = Assertion("that a and b have one law", Part.POSTERIOR, ByDraws(lambda _: quantities))
-    outcomes[same] = replace(whole, mend=_NEITHER) if whole.status == Status.CONTRADICTED else whole
+    outcomes[same] = replace(whole, advice=_NEITHER) if whole.status == Status.CONTRADICTED else whole
     numbers = {name: names for name, names in labels.items() if name not in states}
     if whole.status == Status.CONFIRMED and (tails := _wild(first, second, numbers, limits["tolerance"])):
         outcomes[Assertion("the far tails", Part.POSTERIOR, no_test(""))] = tails
@@ -178,7 +178,7 @@ def _wild(first: Draws, second: Draws, labels: distances.Labels, tolerance: floa
         return None
     chance, _, cause = min(found)
     if chance * len(found) < _WILD:
-        return Outcome(Status.UNDECIDED, cause, mend="Look for wild draws, or take more on both sides.")
+        return Outcome(Status.UNDECIDED, cause, advice="Look for wild draws, or take more on both sides.")
     note = (
         f"The sds of {listing(label for _, label, _ in found)} differ by over {tolerance:.0%}, as tails so "
         "heavy allow by chance. Nothing is shown about those sds."

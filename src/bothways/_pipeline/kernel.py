@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from bothways._assertions.features import Features, reworded
-from bothways._assertions.invariance import STATISTICS, UNIT, Invariance
-from bothways._assertions.movement import GOOD_SLOWNESS, MOST_SLOWNESS, STRIDES, slowest
+from bothways._assertions.simulation.features import Features, reworded
+from bothways._assertions.simulation.invariance import STATISTICS, UNIT, Invariance
+from bothways._assertions.simulation.movement import GOOD_SLOWNESS, MOST_SLOWNESS, STRIDES, slowest
 from bothways._core.assertion import Outcome, Status
 from bothways._core.draws import Points
 from bothways._core.errors import BothwaysError
@@ -17,8 +17,8 @@ from bothways._core.interrupts import interruptible
 from bothways._core.progress import progress
 from bothways._core.text import counted
 from bothways._judge.verdict import having
-from bothways._model.simulation import simulator
-from bothways._model.simulation_audit import Audit
+from bothways._model.simulation.audit import Audit
+from bothways._model.simulation.simulator import simulator
 from bothways._pipeline.blame import Chains, with_blame_confirmed
 from bothways._pipeline.replicates import (
     EARLY_SHARE,
@@ -123,8 +123,8 @@ def check_kernel(
                 evidence, extend, settings, first=FIRST_LOOK, deadline=deadline, can_agree=can_agree
             )
     record = with_model_cleared(record, audit, evidence.count, deadline)
-    mend = "Check the updates of those variables and their neighbours, and look for stale values."
-    record = reworded(record, "kernel", "does not leave the joint unchanged", mend)
+    advice = "Check the updates of those variables and their neighbours, and look for stale values."
+    record = reworded(record, "kernel", "does not leave the joint unchanged", advice)
     chains = Chains(partial(_chain, kernel, evidence.steps, deadline), _AT_OWN_DATA * evidence.count)
     return report_of_replicates(
         f"The kernel {kernel.name}, on replicates of the model",
@@ -144,7 +144,7 @@ def _enough_steps(
     rivals = kernel.simulator.rivals(path[0], rng)
     good = MOST_SLOWNESS if kernel.transformed else GOOD_SLOWNESS  # The steps of PyMC's methods are dear.
     late = "time ran out before the kernel's movement was measured"
-    found = steps, Outcome(Status.UNDECIDED, late, mend="Raise max_seconds.", growth=1e6)
+    found = steps, Outcome(Status.UNDECIDED, late, advice="Raise max_seconds.", growth=1e6)
     while True:
         try:
             while len(path) <= STRIDES:
@@ -153,8 +153,8 @@ def _enough_steps(
             return found
         except BothwaysError as error:
             cause = f"on a path of up to {STRIDES * steps:,} steps, {error}"
-            mend = "Mend its arithmetic there, or narrow the priors."
-            return found[0], Outcome(Status.UNDECIDED, cause, mend=mend, growth=1e6)
+            advice = "Mend its arithmetic there, or narrow the priors."
+            return found[0], Outcome(Status.UNDECIDED, cause, advice=advice, growth=1e6)
         movement = slowest(features, path, rivals, steps)
         found = steps, movement.outcome
         # Twice the steps at best halve the slowness.

@@ -20,8 +20,8 @@ from bothways._core.errors import TooLarge
 from bothways._judge.health import LEAST_DRAWS
 from bothways._judge.record import Record, judge
 from bothways._judge.verdict import Verdict, ruling
-from bothways._model.simulation import free_elements
-from bothways._model.simulation_audit import Audit
+from bothways._model.simulation.audit import Audit
+from bothways._model.simulation.simulator import free_elements
 from bothways._pipeline.reporting import checked_limits, report_of
 from bothways._pipeline.sample import checked_seed
 from bothways._problems import values
@@ -123,15 +123,15 @@ def with_model_cleared(record: Record, audit: Audit, count: int, deadline: float
     if verdict not in _AUDITED or audit.extend(max(_AUDITED[verdict] * count, _LEAST_AUDITED), deadline):
         return record
     cause = "time ran out before the model's own distributions were shown to draw what their logps describe"
-    late = Outcome(Status.UNDECIDED, cause, mend="Raise max_seconds.")
+    late = Outcome(Status.UNDECIDED, cause, advice="Raise max_seconds.")
     return Record(dict.fromkeys(record.outcomes, late))
 
 
 def report_of_replicates(title: str, record: Record, settings: Mapping[str, Any], *notes: str) -> Report:
     """The replicates are no posterior draws, so the report keeps none."""
-    mend = "It needs more replicates: raise max_seconds or tolerance."
+    advice = "It needs more replicates: raise max_seconds or tolerance."
     outcomes = {
-        a: replace(o, mend=o.mend or mend) if o.status == Status.UNDECIDED else o
+        a: replace(o, advice=o.advice or advice) if o.status == Status.UNDECIDED else o
         for a, o in record.outcomes.items()
     }
     report = report_of(title, Record(outcomes, table=record.table), settings, about_draws=True)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from bothways._assertions.statement import Statement
+from bothways._assertions.plan import TestPlan
 from bothways._exact.network.solution import checked_options
 from bothways._judge import distances, weights
 from bothways._judge.headline import findings
@@ -14,8 +14,8 @@ from bothways._judge.record import Record
 from bothways._judge.unsolved import findings_without_answer, ruling_without_answer
 from bothways._judge.verdict import Ruling, Verdict, ruling, untested
 from bothways._problems import values
-from bothways._report.marginals import of_exact
-from bothways._report.panels import panels
+from bothways._report.figures.marginals import of_exact
+from bothways._report.figures.panels import panels
 from bothways._report.report import Report, library_versions
 from bothways._report.shortcuts import side_by_side
 
@@ -75,20 +75,18 @@ def report_of(
     )
 
 
-def report_on(statement: Statement, record: Record, settings: Mapping[str, object]) -> Report:
+def report_on(plan: TestPlan, record: Record, settings: Mapping[str, object]) -> Report:
     """The same with its plots. A user's model stays out, so that it can travel between processes."""
-    draws, marginals = record.draws, statement.marginals
-    labels = {n: statement.labels(n, draws.posterior[n].shape[2:]) for n in marginals if n in draws.posterior}
-    states = {name: variable.states for name, variable in statement.wanted.items() if variable.states}
+    draws, marginals = record.draws, plan.marginals
+    labels = {n: plan.labels(n, draws.posterior[n].shape[2:]) for n in marginals if n in draws.posterior}
+    states = {name: variable.states for name, variable in plan.wanted.items() if variable.states}
     return replace(
-        report_of(
-            statement.title, record, settings, about_draws=statement.about_draws, refusal=statement.refusal
-        ),
+        report_of(plan.title, record, settings, about_draws=plan.about_draws, refusal=plan.refusal),
         _states=states,
-        _make_panels=partial(panels, statement.problem, marginals, draws),
+        _make_panels=partial(panels, plan.problem, marginals, draws),
         _make_marginals=partial(of_exact, draws, marginals, labels, record.table),
         _make_distances=partial(distances.from_exact, draws, marginals, labels, states),
-        _make_shortcuts=partial(side_by_side, statement.problem),
+        _make_shortcuts=partial(side_by_side, plan.problem),
     )
 
 

@@ -53,8 +53,8 @@ def until_decided(
         except ImpossibleEvidence:
             raise
         except SamplingFailed as failure:
-            mend = "Raise max_seconds." if "time ran out" in str(failure) else ""
-            record = record or judge(Outcome(Status.UNDECIDED, str(failure), mend=mend), alpha)
+            advice = "Raise max_seconds." if "time ran out" in str(failure) else ""
+            record = record or judge(Outcome(Status.UNDECIDED, str(failure), advice=advice), alpha)
             break
         update("judging", 0)
         latest = judge(draws, alpha / 2 ** (rounds + 1))
@@ -92,8 +92,10 @@ def _unconfirmed(record: Record) -> Record:
     outcomes = dict(record.outcomes)
     for assertion in having(outcomes, Status.CONTRADICTED):
         cause = f"{outcomes[assertion].cause}, but pm.sample made no draws to confirm that"
-        mend = 'Raise max_seconds, or run it with sampler="pymc" to see why.'
-        outcomes[assertion] = replace(outcomes[assertion], status=Status.UNDECIDED, cause=cause, mend=mend)
+        advice = 'Raise max_seconds, or run it with sampler="pymc" to see why.'
+        outcomes[assertion] = replace(
+            outcomes[assertion], status=Status.UNDECIDED, cause=cause, advice=advice
+        )
     return replace(
         record, outcomes=outcomes, table=record.table.replace({"status": {"contradicted": "undecided"}})
     )

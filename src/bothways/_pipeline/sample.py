@@ -69,7 +69,7 @@ def room_for(source: Sampling, extra: int = 0) -> int:
 def refuse_if_large(draws: int, chains: int, room: int) -> None:
     """Refuse a run of more draws in all than there is room for."""
     if draws * chains > room:
-        mend = f"ask for at most {room // chains:,} in each" if room >= chains else "sample a smaller model"
+        advice = f"ask for at most {room // chains:,} in each" if room >= chains else "sample a smaller model"
         raise TooLarge(
-            f"{chains} chains of {draws:,} draws of this model would pass the memory limit; {mend}"
+            f"{chains} chains of {draws:,} draws of this model would pass the memory limit; {advice}"
         )

@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from bothways._core import stack
 from bothways._core.text import printable, resolved
 from bothways._report import text
-from bothways._report.plots import figure, predictives
+from bothways._report.figures.plots import figure, predictives
 
 _DPI = 120
 _COMPRESSION = 3  # Of zlib's 9. Higher levels cost much more time than they save room.

@@ -24,7 +24,7 @@ from bothways._judge.verdict import Verdict
 from bothways._problems.frozen import FrozenDict
 from bothways._problems.names import model_names
 from bothways._report import netcdf, saved, text
-from bothways._report.marginals import Chosen, among
+from bothways._report.figures.marginals import Chosen, among
 from bothways._report.summary import summary_of
 
 if TYPE_CHECKING:
@@ -122,7 +122,7 @@ class Report:
         """
         from matplotlib import pyplot
 
-        from bothways._report.plots import figure
+        from bothways._report.figures.plots import figure
 
         return figure(self, pyplot.figure, [var_names] if isinstance(var_names, str) else var_names)
 

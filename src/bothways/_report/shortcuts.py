@@ -9,7 +9,7 @@ from bothways._exact.shortcuts import METHODS, Shortcuts, shortcuts
 from bothways._exact.solve import solve
 from bothways._problems.gaussian import GaussianMean
 from bothways._problems.regression import LinearRegression
-from bothways._report.panels import MOST_POINTS, Panel, regression_axis
+from bothways._report.figures.panels import MOST_POINTS, Panel, regression_axis
 from bothways._report.text import MOST_ROWS
 
 _NAMES = ("ML", "MAP", "full Bayes")

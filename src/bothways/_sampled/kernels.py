@@ -12,7 +12,7 @@ import numpy as np
 from bothways._core.draws import Points
 from bothways._core.errors import BothwaysError, listing
 from bothways._core.places import place
-from bothways._model.simulation import Simulator
+from bothways._model.simulation.simulator import Simulator
 
 Point = dict[str, Any]
 Step = Callable[[Point, Point, np.random.Generator], Any]

@@ -18,8 +18,8 @@ from bothways._core import stack
 from bothways._core.draws import Draws
 from bothways._core.errors import BothwaysError
 from bothways._model.evaluation import COMPILING
-from bothways._model.simulation import Simulator, simulator
-from bothways._model.simulation_data import Swappable
+from bothways._model.simulation.data import Swappable
+from bothways._model.simulation.simulator import Simulator, simulator
 from bothways._sampled.kernels import Kernel, Point, rows
 
 TUNE, LEAST_DRAWS, MOST_DRAWS = 150, 100, 3200  # In the default fit's one chain.

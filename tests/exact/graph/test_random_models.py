@@ -5,11 +5,12 @@ from types import SimpleNamespace
 import numpy as np
 import pymc as pm
 import pytest
-from random_models import find_misses, judge, random_model
-from random_models.density import BatchedModel
-from random_models.reference import LEVELS, brute_force
-from random_models.sketch import Axis, Quantity, Sketch, Tail
 from scipy import stats
+
+from specimens.random_models import find_misses, judge, random_model
+from specimens.random_models.density import BatchedModel
+from specimens.random_models.reference import LEVELS, brute_force
+from specimens.random_models.sketch import Axis, Quantity, Sketch, Tail
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 

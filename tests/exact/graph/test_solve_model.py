@@ -10,13 +10,14 @@ import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 import pytest
-from compositions import composition, error_of
 from numpy.testing import assert_allclose
 from scipy import integrate, special, stats
-from solve_models import collection, distance, real_error
 
 import bothways as bw
 from bothways._core.marginal import Marginal
+
+from specimens.compositions import composition, error_of
+from specimens.corpora import collection, distance, real_error
 
 MODELS = sorted((Path(__file__).parents[3] / "models").glob("*.toml"))
 RNG = np.random.default_rng

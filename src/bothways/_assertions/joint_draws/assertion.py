@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from bothways._assertions.joint_draws import flows
+from bothways._assertions.joint_draws import stein
 from bothways._assertions.joint_draws.exact_draws import against_exact
 from bothways._assertions.joint_draws.frames import principal
 from bothways._assertions.joint_draws.heights import Height, heights, of_fractions, points_of
 from bothways._assertions.joint_draws.rounding import with_rounding
 from bothways._assertions.joint_draws.spaces import space_of
 from bothways._assertions.joint_draws.steps import MOST_DIMENSIONS
+from bothways._assertions.plan import CheckOptions, Labels, Side
 from bothways._assertions.reference import Reference
-from bothways._assertions.statement import Inquiry, Labels, Side
 from bothways._core.assertion import Assertion, ByDraws, Part, Status, Untestable
 from bothways._core.draws import Draws, Points, Shape
 from bothways._core.laws import Joint
@@ -56,24 +56,29 @@ class ExactJoint(NamedTuple):
 
 
 def of_solution(
-    exact: ExactJoint, names: Sequence[str], inquiry: Inquiry, *, follows_from: Sequence[Assertion] = ()
+    exact: ExactJoint, names: Sequence[str], options: CheckOptions, *, follows_from: Sequence[Assertion] = ()
 ) -> Assertion:
     """That some variables have the joint that ``solve`` found."""
-    test, premises = ByDraws(partial(_by_exact_draws, exact, names, inquiry)), tuple(follows_from)
+    test, premises = ByDraws(partial(_by_exact_draws, exact, names, options)), tuple(follows_from)
     return Assertion(
         NAME, Part.POSTERIOR, test, follows_from=premises, needs=premises, variables=tuple(names)
     )
 
 
-def of_network(exact: NetworkExact, hidden: Sequence[str], inquiry: Inquiry) -> list[Assertion]:
+def of_network(exact: NetworkExact, hidden: Sequence[str], options: CheckOptions) -> list[Assertion]:
     """The same for the unobserved variables of a network, if there are more than a pair."""
-    chosen = [name for name in hidden if inquiry.is_about(name)]
+    chosen = [name for name in hidden if options.is_about(name)]
     height = exact._log_posterior if len(chosen) == len(hidden) else None
-    return [of_solution(ExactJoint(exact._draw, height=height), chosen, inquiry)] if len(chosen) > 2 else []
+    return [of_solution(ExactJoint(exact._draw, height=height), chosen, options)] if len(chosen) > 2 else []
 
 
 def of_law(
-    names: Sequence[str], law: Joint, labels: Labels, inquiry: Inquiry, *, follows_from: Sequence[Assertion]
+    names: Sequence[str],
+    law: Joint,
+    labels: Labels,
+    options: CheckOptions,
+    *,
+    follows_from: Sequence[Assertion],
 ) -> Assertion:
     """That some variables have one of SciPy's multivariate laws, in more than the figures that are known."""
 
@@ -81,9 +86,9 @@ def of_law(
         shapes = {name: draws.posterior[name].shape[2:] for name in names}
 
         def draw(count: int) -> Points:
-            return _split(law.draw(count, math.prod(law.shape), inquiry.rng), shapes)
+            return _split(law.draw(count, math.prod(law.shape), options.rng), shapes)
 
-        return against_exact(draw, 0.0, None, labels, inquiry, draws)
+        return against_exact(draw, 0.0, None, labels, options, draws)
 
     name, premises = f"the joint law of {', '.join(names)}", tuple(follows_from)
     return Assertion(name, Part.POSTERIOR, ByDraws(quantities), follows_from=premises, variables=tuple(names))
@@ -91,7 +96,7 @@ def of_law(
 
 def of_model(
     side: Side,
-    inquiry: Inquiry,
+    options: CheckOptions,
     *,
     tied_by: Assertion,
     required: bool,
@@ -108,11 +113,11 @@ def of_model(
         if (exact := solution(draws)) is not None:
             exact = exact._replace(height=exact.height or partial(heights, target.unconstrained))
             try:
-                return iter(list(_by_exact_draws(exact, target.free, inquiry, draws)))
+                return iter(list(_by_exact_draws(exact, target.free, options, draws)))
             except Untestable as untestable:
                 if untestable.outcome.status == Status.UNDECIDED:
                     raise
-        return by_density(target, inquiry, draws, explore=partial(side().explore, _EXPLORED, inquiry.rng))
+        return by_density(target, options, draws, explore=partial(side().explore, _EXPLORED, options.rng))
 
     tied = (tied_by,)
     return Assertion(
@@ -121,17 +126,17 @@ def of_model(
 
 
 def by_density(
-    target: Target, inquiry: Inquiry, draws: Draws, *, explore: Callable[[], Points]
+    target: Target, options: CheckOptions, draws: Draws, *, explore: Callable[[], Points]
 ) -> Iterator[Quantities]:
     """The quantities that hold draws against a model's density alone. ``explore`` hints at other modes."""
     _refuse_untestable(target, draws)
     points = points_of(draws, {name: target.shapes[name] for name in target.free})
-    integers = [name for name, like in target.scattered(1, inquiry.rng).items() if like.dtype.kind != "f"]
+    integers = [name for name, like in target.scattered(1, options.rng).items() if like.dtype.kind != "f"]
     yield from of_fractions({name: points[name] for name in integers}, draws)
-    yield from _balanced(space_of(target), points, draws, inquiry, explore)
+    yield from _balanced(space_of(target), points, draws, options, explore)
 
 
-def of_density(log_density: Callable[[Points], np.ndarray], inquiry: Inquiry) -> Assertion:
+def of_density(log_density: Callable[[Points], np.ndarray], options: CheckOptions) -> Assertion:
     """The same with no model. Every variable in the draws is then taken to be the density's."""
 
     def quantities(draws: Draws) -> Iterator[Quantities]:
@@ -156,16 +161,16 @@ def of_density(log_density: Callable[[Points], np.ndarray], inquiry: Inquiry) ->
             raise Untestable(cause, "Give the claim a model.", Status.UNDECIDED)
         variables = {name: own.ravel() for name, own in _split(np.arange(len(names))[None], shapes).items()}
         space = Unconstrained(_joined, at, whole, names, variables=variables)
-        return _balanced(space, points, draws, inquiry, dict)
+        return _balanced(space, points, draws, options, dict)
 
     return Assertion(NAME, Part.POSTERIOR, ByDraws(quantities, note=_BALANCED))
 
 
 def _balanced(
-    space: Unconstrained, points: Points, draws: Draws, inquiry: Inquiry, explore: Callable[[], Points]
+    space: Unconstrained, points: Points, draws: Draws, options: CheckOptions, explore: Callable[[], Points]
 ) -> Iterator[Quantities]:
-    found = flows.balanced(space, points, draws, inquiry, explore)
-    return with_rounding(found, space, points, draws, inquiry.rng)
+    found = stein.balanced(space, points, draws, options, explore)
+    return with_rounding(found, space, points, draws, options.rng)
 
 
 def _refuse_untestable(target: Target, draws: Draws) -> None:
@@ -176,15 +181,15 @@ def _refuse_untestable(target: Target, draws: Draws) -> None:
 
 
 def _by_exact_draws(
-    exact: ExactJoint, names: Sequence[str], inquiry: Inquiry, draws: Draws
+    exact: ExactJoint, names: Sequence[str], options: CheckOptions, draws: Draws
 ) -> Iterator[Quantities]:
     def draw(count: int) -> Points:
-        drawn = Reference.asked(partial(exact.draw, inquiry.rng, count))
+        drawn = Reference.asked(partial(exact.draw, options.rng, count))
         if missing := [name for name in names if name not in drawn]:
             raise Untestable(f"solve gives no draws of {missing[0]}")
         return {name: drawn[name] for name in names}
 
-    return against_exact(draw, exact.error, exact.height, draws.coords.names, inquiry, draws)
+    return against_exact(draw, exact.error, exact.height, draws.coords.names, options, draws)
 
 
 def _split(rows: np.ndarray, shapes: Mapping[str, Shape]) -> Points:

@@ -10,7 +10,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from bothways._assertions import pairs, patterns
 from bothways._assertions.joint_draws.heights import (
     Height,
     nudged,
@@ -19,7 +18,8 @@ from bothways._assertions.joint_draws.heights import (
     points_of,
     refuse_unless_finite,
 )
-from bothways._assertions.statement import Inquiry, Labels
+from bothways._assertions.laws import pairs, patterns
+from bothways._assertions.plan import CheckOptions, Labels
 from bothways._core.draws import Draws, Points
 from bothways._core.findings import Aspect, Meaning
 from bothways._core.quantities import LEAST_SD, NEAREST_ZERO, Quantities, events, flat
@@ -40,7 +40,7 @@ _STEADY = 0.1  # In sds of the log density: how far rounding may move it.
 
 
 def against_exact(
-    draw: Draw, error: float, height: Height | None, labels: Labels, inquiry: Inquiry, draws: Draws
+    draw: Draw, error: float, height: Height | None, labels: Labels, options: CheckOptions, draws: Draws
 ) -> Iterator[Quantities]:
     """Pairs, orthants and directions, and with a ``height`` the law of the log density.
 
@@ -48,7 +48,7 @@ def against_exact(
     """
 
     def exact(count: int) -> Draws:
-        inquiry.stop_joint_if_late()
+        options.stop_joint_if_late()
         return Draws({name: values[None] for name, values in draw(count).items()})
 
     fitting = exact(_FITTING)
@@ -58,7 +58,7 @@ def against_exact(
     refuse_unless_finite({name: draws.posterior[name] for name in names})
     chosen = _of_dependence(names, fitting, draws, exact)
     if height:
-        levels, outliers = _of_density(height, fitting, draws, inquiry.rng)
+        levels, outliers = _of_density(height, fitting, draws, options.rng)
         chosen.append(levels)
         yield from outliers
     count = int(np.clip(2 * draws.count, _LEAST_EXACT, _MOST_EXACT))
@@ -102,7 +102,7 @@ def _of_density(
     cuts = np.unique(cuts) + 1e-6 * spread
 
     rows = np.unique(np.linspace(0, draws.count - 1, _SHAKEN).astype(int))
-    moved = level(nudged({name: values[rows] for name, values in points.items()}, draws.grain, rng))
+    moved = level(nudged({name: values[rows] for name, values in points.items()}, draws.print_precision, rng))
     unsteady = float(np.mean((moved != logp[rows]) & ~(np.abs(moved - logp[rows]) < _STEADY * spread)))
 
     def is_lower(some: Draws) -> np.ndarray:

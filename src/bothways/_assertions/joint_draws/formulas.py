@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bothways._assertions.joint_draws.heights import nudged, refuse_unless_finite
-from bothways._assertions.statement import Inquiry, Labels
+from bothways._assertions.plan import CheckOptions, Labels
 from bothways._core import stack
 from bothways._core.assertion import Assertion, Direct, Outcome, Outcomes, Part, Status, Untestable, Witness
 from bothways._core.draws import Draws, Grain, Points
@@ -27,13 +27,13 @@ _MEND = (
 )
 
 
-def of_formulas(model: Any, labels: Labels, inquiry: Inquiry) -> dict[str, Assertion]:
+def of_formulas(model: Any, labels: Labels, options: CheckOptions) -> dict[str, Assertion]:
     """By name, the assertion for each ``Deterministic`` of a PyMC model that may be in the user's draws."""
     from bothways._model.density import ModelDensity
     from bothways._model.graphs import ModelGraphs
 
     free, derived = ([v.name for v in variables] for variables in (model.free_RVs, model.deterministics))
-    return of_derived(cache(lambda: ModelDensity(ModelGraphs(model))), free, derived, labels, inquiry)
+    return of_derived(cache(lambda: ModelDensity(ModelGraphs(model))), free, derived, labels, options)
 
 
 def of_derived(
@@ -41,12 +41,12 @@ def of_derived(
     free: Sequence[str],
     derived: Sequence[str],
     labels: Labels,
-    inquiry: Inquiry,
+    options: CheckOptions,
 ) -> dict[str, Assertion]:
     """The same, given the model's graphs and the names of its free variables and ``Deterministic``s."""
     from bothways._model.evaluation import generators, interpreting
 
-    if not (inquiry.foreign and all(map(inquiry.is_about, free))):
+    if not (options.foreign and all(map(options.is_about, free))):
         return {}
 
     def formula(name: str, points: Points) -> np.ndarray:
@@ -58,8 +58,8 @@ def of_derived(
             raise Untestable(f"it cannot be computed ({error!r})") from None
         raise Untestable("it is random")
 
-    names = filter(inquiry.is_about, derived)
-    return {name: _of_formula(name, formula, free, labels, inquiry.rng) for name in names}
+    names = filter(options.is_about, derived)
+    return {name: _of_formula(name, formula, free, labels, options.rng) for name in names}
 
 
 def _of_formula(
@@ -83,7 +83,7 @@ def _of_formula(
                 cause = (
                     f"{label} is {given:.6g} in chain {chain}, draw {draw}, but its formula gives {true:.6g}"
                 )
-                return Outcome(Status.CONTRADICTED, cause, mend=_MEND, blames=Blamed.DRAWS)
+                return Outcome(Status.CONTRADICTED, cause, advice=_MEND, blames=Blamed.DRAWS)
         return Outcome(Status.CONFIRMED, f"{name} is its formula")
 
     return Assertion(
@@ -101,13 +101,17 @@ def _first_wrong(
         raise Untestable(cause, "Reshape that column, or leave it out.", Status.UNDECIDED)
     given, true = (np.asarray(values, float).reshape(len(column), -1) for values in (column, true))
     low, high = np.quantile(np.nan_to_num(true), [0.16, 0.84], axis=0, method="lower")
-    allowed = _LEAST_ERROR * (high - low) / 2 + 2 * draws.grain.get(name, Grain()).error(given) + 1e-30
+    allowed = (
+        _LEAST_ERROR * (high - low) / 2 + 2 * draws.print_precision.get(name, Grain()).error(given) + 1e-30
+    )
     allowed += _RELATIVE * np.minimum(np.abs(given), 1e3 * (high - low) + 0.1 * np.abs(given) * (high == low))
     usable = np.all([np.isfinite(v).reshape(len(v), -1).all(axis=1) for v in points.values()], axis=0)
     differs = usable[:, None] & np.isfinite(true) & ~(np.abs(given - true) <= allowed)
     for row in rng.permutation(np.flatnonzero(differs.any(axis=1)))[:_MOST_DOUBTED]:
         copies = {each: np.repeat(values[[row]], _NUDGES, axis=0) for each, values in points.items()}
-        others = np.asarray(formula(name, nudged(copies, draws.grain, rng)), float).reshape(_NUDGES, -1)
+        others = np.asarray(formula(name, nudged(copies, draws.print_precision, rng)), float).reshape(
+            _NUDGES, -1
+        )
         reach = 3 * np.nan_to_num(np.abs(others - true[row]), nan=np.inf).max(axis=0)
         if (wrong := differs[row] & ~(np.abs(given[row] - true[row]) <= allowed[row] + reach)).any():
             element = int(wrong.argmax())

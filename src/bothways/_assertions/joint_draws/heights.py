@@ -38,12 +38,18 @@ def heights(space: Unconstrained, points: Points) -> np.ndarray:
     return np.where(np.isnan(found), -np.inf, found)
 
 
-def nudged(points: Points, grain: Mapping[str, Grain], rng: np.random.Generator, way: int = 0) -> Points:
+def nudged(
+    points: Points, print_precision: Mapping[str, Grain], rng: np.random.Generator, way: int = 0
+) -> Points:
     """Points that rounding may have turned into these: all higher, all lower or, by default, at random."""
     moved = dict(points)
     for name, values in points.items():
         if values.dtype.kind == "f":
-            error = grain.get(name, Grain()).error(values) + 4 * np.spacing(np.abs(values)) + NEAREST_ZERO
+            error = (
+                print_precision.get(name, Grain()).error(values)
+                + 4 * np.spacing(np.abs(values))
+                + NEAREST_ZERO
+            )
             moved[name] = values + error * (way or rng.uniform(-1, 1, values.shape))
     return moved
 
@@ -57,7 +63,7 @@ def of_strays(
         tried = rng.permutation(rows)[:_MOST_NUDGED]
         some = {name: values[tried] for name, values in points.items()}
         ways = (1, -1, *[0] * _NUDGES)
-        excused = np.any([height(nudged(some, draws.grain, rng, way)) > -np.inf for way in ways], 0)
+        excused = np.any([height(nudged(some, draws.print_precision, rng, way)) > -np.inf for way in ways], 0)
         strays[rows] = excused.mean() < 0.5
         strays[tried] = ~excused
     meant = [Meaning(Aspect.DENSITY_LEVEL, "the share of impossible points")]

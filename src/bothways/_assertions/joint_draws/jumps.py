@@ -11,7 +11,7 @@ import numpy as np
 from scipy import special
 
 from bothways._assertions.joint_draws.frames import LogDensity, axes_of, principal
-from bothways._assertions.patterns import valleys
+from bothways._assertions.laws.patterns import valleys
 from bothways._core.assertion import Status, Untestable
 
 MOST_MODES = 32

@@ -27,29 +27,31 @@ def with_rounding(
     """Yield some flows, each excused what rounding may do to it. Events among them stay as they are."""
     bias = None
     for quantities in flows:
-        if quantities.probability or draws.grain.keys().isdisjoint(points):
+        if quantities.probability or draws.print_precision.keys().isdisjoint(points):
             yield quantities
         else:
             bias = _mean_bend(space, points, draws, rng) if bias is None else bias
             yield replace(quantities, resolution=bias)
 
 
-def has_all_digits(space: Unconstrained, vectors: np.ndarray, grain: Mapping[str, Grain]) -> np.ndarray:
+def has_all_digits(
+    space: Unconstrained, vectors: np.ndarray, print_precision: Mapping[str, Grain]
+) -> np.ndarray:
     """Return which coordinates are integers whose last digit was not rounded away."""
     is_full = space.whole.copy()
     for name, at in space.variables.items():
-        is_full[at] &= grain.get(name, Grain()).error(np.abs(vectors[:, at]).max(axis=0)) <= 0.5
+        is_full[at] &= print_precision.get(name, Grain()).error(np.abs(vectors[:, at]).max(axis=0)) <= 0.5
     return is_full
 
 
 def dithered(
-    space: Unconstrained, points: Points, grain: Mapping[str, Grain], rng: np.random.Generator
+    space: Unconstrained, points: Points, print_precision: Mapping[str, Grain], rng: np.random.Generator
 ) -> np.ndarray:
     """Return the coordinates of points spread over their rounding, whose gaps would pass for valleys."""
     vectors = space.vectors(points)
-    if grain.keys().isdisjoint(points):
+    if print_precision.keys().isdisjoint(points):
         return vectors
-    moved = space.vectors(nudged(points, grain, rng))
+    moved = space.vectors(nudged(points, print_precision, rng))
     return np.where(np.isfinite(moved) & ~space.whole, moved, vectors)
 
 
@@ -58,9 +60,9 @@ def _mean_bend(space: Unconstrained, points: Points, draws: Draws, rng: np.rando
     rows = evenly(weights, min(_PROBED, draws.count))
     some = {name: values[rows] for name, values in points.items()}
     errors = {
-        name: _NEARLY * draws.grain[name].error(values) * rng.choice([-1, 1], values.shape)
+        name: _NEARLY * draws.print_precision[name].error(values) * rng.choice([-1, 1], values.shape)
         for name, values in some.items()
-        if name in draws.grain
+        if name in draws.print_precision
     }
     low, middle, high = (
         heights(space, {**some, **{name: some[name] + sign * error for name, error in errors.items()}})

@@ -433,10 +433,14 @@ class NetworkExact(Answer):
             yield conditions
         except ImpossibleEvidence:
             self._log_total  # noqa: B018 (This raises if the evidence is impossible by itself.)
-            mend = "; change it or the tables"
+            advice = "; change it or the tables"
             if known := self.problem._evidence_text():
-                mend = f": it contradicts the evidence {known}; to replace evidence, solve network.given(...)"
-            raise ImpossibleEvidence(f"the condition {conditions[0].text} has probability 0{mend}") from None
+                advice = (
+                    f": it contradicts the evidence {known}; to replace evidence, solve network.given(...)"
+                )
+            raise ImpossibleEvidence(
+                f"the condition {conditions[0].text} has probability 0{advice}"
+            ) from None
 
     def _each_once(self, variables: Iterable[str]) -> list[str]:
         names = self.problem._known(variables)

@@ -5,9 +5,9 @@ from functools import reduce
 
 import numpy as np
 
-from bothways._formats.draft import fault
 from bothways._formats.draws.found import CODA, POSTERIOR, Found
 from bothways._formats.draws.text import Text
+from bothways._formats.networks.draft import fault
 from bothways._formats.tables.header import find_separator
 from bothways._formats.tables.layout import Layout
 

@@ -23,8 +23,8 @@ def fitted(draws: Draws, wanted: Wanted, model: Coords) -> Draws:
             found[name], dims[name] = found.pop(variable.alias), dims.get(variable.alias, ())
         if variable.predicted and name not in found and name in draws.predicted:
             found[name] = draws.predicted[name]
-    grain = {n: arrays.grain_of(found[n]) for n, v in wanted.items() if n in found and not v.states}
-    _convert_scales(found, wanted, grain, notes)
+    print_precision = {n: arrays.grain_of(found[n]) for n, v in wanted.items() if n in found and not v.states}
+    _convert_scales(found, wanted, print_precision, notes)
     for name, variable in wanted.items():
         if variable.required and name not in found:
             raise _lacking(name, found, wanted)
@@ -43,7 +43,7 @@ def fitted(draws: Draws, wanted: Wanted, model: Coords) -> Draws:
         posterior={name: values for name, values in kept.items() if not wanted[name].predicted} | others,
         predicted={name: values for name, values in kept.items() if wanted[name].predicted},
         sampler="",
-        grain={name: each for name, each in grain.items() if each},
+        print_precision={name: each for name, each in print_precision.items() if each},
         coords=Coords(used, {**own.labels, **model.labels}),
         notes=tuple(dict.fromkeys(notes)),
     )
@@ -61,7 +61,7 @@ def _lacking(name: str, found: Iterable[str], wanted: Wanted) -> BothwaysError:
 
 
 def _convert_scales(
-    found: dict[str, np.ndarray], wanted: Wanted, grain: dict[str, Grain | None], notes: list[str]
+    found: dict[str, np.ndarray], wanted: Wanted, print_precision: dict[str, Grain | None], notes: list[str]
 ) -> None:
     """An sd, a variance or a precision stands in for either of the others."""
     spare = [
@@ -72,7 +72,7 @@ def _convert_scales(
             values = found.pop(other)
             # A negative scale stays negative, so that it is still seen to be outside the support.
             found[name] = np.sign(values) * np.abs(values, dtype=float) ** (_POWERS[name] / _POWERS[other])
-            grain[name] = (own := arrays.grain_of(values)) and Grain(own.digits - 1)
+            print_precision[name] = (own := arrays.grain_of(values)) and Grain(own.digits - 1)
             notes.append(f"The draws of {name} were computed from those of {other}.")
 
 

@@ -14,10 +14,10 @@ import xarray as xr
 from bothways._core.draws import OURS, STATE_INDICES, Coords, Draws, Variable, groups_of
 from bothways._core.errors import BothwaysError, listing
 from bothways._core.setting import Setting
-from bothways._formats.draft import within
 from bothways._formats.draws import coda, ensembles, origin, stan, tables, weights
 from bothways._formats.draws.found import LOGS, POSTERIOR, PREDICTED, STATS, Found, Key, Part
 from bothways._formats.draws.text import scan
+from bothways._formats.networks.draft import within
 
 _GROUPS = {POSTERIOR: POSTERIOR, "sample_stats": STATS, origin.PREDICTIVE: PREDICTED}
 _SMC_EVIDENCE = (STATS, "log_marginal_likelihood")

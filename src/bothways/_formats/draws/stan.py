@@ -7,10 +7,10 @@ import math
 import re
 from dataclasses import replace
 
-from bothways._formats.draft import fault
 from bothways._formats.draws import tables
 from bothways._formats.draws.found import STAN, TABLE, Found
 from bothways._formats.draws.text import Text, frame_of, layout_of
+from bothways._formats.networks.draft import fault
 
 _APPROXIMATE = ("variational", "laplace", "pathfinder")
 _MARK = re.compile(r"stan_version|method = (sample|optimize|variational)|Adaptation terminated")

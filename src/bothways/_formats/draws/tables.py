@@ -12,10 +12,10 @@ import pandas as pd
 
 from bothways._core.errors import BothwaysError, listing
 from bothways._core.text import counted
-from bothways._formats.draft import fault
 from bothways._formats.draws.found import POSTERIOR, STATS, TABLE, Found, Key, Part
 from bothways._formats.draws.naming import element
 from bothways._formats.draws.text import Text, frame_of, layout_of
+from bothways._formats.networks.draft import fault
 
 _CHAIN = ("chain", ".chain", "chain__", "chain_id", "walker")
 _DRAW = ("draw", ".draw", "draw__", "iteration", ".iteration", "iter", "iter__")
@@ -71,16 +71,18 @@ def of_frame(frame: pd.DataFrame, variables: Collection[str]) -> Found:
     whole = _part_of(frame if len(kept) == len(header) else frame.iloc[:, kept], [labels[i] for i in kept])
     notes = []
     if unusual := [header[i] for i in counters if not _ROW.fullmatch(header[i])]:
-        mend = "to keep one, give it in names="
-        notes.append(f"Columns that only number the rows were left out: {listing(unusual)}; {mend}.")
+        advice = "to keep one, give it in names="
+        notes.append(f"Columns that only number the rows were left out: {listing(unusual)}; {advice}.")
     if not chain and not draw:
         return Found([whole], notes=notes)
     keys = frame.iloc[:, [*chain[:1], *draw[:1]]].reset_index(drop=True)
     if keys.isna().any(axis=None):
         raise BothwaysError(f"row {keys.isna().any(axis=1).argmax() + 1} has no chain or draw number")
     if draw and keys.duplicated().any():
-        mend = "give each element a column of its own" if chain else "add a column called chain"
-        raise BothwaysError(f"two rows have {header[draw[0]]} {keys[keys.duplicated()].iloc[0, -1]}; {mend}")
+        advice = "give each element a column of its own" if chain else "add a column called chain"
+        raise BothwaysError(
+            f"two rows have {header[draw[0]]} {keys[keys.duplicated()].iloc[0, -1]}; {advice}"
+        )
     keys = keys.sort_values(list(keys.columns), kind="stable")
     chains = (
         [rows.index for _, rows in keys.groupby(keys.columns[0], observed=True)] if chain else [keys.index]

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from bothways._core.errors import BothwaysError
-from bothways._formats.draft import fault
+from bothways._formats.networks.draft import fault
 from bothways._formats.tables.header import SEARCHED, find_layout, find_separator
 from bothways._formats.tables.layout import Layout
 from bothways._formats.tables.lines import RESAVE, Line, is_blank, read_lines, split, whole_rows
@@ -85,8 +85,8 @@ def layout_of(text: Text, columns: Sequence[str] | None = None) -> Layout:
         if len(headings) == width and not all(map(is_number, headings)):
             return Layout(headings, line, separator)
     if columns is None or len(columns) != width:
-        mend = f"add one, or list the {width} columns in names=; CODA chains need an index file"
-        raise fault(first, f"the table has no header; {mend}")
+        advice = f"add one, or list the {width} columns in names=; CODA chains need an index file"
+        raise fault(first, f"the table has no header; {advice}")
     return Layout(list(columns), first - 1, separator)
 
 
@@ -140,5 +140,5 @@ def _refuse_rows_like_comments(text: Text, layout: Layout, labels: set[str]) -> 
         label, *cells = split(comment, layout.separator) or [""]
         is_row = len(cells) == len(layout.headings) - 1 and any(map(is_number, cells))
         if line > layout.line and is_row and label not in labels:
-            mend = "delete a comment, and rename a label or put another column first"
-            raise fault(line, f"this may be a comment, or a draw whose label starts with #; {mend}")
+            advice = "delete a comment, and rename a label or put another column first"
+            raise fault(line, f"this may be a comment, or a draw whose label starts with #; {advice}")

@@ -90,10 +90,10 @@ def nested(part: Part) -> Part:
     computation".
     """
     if DEATHS not in part or size(part)[0] > 1 or not (part[BIRTHS] <= part[DEATHS]).all():
-        mend = (
+        advice = (
             "give one run in each table, with a logL that is never under its logL_birth, or give log_weights="
         )
-        raise BothwaysError(f"these are a nested run's points, but their weights cannot be found; {mend}")
+        raise BothwaysError(f"these are a nested run's points, but their weights cannot be found; {advice}")
     order = np.argsort(part[DEATHS][0], kind="stable")
     part = {key: values[:, order] for key, values in part.items()}
     deaths, births = part[DEATHS][0], np.sort(part[BIRTHS][0])
@@ -158,11 +158,11 @@ def _logs(key: Key, values: np.ndarray) -> np.ndarray:
     if _plain(key[1]) in _LOG_NAMES:
         return values.astype(float)
     if (values < 0).any():
-        mend = (
+        advice = (
             "if it holds logarithms, or is a parameter, rename it with names= (to log_weight, for logarithms)"
         )
         raise BothwaysError(
-            f"{key[1]} was taken for the draws' weights, but holds {np.nanmin(values):g}; {mend}"
+            f"{key[1]} was taken for the draws' weights, but holds {np.nanmin(values):g}; {advice}"
         )
     return np.log(values, dtype=float)
 

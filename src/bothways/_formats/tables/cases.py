@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from bothways._core.errors import BothwaysError, unknown
-from bothways._formats.draft import fault, within
+from bothways._formats.networks.draft import fault, within
 from bothways._formats.tables.header import open_table
 from bothways._formats.tables.layout import Layout
 from bothways._formats.tables.lines import Line, read_lines
@@ -136,5 +136,5 @@ def _resembles(heading: str, names: Iterable[str]) -> bool:
 
 
 def _stray(line: int, heading: str, states: States) -> BothwaysError:
-    mend = "delete a column that is no variable; one may stay, if it has a different label for each case"
-    return fault(line, f"{unknown('variable', heading, states)} ({mend})")
+    advice = "delete a column that is no variable; one may stay, if it has a different label for each case"
+    return fault(line, f"{unknown('variable', heading, states)} ({advice})")

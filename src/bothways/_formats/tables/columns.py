@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from bothways._core.errors import BothwaysError, unknown
-from bothways._formats.draft import fault, within
+from bothways._formats.networks.draft import fault, within
 from bothways._formats.tables.header import SEARCHED, open_table
 from bothways._formats.tables.layout import Layout
 from bothways._formats.tables.lines import RESAVE, is_blank, read_lines
@@ -65,8 +65,8 @@ def read_columns(
             for name, place in places.items():
                 parts[name].append(Column.of(name, batch[place]) if numeric else _text(batch[place]))
         if not labels:
-            mend = "add them or, for no data, give empty lists"
-            raise fault(layout.line, f"the header has no rows under it; {mend}")
+            advice = "add them or, for no data, give empty lists"
+            raise fault(layout.line, f"the header has no rows under it; {advice}")
         if not numeric:
             return {name: list(chain.from_iterable(part)) for name, part in parts.items()}
         columns = list(chain.from_iterable(parts.values()))
@@ -122,8 +122,8 @@ def _places(layout: Layout, names: Sequence[str]) -> dict[str, int]:
         found = found or [i for i, heading in enumerate(layout.headings) if folded(heading) == folded(name)]
         if not found:
             cause = unknown("column", name, [heading[:SHOWN] for heading in layout.headings if heading])
-            mend = "if this line is not the header, add one or set header_line in [data]"
-            raise fault(layout.line, f"{cause} ({mend}; if it is split wrongly, set separator)")
+            advice = "if this line is not the header, add one or set header_line in [data]"
+            raise fault(layout.line, f"{cause} ({advice}; if it is split wrongly, set separator)")
         if found[1:]:
             raise fault(
                 layout.line, f"columns {found[0] + 1} and {found[1] + 1} are both {name!r}; rename one"
@@ -135,18 +135,20 @@ def _places(layout: Layout, names: Sequence[str]) -> dict[str, int]:
 
 def _check_header(layout: Layout, column: pd.Series, numeric: bool) -> None:
     """Raise if the header or a row above it looks like data, going by one wanted column."""
-    place, mend = column.name, f"set header_line = {layout.line} in [data]"
+    place, advice = column.name, f"set header_line = {layout.line} in [data]"
     heading = layout.headings[place]
     if is_number(heading) and (
         (column == heading).any() or all(map(is_number, filter(None, layout.headings)))
     ):
-        raise fault(layout.line, f"this row looks like data; add a header above it or, if it is one, {mend}")
+        raise fault(
+            layout.line, f"this row looks like data; add a header above it or, if it is one, {advice}"
+        )
 
     def is_data(cells: list[str]) -> bool:
         fits = sum(map(bool, cells)) >= layout.width and not any(cells[len(layout.headings) :])
         return fits and (not numeric or is_number(cells[place]))
 
-    layout.refuse_data_above(is_data, "data", f"if it is a title, {mend}")
+    layout.refuse_data_above(is_data, "data", f"if it is a title, {advice}")
 
 
 def _has_decimal_commas(cells: pd.Series) -> bool:

@@ -14,7 +14,7 @@ from statistics import mode
 import pandas as pd
 
 from bothways._core.errors import BothwaysError
-from bothways._formats.draft import fault
+from bothways._formats.networks.draft import fault
 from bothways._formats.tables.layout import Layout, Row
 from bothways._formats.tables.lines import RESAVE, SPACES, Line, is_blank, split, whole_rows
 from bothways._formats.tables.numbers import is_number
@@ -207,8 +207,8 @@ def _refuse_two_separators(table: Sequence[Line], chosen: str) -> None:
         widths = [len(cells) for _, cells in _rows(table, mark)]
         if len(widths) > 1 and min(widths) == max(widths) > 1:
             marks = f"{json.dumps(mark)} or at {json.dumps(chosen)}"
-            mend = "quote the cells that hold one, or set separator in a model file's [data]"
-            raise fault(table[0][0], f"the rows can be split in two ways, at {marks}; {mend}")
+            advice = "quote the cells that hold one, or set separator in a model file's [data]"
+            raise fault(table[0][0], f"the rows can be split in two ways, at {marks}; {advice}")
 
 
 def _has_row_names(
@@ -279,5 +279,5 @@ def _refuse_row_numbers(cells: Sequence[Line]) -> None:
     steps = {int(after[1]) - int(before[1]) for before, after in pairwise(found)}
     if steps == {1} or (len(found) >= _RISING and min(steps) > 0) or found[0][2] == SPACES:
         cause = f"{cells[0][1]!r} and the rows under it may be numbers, or may start with row numbers"
-        mend = "give row numbers a heading, write plain numbers, or set decimal in a model file's [data]"
-        raise fault(cells[0][0], f"{cause}; {mend}")
+        advice = "give row numbers a heading, write plain numbers, or set decimal in a model file's [data]"
+        raise fault(cells[0][0], f"{cause}; {advice}")

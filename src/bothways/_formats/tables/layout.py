@@ -12,7 +12,7 @@ import pandas as pd
 
 from bothways._core.errors import BothwaysError
 from bothways._core.text import counted
-from bothways._formats.draft import fault
+from bothways._formats.networks.draft import fault
 from bothways._formats.tables.lines import RESAVE, SPACES, Line, split
 from bothways._formats.tables.numbers import MISSING, NAN, Column, is_number, notation_of
 
@@ -56,12 +56,12 @@ class Layout:
         """Whether semicolons part the cells, as in countries where a point separates thousands."""
         return self.separator == ";" and self.width > 1
 
-    def refuse_data_above(self, is_data: Callable[[list[str]], bool], kind: str, mend: str) -> None:
+    def refuse_data_above(self, is_data: Callable[[list[str]], bool], kind: str, advice: str) -> None:
         """Raise if a row above the header, which would be dropped as a title, passes ``is_data``."""
         for line, cells in self.titles:
             if not cells[0].startswith("#") and is_data(cells):
                 raise fault(
-                    line, f"this row looks like {kind}, but the header is on line {self.line}; {mend}"
+                    line, f"this row looks like {kind}, but the header is on line {self.line}; {advice}"
                 )
 
     def batches(self, rows: Iterable[Line]) -> Iterator[pd.DataFrame]:
@@ -149,15 +149,15 @@ class Layout:
         # Notes may stand under a blank heading, but digits there are the tail of a number split at its comma.
         is_split = self.separator == "," and any(map(str.isdigit, cells[self.width : size]))
         if len(cells) < self.width:
-            mend = "give each column a cell, or delete the row if the file was cut short"
+            advice = "give each column a cell, or delete the row if the file was cut short"
         elif is_split or any(cells[size:]):
-            mend = f"name every column, row names too, and quote any cell that holds {self.separator!r}"
+            advice = f"name every column, row names too, and quote any cell that holds {self.separator!r}"
             if self.separator == ",":
-                mend += ", or save decimal commas with semicolons between cells"
+                advice += ", or save decimal commas with semicolons between cells"
         else:
             return len(cells)
         counts = f"this row has {counted(len(cells), 'value')} where there should be {self.width:,}"
-        raise fault(line, f"{counts}; {mend}")
+        raise fault(line, f"{counts}; {advice}")
 
     def _refuse_swallowed_rows(self, lines: Sequence[int], texts: Sequence[str]) -> None:
         """Raise if a quoted cell spans lines that are each a whole row, as two ditto marks make it do."""
@@ -176,8 +176,8 @@ class Layout:
         for line, text, width in zip(lines, texts, widths, strict=True):
             if width > size and split(text, self.separator)[size - 1]:
                 cause = f"this row has {counted(width, 'value')} where others have {size:,}"
-                mend = f"quote any cell that holds {self.separator!r}, or delete the spare one"
-                raise fault(line, f"{cause}; {mend}")
+                advice = f"quote any cell that holds {self.separator!r}, or delete the spare one"
+                raise fault(line, f"{cause}; {advice}")
 
     def _refuse_second_header(self, frame: pd.DataFrame) -> None:
         last = self.width - 1

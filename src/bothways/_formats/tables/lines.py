@@ -8,7 +8,7 @@ from collections.abc import Generator, Iterable, Iterator
 from os import PathLike
 
 from bothways._core.errors import BothwaysError
-from bothways._formats.draft import fault
+from bothways._formats.networks.draft import fault
 
 SPACES = " "  # As a separator, it stands for any run of spaces and tabs.
 RESAVE = "save it as CSV in UTF-8"
@@ -20,9 +20,9 @@ _INDICES = re.compile(r"\[[^][]*\]")
 
 
 def read_lines(
-    path: str | PathLike[str], encoding: str | None = None, mend: str = RESAVE, *, errors: str = "strict"
+    path: str | PathLike[str], encoding: str | None = None, advice: str = RESAVE, *, errors: str = "strict"
 ) -> Generator[Line, None, None]:
-    """Yield the lines of a file, which may be gzipped. ``mend`` says what to do about another encoding."""
+    """Yield the lines of a file, which may be gzipped. ``advice`` says what to do about another encoding."""
     opener = gzip.open if str(path).lower().endswith(".gz") else open
     try:
         with opener(path, "rt", encoding=encoding or "utf-8-sig", errors=errors) as stream:
@@ -30,7 +30,7 @@ def read_lines(
     except (OSError, EOFError, zlib.error) as error:
         raise BothwaysError(f"cannot be read ({getattr(error, 'strerror', None) or error})") from None
     except UnicodeError:
-        raise BothwaysError(f"is not {encoding or 'UTF-8'} text; {mend}") from None
+        raise BothwaysError(f"is not {encoding or 'UTF-8'} text; {advice}") from None
 
 
 def is_blank(text: str) -> bool:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from bothways._formats.draft import fault
+from bothways._formats.networks.draft import fault
 
 MARKS = {".": ",", ",": "."}  # Each decimal mark, and the mark that goes with it between thousands.
 NAN = ("nan", "NaN", "NAN", "-nan", "NA")  # As samplers print it.
@@ -91,8 +91,8 @@ class Notation:
         return f"{cell[:SHOWN]!r} is not a number; write plain numbers, without units, spaces or notes"
 
 
-def notation_of(columns: Sequence[Column], doubt_points: bool, mend: str) -> Notation:
-    """Return the one notation that a file's cells allow. If they allow two, refuse and advise ``mend``.
+def notation_of(columns: Sequence[Column], doubt_points: bool, advice: str) -> Notation:
+    """Return the one notation that a file's cells allow. If they allow two, refuse and advise ``advice``.
 
     ``1,234`` alone has two readings. With ``doubt_points``, so has ``1.234``.
     """
@@ -107,13 +107,13 @@ def notation_of(columns: Sequence[Column], doubt_points: bool, mend: str) -> Not
     if len(seen) > 1:
         (other_line, _, other), (line, name, text) = sorted(seen.values())
         raise fault(
-            line, name, f"{text!r} has another decimal mark than {other!r} on line {other_line}; {mend}"
+            line, name, f"{text!r} has another decimal mark than {other!r} on line {other_line}; {advice}"
         )
     for mark, (line, name, text) in seen.items():
         is_doubtful = mark == "," or doubt_points
         if is_doubtful and not _first(marked[mark], rf"(?![+-]?{_LEADING}.[0-9]{{3}}$){fractions[mark]}"):
             readings = f"{text.replace(mark, '')} or {text.replace(mark, '.')}"
-            raise fault(line, name, f"{text!r} could be {readings}; {mend}")
+            raise fault(line, name, f"{text!r} could be {readings}; {advice}")
     return Notation(next(iter(seen), "."), is_grouped=False)
 
 

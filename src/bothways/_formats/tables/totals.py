@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from bothways._formats.draft import fault
+from bothways._formats.networks.draft import fault
 
 # As spreadsheets and pandas label a summary, in the commonest languages.
 _SUMS = r"(grand |sub-?)?totals?|sum|(zwischen)?summe|gesamt(ergebnis)?|ergebnis|somme|suma|totale|totaal"

@@ -1,0 +1,1 @@
+"""Readers and writers of Bayesian networks, one for each format or library."""

@@ -1,0 +1,66 @@
+"""A model's observed data: reading them, and swapping them without compiling it again."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pymc as pm
+import pytensor
+from pytensor.compile import SharedVariable
+from pytensor.graph.basic import Constant
+from pytensor.tensor import TensorType
+
+from bothways._core.draws import Points
+from bothways._model.evaluation import interpreted
+from bothways._model.simulation.graphs import numbers_read
+
+_MOST_TYPED, _TYPED_DIGITS = 3, 4  # Numbers in an array, and their significant digits, if chosen by hand.
+
+
+def observed_data(model: pm.Model) -> Points:
+    """Return the user's own data, as those of one replicate."""
+    variables = list(dict.fromkeys(model.observed_RVs))
+    arrays = interpreted([], [model.rvs_to_values[v] for v in variables])() if variables else []
+    return {v.name: np.asarray(array, v.dtype)[None] for v, array in zip(variables, arrays, strict=True)}
+
+
+def may_depend_on(model: pm.Model, data: Points) -> bool:
+    """Return whether some constant of the model may have been computed from data, as a lagged predictor is.
+
+    The graph keeps no trace of where a number came from. So any constant may, except a few round numbers that
+    are not among the data. Data that are all one value only hold a place.
+    """
+    if len(observed := np.unique(np.concatenate([[], *data.values()], axis=None, dtype=np.float32))) < 2:
+        return False
+    for v in numbers_read(model.basic_RVs):
+        if isinstance(v, Constant | SharedVariable) and isinstance(v.type, TensorType):
+            array = np.asarray(v.data if isinstance(v, Constant) else v.get_value(), np.float32)
+            if len(values := np.unique(array)) > 1 and array.size > _MOST_TYPED:
+                return True
+            if any(x in observed or np.float32(f"{x:.{_TYPED_DIGITS}g}") != x for x in values):
+                return True
+    return False
+
+
+class Swappable:
+    """A model that shares its variables with the user's, but observes values of its own."""
+
+    def __init__(self, original: pm.Model, data: Mapping[str, np.ndarray]) -> None:
+        # PyMC's own copy would make new variables, and refuses a model that has initial values.
+        self.model = model = object.__new__(type(original))
+        for name, value in vars(original).items():
+            if name != "_cache":
+                vars(model)[name] = dict(value) if isinstance(value, dict) else value
+        self._values = {}
+        for v in dict.fromkeys(original.observed_RVs):
+            value = np.array(data[v.name], v.dtype)
+            own = self._values[v.name] = pytensor.shared(value, f"{v.name}_data", shape=value.shape)
+            old = model.rvs_to_values[v]
+            model.rvs_to_values[v], model.values_to_rvs[own] = own, v
+            if old in original.data_vars:
+                model.named_vars[old.name] = own
+        self.swap(data)
+
+    def swap(self, data: Mapping[str, np.ndarray]) -> None:
+        for name, own in self._values.items():
+            own.data = np.array(data[name], own.dtype)  # Where a step method would look for a constant's.
+            own.set_value(own.data, borrow=True)

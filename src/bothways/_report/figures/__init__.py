@@ -1,0 +1,1 @@
+"""Plots of reports, exact answers and networks, and the numbers behind them."""
