@@ -7,8 +7,6 @@ The names in ``__all__`` are the public interface. Each is imported on first use
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from bothways._core import hooks
-
 if TYPE_CHECKING:
     from bothways._core.errors import BothwaysError as BothwaysError
     from bothways._core.errors import ImpossibleEvidence as ImpossibleEvidence
@@ -78,17 +76,6 @@ _HOMES = {
     "Verdict": "_judge.verdict",
 }
 __all__ = list(_HOMES)
-
-hooks.PROVIDERS.update(
-    save_network="bothways._formats.files:save_network",
-    from_pgmpy="bothways._formats.networks.libraries:from_pgmpy",
-    to_pgmpy="bothways._formats.networks.libraries:to_pgmpy",
-    from_pyagrum="bothways._formats.networks.libraries:from_pyagrum",
-    to_pyagrum="bothways._formats.networks.libraries:to_pyagrum",
-    simulate_network="bothways._pipeline.cases:simulate",
-    plot_network="bothways._report.figures.pictures:plot",
-    network_html="bothways._report.figures.pictures:html",
-)
 
 
 def __getattr__(name: str) -> Any:

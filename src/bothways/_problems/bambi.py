@@ -4,7 +4,6 @@ Bambi centres its predictors, samples, and then subtracts ``mean(X) @ coefficien
 the ``Intercept`` of ``model.backend.model`` is not the one that ``fit`` returns.
 """
 
-from pkgutil import resolve_name
 from typing import Any
 
 import numpy as np
@@ -12,9 +11,6 @@ import numpy as np
 from bothways._core.errors import BothwaysError
 
 Centres = dict[str, dict[str, np.ndarray]]  # For each intercept, the column means of each term beside it.
-
-# It needs PyMC, which solving a built-in problem must not import.
-_REWRITER = "bothways._model.uncentring:as_reported"
 
 
 def is_bambi(obj: Any) -> bool:
@@ -32,6 +28,9 @@ def pymc_model_of(obj: Any) -> Any:
     """
     if not is_bambi(obj):
         return obj
+    # It needs PyMC, which solving a built-in problem must not import.
+    from bothways._model.uncentring import as_reported
+
     if not getattr(obj, "built", True):
         obj.build()
     try:
@@ -41,7 +40,7 @@ def pymc_model_of(obj: Any) -> Any:
             f"cannot tell how this version of Bambi shifts its intercepts ({error}); "
             "give its PyMC model, with draws that pm.sample made of that"
         ) from None
-    return resolve_name(_REWRITER)(model, centres)
+    return as_reported(model, centres)
 
 
 def _centres(spec: Any) -> Centres:

@@ -16,7 +16,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from bothways._core.errors import BothwaysError, listing, unknown
-from bothways._core.hooks import hook
 from bothways._core.text import counted, for_stdout
 from bothways._problems import observations, structure
 from bothways._problems.frozen import FrozenDict, assign, read_only
@@ -27,6 +26,9 @@ from bothways._problems.tables import checked_table
 
 if TYPE_CHECKING:
     import pandas
+    from matplotlib.figure import Figure
+    from pgmpy.models import DiscreteBayesianNetwork
+    from pyagrum import BayesNet
 
 DEFAULT_MAX_BYTES = 2_000_000_000  # The memory that a question about a network may take.
 
@@ -108,12 +110,16 @@ class Network:
     @classmethod
     def from_pgmpy(cls, model: Any) -> "Network":
         """The network in a pgmpy ``DiscreteBayesianNetwork``, with its names, states and table order."""
-        return hook("from_pgmpy")(model)
+        from bothways._formats.networks import libraries
+
+        return libraries.from_pgmpy(model)
 
     @classmethod
     def from_pyagrum(cls, bn: Any) -> "Network":
         """The network in a pyAgrum ``BayesNet``, with its names, states and table order."""
-        return hook("from_pyagrum")(bn)
+        from bothways._formats.networks import libraries
+
+        return libraries.from_pyagrum(bn)
 
     @property
     def variables(self) -> tuple[str, ...]:
@@ -210,7 +216,9 @@ class Network:
         max_bytes
             The memory that the table may take, and that eliminating the ancestors of the evidence may.
         """
-        return hook("simulate_network")(self, cases, seed, max_bytes)
+        from bothways._pipeline.cases import simulate
+
+        return simulate(self, cases, seed, max_bytes)
 
     def d_separated(self, first: Names, second: Names, *, given: Names = ()) -> bool:
         """Whether the graph makes two sets independent once ``given`` is known.
@@ -231,22 +239,32 @@ class Network:
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the network as TOML or BIF, by the path's ending."""
-        hook("save_network")(self, path)
+        from bothways._formats.files import save_network
 
-    def to_pgmpy(self) -> Any:
+        save_network(self, path)
+
+    def to_pgmpy(self) -> "DiscreteBayesianNetwork":
         """The structure and tables, as a pgmpy ``DiscreteBayesianNetwork``."""
-        return hook("to_pgmpy")(self)
+        from bothways._formats.networks import libraries
 
-    def to_pyagrum(self) -> Any:
+        return libraries.to_pgmpy(self)
+
+    def to_pyagrum(self) -> "BayesNet":
         """The structure and tables, as a pyAgrum ``BayesNet``."""
-        return hook("to_pyagrum")(self)
+        from bothways._formats.networks import libraries
 
-    def plot(self, *variables: str) -> Any:
+        return libraries.to_pyagrum(self)
+
+    def plot(self, *variables: str) -> "Figure":
         """A matplotlib figure of the graph or, if ``variables`` are named, of their neighbourhood."""
-        return hook("plot_network")(self, None, variables)
+        from bothways._report.figures import pictures
+
+        return pictures.plot(self, None, variables)
 
     def _repr_html_(self) -> str:
-        return hook("network_html")(self, None)
+        from bothways._report.figures import pictures
+
+        return pictures.html(self, None)
 
     def __eq__(self, other: object) -> bool:
         return (

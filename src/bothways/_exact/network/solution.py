@@ -17,7 +17,6 @@ import numpy as np
 
 from bothways._core.draws import Coords
 from bothways._core.errors import BothwaysError, ImpossibleEvidence, listing, unknown
-from bothways._core.hooks import hook
 from bothways._core.text import for_stdout
 from bothways._exact.answer import Answer
 from bothways._exact.draws import sample_container
@@ -36,6 +35,7 @@ from bothways._problems.network import DEFAULT_MAX_BYTES, Names, Network
 
 if TYPE_CHECKING:
     import xarray
+    from matplotlib.figure import Figure
 
 _ENGINES: dict[str, type[Elimination | Enumeration]] = {
     "auto": Elimination,
@@ -258,7 +258,7 @@ class NetworkExact(Answer):
             raise BothwaysError('expectation needs a function, such as lambda point: point["Rain"] == "yes"')
         return super().expectation(lambda point: function(NamedPoint(point, self.problem.states)))
 
-    def plot(self, *variables: Any, var_names: Names | None = None) -> Any:  # type: ignore[override]
+    def plot(self, *variables: Any, var_names: Names | None = None) -> "Figure":  # type: ignore[override]
         """Return a matplotlib figure of the graph with each posterior, or of some marginals alone.
 
         Parameters
@@ -269,13 +269,17 @@ class NetworkExact(Answer):
             In place of the graph, a panel of bars for each of these variables, chosen as for ``summary``.
         """
         if var_names is None:
-            return hook("plot_network")(self.problem, self.posterior, variables)
+            from bothways._report.figures import pictures
+
+            return pictures.plot(self.problem, self.posterior, variables)
         if variables:
             raise BothwaysError("name variables for a part of the graph, or var_names for bars, but not both")
         return super().plot(var_names)
 
     def _repr_html_(self) -> str:
-        return hook("network_html")(self.problem, self, super()._repr_html_)
+        from bothways._report.figures import pictures
+
+        return pictures.html(self.problem, self, super()._repr_html_)
 
     def __repr__(self) -> str:
         return f"<NetworkExact of {self.problem!r}>"
