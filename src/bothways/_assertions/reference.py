@@ -17,9 +17,10 @@ from bothways._core.laws import Law, law_of
 from bothways._core.marginal import Marginal
 from bothways._core.marginals import Table, each
 from bothways._core.quantities import LEAST_SD
+from bothways._exact.interface import model_view
 from bothways._exact.solve import solve
 from bothways._judge import diagnosis
-from bothways._problems.claim import is_model
+from bothways._problems.pymc_models import is_model
 
 # The share of max_seconds that solving a PyMC model is worth: if the draws can test the claim about as well,
 # and if they cannot. It is turned into counted work, so that the answer is the same on a busy machine.
@@ -106,14 +107,15 @@ class Reference:
 
 def missed(exact: Any, draws: Draws) -> bool:
     """Whether more draws lie where quadrature saw no mass than its stated error allows."""
-    free = exact._free
+    view = model_view(exact)
+    free = view.free
     if not (free and all(np.isfinite(draws.posterior.get(name, np.nan)).all() for name in free)):
         return False
     step = 1 + draws.count // 2000
     points = {
         name: draws.posterior[name].reshape(-1, *draws.posterior[name].shape[2:])[::step] for name in free
     }
-    return bool(np.mean(Reference.asked(lambda: exact._missed(points))) > max(0.005, 3 * exact.error))
+    return bool(np.mean(Reference.asked(lambda: view.is_missed(points))) > max(0.005, 3 * exact.error))
 
 
 def same_law(

@@ -19,7 +19,7 @@ from bothways._exact.draws import DataGroups
 from bothways._exact.gammas import Numbers, deviance, factorial_remainder, log_rising, remainder
 from bothways._exact.solution import Conjugate, Values
 from bothways._problems import values
-from bothways._problems.counts import BetaBinomial, GammaPoisson
+from bothways._problems.counts import BetaBinomial, GammaPoisson, prior_rate_of
 
 
 class _BetaBinomialLaw(type(stats.betabinom)):  # type: ignore[misc]
@@ -124,7 +124,7 @@ def solve_binomial(problem: BetaBinomial) -> BinomialExact:
 
 def solve_poisson(problem: GammaPoisson) -> PoissonExact:
     events, exposure = float(problem.counts.sum()), float(problem.exposure.sum())
-    shape, rate = problem.prior_shape + events, problem._prior_rate + exposure
+    shape, rate = problem.prior_shape + events, prior_rate_of(problem) + exposure
     return PoissonExact(
         problem=problem,
         posterior={"rate": stats.gamma(shape, scale=1 / rate)},
@@ -151,7 +151,7 @@ def _beta_ratio(a: Numbers, b: Numbers, successes: Numbers, failures: Numbers) -
 
 
 def _poisson_evidence(problem: GammaPoisson, shape: float, rate: float) -> float:
-    a, share = problem.prior_shape, problem._prior_rate / rate
+    a, share = problem.prior_shape, prior_rate_of(problem) / rate
     gap = problem.counts.sum() * share - a * (problem.exposure.sum() / rate)  # shape * share - a
     likelihood = _poisson(problem.counts, problem.exposure / rate * shape)
     return float(likelihood.sum() - deviance(a, shape * share, gap) + (remainder(shape) - remainder(a)))

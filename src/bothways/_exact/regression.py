@@ -20,7 +20,7 @@ from bothways._core.marginals import Frozen
 from bothways._exact.draws import DataGroups
 from bothways._exact.noise import Noise, updated_noise
 from bothways._exact.solution import Conjugate, Values
-from bothways._problems.regression import LinearRegression
+from bothways._problems.regression import LinearRegression, checked_inputs, design_matrix
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -34,8 +34,8 @@ class RegressionExact(Conjugate):
         """The distribution of a new output at each row of ``X``, by default the problem's ``predict_at``."""
         if X is None and not self._predicts:
             raise BothwaysError("give the new inputs, as predictive(X_new) or as the problem's predict_at")
-        rows = self.problem.predict_at if X is None else self.problem._inputs("X", X)
-        return self._predictive(self.problem._features(rows))
+        rows = self.problem.predict_at if X is None else checked_inputs(self.problem, "X", X)
+        return self._predictive(design_matrix(self.problem, rows))
 
     @property
     def _predicts(self) -> bool:
@@ -50,7 +50,7 @@ class RegressionExact(Conjugate):
         return {"observed_data": {"y": self.problem.y}, "constant_data": {"X": self.problem.design}}
 
     def _new_inputs(self) -> np.ndarray:
-        return self.problem._features(self.problem.predict_at)
+        return design_matrix(self.problem, self.problem.predict_at)
 
     def _factors(self, draws: Arrays) -> dict[str, tuple[np.ndarray, Frozen]]:
         spread = np.linalg.norm(linalg.solve_triangular(self._root, np.eye(len(self._root))), axis=1)

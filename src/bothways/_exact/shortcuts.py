@@ -16,7 +16,7 @@ from bothways._core.text import element_names, printable
 from bothways._exact.solution import Conjugate, Values
 from bothways._exact.solve import solve
 from bothways._problems import values
-from bothways._problems.data import DataProblem
+from bothways._problems.data import DataProblem, first_rows, row_count, with_data
 
 METHODS = ["ML", "MAP", "Bayes"]
 
@@ -82,7 +82,7 @@ def shortcuts(problem: Any, *, held_out: Any = None, level: float = 0.95) -> Sho
         names = element_names("y_new", Frozen(d).shape)
 
     held_out, scores = problem.held_out if held_out is None else held_out, None
-    if held_out is not None and (other := problem._with_data(held_out))._rows:
+    if held_out is not None and row_count(other := with_data(problem, held_out)):
         means = {method: exact._log_score(other, point).mean() for method, point in points.items()}
         scores = pd.Series(means, name="mean log density")
     return Shortcuts(_estimates(exact)[METHODS], pd.DataFrame(ends, index=names), scores, level, tuple(notes))
@@ -95,12 +95,12 @@ def estimate_path(problem: Any, *, steps: int = 30) -> pd.DataFrame:
     posterior mean), and the lower and upper ends of the 95% posterior interval. There are at most
     ``steps`` values of ``n``, spaced geometrically. Any that leave a flat prior improper are left out.
     """
-    rows, steps = _with_rows(problem)._rows, values.whole("steps", steps, least=2)
+    rows, steps = row_count(_with_rows(problem)), values.whole("steps", steps, least=2)
     sizes = range(rows) if rows < steps else np.geomspace(1, rows, steps).round().astype(int)[:-1].tolist()
     tables = {}
     for size in sizes:
         try:
-            tables[size] = _estimates(solve(problem._first(size)))
+            tables[size] = _estimates(solve(first_rows(problem, size)))
         except BothwaysError:
             continue
     tables[rows] = _estimates(solve(problem))

@@ -10,11 +10,11 @@ from bothways._exact.learned.solve import solve_learned
 from bothways._exact.network.solution import solve_network
 from bothways._exact.regression import solve_regression
 from bothways._problems.bambi import pymc_model_of
-from bothways._problems.claim import is_model
 from bothways._problems.counts import BetaBinomial, GammaPoisson
 from bothways._problems.gaussian import GaussianMean
 from bothways._problems.learned import LearnedNetwork
 from bothways._problems.network import Network
+from bothways._problems.pymc_models import is_model
 from bothways._problems.regression import LinearRegression
 
 

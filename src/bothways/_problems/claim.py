@@ -1,28 +1,65 @@
-"""A model, together with the answer that its author derived."""
+"""A model, together with the answer that its author derived.
+
+Users hold a ``Claim``. The rest of the package gets its parts, read into one form, from ``validated``.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any
 
-import numpy as np
-
 from bothways._core.draws import Coords
-from bothways._core.errors import BothwaysError, listing, unknown
-from bothways._core.laws import Joint, Law, direction_law, grid_law, law_of
-from bothways._core.marginals import Frozen, Table
-from bothways._problems import events, values
+from bothways._core.errors import BothwaysError
+from bothways._core.laws import Law
+from bothways._problems import claim_forms as forms
+from bothways._problems import values
 from bothways._problems.bambi import pymc_model_of
-from bothways._problems.frozen import FrozenDict, assign, read_only
-from bothways._problems.network import Network
+from bothways._problems.claim_forms import ClaimedProbability, ClaimedRounding
+from bothways._problems.frozen import FrozenDict, assign
+from bothways._problems.pymc_models import is_model
 from bothways._problems.structure import mapping
 
-MOMENTS = ("mean", "sd", "variance")
-_SUM_LEEWAY = 1e-3  # In a table's total, beyond the rounding that is claimed.
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ValidatedClaim:
+    """The parts of a claim that users may write in several ways, each in the one form that tests take.
 
-def is_model(problem: object) -> bool:
-    """Whether it is a ``pm.Model``. Asking imports no PyMC."""
-    return hasattr(problem, "named_vars") and hasattr(problem, "free_RVs")
+    Attributes
+    ----------
+    model
+        The claim's PyMC model or problem, or None.
+    subject_id
+        The ``id`` of the model as it was given. A Bambi model is not kept, since it may not pickle.
+    laws
+        The posterior law of each variable, or tuple of variables, keyed by a tuple of names.
+    predictive_laws
+        The law of each new observation, by name.
+    predictive_data
+        The values of the ``pm.Data`` at which those are claimed; None if there is no predictive.
+    probabilities
+        What is claimed of events in a network.
+    rounding
+        How far each figure may be from the truth.
+    """
+
+    model: Any
+    subject_id: int
+    laws: Mapping[tuple[str, ...], Law]
+    predictive_laws: Mapping[str, Law]
+    predictive_data: Mapping[str, Any] | None
+    probabilities: Sequence[ClaimedProbability]
+    rounding: ClaimedRounding
+
+    @property
+    def coords(self) -> Coords:
+        """The model's labels and data. They are read afresh, since its owner may have set new data."""
+        if not is_model(self.model):
+            return Coords()
+        coords = Coords.of_model(self.model)
+        return replace(coords, setting=replace(coords.setting, predictive_data=self.predictive_data))
+
+    def is_scalar(self, name: str) -> bool:
+        """Return whether a variable is known to be a scalar, which only a PyMC model can say."""
+        return is_model(self.model) and not self.model[name].ndim
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -77,235 +114,108 @@ class Claim:
     digits: int | None = None
     decimals: int | None = None
     independent: bool = False
-    _subject_id: int = field(init=False)  # Of the model as it was given. Bambi's may not pickle.
-    _laws: Mapping[tuple[str, ...], Law] = field(init=False)
-    _predictive_laws: Mapping[str, Law] = field(init=False)
-    _events: Sequence[tuple[events.Event, events.Event, float]] = field(init=False)
+    _validated: ValidatedClaim = field(init=False)
 
     def __post_init__(self) -> None:
         if isinstance(self.model, Claim):
             raise BothwaysError("a Claim is about a PyMC model or a problem, not about another Claim")
-        assign(self, _subject_id=id(self.model), model=pymc_model_of(self.model))
+        subject_id = id(self.model)
+        assign(self, model=pymc_model_of(self.model))
         if not (self.log_density is None or callable(self.log_density)):
             raise BothwaysError("log_density must be a function of a dict from variable name to value")
-        if self.digits is not None and self.decimals is not None:
-            raise BothwaysError("give digits or decimals, not both")
-        for name, least in (("digits", 1), ("decimals", 0)):
-            if getattr(self, name) is not None:
-                values.whole(name, getattr(self, name), least=least, most=17)
-        posterior, moments, conditionals, data = (
-            mapping(name, {} if getattr(self, name) is None else getattr(self, name))
-            for name in ("posterior", "moments", "conditionals", "predictive_data")
-        )
-        predictive = self._by_observation()
-        assign(
-            self,
-            posterior=FrozenDict({key: _kept(given) for key, given in posterior.items()}),
-            predictive=FrozenDict({name: _kept(given) for name, given in predictive.items()}),
-            predictive_data=FrozenDict({name: self._new_data(name, value) for name, value in data.items()}),
-            moments=FrozenDict({self._known(n): _checked_moments(n, m) for n, m in moments.items()}),
-            conditionals=FrozenDict({key: self._conditional(key, f) for key, f in conditionals.items()}),
-            _laws={self._block(key): self._law(self._block(key), given) for key, given in posterior.items()},
-            _predictive_laws={name: self._law((name,), given) for name, given in predictive.items()},
-            _events=[self._event(entry) for entry in self.probabilities or ()],
-        )
-        self._check_fit()
-        if self.log_evidence_se is not None:
-            if self.log_evidence is None:
-                raise BothwaysError("log_evidence_se is the standard error of log_evidence; give that too")
-            assign(self, log_evidence_se=values.scale("log_evidence_se", self.log_evidence_se))
-        if self.log_evidence is not None:
-            assign(self, log_evidence=values.number("log_evidence", self.log_evidence))
-        elif not (posterior or moments or predictive or conditionals or self._events or self.log_density):
+        rounding = forms.read_rounding(self.digits, self.decimals)
+        _freeze_dicts(self)
+        assign(self, _validated=_read_laws(self, subject_id, rounding))
+        _check_shapes(self)
+        _check_log_evidence(self)
+        if _is_empty(self):
             raise BothwaysError("the claim is empty; give posterior, log_density, moments or predictive")
 
     def __repr__(self) -> str:
         if self.model is None:
             return "<Claim with no model>"
-        return f"<Claim about {'a PyMC model' if self._is_pymc else repr(self.model).strip('<>')}>"
-
-    @property
-    def _is_pymc(self) -> bool:
-        return is_model(self.model)
-
-    @property
-    def _coords(self) -> Coords:
-        if not self._is_pymc:
-            return Coords()
-        coords, data = Coords.of_model(self.model), self.predictive_data if self.predictive else None
-        return replace(coords, setting=replace(coords.setting, predictive_data=data))
-
-    @property
-    def _observed(self) -> list[str]:
-        """PyMC 5 lists an observed variable again after it has drawn from the posterior predictive."""
-        return list(dict.fromkeys(v.name for v in self.model.observed_RVs))
-
-    @property
-    def _rounded(self) -> bool:
-        return self.digits is not None or self.decimals is not None
-
-    def _rounding(self, value: np.ndarray) -> np.ndarray:
-        """Half a unit in the last place that is claimed."""
-        value = np.abs(np.asarray(value, dtype=float))
-        if self.digits is None:
-            return np.full_like(value, 0 if self.decimals is None else 0.5 * 10.0**-self.decimals)
-        return 0.5 * 10 ** (np.floor(np.log10(np.where(value > 0, value, 1))) + 1 - self.digits)
-
-    def _is_scalar(self, name: str) -> bool:
-        return self._is_pymc and not self.model[name].ndim
-
-    def _known(self, name: str) -> str:
-        """The name, unless the model is known to lack it or to observe it."""
-        if isinstance(self.model, Network):
-            known, observed = list(self.model.states), list(self.model.evidence)
-        elif self._is_pymc:
-            observed = self._observed
-            known = [v.name for v in (*self.model.free_RVs, *self.model.deterministics)] + observed
-        elif isinstance(name, str):
-            return name
-        else:
-            raise BothwaysError(f"claim: give each variable by its name, as text; got {name!r}")
-        if name not in known:
-            raise unknown("variable", name, known, where="claim")
-        if name in observed:
-            raise BothwaysError(f"claim: {name} is observed, so it has no posterior; leave it out")
-        return name
-
-    def _block(self, key: Any) -> tuple[str, ...]:
-        names = tuple(map(self._known, key if isinstance(key, tuple) and key else [key]))
-        if len(set(names)) < len(names):
-            raise BothwaysError(f"claim: {key!r} names a variable twice")
-        return names
-
-    def _law(self, names: tuple[str, ...], given: Any) -> Law:
-        name, variable = listing(names), self.model[names[0]] if self._is_pymc else None
-        if isinstance(self.model, Network) and (len(names) > 1 or not isinstance(given, Mapping)):
-            hint = "; a joint event goes in probabilities=" * (len(names) > 1)
-            raise BothwaysError(f"claim: give {name} as a dict from state to probability{hint}")
-        if hasattr(given, "iloc") and given.ndim == 1:
-            given = given.to_dict()
-        if (grid := _grid_in(given)) and (variable is None or "float" in variable.dtype):
-            law = grid_law(name, *grid)
-        elif isinstance(given, Mapping):
-            table = {self._state(name, s): values.number(f"P({name}={s})", p) for s, p in given.items()}
-            law = law_of(name, table)
-        else:
-            law = law_of(name, given)
-        if len(names) > 1 and not isinstance(law, Joint):
-            raise BothwaysError(
-                f"claim: ({name}) needs a multivariate distribution, or else a law under each name"
-            )
-        if isinstance(law.marginal, Table):
-            self._check_total(name, law.marginal, listed=isinstance(given, list | tuple | np.ndarray))
-        family = law.marginal.source.dist.name if isinstance(law.marginal, Frozen) else ""
-        angle = variable is not None and getattr(variable.owner.op, "name", "") == "vonmises"
-        if family.startswith("vonmises") and angle:
-            assert isinstance(law.marginal, Frozen)
-            return (
-                direction_law(law.marginal) if np.all(law.marginal.parameters.get("scale", 1) == 1) else law
-            )
-        if family == "vonmises":
-            raise BothwaysError(f"claim: SciPy's vonmises repeats for ever; give {name} as a vonmises_line")
-        return law
-
-    def _check_total(self, name: str, table: Table, *, listed: bool) -> None:
-        totals, leeway = table.chances.sum(axis=-1), self._rounding(table.chances).sum(axis=-1) + _SUM_LEEWAY
-        complete = listed or (
-            isinstance(self.model, Network) and len(table.values) == len(self.model.states[name])
-        )
-        if (wrong := (totals > 1 + leeway) | (complete & (totals < 1 - leeway))).any():
-            hint = "; to list only some states, give a dict" * bool(listed and totals.max() < 1)
-            raise BothwaysError(
-                f"claim: the probabilities of {name} sum to {totals[wrong].flat[0]:.6g}, not 1{hint}"
-            )
-
-    def _state(self, name: str, state: Any) -> int:
-        if isinstance(self.model, Network):
-            if str(state) not in self.model.states[name]:
-                raise unknown("state", state, self.model.states[name], where=f"claim: {name}")
-            return self.model.states[name].index(str(state))
-        if not isinstance(state, int | np.integer | np.bool_):
-            hint = "; a mean or sd goes in moments=" if state in MOMENTS else ""
-            raise BothwaysError(f"claim: the states of {name} are whole numbers, not {state!r}{hint}")
-        return int(state)
-
-    def _by_observation(self) -> Mapping[str, Any]:
-        given = {} if self.predictive is None else self.predictive
-        if isinstance(self.model, Network) and self.predictive:
-            raise BothwaysError(
-                "claim: a network has no predictive; give the posterior of an unobserved variable"
-            )
-        if not (isinstance(given, Mapping) and all(isinstance(name, str) for name in given)):
-            observed = self._observed if self._is_pymc else ["y_new"]
-            if len(observed) != 1:
-                raise BothwaysError("claim: give predictive as a dict, naming the variable to be predicted")
-            given = {observed[0]: given}
-        known = list(self.model.named_vars) if self._is_pymc else ["y_new"]
-        for name in given:
-            if name not in known and self.model is not None:
-                raise unknown("variable", name, known, where="claim: predictive")
-        return given
-
-    def _new_data(self, name: str, value: Any) -> np.ndarray:
-        if not (self._is_pymc and self.predictive is not None):
-            raise BothwaysError("claim: predictive_data needs a PyMC model and a predictive")
-        if name not in (known := [v.name for v in self.model.data_vars]):
-            raise unknown("pm.Data", name, known, where="claim: predictive_data")
-        return read_only(np.array(value))
-
-    def _conditional(self, key: Any, function: Any) -> Callable[..., Any]:
-        if self.model is None or isinstance(self.model, Network):
-            raise BothwaysError("claim: conditionals need a PyMC model; build_model gives that of a network")
-        if not callable(function):
-            name = listing(self._block(key))
-            raise BothwaysError(
-                f"claim: give the conditional of {name} as a function of a dict of the free variables"
-            )
-        self._block(key)
-        return function
-
-    def _event(self, entry: Any) -> tuple[events.Event, events.Event, float]:
-        if not (isinstance(self.model, Network) and isinstance(entry, tuple | list) and len(entry) in (2, 3)):
-            raise BothwaysError(
-                "claim: probabilities is for a network: "
-                "a list of (event, probability) or (event, given, probability)"
-            )
-        if not 0 <= (chance := values.number("claim: a probability", entry[-1])) <= 1:
-            raise BothwaysError(f"claim: a probability must lie between 0 and 1; got {chance:g}")
-        given = events.parsed(entry[1] if len(entry) == 3 else None, self.model.states, argument="given")
-        return events.parsed(entry[0], self.model.states), given, chance
-
-    def _check_fit(self) -> None:
-        """The parts must not contradict one another."""
-        for name, moments in self.moments.items():
-            shape, law = next(iter(moments.values())).shape, self._laws.get((name,))
-            if law and law.shape not in ((), shape):
-                raise BothwaysError(f"claim: the moments of {name} have shape {shape}, not {law.shape}")
+        subject = "a PyMC model" if is_model(self.model) else repr(self.model).strip("<>")
+        return f"<Claim about {subject}>"
 
 
-def _kept(given: Any) -> Any:
-    return FrozenDict(given) if isinstance(given, Mapping) else given
+def validated(claim: Claim) -> ValidatedClaim:
+    """Return a claim's laws, probabilities and rounding, as they were read when it was made."""
+    return claim._validated
 
 
-def _grid_in(given: Any) -> tuple[Any, Any] | None:
-    """The points and the heights of a pair of them, or of a dict whose keys are floats."""
-    if isinstance(given, Mapping) and given and all(isinstance(key, float) for key in given):
-        return sorted(given), [given[key] for key in sorted(given)]
-    if isinstance(given, tuple) and len(given) == 2 and all(np.ndim(part) == 1 for part in given):
-        return given
-    return None
+def _freeze_dicts(claim: Claim) -> None:
+    """Replace each part that goes by variable with a checked, read-only dict, empty if it was left out."""
+    model = claim.model
+    posterior = _as_dict("posterior", claim.posterior)
+    moments = _as_dict("moments", claim.moments)
+    conditionals = _as_dict("conditionals", claim.conditionals)
+    data = _as_dict("predictive_data", claim.predictive_data)
+    predictive = forms.predictive_by_name(model, claim.predictive)
+
+    has_predictive = claim.predictive is not None
+    data = {
+        name: forms.read_predictive_data(model, name, form, has_predictive=has_predictive)
+        for name, form in data.items()
+    }
+    moments = {forms.read_name(model, name): forms.read_moments(name, form) for name, form in moments.items()}
+    conditionals = {key: forms.read_conditional(model, key, form) for key, form in conditionals.items()}
+    assign(
+        claim,
+        posterior=FrozenDict({key: _frozen(form) for key, form in posterior.items()}),
+        predictive=FrozenDict({name: _frozen(form) for name, form in predictive.items()}),
+        predictive_data=FrozenDict(data),
+        moments=FrozenDict(moments),
+        conditionals=FrozenDict(conditionals),
+    )
 
 
-def _checked_moments(name: str, given: Any) -> Mapping[str, np.ndarray]:
-    if not isinstance(given, Mapping) or not given:
-        raise BothwaysError(f'claim: give the moments of {name} as a dict, such as {{"mean": 0.45}}')
-    for moment in given.keys() - set(MOMENTS):
-        raise unknown("moment", moment, MOMENTS, where=f"claim: {name}")
-    checked = {}
-    for moment, value in given.items():
-        where = f"claim: the {moment} of {name}"
-        array = values.numbers(where, value, ndim=8).reshape(np.shape(value))
-        checked[moment] = array if moment == "mean" else values.scales(where, array)
-    if len({array.shape for array in checked.values()}) > 1:
-        raise BothwaysError(f"claim: the moments of {name} differ in shape; give each the variable's shape")
-    return FrozenDict(checked)
+def _read_laws(claim: Claim, subject_id: int, rounding: ClaimedRounding) -> ValidatedClaim:
+    """Return the validated form of a claim whose dicts have been frozen."""
+    model = claim.model
+    laws = {}
+    for key, form in claim.posterior.items():
+        names = forms.read_names(model, key)
+        laws[names] = forms.read_law(model, names, form, rounding)
+    return ValidatedClaim(
+        model=model,
+        subject_id=subject_id,
+        laws=laws,
+        predictive_laws={
+            name: forms.read_law(model, (name,), form, rounding) for name, form in claim.predictive.items()
+        },
+        predictive_data=claim.predictive_data if claim.predictive else None,
+        probabilities=[forms.read_probability(model, form) for form in claim.probabilities or ()],
+        rounding=rounding,
+    )
+
+
+def _check_shapes(claim: Claim) -> None:
+    """Refuse moments that differ in shape from the law that is claimed for the same variable."""
+    for name, moments in claim.moments.items():
+        shape = forms.shape_of_moments(moments)
+        law = validated(claim).laws.get((name,))
+        if law and law.shape not in ((), shape):
+            raise BothwaysError(f"claim: the moments of {name} have shape {shape}, not {law.shape}")
+
+
+def _check_log_evidence(claim: Claim) -> None:
+    """Check the log evidence and its standard error, and store them as floats."""
+    if claim.log_evidence_se is not None:
+        if claim.log_evidence is None:
+            raise BothwaysError("log_evidence_se is the standard error of log_evidence; give that too")
+        assign(claim, log_evidence_se=values.scale("log_evidence_se", claim.log_evidence_se))
+    if claim.log_evidence is not None:
+        assign(claim, log_evidence=values.number("log_evidence", claim.log_evidence))
+
+
+def _is_empty(claim: Claim) -> bool:
+    parts = claim.posterior, claim.moments, claim.predictive, claim.conditionals, claim.log_density
+    return claim.log_evidence is None and not any(parts) and not validated(claim).probabilities
+
+
+def _as_dict(argument: str, form: Any) -> Mapping[Any, Any]:
+    return mapping(argument, {} if form is None else form)
+
+
+def _frozen(form: Any) -> Any:
+    return FrozenDict(form) if isinstance(form, Mapping) else form

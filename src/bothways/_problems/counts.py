@@ -7,7 +7,7 @@ import numpy as np
 
 from bothways._core.errors import BothwaysError
 from bothways._problems import values
-from bothways._problems.data import DataProblem
+from bothways._problems.data import DataProblem, with_columns, with_data
 from bothways._problems.frozen import assign
 
 
@@ -102,9 +102,13 @@ class GammaPoisson(DataProblem):
         )
         self._check_held_out()
 
-    @property
-    def _prior_rate(self) -> float:
-        return self.prior_rate or 1 / (self.prior_scale or np.nan)
 
-    def _with_data(self, data: Any) -> "GammaPoisson":
-        return super()._with_data(data if isinstance(data, tuple) else (data, 1.0))
+def prior_rate_of(problem: GammaPoisson) -> float:
+    """Return the rate of the gamma prior, whether that or its scale was given."""
+    return problem.prior_rate or 1 / (problem.prior_scale or np.nan)
+
+
+@with_data.register
+def _with_counts(problem: GammaPoisson, data: Any) -> DataProblem:
+    """Counts that come without exposures have an exposure of 1 each."""
+    return with_columns(problem, data if isinstance(data, tuple) else (data, 1.0))

@@ -1,7 +1,11 @@
-"""What problems with rows of data have in common."""
+"""What problems with rows of data have in common.
+
+A family whose data are not plain columns registers its own ``row_count``, ``first_rows`` or ``with_data``.
+"""
 
 from dataclasses import replace
-from typing import Any, ClassVar, Self
+from functools import singledispatch
+from typing import Any, ClassVar
 
 from bothways._core.errors import BothwaysError
 from bothways._core.text import counted
@@ -15,32 +19,50 @@ class DataProblem:
     _DATA: ClassVar[tuple[str, ...]]
     held_out: Any
 
-    @property
-    def _rows(self) -> int:
-        return len(getattr(self, self._DATA[0]))
-
-    def _first(self, rows: int) -> Self:
-        """The problem as it stood after some of its rows."""
-        return self._with_data(tuple(getattr(self, name)[:rows] for name in self._DATA))
-
-    def _with_data(self, data: Any) -> Self:
-        """The same prior with other data: one column, or a tuple of the constructor's data arguments."""
-        several = len(self._DATA) > 1 and isinstance(data, tuple)
-        columns = data if several or (isinstance(data, tuple) and len(data) == 1) else (data,)
-        if len(columns) != len(self._DATA):
-            raise BothwaysError(f"give the data as a tuple ({', '.join(self._DATA)})")
-        return replace(self, held_out=None, **dict(zip(self._DATA, columns, strict=True)))  # type: ignore[type-var]
-
     def _check_held_out(self) -> None:
         if self.held_out is not None:
             try:
-                other = self._with_data(self.held_out)
+                other = with_data(self, self.held_out)
             except BothwaysError as error:
                 raise BothwaysError(f"held_out: {error}") from None
             assign(self, held_out=tuple(getattr(other, name) for name in self._DATA))
 
     def __repr__(self) -> str:
-        return f"<{type(self).__name__}: {counted(self._rows, 'observation')}>"
+        return f"<{type(self).__name__}: {counted(row_count(self), 'observation')}>"
+
+
+def data_fields(family: type[DataProblem]) -> tuple[str, ...]:
+    """Return the names of a family's arguments that have an entry for each row, in order."""
+    return family._DATA
+
+
+@singledispatch
+def row_count(problem: DataProblem) -> int:
+    """Return how many rows of data a problem has."""
+    return len(getattr(problem, problem._DATA[0]))
+
+
+@singledispatch
+def first_rows(problem: DataProblem, count: int) -> DataProblem:
+    """Return the problem as it stood after ``count`` of its rows."""
+    return with_data(problem, tuple(getattr(problem, name)[:count] for name in problem._DATA))
+
+
+@singledispatch
+def with_data(problem: DataProblem, data: Any) -> DataProblem:
+    """Return the same prior with other data, given in any form that the family's ``held_out`` takes."""
+    return with_columns(problem, data)
+
+
+def with_columns(problem: DataProblem, data: Any) -> DataProblem:
+    """Return the same prior with other data: one column, or a tuple of the constructor's data arguments."""
+    fields = problem._DATA
+    # If the family has one column, a longer tuple is that column's values.
+    is_tuple_of_columns = isinstance(data, tuple) and (len(fields) > 1 or len(data) == 1)
+    columns = data if is_tuple_of_columns else (data,)
+    if len(columns) != len(fields):
+        raise BothwaysError(f"give the data as a tuple ({', '.join(fields)})")
+    return replace(problem, held_out=None, **dict(zip(fields, columns, strict=True)))  # type: ignore[type-var]
 
 
 def noise_settings(noise_sd: Any, variance_shape: Any, variance_scale: Any) -> dict[str, float]:

@@ -1,11 +1,14 @@
 """Read-only containers, so that a problem stays as it was validated."""
 
+from collections.abc import Callable
+from functools import wraps
 from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
 K = TypeVar("K")
 V = TypeVar("V")
+Problem = TypeVar("Problem")
 
 
 class FrozenDict(dict[K, V]):
@@ -29,3 +32,17 @@ def read_only(array: np.ndarray) -> np.ndarray:
 def assign(problem: object, **fields: Any) -> None:
     """Store validated values on a frozen dataclass while it is being built."""
     vars(problem).update(fields)
+
+
+def once_per_problem(function: Callable[[Problem], V]) -> Callable[[Problem], V]:
+    """Make a function of a frozen problem keep its result on the problem, as ``cached_property`` does."""
+    key = f"_{function.__name__}"
+
+    @wraps(function)
+    def cached(problem: Problem) -> V:
+        stored = problem.__dict__
+        if key not in stored:
+            stored[key] = function(problem)
+        return stored[key]
+
+    return cached

@@ -9,7 +9,7 @@ import numpy as np
 
 from bothways._core.errors import BothwaysError, TooLarge, unknown
 from bothways._problems import structure, values
-from bothways._problems.data import DataProblem
+from bothways._problems.data import DataProblem, first_rows, row_count, with_data
 from bothways._problems.frozen import FrozenDict, assign, read_only
 from bothways._problems.learned_cases import BLANK, codes_of, columns_of, states_in
 from bothways._problems.network import Network
@@ -49,8 +49,7 @@ class LearnedNetwork(DataProblem):
     predict_given: Any = None
     held_out: Any = None
 
-    # The index of each cell's state, or BLANK, shaped (case, variable).
-    _codes: np.ndarray = field(init=False)
+    _codes: np.ndarray = field(init=False)  # What ``case_codes`` returns.
 
     _DATA = ("cases",)
 
@@ -92,16 +91,25 @@ class LearnedNetwork(DataProblem):
         states = {n: states_in(n, columns[n]) if labels is None else labels for n, labels in given.items()}
         return structure.checked_states(states), columns
 
-    @property
-    def _rows(self) -> int:
-        return len(self._codes)
 
-    @property
-    def _has_blanks(self) -> bool:
-        return bool((self._codes == BLANK).any())
+def case_codes(problem: LearnedNetwork) -> np.ndarray:
+    """Return the index of the state in each cell of the cases, or ``BLANK``, shaped (case, variable)."""
+    return problem._codes
 
-    def _first(self, rows: int) -> "LearnedNetwork":
-        return self._with_data({name: column[:rows] for name, column in self.cases.items()})
+
+def has_blanks(problem: LearnedNetwork) -> bool:
+    """Return whether any cell of the cases is blank."""
+    return bool((problem._codes == BLANK).any())
+
+
+@row_count.register
+def _case_count(problem: LearnedNetwork) -> int:
+    return len(problem._codes)
+
+
+@first_rows.register
+def _first_cases(problem: LearnedNetwork, count: int) -> DataProblem:
+    return with_data(problem, {name: column[:count] for name, column in problem.cases.items()})
 
 
 def _joined(parents: Mapping[str, Any]) -> list[str]:

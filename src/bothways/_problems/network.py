@@ -1,5 +1,7 @@
 """Discrete Bayesian networks: P(x) = ∏ P(x_i | parents(x_i)), with evidence on some variables.
 
+Users hold a ``Network``. The functions after the class are what the rest of the package needs of one.
+
 Reference: Koller and Friedman, Probabilistic Graphical Models (2009), chapter 3.
 """
 
@@ -18,8 +20,7 @@ from numpy.typing import ArrayLike
 from bothways._core.errors import BothwaysError, listing, unknown
 from bothways._core.text import counted, for_stdout
 from bothways._problems import observations, structure
-from bothways._problems.frozen import FrozenDict, assign, read_only
-from bothways._problems.names import model_names
+from bothways._problems.frozen import FrozenDict, assign, once_per_problem, read_only
 from bothways._problems.noisy import EditableNoisyMax, NoisyMax, Table, checked_noisy, is_same_table
 from bothways._problems.observations import Weights
 from bothways._problems.tables import checked_table
@@ -91,7 +92,7 @@ class Network:
         families = structure.checked_parents({} if parents is None else parents, labels)
         assign(self, states=labels, parents=families, _order=structure.parents_first(families))
         tables = structure.mapping("tables", {} if tables is None else tables)
-        self._known(tables, where="tables")
+        known_variables(self, tables, where="tables")
         checked: dict[str, Table] = {}
         for name in labels:
             if isinstance(table := tables.get(name), EditableNoisyMax):
@@ -169,7 +170,7 @@ class Network:
                 known[name] = chosen[0]
             else:
                 weighed[name] = observations.checked_weights(name, [s in chosen for s in labels], labels)
-        return self._informed(known, weighed, withdrawn)
+        return with_evidence(self, known, weighed, withdrawn)
 
     def given_likelihood(self, likelihoods: Mapping[str, Any] | None = None, /, **named: Any) -> "Network":
         """A new network with more uncertain evidence. It replaces any earlier evidence on the same variables.
@@ -181,7 +182,9 @@ class Network:
             need not sum to 1. They multiply the joint, and are not the variable's new marginal.
         """
         listed = self._named("likelihoods", likelihoods, named).items()
-        return self._informed({}, {v: observations.checked_weights(v, w, self.states[v]) for v, w in listed})
+        return with_evidence(
+            self, {}, {v: observations.checked_weights(v, w, self.states[v]) for v, w in listed}
+        )
 
     def do(self, settings: Mapping[str, str] | None = None, /, **named: str) -> "Network":
         """A new network in which each named variable is cut from its parents and set to a state."""
@@ -195,7 +198,8 @@ class Network:
             name: read_only(np.array([float(label == state) for label in self.states[name]]))
             for name, state in forced.items()
         }
-        return self._with(
+        return unchecked_copy(
+            self,
             parents=FrozenDict({**self.parents, **dict.fromkeys(forced, ())}),
             tables=FrozenDict({**self.tables, **certain}),
             evidence=_without(self.evidence, forced),
@@ -229,11 +233,11 @@ class Network:
 
     def open_path(self, first: Names, second: Names, *, given: Names = ()) -> tuple[str, ...] | None:
         """A shortest path between two sets that ``given`` leaves open, or None if they are d-separated."""
-        return structure.open_path(self.graph, *self._disjoint(first, second, given))
+        return structure.open_path(self.graph, *disjoint_sets(self, first, second, given))
 
     def markov_blanket(self, variable: str) -> frozenset[str]:
         """The variable's parents, its children and their other parents."""
-        self._known([variable])
+        known_variables(self, [variable])
         families = [(child, *self.parents[child]) for child in (variable, *self.graph.successors(variable))]
         return frozenset().union(*families) - {variable}
 
@@ -279,97 +283,106 @@ class Network:
 
     def __repr__(self) -> str:
         edges = sum(map(len, self.parents.values()))
-        given = f", given {self._evidence_text()}" if self.evidence or self.likelihoods else ""
+        given = f", given {evidence_text(self)}" if self.evidence or self.likelihoods else ""
         return for_stdout(
             f"<Network: {counted(len(self.states), 'variable')}, {counted(edges, 'edge')}{given}>"
         )
-
-    @cached_property
-    def _observed(self) -> dict[str, int]:
-        """The evidence, as state indices."""
-        return {name: self.states[name].index(state) for name, state in self.evidence.items()}
-
-    @cached_property
-    def _hard(self) -> "Network":
-        """The same posterior from known states alone: each likelihood becomes an observed child.
-
-        The new variables come last. Add ``_log_scale`` to this network's log joint to get the original's.
-        """
-        if not self.likelihoods:
-            return self._with()
-        states, parents, tables = dict(self.states), dict(self.parents), dict(self.tables)
-        children: list[str] = []
-        taken = {*states, *model_names(states).values()}
-        for name, weights in self.likelihoods.items():
-            child = f"{name}_likelihood"
-            while child in taken:
-                child += "2"
-            taken.add(child)
-            children.append(child)
-            chances = np.array(weights) / max(*weights, 1)
-            states[child], parents[child] = ("seen", "unseen"), (name,)
-            tables[child] = read_only(np.column_stack([chances, 1 - chances]))
-        return self._with(
-            states=FrozenDict(states),
-            parents=FrozenDict(parents),
-            tables=FrozenDict(tables),
-            evidence=FrozenDict({**self.evidence, **dict.fromkeys(children, "seen")}),
-            likelihoods=FrozenDict(),
-            _order=(*self._order, *children),
-        )
-
-    @property
-    def _log_scale(self) -> float:
-        """The log of what ``_hard`` divides by, to turn weights above 1 into probabilities."""
-        return math.fsum(math.log(max(*weights, 1)) for weights in self.likelihoods.values())
-
-    def _evidence_text(self) -> str:
-        known = [f"{name}={state}" for name, state in self.evidence.items()]
-        rest = [observations.weights_text(name, w, self.states[name]) for name, w in self.likelihoods.items()]
-        return listing(known + rest)
-
-    def _informed(
-        self, known: Mapping[str, str], weighed: Mapping[str, Weights], withdrawn: Iterable[str] = ()
-    ) -> "Network":
-        """A copy in which some variables have new evidence, or none, in place of any that they had."""
-        return self._with(
-            evidence=_without({**self.evidence, **known}, {*weighed, *withdrawn}),
-            likelihoods=_without({**self.likelihoods, **weighed}, {*known, *withdrawn}),
-        )
-
-    def _with(self, **changes: Any) -> "Network":
-        """A copy with some fields replaced by values that are already valid."""
-        copy = object.__new__(Network)
-        assign(
-            copy, **{field: changes.get(field, getattr(self, field)) for field in self.__dataclass_fields__}
-        )
-        return copy
-
-    def _known(self, names: Names, *, where: str = "") -> list[str]:
-        listed = list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
-        for name in listed:
-            if not isinstance(name, str):
-                raise BothwaysError(f"give each variable by its name, as text; got {name!r}")
-            if name not in self.states:
-                raise unknown("variable", name, self.states, where=where)
-        return listed
-
-    def _disjoint(self, first: Names, second: Names, given: Names | None) -> list[list[str]]:
-        """Sets of known variables, each sorted, that share no member."""
-        sets = [sorted(set(self._known(group))) for group in (first, second, () if given is None else given)]
-        seen: set[str] = set()
-        for members in sets:
-            if shared := seen.intersection(members):
-                raise BothwaysError(f"{listing(sorted(shared))} appears in two of the sets; keep it in one")
-            seen.update(members)
-        return sets
 
     def _named(self, argument: str, given: Any, named: Mapping[str, Any] | None = None) -> dict[str, Any]:
         """A dict and keywords together, all of them keyed by known variables."""
         merged = {**structure.mapping(argument, {} if given is None else given), **(named or {})}
         if not merged.keys() <= self.states.keys():
-            self._known(merged)
+            known_variables(self, merged)
         return merged
+
+
+def topological_order(network: Network) -> tuple[str, ...]:
+    """Return the variables with each parent before its children."""
+    return network._order
+
+
+@once_per_problem
+def observed_indices(network: Network) -> Mapping[str, int]:
+    """Return the index of the observed state of each variable whose state is known."""
+    return {name: network.states[name].index(state) for name, state in network.evidence.items()}
+
+
+def evidence_text(network: Network) -> str:
+    """Return the known states and the likelihoods in words, or "" if there are none."""
+    phrases = [f"{name}={state}" for name, state in network.evidence.items()]
+    for name, weights in network.likelihoods.items():
+        phrases.append(observations.weights_text(name, weights, network.states[name]))
+    return listing(phrases)
+
+
+def known_variables(network: Network, names: Names, *, where: str = "") -> list[str]:
+    """Return one name or several as a list, and refuse any that the network lacks.
+
+    ``where`` says in the error which argument held the name.
+    """
+    listed = list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
+    for name in listed:
+        if not isinstance(name, str):
+            raise BothwaysError(f"give each variable by its name, as text; got {name!r}")
+        if name not in network.states:
+            raise unknown("variable", name, network.states, where=where)
+    return listed
+
+
+def disjoint_sets(network: Network, first: Names, second: Names, given: Names | None) -> list[list[str]]:
+    """Return the three sets of a question about independence, each sorted, and refuse any that overlap."""
+    groups = first, second, () if given is None else given
+    sets = [sorted(set(known_variables(network, group))) for group in groups]
+    seen: set[str] = set()
+    for members in sets:
+        if shared := seen.intersection(members):
+            raise BothwaysError(f"{listing(sorted(shared))} appears in two of the sets; keep it in one")
+        seen.update(members)
+    return sets
+
+
+def with_evidence(
+    network: Network,
+    states: Mapping[str, str],
+    likelihoods: Mapping[str, Weights],
+    withdrawn: Iterable[str] = (),
+) -> Network:
+    """Return a copy in which some variables have a known state, a likelihood, or no evidence at all.
+
+    This takes the place of any evidence that they had. Unlike ``Network.given``, it checks nothing.
+    """
+    return unchecked_copy(
+        network,
+        evidence=_without({**network.evidence, **states}, {*likelihoods, *withdrawn}),
+        likelihoods=_without({**network.likelihoods, **likelihoods}, {*states, *withdrawn}),
+    )
+
+
+def unchecked_copy(
+    network: Network,
+    *,
+    states: Mapping[str, tuple[str, ...]] | None = None,
+    parents: Mapping[str, tuple[str, ...]] | None = None,
+    tables: Mapping[str, Table] | None = None,
+    evidence: Mapping[str, str] | None = None,
+    likelihoods: Mapping[str, Weights] | None = None,
+    order: tuple[str, ...] | None = None,
+) -> Network:
+    """Return a copy with some fields replaced by values that are already valid.
+
+    ``order`` is the copy's topological order. It is not worked out again, so give it with new variables.
+    """
+    copy = object.__new__(Network)
+    assign(
+        copy,
+        states=network.states if states is None else states,
+        parents=network.parents if parents is None else parents,
+        tables=network.tables if tables is None else tables,
+        evidence=network.evidence if evidence is None else evidence,
+        likelihoods=network.likelihoods if likelihoods is None else likelihoods,
+        _order=network._order if order is None else order,
+    )
+    return copy
 
 
 def _without(entries: Mapping[str, Any], names: Container[str]) -> FrozenDict[str, Any]:

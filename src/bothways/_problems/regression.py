@@ -8,7 +8,7 @@ import numpy as np
 
 from bothways._core.errors import BothwaysError, TooLarge, listing
 from bothways._problems import values
-from bothways._problems.data import DataProblem, noise_settings
+from bothways._problems.data import DataProblem, noise_settings, with_columns, with_data
 from bothways._problems.frozen import assign, read_only
 
 MOST_WEIGHTS = 2000
@@ -79,38 +79,13 @@ class LinearRegression(DataProblem):
         )
         self._check_prior(self._checked_width())
         if self.predict_at is not None:
-            assign(self, predict_at=self._inputs("predict_at", self.predict_at))
+            assign(self, predict_at=checked_inputs(self, "predict_at", self.predict_at))
         self._check_held_out()
 
     @cached_property
     def design(self) -> np.ndarray:
         """The design matrix: ``X`` with any powers or intercept added."""
-        return self._features(self.X)
-
-    def _features(self, inputs: np.ndarray) -> np.ndarray:
-        if self.degree is not None:
-            with np.errstate(over="ignore"):
-                return values.numbers(f"x^{self.degree}", inputs ** np.arange(self.degree + 1), ndim=2)
-        return read_only(np.column_stack([np.ones(len(inputs)), inputs])) if self.intercept else inputs
-
-    def _inputs(self, name: str, given: Any) -> np.ndarray:
-        """New inputs as rows like those of ``X``. The columns of a DataFrame are matched by name."""
-        columns, width = vars(self)["_columns"], self.X.shape[1]
-        if columns and hasattr(given, "columns"):
-            if missing := [column for column in columns if column not in given.columns]:
-                raise BothwaysError(f"{name} lacks the column {listing(missing)}; name its columns as in X")
-            given = given[columns]
-        rows = values.numbers(name, given, ndim=2)
-        if rows.ndim == 1:
-            rows = rows[:, None] if width == 1 else rows[None]
-        if rows.shape[1] != width:
-            raise BothwaysError(f"{name} has {rows.shape[1]} columns and X has {width}; give rows like X's")
-        return rows
-
-    def _with_data(self, data: Any) -> "LinearRegression":
-        if isinstance(data, tuple) and len(data) == 2:
-            data = self._inputs("X", data[0]), data[1]
-        return super()._with_data(data)
+        return design_matrix(self, self.X)
 
     def _checked_width(self) -> int:
         if not isinstance(self.intercept, bool | np.bool_):
@@ -145,6 +120,42 @@ class LinearRegression(DataProblem):
         if (np.abs(matrix - matrix.T) > 1e-8 * np.sqrt(np.outer(matrix.diagonal(), matrix.diagonal()))).any():
             raise BothwaysError("prior_covariance must be symmetric")
         assign(self, prior_covariance=read_only((matrix + matrix.T) / 2))
+
+
+def design_matrix(problem: LinearRegression, inputs: np.ndarray) -> np.ndarray:
+    """Return rows like those of ``X`` with the problem's powers or intercept added, shaped (row, weight)."""
+    if problem.degree is not None:
+        with np.errstate(over="ignore"):
+            return values.numbers(f"x^{problem.degree}", inputs ** np.arange(problem.degree + 1), ndim=2)
+    if problem.intercept:
+        return read_only(np.column_stack([np.ones(len(inputs)), inputs]))
+    return inputs
+
+
+def checked_inputs(problem: LinearRegression, name: str, inputs: Any) -> np.ndarray:
+    """Return a user's new inputs as rows like those of ``X``. Errors call them ``name``.
+
+    The columns of a DataFrame are matched by name.
+    """
+    columns = vars(problem)["_columns"]
+    width = problem.X.shape[1]
+    if columns and hasattr(inputs, "columns"):
+        if missing := [column for column in columns if column not in inputs.columns]:
+            raise BothwaysError(f"{name} lacks the column {listing(missing)}; name its columns as in X")
+        inputs = inputs[columns]
+    rows = values.numbers(name, inputs, ndim=2)
+    if rows.ndim == 1:
+        rows = rows[:, None] if width == 1 else rows[None]
+    if rows.shape[1] != width:
+        raise BothwaysError(f"{name} has {rows.shape[1]} columns and X has {width}; give rows like X's")
+    return rows
+
+
+@with_data.register
+def _with_inputs_and_outputs(problem: LinearRegression, data: Any) -> DataProblem:
+    if isinstance(data, tuple) and len(data) == 2:
+        data = checked_inputs(problem, "X", data[0]), data[1]
+    return with_columns(problem, data)
 
 
 def _reordered(first: Any, second: Any) -> bool:

@@ -5,10 +5,12 @@ from typing import Any
 import numpy as np
 
 from bothways._core.text import resolved
+from bothways._exact.interface import conjugate_view
 from bothways._exact.shortcuts import METHODS, Shortcuts, shortcuts
 from bothways._exact.solve import solve
+from bothways._problems.data import row_count
 from bothways._problems.gaussian import GaussianMean
-from bothways._problems.regression import LinearRegression
+from bothways._problems.regression import LinearRegression, design_matrix
 from bothways._report.figures.panels import MOST_POINTS, Panel, regression_axis
 from bothways._report.text import MOST_ROWS
 
@@ -25,7 +27,7 @@ def side_by_side(problem: object) -> Panel:
 
     Each of the ``curves`` holds a shaded band's lower edge, a line, and the band's upper edge, along ``x``.
     """
-    if not isinstance(problem, GaussianMean | LinearRegression) or not problem._rows:
+    if not isinstance(problem, GaussianMean | LinearRegression) or not row_count(problem):
         return {}
     exact = solve(problem)
     with np.errstate(all="ignore"):
@@ -62,8 +64,9 @@ def _number(value: float, scale: float) -> str:
 
 def _laws(exact: Any, inputs: np.ndarray | None) -> dict[str, Any]:
     """Return each method's law of a new observation; None for an ML estimate that is not unique."""
-    ml = None if isinstance(exact._mle, str) else exact._observation(exact.mle, inputs)
-    laws = ml, exact._observation(exact.map, inputs), exact._predictive(inputs)
+    family = conjugate_view(exact)
+    ml = None if family.mle is None else family.observation(family.mle, inputs)
+    laws = ml, family.observation(exact.map, inputs), family.predictive(inputs)
     return dict(zip(_NAMES, laws, strict=True))
 
 
@@ -76,12 +79,12 @@ def _of_mean(problem: GaussianMean, exact: Any) -> Panel:
         return [0 * x, law.pdf(x), np.where((start <= x) & (x <= end), law.pdf(x), np.nan)]
 
     curves = {name: law and shaded(law) for name, law in _laws(exact, None).items()}
-    data = problem.data[:: 1 + problem._rows // MOST_POINTS]
+    data = problem.data[:: 1 + row_count(problem) // MOST_POINTS]
     return {"axis": "y_new", "data": data, "x": x, "curves": curves}
 
 
 def _of_curve(problem: LinearRegression, exact: Any) -> Panel:
     frame, grid = regression_axis(problem, exact)
-    laws = _laws(exact, problem._features(grid))
+    laws = _laws(exact, design_matrix(problem, grid))
     levels = np.array([[0.025], [0.5], [0.975]])
     return {**frame, "curves": {name: law and law.ppf(levels) for name, law in laws.items()}}

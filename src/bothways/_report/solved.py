@@ -15,11 +15,12 @@ import pandas as pd
 
 from bothways._core.errors import TooLarge
 from bothways._core.text import aligned, printable, resolved
+from bothways._exact.interface import conjugate_view, network_view, shown_entries
 from bothways._exact.learned.answer import LearnedExact
-from bothways._exact.network.evidence import log_scale
 from bothways._exact.network.solution import NetworkExact
 from bothways._exact.network.text import table
 from bothways._exact.solution import Conjugate, Exact
+from bothways._problems.learned import has_blanks
 from bothways._report.saved import plain
 
 _LEAST_LOG = -700  # Of a probability that a double holds in full.
@@ -105,12 +106,14 @@ def _fields(exact: Any) -> dict[str, Any]:
 
 @_text.register
 def _conjugate_text(exact: Conjugate) -> str:
-    return f"{exact}\nMAP: {_point(exact.map)}\nML: {_point(exact._mle)}"
+    family = conjugate_view(exact)
+    mle = f"none, since {family.why_no_mle}" if family.mle is None else _point(family.mle)
+    return f"{exact}\nMAP: {_point(exact.map)}\nML: {mle}"
 
 
 @_fields.register
 def _conjugate_fields(exact: Conjugate) -> dict[str, Any]:
-    estimates = {"map": exact.map, "mle": None if isinstance(exact._mle, str) else exact.mle}
+    estimates = {"map": exact.map, "mle": conjugate_view(exact).mle}
     return {"log_evidence": exact.log_evidence, "posterior": _figures(exact), **estimates}
 
 
@@ -124,7 +127,7 @@ def _learned_fields(exact: LearnedExact) -> dict[str, Any]:
     except TooLarge:  # The tables are still an answer.
         predictive = None
     fields = _conjugate_fields(exact) | {"predictive": predictive}
-    names = ("methods", "error", "log_evidence_error", "untested") if exact.problem._has_blanks else ()
+    names = ("methods", "error", "log_evidence_error", "untested") if has_blanks(exact.problem) else ()
     return fields | {name: getattr(exact, name) for name in names}
 
 
@@ -150,18 +153,17 @@ def _queried_text(queried: Queried) -> str:
 
 @_fields.register
 def _queried_fields(queried: Queried) -> dict[str, Any]:
-    exact = queried.exact
-    fields = {"log_evidence": exact.log_evidence, "posterior": exact._marginals(queried.names)}
+    view = network_view(queried.exact)
+    fields = {"log_evidence": queried.exact.log_evidence, "posterior": view.marginals(queried.names)}
     try:
-        best, score = exact._ranked(queried.names, 1)[0]
+        states, log_probability = view.most_probable(queried.names)
     except TooLarge:  # The marginals, which cost less, are still worth having.
         return fields | {"map": None, "map_log_probability": None}
-    states = {name: exact.problem.states[name][best[name]] for name in queried.names}
-    return fields | {"map": states, "map_log_probability": score + log_scale(exact.problem)}
+    return fields | {"map": states, "map_log_probability": log_probability}
 
 
 def _figures(exact: Exact) -> dict[str, dict[str, float]]:
-    entries = [entry for entry in exact._shown() if not entry.has_states]
+    entries = [entry for entry in shown_entries(exact) if not entry.has_states]
     return {label: row for entry in entries for label, row in entry.figures().items()}
 
 
@@ -176,9 +178,7 @@ def _with_best(exact: NetworkExact, fields: Mapping[str, Any]) -> str:
     return f"{text}\nmost probable: {best} (posterior probability {shown})"
 
 
-def _point(point: Any) -> str:
-    if isinstance(point, str):
-        return f"none, since {point}"
+def _point(point: Mapping[str, Any]) -> str:
     return ", ".join(f"{name} = {_numbers(plain(value))}" for name, value in point.items())
 
 

@@ -11,7 +11,7 @@ from pymc.logprob.transforms import Transform
 from scipy.special import gammaln
 
 from bothways._model.evaluation import interpreting
-from bothways._problems.counts import BetaBinomial, GammaPoisson
+from bothways._problems.counts import BetaBinomial, GammaPoisson, prior_rate_of
 from bothways._sampled.gaussian import MOST_RAW_ROWS, data
 
 
@@ -71,9 +71,10 @@ def build_poisson(problem: GammaPoisson) -> pm.Model:
     k, exposure = problem.counts, problem.exposure
     piled = problem.prior_shape + k.sum() < 1
     with pm.Model(model=None) as model:
-        shape, prior_rate = data("prior_shape", problem.prior_shape), data("prior_rate", problem._prior_rate)
+        shape = data("prior_shape", problem.prior_shape)
+        prior_rate = data("prior_rate", prior_rate_of(problem))
         if piled:
-            scale = Stretched(transforms.log, -np.log(problem._prior_rate + exposure.sum()))
+            scale = Stretched(transforms.log, -np.log(prior_rate_of(problem) + exposure.sum()))
             rate = pm.CustomDist(
                 "rate", shape, prior_rate, dist=_gamma, logp=_gamma_logp, default_transform=scale
             )

@@ -8,7 +8,7 @@ import pytensor.tensor as pt
 from scipy import linalg
 
 from bothways._model.evaluation import interpreting
-from bothways._problems.regression import LinearRegression
+from bothways._problems.regression import LinearRegression, design_matrix
 from bothways._sampled.gaussian import MOST_RAW_ROWS, data, noise, noise_sd_of, summed_likelihood
 
 
@@ -49,5 +49,5 @@ def new_outputs(problem: LinearRegression, model: pm.Model) -> Any:
     if problem.predict_at is None:
         return None
     return pm.Normal.dist(
-        pt.as_tensor(problem._features(problem.predict_at)) @ model["w"], noise_sd_of(model)
+        pt.as_tensor(design_matrix(problem, problem.predict_at)) @ model["w"], noise_sd_of(model)
     )

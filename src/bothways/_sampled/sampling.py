@@ -9,9 +9,10 @@ from bothways._core.errors import unknown
 from bothways._core.sampler import Sampling
 from bothways._problems.bambi import pymc_model_of
 from bothways._problems.claim import Claim
-from bothways._problems.learned import LearnedNetwork
+from bothways._problems.learned import LearnedNetwork, has_blanks
 from bothways._problems.names import model_names
 from bothways._problems.network import Network
+from bothways._problems.pymc_models import is_model
 
 Names = Sequence[str] | None
 
@@ -31,7 +32,9 @@ def sampling_of(problem: Any, sampler: str, keep: Names, deadline: float = math.
 
 @sampling_of.register
 def _(problem: Claim, sampler: str, keep: Names, deadline: float = math.inf) -> Sampling:
-    return (_of_model if problem._is_pymc else sampling_of)(problem.model, sampler, keep, deadline)
+    if is_model(problem.model):
+        return _of_model(problem.model, sampler, keep, deadline)
+    return sampling_of(problem.model, sampler, keep, deadline)
 
 
 @sampling_of.register
@@ -43,7 +46,7 @@ def _(problem: Network, sampler: str, keep: Names, deadline: float = math.inf) -
 
 @sampling_of.register
 def _(problem: LearnedNetwork, sampler: str, keep: Names, deadline: float = math.inf) -> Sampling:
-    if not problem._has_blanks:
+    if not has_blanks(problem):
         return _of_model(problem, sampler, keep, deadline)
     if sampler not in _WITH_BLANKS:
         raise unknown("sampler", sampler, _WITH_BLANKS)

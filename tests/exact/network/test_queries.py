@@ -10,6 +10,7 @@ import pytest
 
 import bothways as bw
 from bothways._exact.network import gates
+from bothways._problems.hard_evidence import hard_evidence_log_scale, with_hard_evidence
 
 from specimens.problems import ASIA, grid_network, random_network
 from specimens.uncertain_evidence import uncertain_network
@@ -66,9 +67,9 @@ def chain(length, seed=0):
 @pytest.mark.parametrize("seed", range(40))
 def test_uncertain_evidence_matches_brute_force(seed):
     network = uncertain_network(seed)
-    table, hard = worlds(network), bw.solve(network._hard)
+    table, hard = worlds(network), bw.solve(with_hard_evidence(network))
     total = mass(table)
-    assert hard.log_evidence + network._log_scale == pytest.approx(math.log(total), abs=1e-11)
+    assert hard.log_evidence + hard_evidence_log_scale(network) == pytest.approx(math.log(total), abs=1e-11)
     for exact in (bw.solve(network, method=method) for method in METHODS):
         assert exact.log_evidence == pytest.approx(math.log(total), abs=1e-11)
         assert exact.map_log_probability == pytest.approx(math.log(max(w for _, w in table)), abs=1e-11)
@@ -222,7 +223,7 @@ def test_new_evidence_replaces_the_old_on_the_same_variable():
 def test_a_virtual_child_takes_no_name_that_is_in_use():
     names = ["A", "A_likelihood"]
     network = bw.Network(dict.fromkeys(names, ("a", "b")), {}, dict.fromkeys(names, (0.5, 0.5)))
-    hard = network.given_likelihood(dict.fromkeys(names, (3, 1)))._hard
+    hard = with_hard_evidence(network.given_likelihood(dict.fromkeys(names, (3, 1))))
     assert len(hard.variables) == 4
     assert bw.solve(hard).posterior["A_likelihood"]["a"] == pytest.approx(0.75)
 

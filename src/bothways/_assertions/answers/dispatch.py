@@ -16,9 +16,10 @@ from bothways._exact.learned.answer import LearnedExact
 from bothways._exact.network.solution import NetworkExact
 from bothways._exact.solution import Conjugate, Exact
 from bothways._exact.solve import solve
-from bothways._problems.claim import Claim, is_model
+from bothways._problems.claim import Claim
 from bothways._problems.learned import LearnedNetwork
 from bothways._problems.network import Network
+from bothways._problems.pymc_models import is_model
 
 
 def plan_tests(problem: Any, options: CheckOptions) -> TestPlan:

@@ -23,6 +23,7 @@ from bothways._core.laws import Joint, law_of
 from bothways._core.marginals import Frozen
 from bothways._core.quantities import LEAST_SD, Quantities, flat
 from bothways._core.text import element_names, resolved
+from bothways._exact.interface import conjugate_view, joint_of, labels_of
 from bothways._exact.solution import Conjugate, Exact
 from bothways._judge import density
 
@@ -34,7 +35,8 @@ def of_exact(exact: Exact, problem: object, options: CheckOptions, *, built_in: 
     """Only a built-in family's joint is known to be normalised, and to give its marginals."""
     blocks: joint.Blocks = {(name,): law_of(name, given) for name, given in exact.posterior.items()}
     marginals, side = marginals_in(blocks, dict), options.side(problem, list(exact.posterior))
-    draw = exact._draw if isinstance(exact, Conjugate) else None
+    labels = labels_of(exact)
+    draw = joint_of(exact).draw if isinstance(exact, Conjugate) else None
     probe = joint.probe_of(blocks, side, options, explore=not built_in, draw=draw)
     if exact.log_density:
         tied = joint.of_density(
@@ -59,10 +61,10 @@ def of_exact(exact: Exact, problem: object, options: CheckOptions, *, built_in: 
     # A Deterministic's marginal does not follow from a lone free variable's.
     proof = [tied] if built_in or (len(blocks) == 1 and not exact.log_density) else []
     assertions += [
-        of_variable(name, marginal, exact._names, follows_from=proof, typed=not built_in)
+        of_variable(name, marginal, labels, follows_from=proof, typed=not built_in)
         for name, marginal in marginals.items()
     ]
-    assertions += of_dependence(blocks, exact._names, proof, options)
+    assertions += of_dependence(blocks, labels, proof, options)
     lone = len(blocks) == 1 and all(
         isinstance(law, Joint) or math.prod(law.shape) == 1 for law in blocks.values()
     )
@@ -75,7 +77,7 @@ def of_exact(exact: Exact, problem: object, options: CheckOptions, *, built_in: 
         about_draws=options.about_draws,
         wanted={name: Variable(law.shape) for (name,), law in blocks.items()},
         marginals=marginals,
-        labels=exact._names,
+        labels=labels,
         problem=problem,
     )
 
@@ -92,7 +94,7 @@ def of_conjugate(exact: Conjugate, problem: object, options: CheckOptions) -> Te
                 required=False,
             )
         )
-    if not exact._predicts:
+    if not conjugate_view(exact).has_predictive:
         return replace(plan, assertions=[*assertions, _unpredicted()])
     law = law_of("y_new", exact.predictive())
     if (size := math.prod(law.shape)) > MOST_PREDICTED:
@@ -114,7 +116,8 @@ def of_conjugate(exact: Conjugate, problem: object, options: CheckOptions) -> Te
 
 def examples_of(exact: Conjugate) -> Arrays:
     """One chain of exact draws."""
-    return {name: values[None] for name, values in exact._draw(np.random.default_rng(0), _EXAMPLES).items()}
+    drawn = joint_of(exact).draw(np.random.default_rng(0), _EXAMPLES)
+    return {name: values[None] for name, values in drawn.items()}
 
 
 def _unpredicted() -> Assertion:
@@ -124,20 +127,22 @@ def _unpredicted() -> Assertion:
 
 
 def _pieces(exact: Conjugate, draws: Draws) -> list[Piece]:
+    labels = labels_of(exact)
     pieces = []
-    for name, (values, law) in exact._factors(draws.posterior).items():
-        names = exact._names(name, values.shape[2:])
+    for name, (values, law) in conjugate_view(exact).factors(draws.posterior).items():
+        names = labels(name, values.shape[2:])
         pieces.append(Piece(names, flat(values), law, values.shape[-1] if values.ndim > 2 else 1))
     return pieces
 
 
 def _integrals(exact: Conjugate) -> Iterator[Quantities]:
     """P(y_new ≤ c | data) = ∫ P(y_new ≤ c | θ) p(θ | data) dθ, as an average over the draws of θ."""
-    d, inputs, examples = Frozen(exact.predictive()), exact._new_inputs(), Draws(examples_of(exact))
+    family = conjugate_view(exact)
+    d, inputs, examples = Frozen(exact.predictive()), family.new_inputs(), Draws(examples_of(exact))
     names, low, high = element_names("y_new", d.shape), d.ppf(0.16), d.ppf(0.84)
 
     def below(cut: np.ndarray, draws: Draws) -> np.ndarray:
-        return flat(exact._observation(draws.posterior, inputs).cdf(cut))
+        return flat(family.observation(draws.posterior, inputs).cdf(cut))
 
     for cut in (low, high) if np.any(low < high) else (low,):
         print_precision = 0 if d.discrete else 4 * np.spacing(np.abs(cut))

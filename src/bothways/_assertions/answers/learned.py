@@ -9,16 +9,16 @@ import numpy as np
 import opt_einsum
 
 from bothways._assertions.answers.families import examples_of, of_conjugate, of_exact
-from bothways._assertions.joint_draws.assertion import ExactJoint, of_solution
+from bothways._assertions.joint_draws.assertion import of_solution
 from bothways._assertions.plan import CheckOptions, TestPlan
 from bothways._core.assertion import Assertion, ByDraws, Part, Untestable, Witness, no_test
 from bothways._core.draws import Draws
 from bothways._core.errors import TooLarge
 from bothways._core.quantities import Quantities
+from bothways._exact.interface import joint_of, learned_view, standard_errors
 from bothways._exact.learned.answer import LearnedExact
-from bothways._exact.learned.new_case import NewCase
 from bothways._problems.names import model_names
-from bothways._problems.network import Network
+from bothways._problems.network import Network, evidence_text, observed_indices
 from bothways._problems.structure import ancestral
 
 MOST_WORK_PER_DRAW = 200_000  # In the predictive.
@@ -26,7 +26,10 @@ MOST_WORK_PER_DRAW = 200_000  # In the predictive.
 
 def of_learned(exact: LearnedExact, problem: object, options: CheckOptions) -> TestPlan:
     """Its predictive is a network, so that is tested state by state."""
-    plan = (_with_blanks if exact._parts else of_conjugate)(exact, problem, options)
+    if learned_view(exact).has_tied_rows:
+        plan = _with_blanks(exact, problem, options)
+    else:
+        plan = of_conjugate(exact, problem, options)
     aliases, chances = model_names(exact.posterior), cache(lambda: list(_of_new_case(exact)))
     predictive = Assertion(
         "the predictive",
@@ -44,13 +47,13 @@ def of_learned(exact: LearnedExact, problem: object, options: CheckOptions) -> T
 
 def _with_blanks(exact: LearnedExact, problem: object, options: CheckOptions) -> TestPlan:
     """The rows depend on one another, so draws are held against exact draws of the joint."""
-    if exact._is_closed_form:
+    if learned_view(exact).is_closed_form:
         plan = of_exact(exact, problem, options, built_in=True)
     else:
         plan = _of_numerical(exact, problem, options)
     if not options.about_draws:
         return plan
-    joint = of_solution(ExactJoint(exact._draw, exact._error_of_draws), list(exact.posterior), options)
+    joint = of_solution(joint_of(exact), list(exact.posterior), options)
     return replace(plan, assertions=[*plan.assertions, replace(joint, required=False)])
 
 
@@ -82,19 +85,20 @@ def _of_new_case(exact: LearnedExact) -> Iterator[Quantities]:
         posterior = answer.posterior
     except TooLarge as refusal:
         raise Untestable(str(refusal)) from None
-    network, given = answer.problem, f" | {answer.problem._evidence_text()}" * bool(answer.problem.evidence)
+    network = answer.problem
+    given = f" | {evidence_text(network)}" if network.evidence else ""
     for name in network.variables:
         if name not in network.evidence:
             ratios = np.array(list(posterior[name].values()))
             values = partial(_linearised, network, name, ratios, math.exp(answer.log_evidence))
             names = [f"predictive P({name}={state}{given})" for state in network.states[name]]
-            mcse = list(answer._standard_errors[name].values()) if isinstance(answer, NewCase) else 0.0
+            mcse = standard_errors(answer, name)
             variance = values(examples).var(axis=(0, 1))
             yield Quantities("predictive", names, values, ratios, variance, reference_mcse=mcse)
 
 
 def _linearised(network: Network, name: str, ratios: np.ndarray, evidence: float, draws: Draws) -> np.ndarray:
-    observed, operands = network._observed, []
+    observed, operands = observed_indices(network), []
     letters = {v: opt_einsum.get_symbol(i + 1) for i, v in enumerate(network.variables)}
     relevant = ancestral(network.parents, [name, *observed])
     for v in filter(relevant.__contains__, network.variables):

@@ -7,7 +7,7 @@ from itertools import accumulate
 from typing import TYPE_CHECKING
 
 from bothways._assertions.density import joint
-from bothways._assertions.joint_draws.assertion import ExactJoint, of_solution
+from bothways._assertions.joint_draws.assertion import of_solution
 from bothways._assertions.joint_draws.formulas import of_derived
 from bothways._assertions.laws import predictive
 from bothways._assertions.laws.blocks import marginals_in, of_dependence
@@ -29,6 +29,7 @@ from bothways._core.draws import Draws, Variable
 from bothways._core.findings import Blamed
 from bothways._core.laws import Law, law_of
 from bothways._core.text import counted
+from bothways._exact.interface import joint_of_model, labels_of, model_view
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -45,7 +46,9 @@ def of_model(exact: "ModelSolution", model: "pm.Model | None", options: CheckOpt
     The model is needed only if bothways is to sample it.
     """
     blocks: joint.Blocks = {(name,): law_of(name, given) for name, given in exact.posterior.items()}
-    free, labels = list(exact._free), exact._names
+    view = model_view(exact)
+    free = list(view.free)
+    labels = labels_of(exact)
     too_large = _too_large(
         {name: math.prod(law.shape) for (name,), law in blocks.items() if name not in free}
     )
@@ -84,7 +87,7 @@ def of_model(exact: "ModelSolution", model: "pm.Model | None", options: CheckOpt
         *of_dependence(blocks, labels, whole),
         *(
             predictive.of_new(name, cache(partial(predictive_law, name)), labels, required=False)
-            for name in exact._predictable
+            for name in view.predictable
         ),
         *(
             Assertion(
@@ -94,13 +97,13 @@ def of_model(exact: "ModelSolution", model: "pm.Model | None", options: CheckOpt
         ),
         Assertion("the density and the log evidence", Part.DENSITY, circular, required=False),
     ]
-    chosen = [name for name in (*free, *exact._derived) if options.is_about(name)]
+    chosen = [name for name in (*free, *view.derived) if options.is_about(name)]
     # Given the free variables, the formulas say all that there is to say of the others.
     together = free if set(free) <= set(chosen) else [name for name in chosen if name in exact.posterior]
     if sum(math.prod(blocks[name,].shape) for name in together) > 1:
-        drawn = ExactJoint.of_model(exact, together, is_whole=together == free)
+        drawn = joint_of_model(exact, together, with_density=together == free)
         assertions.append(of_solution(drawn, together, options, follows_from=whole))
-    computed = of_derived(exact._formulas, free, exact._derived, labels, options)
+    computed = of_derived(view.formulas, free, view.derived, labels, options)
     assertions += computed.values()
     methods = ", ".join(dict.fromkeys(exact.methods.values()))
     wanted = {name: Variable(law.shape, required=name in free) for (name,), law in blocks.items()}
@@ -110,9 +113,9 @@ def of_model(exact: "ModelSolution", model: "pm.Model | None", options: CheckOpt
         assertions=assertions,
         side=side,
         about_draws=True,
-        wanted=wanted | {name: Variable(None, required=False, predicted=True) for name in exact._predictable},
+        wanted=wanted | {name: Variable(None, required=False, predicted=True) for name in view.predictable},
         marginals=marginals,
-        coords=exact._coords,
+        coords=view.coords,
         labels=labels,
         log_evidence=log_evidence,
     )

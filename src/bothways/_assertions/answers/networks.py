@@ -29,10 +29,11 @@ from bothways._core.errors import ImpossibleEvidence, TooLarge
 from bothways._core.marginals import Table
 from bothways._core.quantities import LEAST_SD, Quantities, events
 from bothways._core.text import element_names
+from bothways._exact.interface import network_view
 from bothways._exact.network.solution import NetworkExact
 from bothways._problems.events import Event
 from bothways._problems.names import model_names
-from bothways._problems.network import Network
+from bothways._problems.network import Network, observed_indices
 
 SMALL = 15  # Unobserved variables. Up to here all pairs are tested, and past it parents with their children.
 CELLS, MOST_CELLS = 2, 16  # Tested of a pair's joint: in a large network or a large joint, and otherwise.
@@ -46,7 +47,8 @@ def of_network(exact: NetworkExact, network: Network, options: CheckOptions) -> 
     rows = {name: np.array(list(exact.posterior[name].values())) for name in hidden}
     marginals = {name: Table(np.arange(len(row)), row) for name, row in rows.items()}
     # It is normalised by its own log evidence, so the constant proves nothing about that.
-    assertions = [joint.of_density(exact._log_posterior, side, probe_of(network, side, options))]
+    log_posterior = network_view(exact).log_posterior
+    assertions = [joint.of_density(log_posterior, side, probe_of(network, side, options))]
     assertions += [
         of_variable(name, d, element_names, states=network.states[name]) for name, d in marginals.items()
     ]
@@ -71,7 +73,7 @@ def of_network(exact: NetworkExact, network: Network, options: CheckOptions) -> 
 
 def wanted_of(network: Network, needed: Callable[[str], bool]) -> dict[str, Variable]:
     """Every variable, by its states. Draws may repeat the evidence, but not contradict it."""
-    aliases, observed = model_names(network.states), network._observed
+    aliases, observed = model_names(network.states), observed_indices(network)
     return {
         name: Variable(
             states=states,
@@ -112,7 +114,7 @@ def of_probability(
         return same_chance(name, chance, true, rounding)
 
     def quantities(draws: Draws) -> Iterator[Quantities]:
-        states, slack = {**network._observed, **draws.posterior}, rounding(np.array(chance))
+        states, slack = {**observed_indices(network), **draws.posterior}, rounding(np.array(chance))
         met, both = (np.broadcast_to(e.holds(states), draws.shape)[..., None] for e in (given, event))
         if not (share := np.average(met[..., 0], weights=draws.weights)):
             if not reference.asked(lambda: reference.exact(draws).probability(given)):
@@ -152,7 +154,7 @@ def _of_pairs(exact: NetworkExact, hidden: list[str]) -> Iterator[Quantities]:
     network, small = exact.problem, len(hidden) <= SMALL
     # A subgraph's edges come in an order that differs between processes.
     pairs = sorted(combinations(hidden, 2) if small else network.graph.subgraph(hidden).edges)
-    for pair, table in zip(pairs, exact._pair_joints(pairs), strict=True):
+    for pair, table in zip(pairs, network_view(exact).pair_joints(pairs), strict=True):
         # The cells that independence would get most wrong are those that say most beyond the marginals.
         gaps = np.abs(table - np.outer(table.sum(axis=1), table.sum(axis=0))).ravel()
         flat = np.sort(

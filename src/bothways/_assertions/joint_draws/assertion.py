@@ -2,15 +2,15 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from bothways._assertions.joint_draws import stein
 from bothways._assertions.joint_draws.exact_draws import against_exact
 from bothways._assertions.joint_draws.frames import principal
-from bothways._assertions.joint_draws.heights import Height, heights, of_fractions, points_of
+from bothways._assertions.joint_draws.heights import heights, of_fractions, points_of
 from bothways._assertions.joint_draws.rounding import with_rounding
 from bothways._assertions.joint_draws.spaces import space_of
 from bothways._assertions.joint_draws.steps import MOST_DIMENSIONS
@@ -21,38 +21,12 @@ from bothways._core.draws import Draws, Points, Shape
 from bothways._core.laws import Joint
 from bothways._core.quantities import Quantities
 from bothways._core.target import Target, Unconstrained
+from bothways._exact.interface import ExactJoint, joint_of, network_view
 from bothways._exact.network.solution import NetworkExact
-
-if TYPE_CHECKING:
-    from bothways._exact.graph.answer import ModelSolution
 
 NAME = "the draws against the joint"
 _BALANCED = "The draws are in balance with the joint density, and a search found no mode that they missed."
 _EXPLORED = 48  # Points from the model's side, as hints of other modes.
-
-
-class ExactJoint(NamedTuple):
-    """What an answer offers for testing the joint of some variables.
-
-    Attributes
-    ----------
-    draw
-        So many independent draws, of those variables at least.
-    error
-        A bound on the error of the draws, in probability.
-    height
-        The log density of those variables, if it is known.
-    """
-
-    draw: Callable[[np.random.Generator, int], Points]
-    error: float = 0.0
-    height: Height | None = None
-
-    @classmethod
-    def of_model(cls, exact: "ModelSolution", names: Sequence[str], *, is_whole: bool) -> "ExactJoint":
-        """Draw only what is asked for, since a model's Deterministics may be far larger than the rest."""
-        height = exact._log_density_at if is_whole else None
-        return cls(partial(exact._draw_some, names=names), exact._error_of_draws, height)
 
 
 def of_solution(
@@ -68,8 +42,12 @@ def of_solution(
 def of_network(exact: NetworkExact, hidden: Sequence[str], options: CheckOptions) -> list[Assertion]:
     """The same for the unobserved variables of a network, if there are more than a pair."""
     chosen = [name for name in hidden if options.is_about(name)]
-    height = exact._log_posterior if len(chosen) == len(hidden) else None
-    return [of_solution(ExactJoint(exact._draw, height=height), chosen, options)] if len(chosen) > 2 else []
+    if len(chosen) <= 2:
+        return []
+    joint = joint_of(exact)
+    if len(chosen) == len(hidden):
+        joint = replace(joint, log_density=network_view(exact).log_posterior)
+    return [of_solution(joint, chosen, options)]
 
 
 def of_law(
@@ -111,7 +89,7 @@ def of_model(
         target = side().target
         _refuse_untestable(target, draws)
         if (exact := solution(draws)) is not None:
-            exact = exact._replace(height=exact.height or partial(heights, target.unconstrained))
+            exact = replace(exact, log_density=exact.log_density or partial(heights, target.unconstrained))
             try:
                 return iter(list(_by_exact_draws(exact, target.free, options, draws)))
             except Untestable as untestable:
@@ -189,7 +167,7 @@ def _by_exact_draws(
             raise Untestable(f"solve gives no draws of {missing[0]}")
         return {name: drawn[name] for name in names}
 
-    return against_exact(draw, exact.error, exact.height, draws.coords.names, options, draws)
+    return against_exact(draw, exact.error, exact.log_density, draws.coords.names, options, draws)
 
 
 def _split(rows: np.ndarray, shapes: Mapping[str, Shape]) -> Points:

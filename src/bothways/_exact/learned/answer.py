@@ -26,8 +26,8 @@ from bothways._exact.learned.part import IMPORTANCE, Part
 from bothways._exact.network.solution import NetworkExact, solve_network
 from bothways._exact.solution import Conjugate, Values
 from bothways._exact.summary import Entry, error_lines, methods_line
-from bothways._problems.learned import LearnedNetwork
-from bothways._problems.network import Network
+from bothways._problems.learned import LearnedNetwork, case_codes
+from bothways._problems.network import Network, known_variables, observed_indices
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -66,10 +66,10 @@ class LearnedExact(Conjugate):
         A row that blanks tie to others is not Dirichlet, and this gives the marginals of its entries.
         """
         network = self.network.given(given, **named)
-        parents = network.parents[network._known(variable)[0]]
+        parents = network.parents[known_variables(network, variable)[0]]
         if set(network.evidence) != set(parents):
             raise BothwaysError(f"a row of {variable} is chosen by its parents: {listing(parents) or 'none'}")
-        alphas, place = self.concentration[variable], tuple(network._observed[p] for p in parents)
+        alphas, place = self.concentration[variable], tuple(observed_indices(network)[p] for p in parents)
         if np.isnan(alphas[place]).any():
             return self.posterior[variable].elements(np.arange(alphas.size).reshape(alphas.shape)[place])
         return stats.dirichlet(alphas[place])
@@ -131,7 +131,7 @@ class LearnedExact(Conjugate):
         return {name: (draws[name], Frozen(law)) for name, law in self.posterior.items()}
 
     def _log_score(self, problem: LearnedNetwork, parameters: Values | None) -> np.ndarray:
-        columns = zip(problem.states.items(), problem._codes.T, strict=True)
+        columns = zip(problem.states.items(), case_codes(problem).T, strict=True)
         cases = pd.DataFrame({name: pd.Categorical.from_codes(c, labels) for (name, labels), c in columns})
         if parameters is None:
             return log_predictive(self.network, self._parts, self._layout, cases)

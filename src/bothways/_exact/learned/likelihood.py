@@ -19,7 +19,7 @@ from scipy import sparse, special
 from scipy.sparse.csgraph import connected_components
 
 from bothways._core.errors import Intractable
-from bothways._problems.learned import LearnedNetwork
+from bothways._problems.learned import LearnedNetwork, case_codes
 from bothways._problems.learned_cases import BLANK
 from bothways._problems.structure import parents_first
 
@@ -134,13 +134,13 @@ def factorised(problem: LearnedNetwork, layout: Layout) -> tuple[np.ndarray, lis
     Intractable
         If the gaps have too many completions to list.
     """
-    is_blank = problem._codes == BLANK
+    is_blank = case_codes(problem) == BLANK
     matters = ~is_blank
     for variable in reversed(layout.order):
         matters[:, layout.families[variable]] |= matters[:, [variable]]
     counts = np.zeros(layout.offsets[-1])
     for variable, family in enumerate(layout.families):
-        whole = problem._codes[:, family][~is_blank[:, family].any(axis=1)]
+        whole = case_codes(problem)[:, family][~is_blank[:, family].any(axis=1)]
         cells = np.ravel_multi_index(tuple(whole.T), layout.shapes[variable])
         counts[layout.offsets[variable] : layout.offsets[variable + 1]] = np.bincount(
             cells, minlength=math.prod(layout.shapes[variable])
@@ -148,11 +148,11 @@ def factorised(problem: LearnedNetwork, layout: Layout) -> tuple[np.ndarray, lis
     gapped = np.flatnonzero((is_blank & matters).any(axis=1))
     if not len(gapped):
         return counts, []
-    _, firsts, repeats = np.unique(problem._codes[gapped], axis=0, return_index=True, return_counts=True)
+    _, firsts, repeats = np.unique(case_codes(problem)[gapped], axis=0, return_index=True, return_counts=True)
     gaps: Counter[Gap] = Counter()
     usage = 0
     for case, repeat in zip(gapped[firsts], repeats.tolist(), strict=True):
-        for gap in _gaps(problem._codes[case].tolist(), np.flatnonzero(matters[case]).tolist(), layout):
+        for gap in _gaps(case_codes(problem)[case].tolist(), np.flatnonzero(matters[case]).tolist(), layout):
             if gap not in gaps:
                 usage += len(gap[1]) * math.prod(layout.shapes[blank][-1] for blank in gap[0])
             gaps[gap] += repeat

@@ -15,7 +15,14 @@ from bothways._exact.network.memory import too_large
 from bothways._exact.network.solution import checked_options, solve_network
 from bothways._formats.tables.cases import read_cases
 from bothways._problems.cases import Cases
-from bothways._problems.network import DEFAULT_MAX_BYTES, Names, Network
+from bothways._problems.network import (
+    DEFAULT_MAX_BYTES,
+    Names,
+    Network,
+    known_variables,
+    observed_indices,
+    with_evidence,
+)
 
 _BLOCK = 2**16  # Rows are read this many at a time, so that their indices take no room to speak of.
 _READING_BYTES = 64  # For each row, while one column is read.
@@ -67,7 +74,9 @@ def solve_cases(
     if not isinstance(network, Network):
         raise BothwaysError(f"solve_cases takes a Network, then the cases; got a {type(network).__name__}")
     checked_options(method, max_bytes)
-    names = list(network.states if query is None else dict.fromkeys(network._known(query, where="query")))
+    names = list(
+        network.states if query is None else dict.fromkeys(known_variables(network, query, where="query"))
+    )
     table = Cases(
         read_cases(cases, network.states) if isinstance(cases, str | PathLike) else cases, network.states
     )
@@ -102,7 +111,7 @@ def solve_cases(
 
 def _with_evidence(network: Network, codes: dict[str, np.ndarray], count: int) -> Codes:
     """The cases, with the network's own evidence in their blanks."""
-    for name, state in network._observed.items():
+    for name, state in observed_indices(network).items():
         if name in codes:
             codes[name][codes[name] == len(network.states[name])] = state
         else:
@@ -134,7 +143,7 @@ def _alone(
     states = network.states
     seen = {name: states[name][state] for name, state in case.items() if state < len(states[name])}
     try:
-        exact = solve_network(network._informed(seen, {}), method=method, max_bytes=max_bytes)
+        exact = solve_network(with_evidence(network, seen, {}), method=method, max_bytes=max_bytes)
         return [*(p for row in exact._marginals(query).values() for p in row.values()), exact.log_evidence]
     except ImpossibleEvidence:
         return [math.nan] * sum(len(states[name]) for name in query) + [-math.inf]

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 
 from bothways._exact.network.memory import too_large
-from bothways._problems.network import Network
+from bothways._problems.network import Network, topological_order, unchecked_copy
 from bothways._problems.noisy import NoisyMax, Table, written_out
 
 
@@ -44,8 +44,8 @@ def unfolded(
     fixed, order = dict(fixed), []
     prefix = "#" * max(map(len, states))  # No variable has so long a name.
     # Chains that read their shared causes in one order can be eliminated side by side.
-    rank = {name: place for place, name in enumerate(network._order)}
-    for name in network._order:
+    rank = {name: place for place, name in enumerate(topological_order(network))}
+    for name in topological_order(network):
         if name in chained:
             table = chained[name]
             causes = sorted(zip(parents[name], table.causes, strict=True), key=lambda cause: rank[cause[0]])
@@ -60,7 +60,7 @@ def unfolded(
         elif name in noisy:
             tables[name] = written_out(name, noisy[name])
         order.append(name)
-    return network._with(states=states, parents=parents, tables=tables, _order=tuple(order)), fixed
+    return unchecked_copy(network, states=states, parents=parents, tables=tables, order=tuple(order)), fixed
 
 
 def tying_most(network: Network, names: Iterable[str], fixed: Mapping[str, int]) -> str:

@@ -15,7 +15,7 @@ from bothways._exact.network import evidence
 from bothways._exact.network.contraction import LOG_SUM, arranged
 from bothways._exact.network.elimination import Elimination, Tree
 from bothways._exact.network.memory import too_large
-from bothways._problems.network import Network
+from bothways._problems.network import Network, topological_order
 
 _COPIES = 3  # Of a table of conditionals: its logarithms, its weights and their running sums.
 
@@ -34,7 +34,7 @@ def draw_states(
     drawn = {name: np.broadcast_to(state, count) for name, state in query.fixed.items()}
     if ancestors := query.relevant([]):
         drawn |= _from_tree(Tree(query, ancestors), count, rng, max_bytes)
-    for name in network._order:
+    for name in topological_order(network):
         if name not in drawn:
             table, rows = network.tables[name], np.zeros(count, np.intp)
             for parent, size in zip(network.parents[name], table.shape, strict=False):

@@ -22,7 +22,7 @@ from bothways._exact.network.memory import too_large
 from bothways._exact.network.passes import Passes
 from bothways._exact.network.scaling import sum_product
 from bothways._problems.events import Clause, Event
-from bothways._problems.network import Network
+from bothways._problems.network import Network, unchecked_copy
 from bothways._problems.structure import ancestral
 
 _ADVICE = "observe more variables, or ask joint() (--query) about a few"
@@ -89,7 +89,7 @@ class Elimination:
                 fixed[name] = mask.index(True)
         if not all(events) or not all(map(any, weights.values())):
             raise evidence.impossible(network)
-        plain = Elimination(network._with(likelihoods=weights), fixed, self.max_bytes)
+        plain = Elimination(unchecked_copy(network, likelihoods=weights), fixed, self.max_bytes)
         rescaled = evidence.log_scale(plain.network) - evidence.log_scale(network)
         if not (compound := [event for event in events if len(event) > 1]):
             return plain.log_joint(names) + rescaled

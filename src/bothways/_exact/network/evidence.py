@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from bothways._core.errors import ImpossibleEvidence, listing
-from bothways._problems.network import Network
+from bothways._problems.network import Network, evidence_text, observed_indices
 from bothways._problems.noisy import NoisyMax
 
 _EVERY_STATE = slice(None)
@@ -18,7 +18,8 @@ _EVERY_STATE = slice(None)
 
 def fixed_states(network: Network) -> dict[str, int]:
     """The state index of each variable that cannot vary: it is observed, or has one state."""
-    return {name: 0 for name, states in network.states.items() if len(states) == 1} | network._observed
+    certain = {name: 0 for name, states in network.states.items() if len(states) == 1}
+    return {**certain, **observed_indices(network)}
 
 
 def factors(
@@ -73,6 +74,6 @@ def check_observed_families(network: Network, fixed: Mapping[str, int]) -> None:
 def impossible(network: Network) -> ImpossibleEvidence:
     """The refusal for evidence whose probability came out as zero."""
     return ImpossibleEvidence(
-        f"the evidence is impossible: {network._evidence_text()} has probability 0; "
+        f"the evidence is impossible: {evidence_text(network)} has probability 0; "
         "change the evidence or the tables"
     )

@@ -12,7 +12,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from bothways._problems.events import Clause, Event
-from bothways._problems.network import Network
+from bothways._problems.network import Network, unchecked_copy
 
 # A chain with a larger table than this remembers too much, and a chain for each clause does better.
 MOST_ENTRIES = 2**13
@@ -47,7 +47,7 @@ class Gated:
     @property
     def network(self) -> Network:
         """The network with its gates, good for elimination alone."""
-        return self._base._with(states=self._states, parents=self._parents, tables=self._tables)
+        return unchecked_copy(self._base, states=self._states, parents=self._parents, tables=self._tables)
 
     def require(self, clauses: Sequence[Clause], *, apart: bool) -> None:
         """Observe that some clause holds, by one chain or, if ``apart``, one for each and one over them."""

@@ -31,7 +31,16 @@ from bothways._exact.summary import Entry
 from bothways._problems import values
 from bothways._problems.events import Event, Written, parsed
 from bothways._problems.frozen import FrozenDict, assign
-from bothways._problems.network import DEFAULT_MAX_BYTES, Names, Network
+from bothways._problems.network import (
+    DEFAULT_MAX_BYTES,
+    Names,
+    Network,
+    disjoint_sets,
+    evidence_text,
+    known_variables,
+    observed_indices,
+    unchecked_copy,
+)
 
 if TYPE_CHECKING:
     import xarray
@@ -218,7 +227,7 @@ class NetworkExact(Answer):
         """
         left, right, known = (
             [name for name in group if name not in self._engine.fixed]
-            for group in self.problem._disjoint(first, second, given)
+            for group in disjoint_sets(self.problem, first, second, given)
         )
         logs = self._log_joint(left + right + known)
         return independence.holds(logs, range(len(left)), range(len(left), len(left + right)))
@@ -232,7 +241,9 @@ class NetworkExact(Answer):
         if missing := self.problem.states.keys() - set(names):
             raise BothwaysError(f"the order must list every variable; add {listing(sorted(missing))}")
         prior = NetworkExact(
-            self.problem._with(evidence=FrozenDict(), likelihoods=FrozenDict()), self._method, self._max_bytes
+            unchecked_copy(self.problem, evidence=FrozenDict(), likelihoods=FrozenDict()),
+            self._method,
+            self._max_bytes,
         )
         return independence.refactored(self.problem, names, prior._log_joint)
 
@@ -309,7 +320,9 @@ class NetworkExact(Answer):
         return [Entry.of_states(name, posterior[name], method) for name in names]
 
     def _point(self, rng: np.random.Generator, count: int, cluster: int) -> Point:
-        observed = {name: np.broadcast_to(state, count) for name, state in self.problem._observed.items()}
+        observed = {
+            name: np.broadcast_to(state, count) for name, state in observed_indices(self.problem).items()
+        }
         return Point.of(self._draw(rng, count) | observed)
 
     def _draw(self, rng: np.random.Generator, count: int) -> dict[str, np.ndarray]:
@@ -338,7 +351,7 @@ class NetworkExact(Answer):
     def _log_posterior(self, points: Mapping[str, np.ndarray]) -> np.ndarray:
         """log P(x | evidence) at (n,) state indices of the unobserved variables."""
         with np.errstate(divide="ignore"):
-            terms = self._log_entries({**self.problem._observed, **points})
+            terms = self._log_entries({**observed_indices(self.problem), **points})
             return np.atleast_1d(sum(terms) - self.log_evidence)
 
     @cached_property
@@ -438,7 +451,7 @@ class NetworkExact(Answer):
         except ImpossibleEvidence:
             self._log_total  # noqa: B018 (This raises if the evidence is impossible by itself.)
             advice = "; change it or the tables"
-            if known := self.problem._evidence_text():
+            if known := evidence_text(self.problem):
                 advice = (
                     f": it contradicts the evidence {known}; to replace evidence, solve network.given(...)"
                 )
@@ -447,7 +460,7 @@ class NetworkExact(Answer):
             ) from None
 
     def _each_once(self, variables: Iterable[str]) -> list[str]:
-        names = self.problem._known(variables)
+        names = known_variables(self.problem, variables)
         if repeated := [name for name, count in Counter(names).items() if count > 1]:
             raise BothwaysError(f"{listing(repeated)} is listed twice; give each variable once")
         return names

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from itertools import islice
 
 from bothways._core.text import printable
-from bothways._problems.network import Network
+from bothways._problems.network import Network, evidence_text
 
 _WIDTH = 100
 
@@ -29,7 +29,7 @@ def table(
 
 def title(network: Network) -> str:
     """One line that gives the evidence."""
-    known = network._evidence_text()
+    known = evidence_text(network)
     return printable(f"Exact posterior given {known}" if known else "Exact prior", _WIDTH)
 
 

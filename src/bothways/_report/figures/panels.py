@@ -11,13 +11,14 @@ from bothways._core.errors import TooLarge
 from bothways._core.marginal import Marginal
 from bothways._core.marginals import Table
 from bothways._core.quantities import portions
+from bothways._exact.interface import conjugate_view
 from bothways._exact.learned.new_case import NewCase
 from bothways._exact.shortcuts import estimate_path
 from bothways._exact.solve import solve
-from bothways._problems.data import DataProblem
+from bothways._problems.data import DataProblem, row_count
 from bothways._problems.learned import LearnedNetwork
 from bothways._problems.network import Network
-from bothways._problems.regression import LinearRegression
+from bothways._problems.regression import LinearRegression, design_matrix
 
 Panel = dict[str, Any]
 
@@ -44,12 +45,13 @@ def _of_family(problem: object, marginals: Marginals, draws: Arrays) -> list[Pan
 
 @_of_family.register
 def _of_data(problem: DataProblem, marginals: Marginals, draws: Arrays) -> list[Panel]:
-    return [_path(problem)] if problem._rows > 1 else []
+    return [_path(problem)] if row_count(problem) > 1 else []
 
 
 @_of_family.register
 def _(problem: LinearRegression, marginals: Marginals, draws: Arrays) -> list[Panel]:
-    fit = [_regression(problem, draws)] if problem._rows and set(solve(problem).map) <= set(draws) else []
+    has_fit = row_count(problem) > 0 and set(solve(problem).map) <= set(draws)
+    fit = [_regression(problem, draws)] if has_fit else []
     return fit + _of_data(problem, marginals, draws)
 
 
@@ -101,7 +103,7 @@ def regression_axis(problem: LinearRegression, exact: Any) -> tuple[Panel, np.nd
 
     The axis is the input if there is only one, and otherwise the MAP fit.
     """
-    shown = np.unique(np.linspace(0, problem._rows - 1, MOST_POINTS).astype(int))
+    shown = np.unique(np.linspace(0, row_count(problem) - 1, MOST_POINTS).astype(int))
     inputs = (
         problem.X[shown] if problem.predict_at is None else np.vstack([problem.X[shown], problem.predict_at])
     )
@@ -110,31 +112,32 @@ def regression_axis(problem: LinearRegression, exact: Any) -> tuple[Panel, np.nd
         grid = np.linspace(low - (high - low) / 20, high + (high - low) / 20, 160)
         axis, at, along = "x", problem.X[shown, varying[0]], grid[:, varying[0]]
     else:
-        grid = inputs[np.argsort(problem._features(inputs) @ exact.map["w"])][
+        grid = inputs[np.argsort(design_matrix(problem, inputs) @ exact.map["w"])][
             :: 1 + len(inputs) // MOST_POINTS
         ]
         axis, at, along = (
             "MAP fit",
             problem.design[shown] @ exact.map["w"],
-            problem._features(grid) @ exact.map["w"],
+            design_matrix(problem, grid) @ exact.map["w"],
         )
     return {"axis": axis, "data": [at, problem.y[shown]], "x": along}, grid
 
 
 def _regression(problem: LinearRegression, draws: Arrays) -> Panel:
     exact = solve(problem)
+    family = conjugate_view(exact)
     frame, grid = regression_axis(problem, exact)
-    design, predictive = problem._features(grid), exact.predictive(grid)
+    design, predictive = design_matrix(problem, grid), exact.predictive(grid)
     some = {name: draws[name][:, :: 1 + draws["w"][..., 0].size // 8000] for name in exact.map}
     rng = np.random.default_rng(0)
     ends = [
-        np.quantile(exact._observation(some, design[run]).rvs(random_state=rng), [0.025, 0.975], axis=(0, 1))
+        np.quantile(family.observation(some, design[run]).rvs(random_state=rng), [0.025, 0.975], axis=(0, 1))
         for run in portions(len(design), _POINTS_AT_ONCE)
     ]
     return {
         "kind": "regression",
         **frame,
-        "ml": None if isinstance(exact._mle, str) else design @ exact.mle["w"],
+        "ml": None if family.mle is None else design @ family.mle["w"],
         "map": design @ exact.map["w"],
         "exact": predictive.interval(0.95),
         "sampled": np.hstack(ends),

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from bothways._core import stack
 from bothways._core.errors import BothwaysError
-from bothways._problems.network import Network
+from bothways._problems.network import Network, known_variables
 from bothways._report.figures.graph import Drawing, Node
 
 Posterior = Mapping[str, Mapping[str, float]]
@@ -23,7 +23,7 @@ def plot(network: Network, posterior: Posterior | None, variables: Sequence[str 
     """A figure that belongs to pyplot, so that ``plt.show()`` shows it."""
     from matplotlib import pyplot
 
-    around = [name for names in variables for name in network._known(names)]
+    around = [name for names in variables for name in known_variables(network, names)]
     return _figure(network, posterior, around, pyplot.figure)
 
 

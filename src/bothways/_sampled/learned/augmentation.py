@@ -16,7 +16,7 @@ from scipy import special
 from bothways._core.draws import Draws
 from bothways._core.interrupts import interruptible
 from bothways._core.sampler import CHAINS, stop_if_late
-from bothways._problems.learned import LearnedNetwork
+from bothways._problems.learned import LearnedNetwork, case_codes
 from bothways._problems.learned_cases import BLANK
 from bothways._sampled.learned import kernel
 from bothways._sampled.learned.plan import Plan, plan_of
@@ -31,7 +31,7 @@ class Augmentation:
     """The chains of one problem. Vectors of entries hold all the tables, and are shaped (chain, entry)."""
 
     def __init__(self, problem: LearnedNetwork) -> None:
-        self._problem, self._cases = problem, problem._codes[(problem._codes == BLANK).any(axis=1)]
+        self._problem, self._cases = problem, case_codes(problem)[(case_codes(problem) == BLANK).any(axis=1)]
         priors = problem.prior_counts.values()
         self._widths = np.concatenate([np.full(p.size // p.shape[-1], p.shape[-1]) for p in priors])
         self._row_starts = np.cumsum(self._widths) - self._widths
@@ -72,7 +72,7 @@ class Augmentation:
     def _known(self) -> np.ndarray:
         """The prior counts, and those of the families that were seen whole."""
         problem, tables = self._problem, []
-        codes = dict(zip(problem.states, problem._codes.T, strict=True))
+        codes = dict(zip(problem.states, case_codes(problem).T, strict=True))
         for name, prior in problem.prior_counts.items():
             family = np.array([codes[member] for member in (*problem.parents[name], name)])
             tables.append(np.array(prior))

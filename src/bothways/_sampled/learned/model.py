@@ -16,7 +16,7 @@ import pytensor.tensor as pt
 from bothways._core.errors import TooLarge
 from bothways._model.evaluation import interpreting
 from bothways._model.log_ratios import LogRatios
-from bothways._problems.learned import LearnedNetwork
+from bothways._problems.learned import LearnedNetwork, case_codes
 from bothways._problems.learned_cases import BLANK
 from bothways._problems.names import model_names
 
@@ -28,8 +28,8 @@ Factor = tuple[Any, list[str]]  # A tensor whose first axis runs over the cases,
 @interpreting()
 def build_learned(problem: LearnedNetwork) -> pm.Model:
     names = model_names(problem.states)
-    has_blanks = (problem._codes == BLANK).any(axis=1)
-    codes = dict(zip(problem.states, problem._codes[~has_blanks].T, strict=True))
+    has_blanks = (case_codes(problem) == BLANK).any(axis=1)
+    codes = dict(zip(problem.states, case_codes(problem)[~has_blanks].T, strict=True))
     with pm.Model(model=None) as model:
         tables, terms = {}, []
         for name, prior in problem.prior_counts.items():
@@ -39,7 +39,7 @@ def build_learned(problem: LearnedNetwork) -> pm.Model:
             tables[name] = pm.Dirichlet(names[name], a=np.array(prior), default_transform=transform)
             terms.append(pt.sum(seen * pt.log(tables[name])))
         if has_blanks.any():
-            cases, repeats = np.unique(problem._codes[has_blanks], axis=0, return_counts=True)
+            cases, repeats = np.unique(case_codes(problem)[has_blanks], axis=0, return_counts=True)
             terms.append(pt.sum(repeats.astype(float) * _log_chances(problem, tables, cases)))
         label = "likelihood"
         while label in model.named_vars:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bothways._problems.learned import LearnedNetwork
+from bothways._problems.learned import LearnedNetwork, case_codes
 from bothways._problems.learned_cases import BLANK
 from bothways._problems.structure import parents_first
 
@@ -35,7 +35,7 @@ class Renaming(NamedTuple):
 
 def renamings_of(problem: LearnedNetwork) -> dict[Renaming, float]:
     """Return the renamings to offer, each with its chance. Those that move more blanks are likelier."""
-    codes, number = problem._codes, {name: i for i, name in enumerate(problem.states)}
+    codes, number = case_codes(problem), {name: i for i, name in enumerate(problem.states)}
     is_blank, sizes = codes == BLANK, [len(labels) for labels in problem.states.values()]
     is_above_seen = np.zeros_like(is_blank)  # Only such a blank is ever filled.
     for child in reversed(list(parents_first(problem.parents))):

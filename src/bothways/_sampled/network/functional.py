@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from bothways._problems.network import Network
+from bothways._problems.network import Network, observed_indices, topological_order
 from bothways._problems.noisy import written_out
 from bothways._sampled.network import noisy
 
@@ -17,7 +17,11 @@ def functional_nodes(network: Network) -> dict[str, np.ndarray]:
     So does a wide noisy node.
     """
     wide = noisy.wide_nodes(network)
-    tables = {name: written_out(name, network.tables[name]) for name in network._order if name not in wide}
+    tables = {
+        name: written_out(name, network.tables[name])
+        for name in topological_order(network)
+        if name not in wide
+    }
     return {
         name: table.argmax(axis=-1)
         for name, table in tables.items()
@@ -30,7 +34,7 @@ def functional_nodes(network: Network) -> dict[str, np.ndarray]:
 def has_free_zeros(network: Network) -> bool:
     """Whether some state of the model's free variables may be impossible."""
     functions, wide = functional_nodes(network), noisy.wide_nodes(network)
-    observed = {name: slice(state, state + 1) for name, state in network._observed.items()}
+    observed = {name: slice(state, state + 1) for name, state in observed_indices(network).items()}
 
     def has_zeros(name: str) -> bool:
         family = tuple(observed.get(member, slice(None)) for member in (*network.parents[name], name))
@@ -43,7 +47,7 @@ def completed(
     network: Network, functions: Mapping[str, np.ndarray], free: Mapping[str, Any]
 ) -> dict[str, Any]:
     """The states of all variables, from those of the free ones."""
-    states = {**network._observed, **free}
+    states = {**observed_indices(network), **free}
     for name, function in functions.items():
         states[name] = function[tuple(states[parent] for parent in network.parents[name])]
     return states

@@ -9,8 +9,9 @@ import pytensor
 import pytensor.tensor as pt
 
 from bothways._core.draws import STATE_INDICES
+from bothways._problems.hard_evidence import hard_evidence_log_scale, with_hard_evidence
 from bothways._problems.names import model_names
-from bothways._problems.network import Network
+from bothways._problems.network import Network, observed_indices, topological_order
 from bothways._problems.noisy import NoisyMax
 from bothways._sampled.network import noisy
 from bothways._sampled.network.functional import functional_nodes, has_free_zeros
@@ -38,15 +39,18 @@ def build_network_model(network: Network) -> pm.Model:
     SamplingFailed
         If no possible state could be found.
     """
-    network, log_scale = network._hard, network._log_scale
-    names, functions, observed = model_names(network.variables), functional_nodes(network), network._observed
+    log_scale = hard_evidence_log_scale(network)
+    network = with_hard_evidence(network)
+    names = model_names(network.variables)
+    functions = functional_nodes(network)
+    observed = observed_indices(network)
     start = {}
     if has_free_zeros(network):
         start = Starts(posterior_of(network)).complete(1, np.random.default_rng(0), math.inf)[0]
     nodes: dict[str, pt.TensorVariable] = {}
     wide = noisy.wide_nodes(network)
     with pm.Model(model=None) as model:
-        for name in network._order:
+        for name in topological_order(network):
             parents = tuple(nodes[parent] for parent in network.parents[name])
             if name in wide:
                 row = _noisy_row(wide[name], parents)

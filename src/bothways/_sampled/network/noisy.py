@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from bothways._core.errors import TooLarge
-from bothways._problems.network import Network
+from bothways._problems.network import Network, topological_order
 from bothways._problems.noisy import MOST_ENTRIES, NoisyMax
 
 # Entries. A table up to this size is written out, since it leaves its parents free to move one at a time.
@@ -52,7 +52,7 @@ def divorced(network: Network, name: str, table: NoisyMax, first: int) -> Iterat
     maximum = np.eye(len(states))[higher.outer(states, states)]
     # Nodes that share causes take them in one order, which keeps the tables of a block small.
     laws = dict(zip(network.parents[name], table.causes, strict=True))
-    causes = [parent for parent in network._order if parent in laws]
+    causes = [parent for parent in topological_order(network) if parent in laws]
     running: list[Member] = [*range(first, first + auxiliary_count(table), 2), name]
     yield (first,), table.leak
     for place, cause in enumerate(causes):

@@ -14,7 +14,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bothways._core.errors import ImpossibleEvidence, SamplingFailed
-from bothways._problems.network import Network
+from bothways._problems.hard_evidence import with_hard_evidence
+from bothways._problems.network import Network, observed_indices, topological_order
 from bothways._problems.noisy import written_out
 from bothways._problems.structure import ancestral
 from bothways._sampled.network import noisy
@@ -81,16 +82,16 @@ class Posterior:
 
 def posterior_of(network: Network) -> Posterior:
     """Fix the evidence in every table, and drop the states and axes that no longer matter."""
-    network = network._hard
-    observed = network._observed
-    names = tuple(name for name in network._order if name not in observed)
+    network = with_hard_evidence(network)
+    observed = observed_indices(network)
+    names = tuple(name for name in topological_order(network) if name not in observed)
     number: dict[noisy.Member, int] = {name: v for v, name in enumerate(names)}
     index: dict[noisy.Member, int] = dict(observed.items())
     owners, wide = list(names), noisy.wide_nodes(network)  # An auxiliary variable belongs to its noisy node.
     upstream = ancestral(network.parents, observed)
     linked: list[Factor] = []
     forward: list[Factor] = []
-    for name in network._order:
+    for name in topological_order(network):
         families: Iterable[noisy.Family]
         if name in wide:
             first = len(owners)

@@ -15,7 +15,7 @@ from pytensor.tensor.random.basic import CategoricalRV
 
 from bothways._core.errors import BothwaysError, TooLarge
 from bothways._problems.names import model_names
-from bothways._problems.network import Network
+from bothways._problems.network import Network, topological_order
 from bothways._sampled.network.functional import completed
 from bothways._sampled.network.gibbs import Gibbs
 from bothways._sampled.network.posterior import posterior_of
@@ -109,7 +109,7 @@ class BlockedGibbs(BlockedStep):
         self._free = {name: key for name, key in model_names(network.variables).items() if key in free}
         self._functions = {
             name: network.tables[name].argmax(axis=-1)
-            for name in network._order
+            for name in topological_order(network)
             if name not in self._free and name not in network.evidence
         }
         self._data = [(v, v.get_value()) for v in model.data_vars if hasattr(v, "get_value")]

@@ -10,8 +10,9 @@ import numpy as np
 from bothways._core.draws import Arrays, Coords, Points, Shape
 from bothways._core.errors import BothwaysError
 from bothways._core.target import Unconstrained
+from bothways._problems.hard_evidence import with_hard_evidence
 from bothways._problems.names import model_names
-from bothways._problems.network import Network
+from bothways._problems.network import Network, observed_indices
 from bothways._sampled.network import noisy
 from bothways._sampled.network.posterior import posterior_of
 from bothways._sampled.network.starts import Starts
@@ -32,7 +33,7 @@ class NetworkTarget:
     coords, noise = Coords(), ""
 
     def __init__(self, network: Network) -> None:
-        self._problem, self.network = network, network._hard
+        self._problem, self.network = network, with_hard_evidence(network)
         self.free = [name for name in network.variables if name not in network.evidence]
         self.shapes: dict[str, Shape] = dict.fromkeys(self.free, ())
 
@@ -67,7 +68,7 @@ class NetworkTarget:
         names, allowed = model_names(self.network.variables), self.allows(points)
         inside = {name: np.where(allowed, points[name], 0).astype(int) for name in self.free}
         logs = model_log_joint(self.model, {names[name]: states for name, states in inside.items()})
-        is_lost = noisy.underflows(self.network, {**self.network._observed, **inside})
+        is_lost = noisy.underflows(self.network, {**observed_indices(self.network), **inside})
         return np.where(allowed, np.where(is_lost, np.nan, logs), -np.inf)
 
     def rounding(self, points: Points) -> np.ndarray:
