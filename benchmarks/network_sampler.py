@@ -26,6 +26,7 @@ from bnlearn_cases import cases, parser_for
 
 import bothways as bw
 from bothways._core import stack
+from bothways._problems.network import observed_indices
 from bothways._sampled.network.posterior import posterior_of
 from bothways._sampled.network.pymc_steps import PymcSteps
 from bothways._sampled.network.starts import Starts
@@ -76,7 +77,7 @@ def with_pymc(network):
 
 def jags_files(network):
     number = {name: i for i, name in enumerate(network.variables)}
-    model, data = [], [f"x{number[name]} <- {state + 1}" for name, state in network._observed.items()]
+    model, data = [], [f"x{number[name]} <- {state + 1}" for name, state in observed_indices(network).items()]
     for name, table in network.tables.items():
         i, given = number[name], "".join(f"x{number[parent]}, " for parent in network.parents[name])
         model.append(f"x{i} ~ dcat(t{i}[{given}])")

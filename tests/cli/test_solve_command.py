@@ -12,6 +12,7 @@ from scipy import stats
 import bothways as bw
 from bothways._cli import main
 from bothways._cli.script import from_script
+from bothways._problems.hard_evidence import hard_evidence_log_scale, with_hard_evidence
 from bothways._report import solved
 
 from specimens.problems import FRED, MODELS, grid_network
@@ -51,7 +52,8 @@ def test_flags_change_the_network(run, flags, network):
     assert queried["posterior"]["Burglar"] == pytest.approx(exact.posterior["Burglar"])
     assert queried["map"] == exact.most_probable("Burglar", "Radio", "Alarm")[0][0]
     assert queried["map_log_probability"] == pytest.approx(
-        bw.solve(network._hard.given(queried["map"])).log_evidence + network._log_scale
+        bw.solve(with_hard_evidence(network).given(queried["map"])).log_evidence
+        + hard_evidence_log_scale(network)
     )
 
 

@@ -58,10 +58,13 @@ def _functions(found: Mapping[str, Any]) -> list[str]:
 
 
 def _chosen(found: Mapping[str, Any], path: str, claims: bool) -> str:
+    from bothways._problems.claim import validated
+
     names = _candidates(found)
     made = [name for name in names if isinstance(found[name], bw.Claim)]
     if claims:
-        names = [name for name in names if not any(id(found[name]) == found[c]._subject_id for c in made)]
+        subject_ids = {validated(found[name]).subject_id for name in made}
+        names = [name for name in names if id(found[name]) not in subject_ids]
     else:
         names = [name for name in names if name not in made] or made
     if len({id(found[name]) for name in names}) == 1:

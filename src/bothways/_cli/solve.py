@@ -72,6 +72,8 @@ def _for_spreadsheet(answers: Any) -> Any:
 
 def _query(problem: Any, arguments: argparse.Namespace) -> list[str] | None:
     """The variables asked about. Commas separate them, unless the whole is a name."""
+    from bothways._problems.network import known_variables
+
     if chosen(arguments, "query", "cases") and not isinstance(problem, bw.Network):
         raise BothwaysError(f"{arguments.file}: --query and --cases apply only to networks")
     if arguments.query is None:
@@ -79,4 +81,5 @@ def _query(problem: Any, arguments: argparse.Namespace) -> list[str] | None:
     lists = (
         [text] if text in problem.states else map(str.strip, text.split(",")) for text in arguments.query
     )
-    return problem._known(dict.fromkeys(name for names in lists for name in names), where="--query")
+    queried = dict.fromkeys(name for names in lists for name in names)
+    return known_variables(problem, queried, where="--query")

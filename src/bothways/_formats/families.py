@@ -11,6 +11,7 @@ from bothways._core.errors import BothwaysError, unknown
 from bothways._formats.networks.draft import within
 from bothways._formats.tables.columns import read_columns
 from bothways._problems.counts import BetaBinomial, GammaPoisson
+from bothways._problems.data import data_fields
 from bothways._problems.gaussian import GaussianMean
 from bothways._problems.learned import LearnedNetwork
 from bothways._problems.learned_cases import WEIGHTS
@@ -37,7 +38,7 @@ _CSV_SETTINGS = ("separator", "decimal", "encoding", "header_line")
 def read(kind: str, document: dict[str, Any], folder: Path) -> Any:
     """The problem in a parsed model file. CSV files are found relative to ``folder``."""
     family = KINDS[kind]
-    elsewhere = (*family._DATA, "states", "parents")
+    elsewhere = (*data_fields(family), "states", "parents")
     fields = [f for f in dataclasses.fields(family) if f.init and f.name not in elsewhere]
     structure = ["variables"] if family is LearnedNetwork else []
     _check_keys(document, ["kind", "format", "data", *structure, *(f.name for f in fields)])
@@ -59,7 +60,10 @@ def read(kind: str, document: dict[str, Any], folder: Path) -> Any:
                     if structure
                     else _data(section, kind, folder)
                 )
-            arguments |= dict(zip(family._DATA, data, strict=True)) if key == "data" else {key: data}
+            if key == "data":
+                arguments |= dict(zip(data_fields(family), data, strict=True))
+            else:
+                arguments[key] = data
     return family(**arguments)
 
 

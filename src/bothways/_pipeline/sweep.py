@@ -18,6 +18,7 @@ from bothways._core.errors import BothwaysError
 from bothways._core.progress import progress
 from bothways._exact.graph.answer import ModelSolution
 from bothways._exact.graph.sweep import FEWEST_TOGETHER, Data, solve_together
+from bothways._exact.interface import with_solver
 from bothways._exact.solve import solve
 from bothways._model.graphs import ModelGraphs
 from bothways._model.new_data import data_set
@@ -25,7 +26,7 @@ from bothways._model.uncentring import for_solving
 from bothways._pipeline.executors import checked_executor, finished
 from bothways._problems import values
 from bothways._problems.bambi import pymc_model_of
-from bothways._problems.claim import is_model
+from bothways._problems.pymc_models import is_model
 
 # A batch has at most so many data sets, and so many numbers in all.
 _MOST_TOGETHER, _MOST_NUMBERS = 100, 100_000
@@ -99,7 +100,7 @@ def solve_many(
                 answers[left[number]] = answer
                 update(f"solved {len(answers)} of {len(given)}", len(answers))
     return [
-        answers[i] if isinstance(answers[i], Exception) else answers[i]._with_solver(alone[i])
+        answers[i] if isinstance(answers[i], Exception) else with_solver(answers[i], alone[i])
         for i in range(len(given))
     ]
 

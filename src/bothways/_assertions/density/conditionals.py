@@ -18,7 +18,8 @@ from bothways._core.sampler import Sampling
 from bothways._judge.conditionals import Slice
 from bothways._judge.density import MOST_ROUNDING
 from bothways._model.simulation.starts import possible_points
-from bothways._problems.claim import Claim
+from bothways._problems.claim import Claim, validated
+from bothways._problems.claim_forms import read_law
 
 Block = tuple[str, ...]
 
@@ -146,7 +147,7 @@ class _Conditionals:
                 raise error(f"it raised {failure!r}", _Failed) from failure
             raise error(f"it raised {failure!r}; it takes a dict of {listing(where.setting)}") from failure
         try:
-            law = self._claim._law(where.names, given)
+            law = read_law(self._claim.model, where.names, given, validated(self._claim).rounding)
         except BothwaysError as failure:
             raise error(str(failure).removeprefix("claim: "), _Failed) from None
         if not law.has_density:

@@ -15,7 +15,7 @@ import numpy as np
 
 from bothways._core.errors import BothwaysError, TooLarge
 from bothways._formats.networks.draft import MAX_ENTRIES
-from bothways._problems.network import Network
+from bothways._problems.network import Network, evidence_text
 from bothways._problems.noisy import NoisyMax, written_out
 
 
@@ -120,6 +120,6 @@ def _library(module: str) -> ModuleType:
 
 
 def _warn_of_evidence(network: Network, library: str, where: str) -> None:
-    if evidence := network._evidence_text():
+    if evidence := evidence_text(network):
         message = f"a {library} network holds no evidence, so this is left out: {evidence}; pass it {where}"
         warnings.warn(message, stacklevel=4)
