@@ -208,6 +208,31 @@ def test_the_metropolis_test_keeps_a_badly_whitened_chain_exact(always_accept, v
     assert bw.compare(problem, {"rate": np.exp(frame.position(z))}).verdict == verdict
 
 
+@pytest.mark.parametrize(
+    ("wrong_density", "verdict"), [(None, "agree"), ("_log_normal", "disagree"), ("_log_cauchy", "disagree")]
+)
+def test_the_kickless_kernel_is_exact_on_a_posterior_that_is_not_normal(wrong_density, verdict, monkeypatch):
+    if wrong_density:
+        right = getattr(hmc, wrong_density)
+        monkeypatch.setattr(hmc, wrong_density, lambda z: 0.2 * right(z))
+
+    def gamma(x):
+        return stats.gamma(3).logpdf(x[:, 0]), 2 / x - 1
+
+    frame = Whitened(gamma, np.array([2.0]), np.array([[2.0]]))
+    with np.errstate(all="ignore"):
+        z, statistics = hmc.KicklessHmc(frame).sample(4001, 8, np.random.default_rng(0), math.inf)
+    rate = frame.position(z)
+    assert not statistics["diverging"].any()  # A proposal outside the support is only rejected.
+    np.testing.assert_allclose(statistics["lp"], stats.gamma(3).logpdf(rate[..., 0]))
+    assert bw.compare(bw.GammaPoisson([], prior_shape=3, prior_rate=1), {"rate": rate}).verdict == verdict
+
+
+@pytest.mark.parametrize(("problem", "is_normal"), [(MIDGE, True), (bw.BetaBinomial(400, 1000), False)])
+def test_only_a_normal_posterior_is_sampled_without_kicks(problem, is_normal):
+    assert ("exact trajectories" in run(sampling_of(problem, "auto", None).draw).sampler) == is_normal
+
+
 def test_pymc_can_start_at_a_given_point_under_an_lkj_prior(monkeypatch):
     monkeypatch.setattr(libraries, "TUNE", 2)
     with pm.Model() as model:

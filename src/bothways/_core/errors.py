@@ -29,6 +29,10 @@ class SamplingFailed(BothwaysError):
     """No usable draws could be made. ``check`` turns this into an inconclusive verdict."""
 
 
+class SamplingOutOfTime(SamplingFailed):
+    """The deadline passed before the sampler had made any draws."""
+
+
 def listing(items: Iterable[object], limit: int = 8) -> str:
     """Join the first few items for a message."""
     shown = [str(item) for item in islice(items, limit + 1)]

@@ -9,7 +9,7 @@ from typing import Protocol
 import numpy as np
 
 from bothways._core.draws import Arrays, Draws, Points
-from bothways._core.errors import SamplingFailed
+from bothways._core.errors import SamplingOutOfTime
 from bothways._core.target import Target
 
 CHAINS = 4  # Unless the caller or the sampler has reason to choose otherwise.
@@ -54,4 +54,4 @@ class Sampling:
 def stop_if_late(deadline: float) -> None:
     """Give up if the deadline, a ``time.monotonic()`` value, has passed."""
     if time.monotonic() > deadline:
-        raise SamplingFailed("time ran out before the sampler had made any draws; allow more seconds")
+        raise SamplingOutOfTime("time ran out before the sampler had made any draws; allow more seconds")

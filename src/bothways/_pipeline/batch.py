@@ -53,6 +53,18 @@ def check_many(
         A folder in which each report is saved as JSON when it is finished.
     options
         Passed to ``check``.
+
+    Returns
+    -------
+    list of Report
+        One for each problem, in order.
+
+    Examples
+    --------
+    >>> import bothways as bw
+    >>> problems = [bw.GaussianMean([1.0, y], noise_sd=1) for y in (2.0, 3.0)]
+    >>> [str(report.verdict) for report in bw.check_many(problems, seed=1)]
+    ['agree', 'agree']
     """
     if isinstance(problems, Mapping):
         raise BothwaysError("check_many takes a list of problems, not a dict; pass its values()")
@@ -73,15 +85,16 @@ def check_named(
     out: Any,
     **options: Any,
 ) -> list[Report]:
-    """The same for (problem, name) pairs. A problem may also be a function that loads one."""
+    """Do as ``check_many`` for (problem, name) pairs. A problem may also be a function that loads one."""
     inspect.signature(check).bind(None, **options)  # A misspelt option would otherwise fail every problem.
     share = values.fraction("alpha", alpha) / max(len(jobs), 1)
     seeds = np.random.default_rng(checked_seed(seed)).integers(2**31, size=len(jobs)).tolist()
     executor = checked_executor(executor)
     paths = [] if out is None else _paths(out, [name for _, name in jobs])
+    common = {**options, "alpha": share, "progressbar": False}
     tasks = [
-        partial(_run, _portable(problem), {**options, "seed": own, "alpha": share, "progressbar": False})
-        for (problem, _), own in zip(jobs, seeds, strict=True)
+        partial(_run, _portable(problem), {**common, "seed": problem_seed})
+        for (problem, _), problem_seed in zip(jobs, seeds, strict=True)
     ]
     reports = {}
     with (
@@ -101,7 +114,7 @@ def check_named(
 
 
 def _paths(out: Any, names: list[str]) -> list[Path]:
-    """Where each report goes. The folder is made and tried first, so that no work is lost."""
+    """Return the path of each report. The folder is made and tried first, so no work is lost."""
     if not isinstance(out, str | PathLike):
         raise BothwaysError(f"out must be the path of a folder; got {out!r}")
     try:
@@ -117,7 +130,7 @@ def _paths(out: Any, names: list[str]) -> list[Path]:
 
 
 def _portable(problem: Any) -> Any:
-    """A Bambi model holds its author's namespace, which may not pickle, so its PyMC model travels instead."""
+    """Return what to send to a worker. For a Bambi model, which may not pickle, that is its PyMC model."""
     with suppress(Exception):  # Then check raises it again, for this problem's report alone.
         return pymc_model_of(problem)
     return problem
@@ -132,6 +145,7 @@ def _run(problem: Any, options: dict[str, Any]) -> Report:
 
 
 def _saved(report: Report, path: Path) -> Report:
+    """Save a report. If that fails, return it with the cause as its ``error``."""
     try:
         report.save(path)
     except BothwaysError as error:

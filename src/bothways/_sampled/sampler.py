@@ -25,7 +25,11 @@ SAMPLERS = ("auto", "hmc", "pymc", "nutpie")
 MOST_WHITENED = 2000  # Dimensions.
 MOST_DIVERGENT = 0.002  # Of HMC's draws, past which its steps are halved.
 WORST_CONDITION = 1e3  # Of the correlations, past which NUTS with a diagonal scaling crawls.
-_PRIOR_STARTS = 32
+_SINGULAR_CONDITION = 1e14  # Past it, a covariance has no Cholesky factor in double precision.
+_PRIOR_STARTS, _SCATTERED_STARTS = 32, 16  # Of the search for other peaks.
+_DISCRETE_CANDIDATES = 300  # Prior draws, among which the chains of a discrete model start.
+# HMC's many chains are this much shorter than those of NUTS would be, with one step a draw and with more.
+_LENGTH_AT_ONE_STEP, _LENGTH_AT_MORE_STEPS = 0.1, 0.15
 _IMPOSSIBLE = 1e100  # The loss outside the support. A line search cannot back away from an infinite one.
 
 
@@ -57,14 +61,15 @@ class ModelSampler:
             self._kernel = hmc.tuned(peaks[0], rng, deadline)
         self._untuned = False
         while kernel := self._kernel:
-            length = draws if chains else math.ceil(draws * (0.1 if kernel.steps == 1 else 0.15))
+            share = _LENGTH_AT_ONE_STEP if kernel.steps == 1 else _LENGTH_AT_MORE_STEPS
+            length = draws if chains else math.ceil(draws * share)
             z, stats = kernel.sample(length, chains or hmc.CHAINS, rng, deadline)
             if stats["diverging"].mean() < MOST_DIVERGENT:
                 stats["acceptance_rate"] = np.nan_to_num(stats["acceptance_rate"])
                 for chain in z:
                     chain[:] = kernel.frame.position(chain)
                 return Draws(self.target.natural(z), str(kernel), stats, coords=self.target.coords)
-            self._kernel = replace(kernel, steps=2 * kernel.steps) if kernel.steps < hmc.MOST_STEPS else None
+            self._kernel = kernel.refined()
         if self.sampler == "hmc":
             raise SamplingFailed('HMC needs a smooth, continuous posterior with one peak; use sampler="pymc"')
         return self.by_library(draws=draws, chains=chains, rng=rng, deadline=deadline)
@@ -73,7 +78,7 @@ class ModelSampler:
     def by_library(
         self, *, draws: int, chains: int | None, rng: np.random.Generator, deadline: float = math.inf
     ) -> Draws:
-        """The same by ``pm.sample`` or nutpie, so that our own kernel convicts nobody alone."""
+        """Run fresh chains of ``pm.sample`` or nutpie. They must repeat any contradiction that HMC finds."""
         peaks, chains = self._prepared(deadline), chains or CHAINS
         seed = int(rng.integers(2**31))
         if self.sampler == "nutpie":
@@ -92,7 +97,7 @@ class ModelSampler:
 
     @stack.quietly()
     def explore(self, count: int, rng: np.random.Generator) -> Points:
-        """Values of the free variables around each of the posterior's peaks, if any can be found."""
+        """Return ``count`` values of the free variables: around the peaks if any is found, else scattered."""
         if not (peaks := self._peaks_in_time()):
             return self.target.scattered(count, rng)
         steps = rng.normal(size=(count, len(peaks[0].centre))) * rng.choice([0.3, 1, 3], size=(count, 1))
@@ -102,15 +107,16 @@ class ModelSampler:
         return self.target.free_at(vectors)
 
     def optimum(self) -> Points | None:
-        """The highest point that an optimiser reaches from any peak, as one row."""
+        """Return the highest point that an optimiser reaches from any peak, as one row, or None."""
         if not (self._real.all() and (peaks := self._peaks_in_time())):
             return None
         objective = partial(self._compiled.logp_and_gradient, jacobian=False)
-        found = np.array([_maximum(replace(peak, function=objective)) for peak in peaks])
-        return self.target.free_at(found[[np.nan_to_num(objective(found)[0], nan=-np.inf).argmax()]])
+        maxima = np.array([_maximum(replace(peak, function=objective)) for peak in peaks])
+        heights = np.nan_to_num(objective(maxima)[0], nan=-np.inf)
+        return self.target.free_at(maxima[[heights.argmax()]])
 
     def _prepared(self, deadline: float) -> list[Whitened]:
-        """The peaks that matter."""
+        """Return the peaks that hold mass, after refusing a model that cannot be sampled."""
         self._deadline = deadline
         stop_if_late(deadline)
         if self.target.noise:
@@ -127,7 +133,7 @@ class ModelSampler:
 
     @cached_property
     def _peaks(self) -> list[Whitened]:
-        """Over the real coordinates, with any integers at their start. They depend on the model alone."""
+        """The peaks in the real coordinates, with any integers at their start. No seed changes them."""
         rng, start = np.random.default_rng(0), self._compiled.start[self._real]
         if not 0 < len(start) <= MOST_WHITENED:
             return []
@@ -138,43 +144,46 @@ class ModelSampler:
             return []
         if not first or self.target.built_in:  # A conjugate posterior has one peak.
             return [first] if first else []
-        starts = [start + rng.normal(size=(16, len(start))) * np.geomspace(1, 30, 16)[:, None]]
+        spreads = np.geomspace(1, 30, _SCATTERED_STARTS)[:, None]
+        starts = [start + rng.normal(size=(len(spreads), len(start))) * spreads]
         at_peak = self._compiled.natural(
             self._filled(first.centre[None]), [v.name for v in self._compiled.free]
         )
-        for points in filter(
-            None, [from_prior(self._compiled, _PRIOR_STARTS, rng), modes.relabelled(at_peak)]
-        ):
-            starts.append(self._compiled.images(points)[:, self._real])
+        for points in (from_prior(self._compiled, _PRIOR_STARTS, rng), modes.relabelled(at_peak)):
+            if points:
+                starts.append(self._compiled.images(points)[:, self._real])
         return modes.all_peaks(first, np.concatenate(starts), rng, self._deadline)
 
     @property
     def _gradient(self) -> Gradient:
-        whole = self._compiled.logp_and_gradient
-        return whole if self._real.all() else lambda real: whole(self._filled(real))
+        """The log density and its gradient, as a function of the real coordinates alone."""
+        at_vectors = self._compiled.logp_and_gradient
+        return at_vectors if self._real.all() else lambda real: at_vectors(self._filled(real))
 
     def _filled(self, real: np.ndarray) -> np.ndarray:
+        """Return full vectors with these real coordinates, and any integers at their start."""
         vectors = np.tile(self._compiled.start, (*real.shape[:-1], 1))
         vectors[..., self._real] = real
         return vectors
 
     def _covariance(self, peaks: Sequence[Whitened]) -> np.ndarray | None:
-        """A scaling for NUTS, where HMC has shown one to be good, or where NUTS could not do without."""
+        """Return a scaling for NUTS if HMC has shown one to be good, or if NUTS could not do without."""
         if len(peaks) != 1 or not self._real.all():
             return None
         axes = (self._kernel.frame if self._kernel else peaks[0]).axes
         condition = np.linalg.cond(axes / np.linalg.norm(axes, axis=0)) ** 2
-        # Past 1e14, the covariance has no Cholesky factor in double precision.
-        return axes.T @ axes if (self._kernel or condition > WORST_CONDITION) and condition < 1e14 else None
+        is_wanted = self._kernel is not None or condition > WORST_CONDITION
+        return axes.T @ axes if is_wanted and condition < _SINGULAR_CONDITION else None
 
     def _discrete_starts(self, chains: int, rng: np.random.Generator) -> list[dict[str, np.ndarray]]:
-        """Possible states that lie far apart, so that any gap that traps a chain shows."""
-        if prior := from_prior(self._compiled, 300, rng):
+        """Return possible states that lie far apart, so that a gap which traps a chain will show."""
+        if prior := from_prior(self._compiled, _DISCRETE_CANDIDATES, rng):
             rows = self._compiled.images(prior)[np.isfinite(self._compiled.log_joint(prior))]
             if len(rows):
                 chosen = [0]
                 while len(chosen) < chains:
-                    chosen.append((rows[:, None] != rows[chosen]).sum(axis=2).min(axis=1).argmax())
+                    differences = (rows[:, None] != rows[chosen]).sum(axis=2)
+                    chosen.append(differences.min(axis=1).argmax())
                 return [self._compiled.split(rows[i]) for i in chosen]
         # An all-discrete model would otherwise sit at an impossible start, with no error.
         if not np.isfinite(self._compiled.log_joint(self._compiled.example)[0]):
@@ -182,25 +191,26 @@ class ModelSampler:
         return []
 
     def _trouble(self, run: Draws, rng: np.random.Generator) -> str:
-        """Why the chains may have missed a mode, or cannot weigh those that they found."""
-        joint = self._real.all() and self._peaks  # With integers, a peak is only one of a slice.
-        if self.target.built_in or not self._real.any() or (joint and len(self._peaks) == 1):
+        """Return why the chains may have missed a mode or cannot weigh those that they found, if so."""
+        # With integers, a peak is only that of one slice of the posterior.
+        has_joint_peaks = self._real.all() and bool(self._peaks)
+        if self.target.built_in or not self._real.any() or (has_joint_peaks and len(self._peaks) == 1):
             return ""
         points = {
             name: run.posterior[name].reshape(-1, *self.target.shapes[name]) for name in self.target.free
         }
         vectors = self.target.unconstrained.vectors(points)
-        if joint:
+        if has_joint_peaks:
             return modes.unweighed(self._peaks, vectors.reshape(*run.shape, -1))
         return modes.missed(self._compiled.logp, vectors, self._real, rng)
 
 
 def _maximum(frame: Whitened) -> np.ndarray:
-    """Climb in whitened coordinates, since an optimiser stops far short on a badly scaled model."""
+    """Return the maximum nearest the frame's centre. Without whitening, an optimiser can stop far short."""
 
     def loss(z: np.ndarray) -> tuple[float, np.ndarray]:
         (logp,), (gradient,) = frame(z[None])
         return (-logp, -gradient) if np.isfinite([logp, *gradient]).all() else (_IMPOSSIBLE, np.zeros_like(z))
 
-    found = optimize.minimize(loss, np.zeros(len(frame.centre)), jac=True, method="L-BFGS-B", tol=1e-12)
-    return frame.position(found.x)
+    result = optimize.minimize(loss, np.zeros(len(frame.centre)), jac=True, method="L-BFGS-B", tol=1e-12)
+    return frame.position(result.x)
