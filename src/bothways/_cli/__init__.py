@@ -9,14 +9,20 @@ from importlib.metadata import version
 from typing import NoReturn
 
 from bothways._cli import check, compare, solve
-from bothways._cli.output import STATUS, complain
+from bothways._cli.output import EXIT_STATUS, print_error
 from bothways._cli.wording import with_flags
 from bothways._core.errors import BothwaysError
 from bothways._core.interrupts import interruptible
 from bothways._core.text import SPELL_OUT
 
+# A shell's exit statuses for a command that a signal ended: 128 and the signal's number.
+_INTERRUPTED = 130
+_BROKEN_PIPE = 141
+
 
 class _Parser(argparse.ArgumentParser):
+    """A parser that raises on bad flags, so that they are reported like any other bad input."""
+
     def error(self, message: str) -> NoReturn:
         raise BothwaysError(f"{message} (see {self.prog} --help)")
 
@@ -32,16 +38,16 @@ def main(argv: Sequence[str] | None = None) -> int:
         with interruptible():
             return arguments.run(arguments)
     except BothwaysError as error:
-        complain(with_flags(str(error), arguments))
-        return STATUS["error"]
+        print_error(with_flags(str(error), arguments))
+        return EXIT_STATUS["error"]
     except BrokenPipeError:  # The reader, such as head, has seen enough.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141
+        return _BROKEN_PIPE
     except KeyboardInterrupt:
-        return 130
+        return _INTERRUPTED
     except Exception:  # Python's own status for a crash is 1, which would read as "disagree".
         sys.excepthook(*sys.exc_info())
-        return STATUS["error"]
+        return EXIT_STATUS["error"]
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -1,4 +1,4 @@
-"""``bothways solve``."""
+"""``bothways solve``, for one problem or for each row of a table of cases."""
 
 import argparse
 import json
@@ -6,14 +6,15 @@ import sys
 from typing import Any
 
 import bothways as bw
-from bothways._cli.problem import SOLVE_OPTIONS, add_problem_flags, chosen, loaded
+from bothways._cli.problem import SOLVE_OPTIONS, add_problem_flags, load_problem, options_set
 from bothways._cli.script import is_model
 from bothways._cli.wording import with_flags
 from bothways._core.errors import BothwaysError
-from bothways._formats.networks.draft import within
+from bothways._formats.errors import within
 
 
 def register(commands: "argparse._SubParsersAction[Any]") -> None:
+    """Add ``solve`` and its flags to the command's parser."""
     solve = commands.add_parser("solve", help="give the exact answer alone")
     solve.set_defaults(run=_solve)
     add_problem_flags(solve)
@@ -26,10 +27,12 @@ def register(commands: "argparse._SubParsersAction[Any]") -> None:
 
 
 def _solve(arguments: argparse.Namespace) -> int:
+    """Run ``bothways solve``, and return its exit status."""
     from bothways._report import solved
 
-    problem = loaded(arguments.file, arguments, claims=False)
-    options, query = chosen(arguments, *SOLVE_OPTIONS), _query(problem, arguments)
+    problem = load_problem(arguments.file, arguments, claims=False)
+    options = options_set(arguments, *SOLVE_OPTIONS)
+    query = _query(problem, arguments)
     if "max_seconds" in options and not (is_model(problem) or isinstance(problem, bw.LearnedNetwork)):
         raise BothwaysError(
             f"{arguments.file}: solve takes --max-seconds only for PyMC models and learned networks"
@@ -67,12 +70,13 @@ def _for_spreadsheet(answers: Any) -> Any:
     answers = answers.rename(columns=escaped, level=0)
     if answers.index.dtype.kind == "i":  # The cases have no labels.
         return answers
-    return answers.rename(index=escaped).rename_axis(answers.index.name and escaped(answers.index.name))
+    heading = answers.index.name
+    return answers.rename(index=escaped).rename_axis(escaped(heading) if heading else heading)
 
 
 def _query(problem: Any, arguments: argparse.Namespace) -> list[str] | None:
-    """The variables asked about. Commas separate them, unless the whole is a name."""
-    if chosen(arguments, "query", "cases") and not isinstance(problem, bw.Network):
+    """Return the variables in ``--query``. Commas separate them, unless the text with them is one name."""
+    if options_set(arguments, "query", "cases") and not isinstance(problem, bw.Network):
         raise BothwaysError(f"{arguments.file}: --query and --cases apply only to networks")
     if arguments.query is None:
         return None

@@ -16,13 +16,14 @@ _KEYWORDS = (
     *("max_seconds", "max_bytes", "method", "evidence", "uai_order", "query", "seed"),
     *("alpha", "tolerance", "sampler", "draws", "chains", "names", "variables", "burn_in"),
 )
+# A flag that may be repeated is in the singular.
 _SINGULAR = {"names": "name", "variables": "variable"}
-# Of flags that another command's advice may name.
-_HOMES = {"query": "solve", "sampler": "check", "variables": "compare"}
+# The command that has a flag, for flags that the advice of another command may name.
+_COMMAND_OF = {"query": "solve", "sampler": "check", "variables": "compare"}
 _PLURAL = {singular: keyword for keyword, singular in _SINGULAR.items()}
 _KEYWORD = rf"(?:{'|'.join(_KEYWORDS)})"
 
-# What has no flag of the same name, or none at all.
+# Advice whose option has a flag of another name, or none at all, and what to say in its place.
 _PHRASES = {
     "columns in names=": "columns in --columns",
     "names lists ": "--columns lists ",
@@ -33,51 +34,61 @@ _PHRASES = {
     "; check_kernel tests": "; in Python, check_kernel tests",
     "bothways.sample's": "the one that bothways check runs",
 }
-_UNLISTED = {"columns in names=": "columns in Python's read_draws"}  # For a command with no --columns.
+_PHRASES_WITHOUT_COLUMNS = {"columns in names=": "columns in Python's read_draws"}
 
-_IN_A_SCRIPT = re.compile(r"\.py: line \d+: ", re.I)
+_IN_A_SCRIPT = re.compile(r"\.py: line \d+: ", re.I)  # fit.py: line 4:
 _BESIDE_ITS_FLAG = re.compile(r"\b[a-z_]+(?:=|\(\))? \(--([a-z-]+)\)")  # names= (--name)
-_SPARE_FLAG = re.compile(r" \(--[a-z-]+(?: \w+)?\)")
+_SPARE_FLAG = re.compile(r" \(--[a-z-]+(?: \w+)?\)")  # (--uai-order)
 _WITH_A_WORD = re.compile(rf'\b({_KEYWORD})="(\w+)"(?: or "(\w+)")?')  # sampler="pymc"
-_WITH_A_NUMBER = re.compile(r"\b(max_seconds|max_bytes)=(?=\d)")
-_WITH_NOTHING = re.compile(rf"\b({_KEYWORD})=(?=[ .,;]|$)")
-_WHAT_TO_RAISE = re.compile(r"\b[Rr]aise [\w, ]+")
+_WITH_A_NUMBER = re.compile(r"\b(max_seconds|max_bytes)=(?=\d)")  # max_seconds=60
+_WITH_NOTHING = re.compile(rf"\b({_KEYWORD})=(?=[ .,;]|$)")  # burn_in=
+_WHAT_TO_RAISE = re.compile(r"\b[Rr]aise [\w, ]+")  # Raise max_seconds or tolerance
 _LIMIT = re.compile(r"(?:the )?(?<![\w-])(max_seconds|max_bytes|tolerance)\b")
-_REFUSED = re.compile(rf"(?:^|(?<=: ))({_KEYWORD})(?= must )")
+_REFUSED = re.compile(rf"(?:^|(?<=: ))({_KEYWORD})(?= must )")  # alpha must be positive
 
 
 def with_flags(message: str, arguments: argparse.Namespace) -> str:
-    """Return a message that names flags. One from a user's script is about that script's Python.
+    """Return a message with flags in place of keywords. One about a line of a user's script is left alone.
 
     >>> with_flags("Raise max_seconds or tolerance.", argparse.Namespace())
     'Raise --max-seconds or --tolerance.'
     """
 
     def flag(keyword: str) -> str:
-        command = f"bothways {_HOMES[keyword]} " if keyword in _HOMES and keyword not in arguments else ""
+        """Return a keyword's flag, after the command that has it if the running command does not."""
+        command = (
+            f"bothways {_COMMAND_OF[keyword]} " if keyword in _COMMAND_OF and keyword not in arguments else ""
+        )
         return f"{command}--{_SINGULAR.get(keyword, keyword).replace('_', '-')}"
 
-    def if_given(found: re.Match[str]) -> str:
-        return found[1] if getattr(arguments, found[1], None) is None else flag(found[1])
+    def flag_if_set(match: re.Match[str]) -> str:
+        keyword = match[1]
+        return keyword if getattr(arguments, keyword, None) is None else flag(keyword)
+
+    def flag_with_words(match: re.Match[str]) -> str:
+        keyword, word, other_word = match.groups()
+        alternative = f" or {other_word}" if other_word else ""
+        return f"{flag(keyword)} {word}{alternative}"
 
     if _IN_A_SCRIPT.search(message):
         return message
-    for phrase, instead in (_PHRASES if "columns" in arguments else _PHRASES | _UNLISTED).items():
-        message = message.replace(phrase, instead)
-    for pattern, rewritten in (
-        (_BESIDE_ITS_FLAG, lambda m: flag(_PLURAL.get(m[1], m[1]))),
-        (_SPARE_FLAG, lambda m: ""),
-        (_WITH_A_WORD, lambda m: f"{flag(m[1])} {m[2]}" + (f" or {m[3]}" if m[3] else "")),
-        (_WITH_A_NUMBER, lambda m: f"{flag(m[1])} "),
-        (_WITH_NOTHING, lambda m: flag(m[1])),
-        (_WHAT_TO_RAISE, lambda m: _LIMIT.sub(lambda limit: flag(limit[1]), m[0])),
-        (_REFUSED, if_given),
+    phrases = _PHRASES if "columns" in arguments else _PHRASES | _PHRASES_WITHOUT_COLUMNS
+    for phrase, replacement in phrases.items():
+        message = message.replace(phrase, replacement)
+    for pattern, rewrite in (
+        (_BESIDE_ITS_FLAG, lambda match: flag(_PLURAL.get(match[1], match[1]))),
+        (_SPARE_FLAG, lambda match: ""),
+        (_WITH_A_WORD, flag_with_words),
+        (_WITH_A_NUMBER, lambda match: f"{flag(match[1])} "),
+        (_WITH_NOTHING, lambda match: flag(match[1])),
+        (_WHAT_TO_RAISE, lambda match: _LIMIT.sub(lambda limit: flag(limit[1]), match[0])),
+        (_REFUSED, flag_if_set),
     ):
-        message = pattern.sub(rewritten, message)
+        message = pattern.sub(rewrite, message)
     return message
 
 
-def reworded(report: "Report", arguments: argparse.Namespace) -> "Report":
+def reword_report(report: "Report", arguments: argparse.Namespace) -> "Report":
     """Return the report with flags in its sentences."""
     return replace(
         report,
@@ -85,5 +96,5 @@ def reworded(report: "Report", arguments: argparse.Namespace) -> "Report":
         advice=with_flags(report.advice, arguments),
         findings=tuple(with_flags(finding, arguments) for finding in report.findings),
         untested=tuple(with_flags(cause, arguments) for cause in report.untested),
-        error=report.error and with_flags(report.error, arguments),
+        error=with_flags(report.error, arguments) if report.error else report.error,
     )

@@ -1,57 +1,74 @@
-"""CODA, as JAGS and BUGS write it: an index of blocks of lines, and a file of such blocks for each chain."""
+"""Reading CODA, as JAGS and BUGS write it.
+
+Each chain has a file of (iteration, value) rows, in which one variable's rows follow another's. An index file
+gives the first and the last row of each variable.
+"""
 
 import re
 from functools import reduce
 
 import numpy as np
 
-from bothways._formats.draws.found import CODA, POSTERIOR, Found
-from bothways._formats.draws.text import Text
-from bothways._formats.networks.draft import fault
+from bothways._formats.draws.raw import CODA, POSTERIOR, RawDraws
+from bothways._formats.draws.text import DrawsText
+from bothways._formats.errors import error_at
 from bothways._formats.tables.header import find_separator
-from bothways._formats.tables.layout import Layout
+from bothways._formats.tables.layout import TableLayout
 
-Index = dict[str, slice]
+CodaIndex = dict[str, slice]  # The rows of a chain file that belong to each name.
+
+_MAX_ENTRY_LENGTH = 1000  # Characters. Matching the whole row of a very wide table would be slow.
 _ENTRY = re.compile(r'\s*"?([^-+\d\s"].*?)"?[\s,;]+"?(\d+)"?[\s,;]+"?(\d+)"?[\s,;]*')
 
 
-def is_index(text: Text) -> bool:
-    first = _ENTRY.fullmatch(text.rows[0][:1000])
+def is_index(text: DrawsText) -> bool:
+    """Return whether a file starts as a CODA index does, with a name whose first row is 1."""
+    first = _ENTRY.fullmatch(text.rows[0][:_MAX_ENTRY_LENGTH])
     return first is not None and int(first[2]) == 1
 
 
-def read_index(text: Text) -> Index:
-    """The rows of a chain file that belong to each name."""
-    index: Index = {}
+def read_index(text: DrawsText) -> CodaIndex:
+    """Return the rows of a chain file that belong to each name in an index file."""
+    index: CodaIndex = {}
     for number, row in zip(text.lines, text.rows, strict=True):
-        entry = _ENTRY.fullmatch(row[:1000])
+        entry = _ENTRY.fullmatch(row[:_MAX_ENTRY_LENGTH])
         if not entry or not 1 <= int(entry[2]) <= int(entry[3]):
-            raise fault(number, "a line of a CODA index is a name, its first line and its last")
-        name, block = entry[1], slice(int(entry[2]) - 1, int(entry[3]))
-        if index.setdefault(name, block) is not block:
-            raise fault(number, f"{name} is listed twice")
+            raise error_at(number, "a line of a CODA index is a name, its first line and its last")
+        name = entry[1]
+        span = slice(int(entry[2]) - 1, int(entry[3]))
+        if index.setdefault(name, span) is not span:
+            raise error_at(number, f"{name} is listed twice")
     return index
 
 
-def read_chain(text: Text, index: Index) -> Found:
-    """One chain, at the iterations that every variable was monitored at."""
-    rows, needed = text.lines, max(block.stop for block in index.values())
-    layout = Layout(["iteration", "value"], 0, find_separator(text.top))
-    iterations, values = layout.values(rows, text.rows).to_numpy(float).T
-    if len(rows) != needed:
-        cause = "it was cut short, or " * (len(rows) < needed) + "the index belongs to another run"
-        raise fault(rows[-1], f"the file has {len(rows):,} rows, but its index lists {needed:,}; {cause}")
-    for name, block in index.items():
-        if (back := ~(np.diff(iterations[block]) > 0)).any():
-            line = rows[block.start + 1 + int(back.argmax())]
-            raise fault(line, f"the iterations of {name} start again here; the index belongs to another run")
-    common = reduce(np.intersect1d, (iterations[block] for block in index.values()))
+def read_chain(text: DrawsText, index: CodaIndex) -> RawDraws:
+    """Return the chain in a file, at the iterations at which every variable was monitored."""
+    lines = text.lines
+    needed = max(span.stop for span in index.values())
+    layout = TableLayout(["iteration", "value"], 0, find_separator(text.top))
+    iterations, values = layout.values(lines, text.rows).to_numpy(float).T
+    if len(lines) != needed:
+        cause = "the index belongs to another run"
+        if len(lines) < needed:
+            cause = f"it was cut short, or {cause}"
+        raise error_at(
+            lines[-1], f"the file has {len(lines):,} rows, but its index lists {needed:,}; {cause}"
+        )
+    for name, span in index.items():
+        is_restart = ~(np.diff(iterations[span]) > 0)
+        if is_restart.any():
+            line = lines[span.start + 1 + int(is_restart.argmax())]
+            raise error_at(
+                line, f"the iterations of {name} start again here; the index belongs to another run"
+            )
+    common = reduce(np.intersect1d, (iterations[span] for span in index.values()))
     if not len(common):
-        raise fault(rows[0], "the variables were monitored at different iterations, with none in common")
-    part = {
-        (POSTERIOR, name): values[block][None, np.searchsorted(iterations[block], common)]
-        for name, block in index.items()
+        raise error_at(lines[0], "the variables were monitored at different iterations, with none in common")
+    chain = {
+        (POSTERIOR, name): values[span][None, np.searchsorted(iterations[span], common)]
+        for name, span in index.items()
     }
-    uneven = any(block.stop - block.start > len(common) for block in index.values())
-    note = f"Only the {len(common):,} iterations at which every variable was monitored were kept."
-    return Found([part], CODA, [note] * uneven)
+    notes = []
+    if any(span.stop - span.start > len(common) for span in index.values()):
+        notes.append(f"Only the {len(common):,} iterations at which every variable was monitored were kept.")
+    return RawDraws([chain], CODA, notes)

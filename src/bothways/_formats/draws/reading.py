@@ -10,19 +10,26 @@ from bothways._core.draws import Coords, Draws, EvidenceRuns, Variable
 from bothways._core.errors import BothwaysError, listing
 from bothways._core.setting import Setting
 from bothways._formats.draws import fitting, naming, origin, sources, weights
-from bothways._formats.draws.found import LOGS, POSTERIOR, PREDICTED, STATS, TABLE, Found, Part, size
-
-Names = Mapping[str, str] | Sequence[str] | None
-Wanted = Mapping[str, Variable]
+from bothways._formats.draws.raw import (
+    LOG_WEIGHTS,
+    POSTERIOR,
+    PREDICTED,
+    STATS,
+    TABLE,
+    ChainBlock,
+    RawDraws,
+    Wanted,
+    block_shape,
+)
 
 
 def read(source: Any, wanted: Wanted, *, coords: Coords | None = None, **options: Any) -> Draws:
-    """Take what an answer needs from anyone's draws. Other numeric variables stay, for the chains' health.
+    """Return the ``wanted`` variables in anyone's draws. Other numeric ones stay, to show the chains' health.
 
     Parameters
     ----------
     coords
-        The model's, whose order the draws are put in, and whose setting they are held against.
+        The model's. The draws are put in their order, and must have been made for their setting.
     options
         Those of ``load``.
     """
@@ -35,12 +42,12 @@ def load(
     source: Any,
     wanted: Wanted,
     *,
-    names: Names = None,
+    names: Mapping[str, str] | Sequence[str] | None = None,
     log_weights: Any = None,
     burn_in: float | None = None,
     setting: Setting | None = None,
 ) -> Draws:
-    """All that a source holds, labels included. Its ``sampler`` is the library that wrote it, if known.
+    """Return all that a source holds, labels included. ``sampler`` is the library that wrote it, if known.
 
     Parameters
     ----------
@@ -55,45 +62,32 @@ def load(
     setting
         That of the answer which the draws are to be held against, if there is one.
     """
-    renames, columns = _checked(names)
-    known = {**{v.alias: v for v in wanted.values() if v.alias}, **wanted}
-    # A column that the user names is a variable, even if it looks like row numbers.
-    theirs = {old: Variable(None, required=False) for old in renames if not weights.is_name(old)}
-    theirs |= {old: known[new] for old, new in renames.items() if new in known}
-    theirs |= {n: v for n, v in wanted.items() if n not in renames.values() and n not in renames}
-    found = sources.gather(source, theirs, columns, setting)
-    evidence = _evidence_runs(found)
-    first, notes = found[0], list(dict.fromkeys(note for each in found for note in each.notes))
-    for each in found:
-        _refuse_if_unlike(each, first)
-    mismatch = origin.mismatch_of(found, theirs, setting or Setting())
+    renames, columns = _renames_or_columns(names)
+    variables = {variable.alias: variable for variable in wanted.values() if variable.alias} | dict(wanted)
+    wanted_in_source = _under_source_names(wanted, variables, renames)
+    raws = sources.gather(source, wanted_in_source, columns, setting)
+    first = raws[0]
+    notes = list(dict.fromkeys(note for raw in raws for note in raw.notes))
+    evidence = _evidence_runs(raws)
+    for raw in raws:
+        _refuse_if_unlike(raw, first)
+    mismatch = origin.combined_mismatch(raws, wanted_in_source, setting or Setting())
+
     if first.library == TABLE:
-        renames = _by_case(first.parts[0], known) | renames
-    for each in found:
-        each.parts = [naming.renamed(part, renames, first.library) for part in each.parts]
-    nested = naming.nested_columns([part for each in found for part in each.parts], known)
-    for each in found:
-        each.parts = [naming.with_statistics(part, known, first.library, nested) for part in each.parts]
+        renames = _renames_by_case(first.blocks[0], variables) | renames
+    _apply_names(raws, renames, variables)
     with np.errstate(all="ignore"):
-        keys = weights.named(first.parts[0], known, first.library, renames.values(), notes)
-        if log_weights is not None:
-            for each in found:
-                each.parts = [{k: v for k, v in part.items() if k not in keys} for part in each.parts]
-            weights.attach(found, log_weights)
-            notes += [f"log_weights took the place of the draws' own {name}." for _, name in keys]
-            keys = [LOGS]
-        parts = [each.parts.pop(0) for each in found for _ in range(len(each.parts))]
-        if not keys and weights.BIRTHS in parts[0]:
-            parts, keys = list(map(weights.nested, parts)), [LOGS]
-            notes.append("The points of a nested run were weighted, by their logL and logL_birth.")
-        parts = weights.weighed(parts, keys, notes) if keys else parts
-        parts = _burnt(parts, first.burn_in if burn_in is None else burn_in, notes, chosen=burn_in is None)
-        parts = weights.filled(parts) if LOGS in parts[0] else parts
-    whole, coords = naming.assembled(_joined(parts, notes), known, first.library)
-    logs = whole.pop(LOGS, None)
-    groups = {
-        g: {n: v for (group, n), v in whole.items() if group == g} for g in (POSTERIOR, STATS, PREDICTED)
-    }
+        blocks = _take_weighted_blocks(raws, variables, renames, log_weights, notes)
+        is_default = burn_in is None
+        blocks = _drop_burn_in(blocks, first.burn_in if is_default else burn_in, notes, is_default=is_default)
+        if LOG_WEIGHTS in blocks[0]:
+            blocks = weights.pad_to_one_length(blocks)
+    chains, coords = naming.assemble_arrays(_join(blocks, notes), variables, first.library)
+
+    all_log_weights = chains.pop(LOG_WEIGHTS, None)
+    groups: dict[str, dict[str, np.ndarray]] = {POSTERIOR: {}, STATS: {}, PREDICTED: {}}
+    for (group, name), values in chains.items():
+        groups[group][name] = values
     if not groups[POSTERIOR]:
         raise BothwaysError(f"the draws hold no variables, only {listing(groups[STATS]) or 'weights'}")
     dims = {renames.get(name, name): along for name, along in first.coords.dims.items()}
@@ -102,27 +96,18 @@ def load(
         first.library,
         groups[STATS],
         predicted=groups[PREDICTED],
-        log_weights=logs,
+        log_weights=all_log_weights,
         coords=Coords({**dims, **coords.dims}, {**first.coords.labels, **coords.labels}),
-        ensemble=first.ensemble,
+        ensemble=first.is_ensemble,
         notes=tuple(notes),
-        origin={} if setting else origin.carried(found),
+        origin={} if setting else origin.groups_to_carry(raws),
         mismatch=mismatch,
         evidence=evidence,
     )
 
 
-def _evidence_runs(found: Sequence[Found]) -> EvidenceRuns | None:
-    """Return what SMC reports, if that is one log evidence for each chain."""
-    recorded = [value for each in found for value in each.stage_evidences]
-    estimates = tuple(filter(math.isfinite, recorded))
-    sizes = [size(part) for each in found for part in each.parts]
-    if len(estimates) != sum(chains for chains, _ in sizes):
-        return None
-    return EvidenceRuns(estimates, len(recorded) / len(estimates), min(draws for _, draws in sizes))
-
-
-def _checked(names: Any) -> tuple[dict[str, str], list[str] | None]:
+def _renames_or_columns(names: Any) -> tuple[dict[str, str], list[str] | None]:
+    """Return what ``names=`` gives: new names for old ones if it is a dict, or else the columns' names."""
     if names is None:
         return {}, None
     if isinstance(names, Mapping) and all(isinstance(new, str) for new in names.values()):
@@ -134,49 +119,116 @@ def _checked(names: Any) -> tuple[dict[str, str], list[str] | None]:
     )
 
 
-def _refuse_if_unlike(found: Found, first: Found) -> None:
-    if odd := sorted(found.parts[0].keys() ^ first.parts[0].keys()):
-        having, lacking = (found, first) if odd[0] in found.parts[0] else (first, found)
-        raise BothwaysError(
-            f"{lacking.place}: has no {odd[0][1]}, but {having.place} has; give chains of one run"
-        )
-    shapes = [[each.parts[0][key].shape[2:] for key in first.parts[0]] for each in (found, first)]
-    if shapes[0] != shapes[1] or found.coords != first.coords:
-        raise BothwaysError(
-            f"{found.place}: has other shapes or coords than {first.place}; give chains of one run"
-        )
+def _under_source_names(wanted: Wanted, variables: Wanted, renames: Mapping[str, str]) -> Wanted:
+    """Return what is wanted, by the names before ``renames``. ``variables`` has the aliases too."""
+    # A column that the user names is a variable, even if it looks like row numbers.
+    by_old_name = {old: Variable(None, required=False) for old in renames if not weights.is_weight_name(old)}
+    by_old_name |= {old: variables[new] for old, new in renames.items() if new in variables}
+    taken = {*renames, *renames.values()}
+    return by_old_name | {name: variable for name, variable in wanted.items() if name not in taken}
 
 
-def _by_case(part: Part, known: Wanted) -> dict[str, str]:
-    """A typed header may differ from the model in its letter case alone."""
-    stems = {naming.element(column)[0] for _, column in part}
-    close = {
-        name: [s for s in stems - set(known) if s.casefold() == name.casefold()]
-        for name in set(known) - stems
-    }
-    return {found[0]: name for name, found in close.items() if len(found) == 1}
+def _evidence_runs(raws: Sequence[RawDraws]) -> EvidenceRuns | None:
+    """Return what SMC reports, if that is one log evidence for each chain."""
+    recorded = [value for raw in raws for value in raw.stage_evidences]
+    estimates = tuple(filter(math.isfinite, recorded))
+    shapes = [block_shape(block) for raw in raws for block in raw.blocks]
+    if len(estimates) != sum(chains for chains, _ in shapes):
+        return None
+    return EvidenceRuns(estimates, len(recorded) / len(estimates), min(draws for _, draws in shapes))
 
 
-def _burnt(parts: list[Part], burn_in: Any, notes: list[str], *, chosen: bool) -> list[Part]:
-    shortest = min(size(part)[1] for part in parts)
-    number = isinstance(burn_in, int | float | np.integer | np.floating) and not isinstance(burn_in, bool)
-    if not (number and 0 <= burn_in < shortest and (burn_in < 1 or burn_in % 1 == 0)):
+def _refuse_if_unlike(raw: RawDraws, first: RawDraws) -> None:
+    """Raise unless a source has the same variables, shapes and coords as the first."""
+    block, first_block = raw.blocks[0], first.blocks[0]
+    if unshared := sorted(block.keys() ^ first_block.keys()):
+        having, lacking = (raw, first) if unshared[0] in block else (first, raw)
+        _, name = unshared[0]
+        cause = f"has no {name}, but {having.source_name} has"
+        raise BothwaysError(f"{lacking.source_name}: {cause}; give chains of one run")
+    has_other_shapes = any(block[key].shape[2:] != first_block[key].shape[2:] for key in first_block)
+    if has_other_shapes or raw.coords != first.coords:
+        cause = f"has other shapes or coords than {first.source_name}"
+        raise BothwaysError(f"{raw.source_name}: {cause}; give chains of one run")
+
+
+def _renames_by_case(block: ChainBlock, variables: Wanted) -> dict[str, str]:
+    """Return the model's name for each heading that was typed in another letter case."""
+    stems = {naming.split_element(column)[0] for _, column in block}
+    unmatched = stems - set(variables)
+    renames = {}
+    for name in set(variables) - stems:
+        matches = [stem for stem in unmatched if stem.casefold() == name.casefold()]
+        if len(matches) == 1:
+            renames[matches[0]] = name
+    return renames
+
+
+def _apply_names(raws: Sequence[RawDraws], renames: Mapping[str, str], variables: Wanted) -> None:
+    """Rename the arrays of all the sources in place, and move the sampler's statistics to their group."""
+    library = raws[0].library
+    for raw in raws:
+        raw.blocks = [naming.rename(block, renames, library) for block in raw.blocks]
+    nested = naming.nested_run_columns([block for raw in raws for block in raw.blocks], variables)
+    for raw in raws:
+        raw.blocks = [naming.separate_statistics(block, variables, library, nested) for block in raw.blocks]
+
+
+def _take_weighted_blocks(
+    raws: Sequence[RawDraws],
+    variables: Wanted,
+    renames: Mapping[str, str],
+    log_weights: Any,
+    notes: list[str],
+) -> list[ChainBlock]:
+    """Return all the blocks, with any weights as repeats or under ``LOG_WEIGHTS``.
+
+    The sources are emptied, so that each array is freed once a later stage has copied it.
+    """
+    keys = weights.find_weights(raws[0].blocks[0], variables, raws[0].library, renames.values(), notes)
+    if log_weights is not None:
+        for raw in raws:
+            raw.blocks = [weights.without(block, keys) for block in raw.blocks]
+        weights.attach(raws, log_weights)
+        notes += [f"log_weights took the place of the draws' own {name}." for _, name in keys]
+        keys = [LOG_WEIGHTS]
+    blocks = []
+    for raw in raws:
+        blocks += raw.blocks
+        raw.blocks = []
+    if not keys and weights.BIRTHS in blocks[0]:
+        blocks = [weights.weigh_nested_run(block) for block in blocks]
+        keys = [LOG_WEIGHTS]
+        notes.append("The points of a nested run were weighted, by their logL and logL_birth.")
+    return weights.apply_weights(blocks, keys, notes) if keys else blocks
+
+
+def _drop_burn_in(
+    blocks: list[ChainBlock], burn_in: Any, notes: list[str], *, is_default: bool
+) -> list[ChainBlock]:
+    """Return the chains without their first draws. ``burn_in`` is a count, or a share of the shortest."""
+    shortest = min(block_shape(block)[1] for block in blocks)
+    is_number = isinstance(burn_in, int | float | np.integer | np.floating) and not isinstance(burn_in, bool)
+    if not (is_number and 0 <= burn_in < shortest and (burn_in < 1 or burn_in % 1 == 0)):
         raise BothwaysError(
             f"burn_in must be a share under 1, or a count under {shortest:,}; got {burn_in!r}"
         )
-    if not (count := int(burn_in * shortest if burn_in < 1 else burn_in)):
-        return parts
-    notes.append(
-        f"The first {count:,} steps were dropped as burn-in{'; burn_in= sets another number' * chosen}."
-    )
-    return [{key: values[:, count:] for key, values in part.items()} for part in parts]
+    count = int(burn_in * shortest if burn_in < 1 else burn_in)
+    if not count:
+        return blocks
+    advice = "; burn_in= sets another number" if is_default else ""
+    notes.append(f"The first {count:,} steps were dropped as burn-in{advice}.")
+    return [{key: values[:, count:] for key, values in block.items()} for block in blocks]
 
 
-def _joined(parts: list[Part], notes: list[str]) -> Part:
-    """All chains, cut to the length of the shortest. The parts are emptied as they are copied."""
-    lengths = [size(part)[1] for part in parts]
-    if (shortest := min(lengths)) < max(lengths):
+def _join(blocks: list[ChainBlock], notes: list[str]) -> ChainBlock:
+    """Return all chains as one block, cut to the shortest. The blocks are emptied as they are copied."""
+    lengths = [block_shape(block)[1] for block in blocks]
+    shortest = min(lengths)
+    if shortest < max(lengths):
         notes.append(f"Chains of up to {max(lengths):,} draws were cut to their first {shortest:,}.")
-    if len(parts) == 1:
-        return parts[0]
-    return {key: np.concatenate([part.pop(key)[:, :shortest] for part in parts]) for key in list(parts[0])}
+    if len(blocks) == 1:
+        return blocks[0]
+    return {
+        key: np.concatenate([block.pop(key)[:, :shortest] for block in blocks]) for key in list(blocks[0])
+    }

@@ -1,161 +1,217 @@
-"""Finding the draws' weights. Whole numbers are repeats in a chain, and others are importance weights."""
+"""Finding and applying the draws' weights. Integers count repeats, and others are importance weights."""
 
-from collections.abc import Collection, Iterator
+import math
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from bothways._core.errors import BothwaysError
-from bothways._formats.draws.found import CODA, LOGS, POSTERIOR, STATS, TABLE, Found, Key, Part, size
-
-MOST_REPEATED = (
-    60_000_000  # Values that repeat counts may expand to. Past it they stay weights, as is also right.
+from bothways._formats.draws.raw import (
+    CODA,
+    DIVERGING,
+    LOG_WEIGHTS,
+    POSTERIOR,
+    STATS,
+    TABLE,
+    ArrayKey,
+    ChainBlock,
+    RawDraws,
+    block_shape,
 )
-# In lower case, without dots, spaces and underscores.
+
+# The values that repeat counts may expand to. Past this they stay weights, which is also right.
+MOST_REPEATED = 60_000_000
+# The usual names of weights, in lower case and without dots, spaces and underscores.
 _LOG_NAMES = {"logweight", "logweights", "logw", "logwt", "logwts", "lnweight", "lnweights", "lw"}
 _LOG_NAMES |= {"logimportanceweight", "logimportanceweights", "importancelogweights"}
 _NAMES = {"weight", "weights", "importanceweight", "importanceweights", "sampleweight", "sampleweights"}
-_COMMON = {"weight", "weights", "lw", "logw", "logwt", "logwts"}  # Models call their parameters so, too.
-_PRINTED = 1e-3  # The relative error of numbers that were printed with few digits.
-DEATHS, BIRTHS = (STATS, "logl"), (STATS, "logl_birth")
+_PARAMETER_NAMES = {"weight", "weights", "lw", "logw", "logwt", "logwts"}  # Models use these too.
+_PRINT_ERROR = 1e-3  # The relative error of numbers that were printed with few digits.
+# In nested sampling: a point's log likelihood, and the bound above which it was drawn.
+DEATHS = (STATS, "logl")
+BIRTHS = (STATS, "logl_birth")
 
 
-def attach(found: list[Found], log_weights: Any) -> None:
-    """Put the user's log weights beside the draws. One for each row of a table will do."""
+def attach(raws: Sequence[RawDraws], log_weights: Any) -> None:
+    """Put the user's log weights into each block, under ``LOG_WEIGHTS``.
+
+    They may be shaped (chain, draw), or be a list with an array for each chain. They may also be flat, in
+    which case they follow the rows of a table as those were before being sorted into chains.
+    """
     try:
-        ragged = isinstance(log_weights, list | tuple) and np.ndim(log_weights[:1]) > 1
-        given = np.concatenate(log_weights, dtype=float) if ragged else np.asarray(log_weights, float)
+        is_by_chain = isinstance(log_weights, list | tuple) and np.ndim(log_weights[:1]) > 1
+        values = np.concatenate(log_weights, dtype=float) if is_by_chain else np.asarray(log_weights, float)
     except (TypeError, ValueError):
         raise BothwaysError("log_weights must be numbers, one for each draw") from None
-    sizes = [size(part) for each in found for part in each.parts]
-    chains, total = sum(c for c, _ in sizes), sum(c * d for c, d in sizes)
-    if given.size != total or (given.ndim > 1 and given.shape != (chains, total // chains)):
-        shape = f"({chains}, {total // chains})" if len({d for _, d in sizes}) == 1 else f"({total},)"
-        raise BothwaysError(f"log_weights has shape {given.shape}, but the draws need {shape}")
-    if given.min() >= 0 and np.isclose(given.sum(), 1):
+    shapes = [block_shape(block) for raw in raws for block in raw.blocks]
+    chain_count = sum(chains for chains, _ in shapes)
+    total = sum(map(math.prod, shapes))
+    if values.size != total or (values.ndim > 1 and values.shape != (chain_count, total // chain_count)):
+        is_one_length = len({draws for _, draws in shapes}) == 1
+        needed = f"({chain_count}, {total // chain_count})" if is_one_length else f"({total},)"
+        raise BothwaysError(f"log_weights has shape {values.shape}, but the draws need {needed}")
+    if values.min() >= 0 and np.isclose(values.sum(), 1):
         raise BothwaysError("log_weights are positive and sum to 1, as weights do; pass their logarithms")
-    rest, by_row = given.ravel(), given.ndim == 1 and not ragged
-    for each in found:
-        if by_row and each.order is not None:
-            rest = np.concatenate([rest[each.order], rest[len(each.order) :]])
-        for part in each.parts:
-            chains, draws = size(part)
-            part[LOGS], rest = rest[: chains * draws].reshape(chains, draws), rest[chains * draws :]
+    is_by_row = values.ndim == 1 and not is_by_chain
+    rest = values.ravel()
+    for raw in raws:
+        if is_by_row and raw.row_order is not None:
+            rest = np.concatenate([rest[raw.row_order], rest[len(raw.row_order) :]])
+        for block in raw.blocks:
+            chains, draws = block_shape(block)
+            block[LOG_WEIGHTS] = rest[: chains * draws].reshape(chains, draws)
+            rest = rest[chains * draws :]
 
 
-def is_name(name: str) -> bool:
-    """Whether weights usually go by it."""
-    return _plain(name) in _NAMES or _plain(name) in _LOG_NAMES
+def without(block: ChainBlock, keys: Collection[ArrayKey]) -> ChainBlock:
+    """Return a block without some of its arrays."""
+    return {key: values for key, values in block.items() if key not in keys}
 
 
-def named(
-    part: Part, variables: Collection[str], library: str, renamed: Collection[str], notes: list[str]
-) -> list[Key]:
-    """Return where a part has weights. ``renamed`` are the names that the user gave.
+def is_weight_name(name: str) -> bool:
+    """Return whether weights, or their logarithms, usually go by a name."""
+    return _bare_name(name) in _NAMES or _bare_name(name) in _LOG_NAMES
 
-    Stan and BUGS write none among their variables, and other known samplers none under a common name.
+
+def find_weights(
+    block: ChainBlock, variables: Collection[str], library: str, renamed: Collection[str], notes: list[str]
+) -> list[ArrayKey]:
+    """Return the keys of the arrays in a block that hold weights. ``renamed`` are names that the user gave.
+
+    A variable may have such a name too. Stan and BUGS write no weights among their variables, and other known
+    samplers write none under a name that models use.
     """
     keys = []
-    is_chain = library not in ("", TABLE) or (STATS, "lp") in part
-    has_none = library == CODA or "stan" in library.lower()
-    for (group, name), values in part.items():
-        if values.ndim != 2 or name in variables or not is_name(name):
+    is_known_sampler = library not in ("", TABLE) or (STATS, "lp") in block
+    never_has_weights = library == CODA or "stan" in library.lower()
+    for (group, name), values in block.items():
+        if values.ndim != 2 or name in variables or not is_weight_name(name):
             continue
         if values.dtype.kind not in "biuf":
             raise BothwaysError(f"the weights in {name} must be numbers, not {values.flat[0]!r}")
-        is_marked = group == STATS or name[0] in "._" or (name in renamed and _plain(name) in _LOG_NAMES)
+        is_marked = group == STATS or name[0] in "._" or (name in renamed and _bare_name(name) in _LOG_NAMES)
         is_variable = (
-            has_none or (is_chain and _plain(name) in _COMMON) or _is_log_of(values, part, variables)
+            never_has_weights
+            or (is_known_sampler and _bare_name(name) in _PARAMETER_NAMES)
+            or _is_log_of_variable(values, block, variables)
         )
         if is_marked or (group == POSTERIOR and not is_variable):
             keys.append((group, name))
-        elif _plain(name) in _LOG_NAMES:
+        elif _bare_name(name) in _LOG_NAMES:
             notes.append(
                 f"{name} was read as a variable; if it weights the draws, name it log_weight in names=."
             )
     return keys
 
 
-def _is_log_of(values: np.ndarray, part: Part, variables: Collection[str]) -> bool:
-    """Return whether some values are the logarithms of one of the model's scalars."""
-    scalars = (own for (_, name), own in part.items() if name in variables and own.shape == values.shape)
-    return any(own.dtype.kind == "f" and np.allclose(np.exp(values), own, _PRINTED, 0) for own in scalars)
+def _is_log_of_variable(values: np.ndarray, block: ChainBlock, variables: Collection[str]) -> bool:
+    """Return whether values shaped (chain, draw) are the logarithms of one of the model's scalars."""
+    for (_, name), draws in block.items():
+        is_scalar = name in variables and draws.shape == values.shape and draws.dtype.kind == "f"
+        if is_scalar and np.allclose(np.exp(values), draws, rtol=_PRINT_ERROR, atol=0):
+            return True
+    return False
 
 
-def nested(part: Part) -> Part:
+def weigh_nested_run(block: ChainBlock) -> ChainBlock:
     """Return a nested run's dead points in order of likelihood, with log weights from their births.
 
     With n points alive, a death shrinks the prior volume by n / (n + 1). A point's weight is its likelihood
     times the volume that it took away. Reference: Skilling (2006), "Nested sampling for general Bayesian
     computation".
     """
-    if DEATHS not in part or size(part)[0] > 1 or not (part[BIRTHS] <= part[DEATHS]).all():
+    if DEATHS not in block or block_shape(block)[0] > 1 or not (block[BIRTHS] <= block[DEATHS]).all():
         advice = (
             "give one run in each table, with a logL that is never under its logL_birth, or give log_weights="
         )
         raise BothwaysError(f"these are a nested run's points, but their weights cannot be found; {advice}")
-    order = np.argsort(part[DEATHS][0], kind="stable")
-    part = {key: values[:, order] for key, values in part.items()}
-    deaths, births = part[DEATHS][0], np.sort(part[BIRTHS][0])
+    order = np.argsort(block[DEATHS][0], kind="stable")
+    block = {key: values[:, order] for key, values in block.items()}
+    deaths = block[DEATHS][0]
+    births = np.sort(block[BIRTHS][0])
+    # The points born before each death. Those that were drawn from the whole prior are there from the start.
     born = np.maximum(np.searchsorted(births, deaths), np.sum(births == births[0]))
     alive = np.maximum(born - np.arange(len(deaths)), 1)
     log_volumes = np.cumsum(np.log(alive / (alive + 1)))
-    return part | {LOGS: (deaths + log_volumes - np.log(alive))[None]}
+    return block | {LOG_WEIGHTS: (deaths + log_volumes - np.log(alive))[None]}
 
 
-def weighed(parts: list[Part], keys: list[Key], notes: list[str]) -> list[Part]:
-    """The chains with their repeats written out, or with their log weights under ``LOGS``."""
-    (key, *others), name = keys, keys[0][1]
-    logs = [_logs(key, part[key]) for part in parts]
-    for other in others:
+def apply_weights(blocks: list[ChainBlock], keys: list[ArrayKey], notes: list[str]) -> list[ChainBlock]:
+    """Return the chains with their repeats written out, or else with their log weights under ``LOG_WEIGHTS``.
+
+    ``keys`` say where the weights are. If there are several, all must give the same weights up to a factor.
+    """
+    key, *other_keys = keys
+    _, name = key
+    log_weights = [_as_log_weights(key, block[key]) for block in blocks]
+    for other in other_keys:
+        pairs = zip(blocks, log_weights, strict=True)
         gaps = np.concatenate(
-            [(_logs(other, p[other]) - own).ravel() for p, own in zip(parts, logs, strict=True)]
+            [(_as_log_weights(other, block[other]) - logs).ravel() for block, logs in pairs]
         )
-        if np.ptp(gaps[np.isfinite(gaps)]) > 1e-3:
+        if np.ptp(gaps[np.isfinite(gaps)]) > _PRINT_ERROR:
             raise BothwaysError(f"{name} and {other[1]} are different weights; rename one with names=")
-    counts = [part[key] for part in parts]
-    parts = [{k: values for k, values in part.items() if k not in keys} for part in parts]
-    if _plain(name) in _NAMES and all((each % 1 == 0).all() and each.any(axis=1).all() for each in counts):
-        width = sum(values[0, 0].size for values in parts[0].values() if values.dtype != object) + 1
-        if sum(each.sum(dtype=float) for each in counts) * width <= MOST_REPEATED:
-            notes.append(f"Each draw was repeated as often as its {name} says.")
-            return [
-                {k: np.repeat(values, row.astype(int), axis=1) for k, values in chain.items()}
-                for part, each in zip(parts, counts, strict=True)
-                for chain, row in zip(_chains(part), each, strict=True)
-            ]
-    if key != LOGS:
+    weights = [block[key] for block in blocks]
+    blocks = [without(block, keys) for block in blocks]
+    if _bare_name(name) in _NAMES and _can_repeat(blocks[0], weights):
+        notes.append(f"Each draw was repeated as often as its {name} says.")
+        return [
+            chain for block, counts in zip(blocks, weights, strict=True) for chain in _repeat(block, counts)
+        ]
+    if key != LOG_WEIGHTS:
         notes.append(f"The draws were weighted by {name}; if that is a parameter, rename it with names=.")
-    return [part | {LOGS: own} for part, own in zip(parts, logs, strict=True)]
+    return [block | {LOG_WEIGHTS: logs} for block, logs in zip(blocks, log_weights, strict=True)]
 
 
-def filled(parts: list[Part]) -> list[Part]:
-    """Weighted chains of one length, without their draws of weight zero.
+def _can_repeat(first_block: ChainBlock, weights: list[np.ndarray]) -> bool:
+    """Return whether the blocks' weights are counts that leave no chain empty, and can be written out."""
+    if not all((counts % 1 == 0).all() and counts.any(axis=1).all() for counts in weights):
+        return False
+    values_per_draw = sum(values[0, 0].size for values in first_block.values() if values.dtype != object) + 1
+    return sum(counts.sum(dtype=float) for counts in weights) * values_per_draw <= MOST_REPEATED
+
+
+def _repeat(block: ChainBlock, counts: np.ndarray) -> Iterator[ChainBlock]:
+    """Yield each chain of a block, with its draws repeated by ``counts``, which is shaped (chain, draw)."""
+    for chain, repeats in zip(_single_chains(block), counts, strict=True):
+        yield {key: np.repeat(values, repeats.astype(int), axis=1) for key, values in chain.items()}
+
+
+def pad_to_one_length(blocks: list[ChainBlock]) -> list[ChainBlock]:
+    """Return weighted chains of one length, without their draws of weight zero.
 
     Cutting would bias a nested run, whose draws are in order. So a short chain is filled up with copies
     that have no weight.
     """
-    chains = [chain for part in parts for chain in _chains(part)]
-    top = max(np.nan_to_num(chain[LOGS], nan=0, posinf=0, neginf=-np.inf).max() for chain in chains)
-    kept = [np.flatnonzero(np.exp(chain[LOGS][0] - top) != 0) for chain in chains]
-    if top == -np.inf or {len(rows) for rows in kept} == {size(part)[1] for part in parts} == {len(kept[0])}:
-        return parts
-    longest, result = max(map(len, kept)), []
+    chains = [chain for block in blocks for chain in _single_chains(block)]
+    highest = max(
+        np.nan_to_num(chain[LOG_WEIGHTS], nan=0, posinf=0, neginf=-np.inf).max() for chain in chains
+    )
+    kept = [np.flatnonzero(np.exp(chain[LOG_WEIGHTS][0] - highest) != 0) for chain in chains]
+    lengths = {len(rows) for rows in kept} | {block_shape(block)[1] for block in blocks}
+    if highest == -np.inf or len(lengths) == 1:
+        return blocks
+    longest = max(map(len, kept))
+    padded_chains = []
     for chain, rows in zip(chains, kept, strict=True):
-        if len(rows):
-            result.append({key: values[:, np.resize(rows, longest)] for key, values in chain.items()})
-            result[-1][LOGS][:, len(rows) :] = -np.inf
-            if (STATS, "diverging") in chain:
-                result[-1][STATS, "diverging"][:, len(rows) :] = False
-    return result
+        if not len(rows):
+            continue
+        padded = {key: values[:, np.resize(rows, longest)] for key, values in chain.items()}
+        padded[LOG_WEIGHTS][:, len(rows) :] = -np.inf
+        if DIVERGING in padded:
+            padded[DIVERGING][:, len(rows) :] = False
+        padded_chains.append(padded)
+    return padded_chains
 
 
-def _plain(name: str) -> str:
+def _bare_name(name: str) -> str:
     return name.lower().replace("_", "").replace(".", "").replace(" ", "")
 
 
-def _logs(key: Key, values: np.ndarray) -> np.ndarray:
-    if _plain(key[1]) in _LOG_NAMES:
+def _as_log_weights(key: ArrayKey, values: np.ndarray) -> np.ndarray:
+    """Return weights as logarithms, which their name may say that they are already."""
+    if _bare_name(key[1]) in _LOG_NAMES:
         return values.astype(float)
     if (values < 0).any():
         advice = (
@@ -167,5 +223,6 @@ def _logs(key: Key, values: np.ndarray) -> np.ndarray:
     return np.log(values, dtype=float)
 
 
-def _chains(part: Part) -> Iterator[Part]:
-    return ({key: values[i : i + 1] for key, values in part.items()} for i in range(size(part)[0]))
+def _single_chains(block: ChainBlock) -> Iterator[ChainBlock]:
+    """Yield each chain of a block as a block of its own."""
+    return ({key: values[i : i + 1] for key, values in block.items()} for i in range(block_shape(block)[0]))

@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bothways._formats.networks.draft import Draft, Row, fault, numbers, within
+from bothways._formats.errors import error_at, within
+from bothways._formats.networks.draft import Draft, TableRow, parse_numbers
 from bothways._formats.networks.scanner import Scanner
 from bothways._problems.network import Network
 
@@ -23,7 +24,7 @@ _SPACE = rf"(?:\s++|{_COMMENT})*+"
 
 
 def _until(stops: str, also: str = "") -> str:
-    """A pattern for text up to any of some characters, which do not count in strings or comments."""
+    """Return a pattern that captures text up to any of ``stops``, outside strings and comments."""
     return rf'((?:[^{stops}"/]++|{_STRING}|{_COMMENT}|/(?![/*]){also})*+)'
 
 
@@ -55,117 +56,136 @@ _STRING_OR_COMMENT = re.compile(rf"({_STRING})|{_COMMENT}")
 _ITEM = re.compile(r'"([^"]*)"|([^\s,"]+)')
 _BEFORE_BAR = re.compile(rf'(?:{_STRING}|[^|"]++)*+')
 
-Statements = tuple[list[tuple[str | None, list[str], int]], list[list[str]]]  # Rows, and whole tables.
+
+class Statements(NamedTuple):
+    """The statements in a probability block, with the probabilities still as words."""
+
+    rows: list[tuple[str | None, list[str], int]]  # The labels (None for a default), the words and the line.
+    tables: list[list[str]]
 
 
-class Plain(NamedTuple):
-    """A block's rows, left as text until every variable is declared."""
+class PlainRows(NamedTuple):
+    """A probability block with only plain rows, which are left as text until every variable is declared."""
 
     text: str
     line: int
 
 
 def read(text: str) -> Network:
-    """The network in a BIF file."""
-    scanner, draft = Scanner(text, _GAP), Draft()
-    blocks: list[tuple[str, int, Plain | Statements]] = []
+    """Return the network in the text of a BIF file, with any evidence that bothways saved in it."""
+    scanner = Scanner(text, _GAP)
+    draft = Draft()
+    blocks: list[tuple[str, int, PlainRows | Statements]] = []
     evidence, likelihoods = {}, {}
-    inside_network = False  # One writer puts every other block between its braces.
-    while inside_network or not scanner.finished:
+    is_in_network = False  # One writer puts every other block between its braces.
+    while is_in_network or not scanner.is_finished:
         if match := scanner.take(_PLAIN_VARIABLE):
-            draft.declare(match[1], _states(match[1], match[2], match[3], scanner.line), scanner.line)
+            draft.declare(match[1], _split_states(match[1], match[2], match[3], scanner.line), scanner.line)
         elif match := scanner.take(_VARIABLE):
             name = _unquoted(_uncommented(match[1]))
-            properties = _variable(scanner, draft, name)
+            properties = _read_variable(scanner, draft, name)
             if properties.get(EVIDENCE):
                 evidence[name] = properties[EVIDENCE]
             elif LIKELIHOOD in properties:
-                likelihoods[name] = numbers(properties[LIKELIHOOD].split(), scanner.line, name)
+                likelihoods[name] = parse_numbers(properties[LIKELIHOOD].split(), scanner.line, name)
         elif match := scanner.take(_PROBABILITY):
             header, line = _uncommented(match[1]), scanner.line
             plain = scanner.take(_PLAIN_ROWS)
-            body = Plain(plain[0], scanner.line) if plain else _statements(scanner, header)
+            body = PlainRows(plain[0], scanner.line) if plain else _read_statements(scanner, header)
             blocks.append((header, line, body))
-        elif not inside_network and scanner.take(_NETWORK):
-            inside_network = True
-        elif inside_network and scanner.take(_CLOSE):
-            inside_network = False
+        elif not is_in_network and scanner.take(_NETWORK):
+            is_in_network = True
+        elif is_in_network and scanner.take(_CLOSE):
+            is_in_network = False
         elif not scanner.take(_PROPERTY):
             raise scanner.expected("a network, variable or probability block")
     for header, line, body in blocks:
-        _table(draft, *_family(header, draft.states, line), body, line)
-    network = draft.network()
+        name, parents = _split_family(header, draft.states, line)
+        _set_table(draft, name, parents, body, line)
+    network = draft.build()
     with within(f"property {EVIDENCE}"):
         network = network.given(evidence)
     with within(f"property {LIKELIHOOD}"):
         return network.given_likelihood(likelihoods)
 
 
-def _variable(scanner: Scanner, draft: Draft, name: str) -> dict[str, str]:
+def _read_variable(scanner: Scanner, draft: Draft, name: str) -> dict[str, str]:
     """Declare a variable from the inside of its block, and return its properties."""
-    line, declared, properties = scanner.line, False, {}
+    line = scanner.line
+    is_declared = False
+    properties = {}
     while not scanner.take(_CLOSE):
         if match := scanner.take(_TYPE):
-            draft.declare(name, _states(name, match[1], _uncommented(match[2]), scanner.line), line)
-            declared = True
+            draft.declare(name, _split_states(name, match[1], _uncommented(match[2]), scanner.line), line)
+            is_declared = True
         elif match := scanner.take(_PROPERTY):
             key, _, value = match[1].partition("=")
             properties[key.strip()] = _unquoted(value)
         elif match := scanner.take(_OTHER_TYPE):
-            raise fault(scanner.line, name, f"is {match[1]}; only discrete variables can be read")
+            raise error_at(scanner.line, name, f"is {match[1]}; only discrete variables can be read")
         else:
             raise scanner.expected("'type discrete [ n ] { states };', a property or '}'", name)
-    if not declared:
-        raise fault(line, name, "has no states; add 'type discrete [ n ] { states };'")
+    if not is_declared:
+        raise error_at(line, name, "has no states; add 'type discrete [ n ] { states };'")
     return properties
 
 
-def _states(name: str, count: str, listed: str, line: int) -> list[str]:
-    states = _items(listed, int(count))
+def _split_states(name: str, count: str, listed: str, line: int) -> list[str]:
+    """Return the states in a list, or raise if there are not as many as ``count`` declares."""
+    states = _split_names(listed, int(count))
     if len(states) != int(count):
-        raise fault(line, name, f"declares {count} states, but lists {len(states)}")
+        raise error_at(line, name, f"declares {count} states, but lists {len(states)}")
     return states
 
 
-def _table(draft: Draft, name: str, parents: list[str], body: Plain | Statements, line: int) -> None:
-    if isinstance(body, Plain):
-        if (table := _by_columns(body.text, draft.states, name, parents)) is not None:
-            draft.tables[name] = table.reshape(draft.family(name, parents, line))
+def _set_table(draft: Draft, name: str, parents: list[str], body: PlainRows | Statements, line: int) -> None:
+    """Give a variable its parents, and the table in the body of its probability block."""
+    if isinstance(body, PlainRows):
+        if (table := _regular_table(body.text, draft.states, name, parents)) is not None:
+            draft.tables[name] = table.reshape(draft.set_parents(name, parents, line))
             return
-        body = _statements(Scanner(body.text, _GAP, body.line), name)
+        body = _read_statements(Scanner(body.text, _GAP, body.line), name)
     rows, tables = body
     if not tables:
-        labelled: list[Row] = [
-            (None if labels is None else _items(labels, len(parents)), words, at)
-            for labels, words, at in rows
-        ]
-        draft.labelled(name, parents, labelled, line)
+        labelled: list[TableRow] = []
+        for labels, words, row_line in rows:
+            states = None if labels is None else _split_names(labels, len(parents))
+            labelled.append((states, words, row_line))
+        draft.set_rows(name, parents, labelled, line)
     elif rows or len(tables) > 1:
-        raise fault(line, name, "has a table and more numbers besides; keep either one table or the rows")
+        raise error_at(line, name, "has a table and more numbers besides; keep either one table or the rows")
     else:
-        draft.flat(name, parents, tables[0], line, child_first=True)
+        draft.set_flat_table(name, parents, tables[0], line, child_first=True)
 
 
-def _by_columns(
+def _regular_table(
     text: str, states: Mapping[str, Sequence[str]], name: str, parents: list[str]
 ) -> np.ndarray | None:
-    """Plain rows, read with no loop over them. None if any is irregular: reading one at a time says why."""
+    """Return plain rows as an array shaped (parent states, state), reading a whole column at a time.
+
+    Return None if any row is irregular. The slower reading, row by row, then says why.
+    """
     words = text[:-1].replace(",", " ").replace("(", " ").replace(")", " ) ").replace(";", " ; ").split()
-    count, labels = text.count(";"), len(parents)
+    row_count = text.count(";")
+    closing = len(parents)  # A row's words are its labels, ")", its probabilities and ";".
     try:
-        step = labels + len(states[name]) + 2
-        columns = [words[start::step] for start in range(step)]
-        if columns[labels] != [")"] * count or columns[-1] != [";"] * count:
+        width = len(parents) + len(states[name]) + 2
+        columns = [words[start::width] for start in range(width)]
+        if columns[closing] != [")"] * row_count or columns[-1] != [";"] * row_count:
             return None
-        rows = dict(zip(zip(*columns[:labels], strict=True), range(count), strict=True))
-        order = [rows[key] for key in product(*[states[parent] for parent in parents])]
-        return np.array(columns[labels + 1 : -1], float).T.take(order, 0) if len(order) == count else None
+        row_labels = zip(*columns[:closing], strict=True)
+        rows = dict(zip(row_labels, range(row_count), strict=True))
+        order = [rows[labels] for labels in product(*[states[parent] for parent in parents])]
+        if len(order) != row_count:
+            return None
+        return np.array(columns[closing + 1 : -1], float).T.take(order, 0)
     except (KeyError, ValueError):
         return None
 
 
-def _statements(scanner: Scanner, header: str) -> Statements:
-    """The rows and the whole tables inside a probability block."""
+def _read_statements(scanner: Scanner, header: str) -> Statements:
+    """Return the rows and the whole tables in a probability block, and move past its closing brace."""
+    name = header.partition("|")[0].strip()
     rows, tables = [], []
     while True:
         if match := scanner.take(_ROW):
@@ -174,31 +194,30 @@ def _statements(scanner: Scanner, header: str) -> Statements:
             if keyword and keyword.lower() == "table":
                 tables.append(words)
             else:
-                rows.append((labels and _uncommented(labels), words, scanner.line))
+                rows.append((None if labels is None else _uncommented(labels), words, scanner.line))
         elif scanner.take(_CLOSE):
-            return rows, tables
-        elif not (match := scanner.take(_PROPERTY)):
-            raise scanner.expected(
-                "a row or table that ends in ';', or '}'", header.partition("|")[0].strip()
-            )
-        elif function := _FUNCTION.fullmatch(match[1]):
-            message = f"its table is given as the function {function[1]!r} (noisy-MAX), with rows missing"
-            raise fault(scanner.line, header.partition("|")[0].strip(), f"{message}; export full tables")
+            return Statements(rows, tables)
+        elif match := scanner.take(_PROPERTY):
+            if function := _FUNCTION.fullmatch(match[1]):
+                message = f"its table is given as the function {function[1]!r} (noisy-MAX), with rows missing"
+                raise error_at(scanner.line, name, f"{message}; export full tables")
+        else:
+            raise scanner.expected("a row or table that ends in ';', or '}'", name)
 
 
-def _family(header: str, declared: Container[str], line: int) -> tuple[str, list[str]]:
-    """A variable and its parents. The bar is optional, and bare names may hold spaces."""
+def _split_family(header: str, declared: Container[str], line: int) -> tuple[str, list[str]]:
+    """Return the variable and the parents in ``A | B, C``. The bar is optional; names may hold spaces."""
     before = _BEFORE_BAR.match(header)
     assert before
     parts = before[0].strip(), header[before.end() + 1 :].strip()
-    first, rest = [[part] if part in declared else _items(part) for part in parts]
+    first, rest = [[part] if part in declared else _split_names(part) for part in parts]
     if not first or (rest and len(first) > 1):
-        raise fault(line, f"probability ({header}) must name one variable, then its parents")
+        raise error_at(line, f"probability ({header}) must name one variable, then its parents")
     return first[0], first[1:] + rest
 
 
-def _items(text: str, count: int = 0) -> list[str]:
-    """The names in a list, whose commas and quotes are optional. ``count`` is how many are due."""
+def _split_names(text: str, count: int = 0) -> list[str]:
+    """Return the names in a list, whose commas and quotes are optional. ``count`` is how many are due."""
     if '"' in text:
         return [quoted or bare for quoted, bare in _ITEM.findall(text)]
     if "," in text or count == 1:

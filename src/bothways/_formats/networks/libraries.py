@@ -20,7 +20,7 @@ from bothways._problems.noisy import NoisyMax, written_out
 
 
 def from_pgmpy(model: Any) -> Network:
-    """The network in a ``DiscreteBayesianNetwork``. Names and states that are not text become text."""
+    """Return the network in a ``DiscreteBayesianNetwork``. Names and states become text."""
     if not isinstance(model, _library("pgmpy.models").DiscreteBayesianNetwork):
         raise BothwaysError(f"from_pgmpy takes a DiscreteBayesianNetwork, not a {type(model).__name__}")
     for name, count in Counter(map(str, model.nodes)).items():
@@ -43,8 +43,9 @@ def from_pgmpy(model: Any) -> Network:
 
 
 def to_pgmpy(network: Network) -> Any:
-    """A ``DiscreteBayesianNetwork``."""
-    model, factors = _library("pgmpy.models").DiscreteBayesianNetwork(), _library("pgmpy.factors.discrete")
+    """Return a network as a ``DiscreteBayesianNetwork``. Any evidence is left out, with a warning."""
+    model = _library("pgmpy.models").DiscreteBayesianNetwork()
+    factors = _library("pgmpy.factors.discrete")
     tables = _full_tables(network)
     _warn_of_evidence(network, "pgmpy", "to query()")
     model.add_nodes_from(network.variables)
@@ -64,29 +65,31 @@ def to_pgmpy(network: Network) -> Any:
 
 
 def from_pyagrum(bn: Any) -> Network:
-    """The network in a ``BayesNet``. Ranges and intervals become states by their labels."""
+    """Return the network in a ``BayesNet``. Ranges and intervals become states by their labels."""
     gum = _library("pyagrum")
     if not isinstance(bn, gum.BayesNet):
         raise BothwaysError(f"from_pyagrum takes a BayesNet, not a {type(bn).__name__}")
     states, parents, tables = {}, {}, {}
     for node in sorted(bn.nodes()):
-        cpt, copy = bn.cpt(node), gum.Tensor()
-        name, *listed = cpt.names
+        cpt = bn.cpt(node)
+        name, *parent_names = cpt.names
         if (size := math.prod(cpt.shape)) > MAX_ENTRIES:
             raise TooLarge(f"{name}: its table has {size:,} entries; the limit is {MAX_ENTRIES:,}")
         # A noisy or logical node stores no table, and toarray() on it reads stray memory.
+        copy = gum.Tensor()
         for variable in cpt.variablesSequence():
             copy.add(variable)
         table = copy.fillWith(cpt).toarray()
         if not table.any():
             raise BothwaysError(f"{name}: its table was never filled; fill it, or learn the parameters")
-        states[name], parents[name] = bn.variable(node).labels(), listed
+        states[name] = bn.variable(node).labels()
+        parents[name] = parent_names
         tables[name] = np.moveaxis(table.T, 0, -1)
     return Network(states, parents, tables)
 
 
 def to_pyagrum(network: Network) -> Any:
-    """A ``BayesNet``."""
+    """Return a network as a ``BayesNet``. Any evidence is left out, with a warning."""
     gum = _library("pyagrum")
     tables = _full_tables(network)
     _warn_of_evidence(network, "pyAgrum", "to the inference engine")
@@ -113,6 +116,7 @@ def _full_tables(network: Network) -> dict[str, np.ndarray]:
 
 
 def _library(module: str) -> ModuleType:
+    """Import a module of an optional library, or raise with advice on installing it."""
     try:
         return import_module(module)
     except ModuleNotFoundError as error:

@@ -1,4 +1,4 @@
-"""XML as a tree that knows its line numbers, which ElementTree does not, and that has no entities."""
+"""An XML parser that keeps line numbers, which ElementTree does not, and that refuses entities."""
 
 import re
 from dataclasses import dataclass, field
@@ -6,7 +6,7 @@ from typing import NoReturn
 from xml.parsers import expat
 
 from bothways._core.errors import BothwaysError
-from bothways._formats.networks.draft import fault
+from bothways._formats.errors import error_at
 
 _DECLARATION = re.compile(rb"\A(?:\xef\xbb\xbf)?(\s*+)(<\?xml\s[^>]*+>)", re.I)
 
@@ -27,18 +27,18 @@ class Element:
         return "".join(self.pieces).strip()
 
     def all(self, *tags: str) -> list["Element"]:
-        """The children with any of these tags."""
+        """Return the children that have any of these tags."""
         return [child for child in self.children if child.tag in tags]
 
     def one(self, tag: str, variable: str = "") -> "Element":
-        """The only child with this tag."""
-        if len(found := self.all(tag)) != 1:
-            raise fault(self.line, variable, f"<{self.tag}> needs one <{tag}>, but has {len(found)}")
-        return found[0]
+        """Return the only child with this tag, or raise an error that names the ``variable``."""
+        if len(matches := self.all(tag)) != 1:
+            raise error_at(self.line, variable, f"<{self.tag}> needs one <{tag}>, but has {len(matches)}")
+        return matches[0]
 
 
 def parse(data: bytes) -> Element:
-    """The root element. The bytes are decoded as the XML declaration says."""
+    """Return the root element of a file. The bytes are decoded as the XML declaration says."""
     parser = expat.ParserCreate()
     parser.buffer_text = parser.specified_attributes = True
     open_elements = [Element("", {}, 0)]
@@ -51,7 +51,7 @@ def parse(data: bytes) -> Element:
 
     def refuse_entity(name: str, *_: object) -> NoReturn:
         message = f"uses the XML entity {name!r}; entities can expand without limit, so write its text out"
-        raise fault(parser.CurrentLineNumber, message)
+        raise error_at(parser.CurrentLineNumber, message)
 
     parser.StartElementHandler = start
     parser.EndElementHandler = lambda _: open_elements.pop()
@@ -62,10 +62,11 @@ def parse(data: bytes) -> Element:
         parser.Parse(_DECLARATION.sub(lambda match: match[2].lower() + match[1], data), True)
     except expat.ExpatError as error:
         cause = expat.ErrorString(error.code)
-        hint = "; is it in the encoding that it declares (UTF-8 if none)?" if "invalid token" in cause else ""
-        raise fault(error.lineno, f"is not valid XML: {cause}{hint}") from None
+        is_bad_token = error.code == expat.errors.codes[expat.errors.XML_ERROR_INVALID_TOKEN]
+        hint = "; is it in the encoding that it declares (UTF-8 if none)?" if is_bad_token else ""
+        raise error_at(error.lineno, f"is not valid XML: {cause}{hint}") from None
     except BothwaysError:
         raise
     except (LookupError, ValueError) as error:
-        raise fault(1, f"its encoding cannot be read ({error}); save it as UTF-8") from None
+        raise error_at(1, f"its encoding cannot be read ({error}); save it as UTF-8") from None
     return open_elements[0].children[0]

@@ -1,4 +1,4 @@
-"""A table's header and separator, and its rows as ``pandas.read_csv`` parses them."""
+"""Parsing a table's rows with ``pandas.read_csv`` once its layout is known, and refusing rows that slip."""
 
 import io
 import re
@@ -12,31 +12,35 @@ import pandas as pd
 
 from bothways._core.errors import BothwaysError
 from bothways._core.text import counted
-from bothways._formats.networks.draft import fault
-from bothways._formats.tables.lines import RESAVE, SPACES, Line, split
-from bothways._formats.tables.numbers import MISSING, NAN, Column, is_number, notation_of
+from bothways._formats.errors import error_at
+from bothways._formats.tables.lines import RESAVE_ADVICE, SPACES, NumberedLine, split
+from bothways._formats.tables.numbers import MISSING_WORDS, NAN_WORDS, NumberColumn, is_number, notation_of
 
 BATCH = 8192  # Rows of text that are held at once, where a file need not be held whole.
-_SAMPLED = 100  # Rows whose text shows what the points mean in columns that pandas has read as floats.
+_SAMPLED_ROWS = 100  # Rows whose text shows what the points mean in columns that pandas has read as floats.
 _DECIMAL_POINT = re.compile(r"\.(?:(?![0-9]{3}\b)|(?<=\b0\.)|(?<=[0-9]{4}\.))")  # It cannot mark thousands.
 # Before 3.1, pandas may misread a float's last digits unless it is asked not to.
-_PANDAS = tuple(map(int, pd.__version__.split(".")[:2]))
-_EXACT_DIGITS = {"float_precision": "round_trip"} if _PANDAS < (3, 1) else {}
+_PANDAS_VERSION = tuple(map(int, pd.__version__.split(".")[:2]))
+_EXACT_DIGITS = {"float_precision": "round_trip"} if _PANDAS_VERSION < (3, 1) else {}
 _PLAIN_NUMBERS = "save plain numbers, with decimal points and no thousands marks, and commas between cells"
 
-Row = tuple[int, list[str]]  # A line's number, and its cells.
+SplitRow = tuple[int, list[str]]  # A line's number, and its cells.
 
 
 @dataclass(frozen=True)
-class Layout:
-    """How a table's rows are read. Its frames have columns by position, and are indexed by line.
+class TableLayout:
+    """A table's header and separator, and the parser of its rows.
+
+    The frames that it returns are indexed by line number, and their columns by position.
 
     Attributes
     ----------
     headings
         One for each column. Row names have an empty one.
     line
-        The header's number. The table is what follows it.
+        The header's line number. The table is what follows it.
+    separator
+        The character between cells, or ``SPACES``.
     titles
         The rows above the header.
     """
@@ -44,7 +48,7 @@ class Layout:
     headings: list[str]
     line: int
     separator: str
-    titles: Sequence[Row] = ()
+    titles: Sequence[SplitRow] = ()
 
     @property
     def width(self) -> int:
@@ -60,11 +64,11 @@ class Layout:
         """Raise if a row above the header, which would be dropped as a title, passes ``is_data``."""
         for line, cells in self.titles:
             if not cells[0].startswith("#") and is_data(cells):
-                raise fault(
+                raise error_at(
                     line, f"this row looks like {kind}, but the header is on line {self.line}; {advice}"
                 )
 
-    def batches(self, rows: Iterable[Line]) -> Iterator[pd.DataFrame]:
+    def batches(self, rows: Iterable[NumberedLine]) -> Iterator[pd.DataFrame]:
         """Yield the rows' cells as text, some rows at a time."""
         rest = iter(rows)
         while batch := list(islice(rest, BATCH)):
@@ -76,45 +80,55 @@ class Layout:
 
     def values(self, lines: Sequence[int], texts: Sequence[str], *, labels: bool = False) -> pd.DataFrame:
         """Return the cells as numbers, NaN included. With ``labels``, a column of words stays text."""
-        frame = self._parse(lines, texts, keep_default_na=False, na_values=NAN, **_EXACT_DIGITS)
+        frame = self._parse(lines, texts, keep_default_na=False, na_values=NAN_WORDS, **_EXACT_DIGITS)
         kinds = [dtype.kind for dtype in frame.dtypes]
-        columns = {}
-        for i in (i for i, kind in enumerate(kinds) if kind not in "biuf"):
-            cells = frame[i].astype(str).where(frame[i].notna(), "NA")
+        unparsed = {}
+        for place, kind in enumerate(kinds):
+            if kind in "biuf":
+                continue
+            cells = frame[place].astype(str).where(frame[place].notna(), "NA")
             if labels and _are_labels(cells):
-                frame[i] = cells.str.strip()
+                frame[place] = cells.str.strip()
             else:
-                columns[i] = Column.of(self.headings[i], cells)
-        if not columns and not self.has_semicolons:
+                unparsed[place] = NumberColumn.of(self.headings[place], cells)
+        if not unparsed and not self.has_semicolons:
             return frame
         # Whether pandas was right to take points for decimal marks depends on the other columns.
-        floats = [i for i, kind in enumerate(kinds) if kind == "f"]
-        pointed = list(islice((i for i, text in enumerate(texts) if "." in text), _SAMPLED))
-        plain = islice((i for i, text in enumerate(texts) if _DECIMAL_POINT.search(text)), _SAMPLED)
-        pointed = sorted({*pointed, *plain})
-        sample = self._columns([lines[i] for i in pointed], [texts[i] for i in pointed], floats)
-        notation = notation_of([*columns.values(), *sample.values()], self.has_semicolons, _PLAIN_NUMBERS)
+        floats = [place for place, kind in enumerate(kinds) if kind == "f"]
+        rows = _rows_with_points(texts)
+        sample = self._number_columns([lines[row] for row in rows], [texts[row] for row in rows], floats)
+        notation = notation_of([*unparsed.values(), *sample.values()], self.has_semicolons, _PLAIN_NUMBERS)
         if notation.decimal == "," and sample:
-            columns |= self._columns(lines, texts, floats)
-        converted = {i: notation.convert(column, finite=False) for i, column in columns.items()}
-        return pd.DataFrame({i: converted.get(i, frame[i]) for i in frame}, frame.index) if columns else frame
+            unparsed |= self._number_columns(lines, texts, floats)
+        if not unparsed:
+            return frame
+        converted = {place: notation.convert(column, finite=False) for place, column in unparsed.items()}
+        return pd.DataFrame({place: converted.get(place, frame[place]) for place in frame}, frame.index)
 
-    def _columns(self, lines: Sequence[int], texts: Sequence[str], places: list[int]) -> dict[int, Column]:
+    def _number_columns(
+        self, lines: Sequence[int], texts: Sequence[str], places: list[int]
+    ) -> dict[int, NumberColumn]:
+        """Return the columns at ``places`` in some rows, as text that is yet to be converted."""
         if not lines or not places:
             return {}
         frame = self.text(lines, texts)
-        return {i: Column.of(self.headings[i], frame[i]) for i in places}
+        return {place: NumberColumn.of(self.headings[place], frame[place]) for place in places}
 
     def _parse(self, lines: Sequence[int], texts: Sequence[str], **options: Any) -> pd.DataFrame:
-        """Return a column for each heading. pandas pads a short row, so rows are counted if one may be."""
-        separator, rows = self.separator, texts
+        """Return a frame with a column for each heading, passing ``options`` to ``read_csv``.
+
+        pandas pads a short row without a word, so each row's cells are counted if any row may be short.
+        """
+        separator = self.separator
+        rows = texts
         if not separator.isascii():  # pandas splits at one byte.
-            separator, rows = ",", [_with_commas(split(text, self.separator)) for text in texts]
+            separator = ","
+            rows = [_as_csv_row(split(text, self.separator)) for text in texts]
         content = "".join(rows).encode()
         if b"\0" in content:  # pandas would end the cell there.
             line = next(line for line, text in zip(lines, texts, strict=True) if "\0" in text)
-            raise fault(line, f"this row holds a NUL byte; delete it, or {RESAVE}")
-        if content.count(b"\n", 0, -1) >= len(rows):
+            raise error_at(line, f"this row holds a NUL byte; delete it, or {RESAVE_ADVICE}")
+        if content.count(b"\n", 0, -1) >= len(rows):  # Some row spans lines.
             self._refuse_swallowed_rows(lines, texts)
         options |= {
             "sep": r"\s+" if separator == SPACES else separator,
@@ -123,41 +137,47 @@ class Layout:
             "skip_blank_lines": False,
             "low_memory": False,  # Quicker for a wide table, and each column gets one type.
         }
-        frame, size = pd.DataFrame(), len(self.headings)
+        frame = pd.DataFrame()
+        column_count = len(self.headings)
         with suppress(ValueError):
             frame = pd.read_csv(io.BytesIO(content), **options)
-        if frame.shape != (len(lines), size) or size > self.width or (frame[size - 1] == "").any():
+        if (
+            frame.shape != (len(lines), column_count)
+            or column_count > self.width
+            or (frame[column_count - 1] == "").any()
+        ):
             widths = list(map(self._checked_width, lines, texts))
-            widest = max(size, *widths)
-            if widest > size:
+            widest = max(column_count, *widths)
+            if widest > column_count:
                 self._refuse_spilled_rows(lines, texts, widths)
             if frame.shape != (len(lines), widest):
                 with suppress(ValueError):
                     frame = pd.read_csv(io.BytesIO(content), names=range(widest), **options)
             if frame.shape != (len(lines), widest):
                 raise BothwaysError(f"lines {lines[0]} to {lines[-1]} are not valid CSV; check their quotes")
-            frame = frame.iloc[:, :size].copy()
+            frame = frame.iloc[:, :column_count].copy()
         frame.index = pd.Index(lines)
         self._refuse_second_header(frame)
         return frame
 
     def _checked_width(self, line: int, text: str) -> int:
-        """Return a row's number of cells. One that does not fit could put a value in the wrong column."""
-        cells, size = split(text, self.separator) or [""], len(self.headings)
-        if len(cells) == size and self.headings[-1]:
-            return size
+        """Return a row's number of cells, or raise if it could put a value in the wrong column."""
+        cells = split(text, self.separator) or [""]
+        column_count = len(self.headings)
+        if len(cells) == column_count and self.headings[-1]:
+            return column_count
         # Notes may stand under a blank heading, but digits there are the tail of a number split at its comma.
-        is_split = self.separator == "," and any(map(str.isdigit, cells[self.width : size]))
+        is_split = self.separator == "," and any(map(str.isdigit, cells[self.width : column_count]))
         if len(cells) < self.width:
             advice = "give each column a cell, or delete the row if the file was cut short"
-        elif is_split or any(cells[size:]):
+        elif is_split or any(cells[column_count:]):
             advice = f"name every column, row names too, and quote any cell that holds {self.separator!r}"
             if self.separator == ",":
                 advice += ", or save decimal commas with semicolons between cells"
         else:
             return len(cells)
         counts = f"this row has {counted(len(cells), 'value')} where there should be {self.width:,}"
-        raise fault(line, f"{counts}; {advice}")
+        raise error_at(line, f"{counts}; {advice}")
 
     def _refuse_swallowed_rows(self, lines: Sequence[int], texts: Sequence[str]) -> None:
         """Raise if a quoted cell spans lines that are each a whole row, as two ditto marks make it do."""
@@ -166,46 +186,66 @@ class Layout:
             widths = {len(split(part, self.separator)) for part in parts}
             if len(parts) > 1 and self.width > 1 and widths == {len(self.headings)}:
                 cause = "a quotation mark joins this row to the next, though each has all its cells"
-                raise fault(line, f"{cause}; delete a stray mark, or put the cell on one line")
+                raise error_at(line, f"{cause}; delete a stray mark, or put the cell on one line")
 
     def _refuse_spilled_rows(self, lines: Sequence[int], texts: Sequence[str], widths: list[int]) -> None:
         """Raise if a longer row fills a last column that others leave empty. A cell of it may be split."""
-        size = len(self.headings)
-        if all(split(text, self.separator)[-1] for text, n in zip(texts, widths, strict=True) if n == size):
+        column_count = len(self.headings)
+        regular = (text for text, width in zip(texts, widths, strict=True) if width == column_count)
+        if all(split(text, self.separator)[-1] for text in regular):
             return
         for line, text, width in zip(lines, texts, widths, strict=True):
-            if width > size and split(text, self.separator)[size - 1]:
-                cause = f"this row has {counted(width, 'value')} where others have {size:,}"
+            if width > column_count and split(text, self.separator)[column_count - 1]:
+                cause = f"this row has {counted(width, 'value')} where others have {column_count:,}"
                 advice = f"quote any cell that holds {self.separator!r}, or delete the spare one"
-                raise fault(line, f"{cause}; {advice}")
+                raise error_at(line, f"{cause}; {advice}")
 
     def _refuse_second_header(self, frame: pd.DataFrame) -> None:
+        """Raise if a row repeats the header, as where two files were pasted together."""
         last = self.width - 1
         if last and frame[last].dtype.kind == "O":
             for line, *cells in frame[frame[last] == self.headings[last]].itertuples(name=None):
                 if [str(cell).strip() for cell in cells] == self.headings:
-                    raise fault(line, f"this row repeats the header on line {self.line}; delete one of them")
+                    raise error_at(
+                        line, f"this row repeats the header on line {self.line}; delete one of them"
+                    )
 
 
-def _with_commas(cells: Iterable[str]) -> str:
+def refuse_values_without_heading(batch: pd.DataFrame, place: int) -> None:
+    """Raise if a column of text, which has no heading, has a value in any of a batch's rows."""
+    is_filled = batch[place].str.strip() != ""
+    if is_filled.any():
+        cause = f"column {place + 1} has a value but no heading; name its variable"
+        raise error_at(is_filled.idxmax(), cause)
+
+
+def _rows_with_points(texts: Sequence[str]) -> list[int]:
+    """Return the indices of the first rows with a point, and of the first whose point must be decimal."""
+    with_any = (row for row, text in enumerate(texts) if "." in text)
+    with_decimal = (row for row, text in enumerate(texts) if _DECIMAL_POINT.search(text))
+    return sorted({*islice(with_any, _SAMPLED_ROWS), *islice(with_decimal, _SAMPLED_ROWS)})
+
+
+def _as_csv_row(cells: Iterable[str]) -> str:
     """Return some cells as a row of CSV."""
     return ",".join('"' + cell.replace('"', '""') + '"' for cell in cells) + "\n"
 
 
 def _are_labels(cells: pd.Series) -> bool:
-    """Return whether a column names states, rather than holding numbers and slips."""
+    """Return whether a column names states, rather than holding numbers with some typing errors."""
     if re.fullmatch(r"-?[0-9]*[.,][0-9]*[1-9]", cells.iloc[0]):  # The usual case, found quickly.
         return False
     cells = cells.str.strip()
     distinct = set(cells.tolist())
     numbers = set(filter(is_number, distinct))
-    if not (words := distinct - numbers):
+    words = distinct - numbers
+    if not words:
         return False
-    if numbers.issubset(NAN):
+    if numbers.issubset(NAN_WORDS):
         return True
-    # Labels such as "2+" may stand among whole numbers, but they recur and a slip does not.
+    # Labels such as "2+" may stand among whole numbers, but they recur and a typing error does not.
     return (
-        all(re.fullmatch(r"[-+]?\d+(\.0*)?", number) or number in NAN for number in numbers)
-        and not any(cell.lower() in MISSING for cell in distinct)
+        all(re.fullmatch(r"[-+]?\d+(\.0*)?", number) or number in NAN_WORDS for number in numbers)
+        and not any(cell.lower() in MISSING_WORDS for cell in distinct)
         and cells[cells.isin(words)].duplicated(keep=False).all()
     )
