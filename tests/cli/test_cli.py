@@ -55,8 +55,8 @@ def test_compare_a_saved_file(run, z, status, tmp_path):
     containers.container({"posterior": containers.dataset(midge_draws(z))}).to_netcdf(
         str(tmp_path / "d.nc"), engine="h5netcdf"
     )
-    found, out, _ = run("compare gaussian_mean.toml", tmp_path / "d.nc")
-    assert (found, out.strip()) == (status, str(bw.compare(MIDGE, midge_draws(z))))
+    exit_status, out, _ = run("compare gaussian_mean.toml", tmp_path / "d.nc")
+    assert (exit_status, out.strip()) == (status, str(bw.compare(MIDGE, midge_draws(z))))
 
 
 @pytest.mark.parametrize(

@@ -68,33 +68,33 @@ def test_predictions_at_other_data_are_left_out(model, dose, has_record):
 
 @pytest.mark.parametrize(("noise", "verdict"), [(1, "agree"), (0.6, "disagree")])
 def test_they_neither_hide_nor_spoil_the_posterior_predictive(model, passed, noise, verdict):
-    given = draws(
+    idata = draws(
         posterior_predictive=new_y(DOSE, noise),
         predictions=new_y(OTHER),
         predictions_constant_data=recorded(dose=OTHER),
     )
-    assert bw.compare(model, passed(given)).verdict == verdict
+    assert bw.compare(model, passed(idata)).verdict == verdict
 
 
 @pytest.mark.parametrize(("noise", "verdict"), [(1, "agree"), (0.6, "disagree")])
 def test_predictions_at_the_models_data_are_judged(model, noise, verdict):
-    given = draws(predictions=new_y(DOSE, noise), predictions_constant_data=recorded(dose=DOSE))
-    assert bw.compare(model, given).verdict == verdict
+    idata = draws(predictions=new_y(DOSE, noise), predictions_constant_data=recorded(dose=DOSE))
+    assert bw.compare(model, idata).verdict == verdict
 
 
 @pytest.mark.parametrize(("noise", "verdict"), [(1, "agree"), (0.6, "disagree")])
 def test_a_claim_at_new_data_is_held_against_the_predictions_there(model, passed, noise, verdict):
-    given = draws(
+    idata = draws(
         posterior_predictive=new_y(DOSE),
         predictions=new_y(OTHER[:3], noise),
         predictions_constant_data=recorded(dose=OTHER[:3], response=np.zeros(3)),
     )
-    assert bw.compare(claim_at(model, OTHER[:3]), passed(given)).verdict == verdict
+    assert bw.compare(claim_at(model, OTHER[:3]), passed(idata)).verdict == verdict
 
 
 def test_a_claim_is_not_held_against_predictions_elsewhere(model):
-    given = draws(predictions=new_y(OTHER), predictions_constant_data=recorded(dose=OTHER))
-    report = bw.compare(claim_at(model, OTHER + 1), given)
+    idata = draws(predictions=new_y(OTHER), predictions_constant_data=recorded(dose=OTHER))
+    report = bw.compare(claim_at(model, OTHER + 1), idata)
     assert report.verdict != "disagree" and "other values of dose" in str(report.findings)
 
 
@@ -139,8 +139,8 @@ def test_other_plain_observations_take_the_blame():
 def test_other_data_in_any_chain_count(model, tmp_path):
     for chain, dose in enumerate((DOSE, OTHER)):
         posterior = containers.dataset({"slope": SLOPES[[chain]] + 1})
-        given = draws(posterior=posterior, constant_data=recorded(dose=dose))
-        given.to_netcdf(tmp_path / f"{chain}.nc", engine="h5netcdf")
+        idata = draws(posterior=posterior, constant_data=recorded(dose=dose))
+        idata.to_netcdf(tmp_path / f"{chain}.nc", engine="h5netcdf")
     assert bw.compare(model, sorted(tmp_path.iterdir())).verdict == "inconclusive"
 
 
@@ -149,11 +149,11 @@ def test_a_deterministic_of_other_data_is_left_out(model, grid, verdict):
     with model:
         pm.Deterministic("twice", 2 * pm.Deterministic("line", model["slope"] * pm.Data("grid", DOSE)))
     columns = {"slope": SLOPES, "twice": 2 * SLOPES[..., None] * OTHER[: len(grid)]}
-    given = draws(posterior=containers.dataset(columns), constant_data=recorded(grid=grid))
-    report = bw.compare(model, given)
+    idata = draws(posterior=containers.dataset(columns), constant_data=recorded(grid=grid))
+    report = bw.compare(model, idata)
     assert report.verdict == verdict and ("Left out: twice" in str(report.findings)) == (verdict == "agree")
     if grid is OTHER:
-        assert bw.compare(model, given, variables=["slope", "twice"]).verdict == "inconclusive"
+        assert bw.compare(model, idata, variables=["slope", "twice"]).verdict == "inconclusive"
 
 
 @pytest.mark.parametrize(("is_settable", "verdict"), [(True, "inconclusive"), (False, "disagree")])
@@ -175,8 +175,8 @@ def test_new_observations_with_no_record_are_judged(is_settable, verdict):
 
 def test_the_same_data_in_single_precision_or_beside_others_are_taken(model):
     data = recorded(dose=DOSE[:, None], unknown=OTHER)
-    given = draws(constant_data=data, observed_data=recorded(y=RESPONSE.astype("float32")))
-    bw.compare(model, given).require_agreement()
+    idata = draws(constant_data=data, observed_data=recorded(y=RESPONSE.astype("float32")))
+    bw.compare(model, idata).require_agreement()
 
 
 def test_indices_that_stan_counts_from_one_are_the_same_data():
@@ -190,10 +190,10 @@ def test_indices_that_stan_counts_from_one_are_the_same_data():
     bw.compare(model, containers.container(groups)).require_agreement()
 
 
-def predict(model, given, **options):
+def predict(model, idata, **options):
     with model:
         pm.sample_posterior_predictive(
-            given, extend_inferencedata=True, random_seed=1, progressbar=False, **options
+            idata, extend_inferencedata=True, random_seed=1, progressbar=False, **options
         )
 
 
@@ -207,18 +207,18 @@ def sampled():
 @pytest.mark.slow
 @pytest.mark.parametrize("predictions", [False, True])
 def test_what_pymc_predicts_after_set_data_is_not_blamed(model, predictions):
-    given = sampled()
+    idata = sampled()
     pm.set_data({"dose": OTHER}, model=model)
-    predict(model, given, predictions=predictions)
+    predict(model, idata, predictions=predictions)
     words = "other values of dose" if predictions or stack.OLD_PYMC else "no longer show at which data"
-    for each in (given, bw.read_draws(given)):
-        report = bw.compare(model, each)
+    for source in (idata, bw.read_draws(idata)):
+        report = bw.compare(model, source)
         assert report.verdict == "inconclusive" and words in report.reason
-    assert bw.compare(model, given["posterior"]).verdict == "disagree"
+    assert bw.compare(model, idata["posterior"]).verdict == "disagree"
     pm.set_data({"dose": DOSE}, model=model)
     is_recorded = predictions or not stack.OLD_PYMC
-    for each in (given, bw.read_draws(given)):
-        report = bw.compare(model, each)
+    for source in (idata, bw.read_draws(idata)):
+        report = bw.compare(model, source)
         assert (report.verdict, is_judged(report)) == (
             ("agree", False) if is_recorded else ("inconclusive", True)
         )
@@ -227,18 +227,18 @@ def test_what_pymc_predicts_after_set_data_is_not_blamed(model, predictions):
 @pytest.mark.slow
 @pytest.mark.parametrize("predictions", [False, True])
 def test_what_pymc_predicts_at_the_models_data_is_judged(model, predictions):
-    predict(model, given := sampled(), predictions=predictions)
-    assert (report := bw.compare(model, given)).verdict == "agree" and is_judged(report)
-    given["predictions" if predictions else "posterior_predictive"]["y"].values[:] *= 1.5
+    predict(model, idata := sampled(), predictions=predictions)
+    assert (report := bw.compare(model, idata)).verdict == "agree" and is_judged(report)
+    idata["predictions" if predictions else "posterior_predictive"]["y"].values[:] *= 1.5
     is_recorded = predictions or not stack.OLD_PYMC
-    assert bw.compare(model, given).verdict == ("disagree" if is_recorded else "inconclusive")
+    assert bw.compare(model, idata).verdict == ("disagree" if is_recorded else "inconclusive")
 
 
 @pytest.mark.slow
 def test_a_model_that_has_predicted_can_still_be_claimed_and_sampled(model):
     """PyMC 5 then lists its observed variable twice."""
-    predict(model, given := sampled())
+    predict(model, idata := sampled())
     law = stats.norm(MEAN * DOSE, np.sqrt(1 + DOSE**2 / PRECISION))
-    report = bw.compare(bw.Claim(model, predictive=law), given)
+    report = bw.compare(bw.Claim(model, predictive=law), idata)
     assert report.verdict == "agree" and is_judged(report)
     bw.check(model, seed=1, tolerance=0.2).require_agreement()

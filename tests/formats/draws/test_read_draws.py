@@ -339,8 +339,8 @@ def test_an_emcee_sampler_gives_its_walkers_after_a_burn_in():
     draws = read(bw.read_draws(sampler, names=["a", "b"]), {})
     assert draws.ensemble and 300 <= draws.shape[1] <= 480 and "burn-in" in draws.notes[0]
     assert np.abs(draws.posterior["a"]).max() < 5
-    whole = read(sampler, {"w": Variable((2,))}, burn_in=0).posterior["w"]
-    np.testing.assert_array_equal(whole, sampler.get_chain().swapaxes(0, 1))
+    all_steps = read(sampler, {"w": Variable((2,))}, burn_in=0).posterior["w"]
+    np.testing.assert_array_equal(all_steps, sampler.get_chain().swapaxes(0, 1))
 
 
 def test_a_flat_chain_is_sorted_into_its_walkers_and_a_real_chain_is_left_alone():

@@ -230,6 +230,6 @@ def test_pgmpy_reads_our_bif_to_the_same_answers(network, tmp_path):
     network.save(tmp_path / "ours.bif")
     theirs = VariableElimination(reader(str(tmp_path / "ours.bif")).get_model())
     for name in set(network.variables) - set(network.evidence):
-        found = theirs.query([name], dict(network.evidence), show_progress=False)
-        marginal = dict(zip(found.state_names[name], found.values, strict=True))
+        factor = theirs.query([name], dict(network.evidence), show_progress=False)
+        marginal = dict(zip(factor.state_names[name], factor.values, strict=True))
         assert marginal == pytest.approx(bw.solve(network).posterior[name], abs=1e-12)

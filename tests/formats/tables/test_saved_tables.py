@@ -165,5 +165,5 @@ def test_a_count_among_the_parameters_stays_unless_its_name_says_what_it_is(name
 
 
 def test_any_character_may_be_the_separator(saved):
-    found = read_columns(saved('mu§site\n1,5§"a § ""b"""\n2§c\n'), ["site"], numeric=False, separator="§")
-    assert found == {"site": ['a § "b"', "c"]}
+    columns = read_columns(saved('mu§site\n1,5§"a § ""b"""\n2§c\n'), ["site"], numeric=False, separator="§")
+    assert columns == {"site": ['a § "b"', "c"]}

@@ -100,8 +100,8 @@ def test_spare_separators_thousands_marks_and_notes(numbers, text):
 
 
 def test_one_column_tells_what_the_points_in_another_mean(numbers):
-    found = numbers("light;height\n1.250;1.310,5\n3.500;2,25\n")
-    assert found == {"light": [1250, 3500], "height": [1310.5, 2.25]}
+    columns = numbers("light;height\n1.250;1.310,5\n3.500;2,25\n")
+    assert columns == {"light": [1250, 3500], "height": [1310.5, 2.25]}
 
 
 def test_a_lone_column_may_have_decimal_commas(numbers):
@@ -182,8 +182,8 @@ def test_lines_and_marks_carry_over_from_batch_to_batch(saved, monkeypatch):
 @pytest.mark.parametrize("columns", [["Sky", "Gusts"], ["Sky"]])
 def test_cases_as_r_writes_them(saved, separator, columns):
     frame = pd.DataFrame({"Sky": ["very grey", "clear"], "Gusts": ["2", "0"]}, ["Mon", "Tue"])[columns]
-    found = read_cases(saved(written_by_r(frame, separator, '"', list(frame.index))), STATES)
-    assert found.to_dict("index") == frame.to_dict("index")
+    read_back = read_cases(saved(written_by_r(frame, separator, '"', list(frame.index))), STATES)
+    assert read_back.to_dict("index") == frame.to_dict("index")
 
 
 def test_escaped_labels_read_back(saved):

@@ -10,7 +10,7 @@ import numpy as np
 from bothways._core.draws import Arrays, Coords, Draws, Grain
 from bothways._core.errors import BothwaysError, listing
 
-_FEWEST_STEPS = 20  # No shorter chain could be judged, so an axis of fewer is not suspected of being steps.
+_FEWEST_STEPS = 20  # No shorter chain could be judged, whichever axis its steps lay along.
 _SURE_Z = 5  # Standard errors by which a correlation must stand out.
 _LEAST_CORRELATION = 0.1  # A smaller one hardly moves the ESS.
 _FEWEST_WALKERS = 4  # ArviZ's ESS copes with fewer that are interleaved.
