@@ -121,3 +121,10 @@ def test_a_folder_that_cannot_be_read_says_why(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "zarr", None)
     with pytest.raises(bw.BothwaysError, match="pip install zarr"):
         bw.read_draws(tmp_path)
+
+
+@pytest.mark.parametrize("log_weights", [None, [0.0, -1.0, -2.0]])
+@pytest.mark.parametrize("weights", [[2, 1, 3], [0.2, 0.1, 0.3]])
+def test_a_table_of_weights_alone_is_refused(weights, log_weights):
+    with pytest.raises(bw.BothwaysError, match="the draws hold no variables, only weights"):
+        bw.read_draws(pd.DataFrame({"weight": weights}), log_weights=log_weights)

@@ -186,6 +186,8 @@ def _take_weighted_blocks(
     The sources are emptied, so that each array is freed once a later stage has copied it.
     """
     keys = weights.find_weights(raws[0].blocks[0], variables, raws[0].library, renames.values(), notes)
+    if len(keys) == len(raws[0].blocks[0]):
+        raise BothwaysError("the draws hold no variables, only weights")
     if log_weights is not None:
         for raw in raws:
             raw.blocks = [weights.without(block, keys) for block in raw.blocks]
