@@ -10,13 +10,21 @@ import xarray as xr
 from bothways._core.draws import OURS, STATE_INDICES, Coords
 from bothways._core.errors import BothwaysError
 from bothways._core.setting import Setting
-from bothways._formats.draws import origin
-from bothways._formats.draws.raw import POSTERIOR, PREDICTED, STATS, ArrayKey, ChainBlock, RawDraws, Wanted
+from bothways._formats.draws import origin, smc
+from bothways._formats.draws.raw import (
+    POSTERIOR,
+    PREDICTED,
+    STATS,
+    ArrayKey,
+    ChainBlock,
+    RawDraws,
+    Wanted,
+    block_shape,
+)
 from bothways._formats.draws.weights import is_weight_name
 
 # Our group for each of ArviZ's.
 GROUPS_OF_DRAWS = {POSTERIOR: POSTERIOR, "sample_stats": STATS, origin.PREDICTIVE: PREDICTED}
-_SMC_EVIDENCE = (STATS, "log_marginal_likelihood")
 
 
 def read_groups(groups: origin.ContainerGroups, wanted: Wanted, setting: Setting | None = None) -> RawDraws:
@@ -28,8 +36,10 @@ def read_groups(groups: origin.ContainerGroups, wanted: Wanted, setting: Setting
     entries = _entries(groups)
     attrs = getattr(groups[POSTERIOR], "attrs", {})
     is_ours = STATE_INDICES in groups.get(origin.CONSTANT, ())
+    blocks = _blocks(entries, wanted)
+    chain_count = sum(block_shape(block)[0] for block in blocks)
     return RawDraws(
-        _blocks(entries, wanted),
+        blocks,
         library=OURS if is_ours else str(attrs.get("inference_library", "")),
         notes=[*str(attrs.get("bothways_notes", "")).splitlines(), *notes],
         coords=_coords(entries),
@@ -39,7 +49,7 @@ def read_groups(groups: origin.ContainerGroups, wanted: Wanted, setting: Setting
         carried_groups={
             name: groups[name] for name in origin.CARRIED if isinstance(groups.get(name), xr.Dataset)
         },
-        stage_evidences=_flattened(entries.get(_SMC_EVIDENCE, [])),
+        stage_evidences=smc.split_into_runs(entries.get(smc.STATISTIC, []), chain_count),
     )
 
 
@@ -69,12 +79,6 @@ def _entries(groups: origin.ContainerGroups) -> dict[ArrayKey, Any]:
     return entries | {
         (STATS, name): values for name, values in elsewhere.items() if is_weight_name(str(name))
     }
-
-
-def _flattened(values: Any) -> list[float]:
-    """Return all the numbers in an array. Runs of unequal length make it an array of lists."""
-    cells = np.asarray(values, dtype=object).ravel()
-    return [float(x) for cell in cells for x in np.ravel(cell) if isinstance(x, float | np.floating)]
 
 
 def _blocks(entries: Mapping[ArrayKey, Any], wanted: Wanted) -> list[ChainBlock]:

@@ -51,7 +51,7 @@ class RawDraws:
     mismatch
         Where the data that the draws were made for are not the model's, or may not be.
     stage_evidences
-        What SMC records at each stage of each run: NaN, and at a run's last stage its log evidence.
+        For each run of SMC, what it records at each stage: NaN, and at the last its log evidence.
     """
 
     blocks: list[ChainBlock]
@@ -65,7 +65,7 @@ class RawDraws:
     origin_attrs: dict[str, dict[str, str]] = field(default_factory=dict)
     carried_groups: dict[str, Any] = field(default_factory=dict)
     mismatch: Mismatch = field(default_factory=Mismatch)
-    stage_evidences: list[float] = field(default_factory=list)
+    stage_evidences: list[list[float]] = field(default_factory=list)
 
 
 def block_shape(block: ChainBlock) -> tuple[int, int]:

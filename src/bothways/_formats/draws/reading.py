@@ -1,15 +1,14 @@
 """The one way in for anyone's draws: gather, rename, weigh, join the chains, and fit them to the model."""
 
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from bothways._core.draws import Coords, Draws, EvidenceRuns, Variable
+from bothways._core.draws import Coords, Draws, Variable
 from bothways._core.errors import BothwaysError, listing
 from bothways._core.setting import Setting
-from bothways._formats.draws import fitting, naming, origin, sources, weights
+from bothways._formats.draws import fitting, naming, origin, smc, sources, weights
 from bothways._formats.draws.raw import (
     LOG_WEIGHTS,
     POSTERIOR,
@@ -68,7 +67,7 @@ def load(
     raws = sources.gather(source, wanted_in_source, columns, setting)
     first = raws[0]
     notes = list(dict.fromkeys(note for raw in raws for note in raw.notes))
-    evidence = _evidence_runs(raws)
+    evidence = smc.evidence_runs(raws, notes)
     for raw in raws:
         _refuse_if_unlike(raw, first)
     mismatch = origin.combined_mismatch(raws, wanted_in_source, setting or Setting())
@@ -126,16 +125,6 @@ def _under_source_names(wanted: Wanted, variables: Wanted, renames: Mapping[str,
     by_old_name |= {old: variables[new] for old, new in renames.items() if new in variables}
     taken = {*renames, *renames.values()}
     return by_old_name | {name: variable for name, variable in wanted.items() if name not in taken}
-
-
-def _evidence_runs(raws: Sequence[RawDraws]) -> EvidenceRuns | None:
-    """Return what SMC reports, if that is one log evidence for each chain."""
-    recorded = [value for raw in raws for value in raw.stage_evidences]
-    estimates = tuple(filter(math.isfinite, recorded))
-    shapes = [block_shape(block) for raw in raws for block in raw.blocks]
-    if len(estimates) != sum(chains for chains, _ in shapes):
-        return None
-    return EvidenceRuns(estimates, len(recorded) / len(estimates), min(draws for _, draws in shapes))
 
 
 def _refuse_if_unlike(raw: RawDraws, first: RawDraws) -> None:
