@@ -97,6 +97,13 @@ def test_what_shows_nothing_is_inconclusive(a, b, words):
     assert report.verdict == "inconclusive" and pd.Series(report.reason).str.contains(words).all()
 
 
+def test_draws_that_hold_only_remarks_are_inconclusive():
+    remarks = np.arange(4000).astype(str).astype(object).reshape(4, 1000) + " seconds"
+    report = bw.compare_draws({"time": remarks}, {"time": remarks[::-1]})
+    assert report.verdict == "inconclusive"
+    assert report.untested == ("time: it holds neither numbers nor states",)
+
+
 def test_names_labels_and_weights_are_matched_and_the_rest_is_listed():
     def labelled(seed):
         values = np.moveaxis(ar1(seed, 0, (2, 4, 1000)), 0, -1) + np.array([0, 5])

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -22,6 +23,7 @@ from bothways._core.draws import Draws
 from bothways._core.errors import ImpossibleEvidence, SamplingFailed
 from bothways._core.quantities import Quantities
 from bothways._judge.quantities import COLUMNS, UNIT, tested
+from bothways._judge.samplers import compared
 
 MOST_EXPLAINED = 3  # Contradicted assertions.
 
@@ -41,6 +43,7 @@ class Record:
     outcomes: Outcomes
     draws: Draws = field(default_factory=lambda: Draws({}))
     table: pd.DataFrame = field(default_factory=no_rows)
+    second: Draws | None = None  # Another sampler's draws, if they stood in the place of an exact answer.
 
     @property
     def bound(self) -> float:
@@ -56,8 +59,13 @@ def judge(
     tolerance: float = 0.1,
     unit: str = UNIT,
     deadline: float = math.inf,
+    second: Draws | None = None,
 ) -> Record:
-    """Test assertions: the direct ones first, in order. If there are no draws, an outcome says why."""
+    """Test assertions: the direct ones first, in order. If there are no draws, an outcome says why.
+
+    Quantities are held against their exact means or, if there is a ``second`` sampler, against its draws.
+    """
+    test_quantities = tested if second is None else partial(compared, second=second)
     given = draws if isinstance(draws, Draws) else Draws({})
     outcomes: dict[Assertion, Outcome] = {}
     groups: dict[Assertion, list[Quantities]] = {}
@@ -84,7 +92,7 @@ def judge(
             parts = [a.part for a, group in groups.items() for q in group for _ in q.names]
             predictive = {place for place, part in enumerate(parts) if part == Part.PREDICTIVE}
             try:
-                table, whole = tested(
+                table, whole = test_quantities(
                     quantities,
                     given,
                     alpha=alpha,
@@ -97,7 +105,7 @@ def judge(
                 outcomes |= {a: _with_doubt(outcomes[a], doubt) for a, doubt in doubts.items()}
             except TimeoutError:
                 outcomes |= dict.fromkeys(groups, LATE)
-    return Record({assertion: outcomes[assertion] for assertion in assertions}, given, table)
+    return Record({assertion: outcomes[assertion] for assertion in assertions}, given, table, second)
 
 
 def proved(assertion: Assertion, outcomes: Outcomes) -> bool:

@@ -7,13 +7,14 @@ difference between independent proportions" (1998).
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
-from bothways._core.assertion import Outcome
+from bothways._core.assertion import Outcome, Status
 from bothways._core.draws import Draws
 from bothways._core.quantities import Quantities
 from bothways._judge import health, weights
@@ -24,13 +25,25 @@ SIDES = ("a", "b")
 GROSS = (
     0.5  # Sds. What one side seldom shows may only be sticky there, unless the other shows it this much more.
 )
+_NEITHER = (
+    "Draws alone cannot say which is right. Check that both runs have the same model and data, and then "
+    "test each sampler with compare or calibrate."
+)
 
 
 def compared(
-    quantities: Sequence[Quantities], first: Draws, second: Draws, *, alpha: float, tolerance: float
+    quantities: Sequence[Quantities],
+    first: Draws,
+    *,
+    second: Draws,
+    alpha: float,
+    tolerance: float,
+    unit: str,
+    deadline: float,
+    predictive: Collection[int],
 ) -> tuple[pd.DataFrame, Outcome]:
     """A row for each quantity, with the second side's mean as ``exact``, and the outcome for them all."""
-    a, b = sides = [measured(quantities, draws) for draws in (first, second)]
+    a, b = sides = [measured(quantities, draws, deadline) for draws in (first, second)]
     rows, middle = a.assign(exact=b.sampled), (a.sampled + b.sampled) / 2
     rows["variance"] = np.where(a.probability, middle * (1 - middle), (a.spread + b.spread) / 2).clip(min=0)
     noises = [np.maximum(rows.variance, side.spread) / side.ess for side in sides]
@@ -66,4 +79,14 @@ def compared(
     if not faults and health.share_a_chain(first, second):
         faults = [health.Fault("a and b hold the same chain, so they cannot check each other", math.inf)]
     worst = max(faults, key=lambda fault: fault.growth, default=None)
-    return concluded(rows, worst, quantities, alpha=alpha, tolerance=tolerance, sides=("run a", "run b"))
+    table, outcome = concluded(
+        rows,
+        worst,
+        quantities,
+        alpha=alpha,
+        tolerance=tolerance,
+        unit=unit,
+        predictive=predictive,
+        sides=("run a", "run b"),
+    )
+    return table, replace(outcome, advice=_NEITHER) if outcome.status == Status.CONTRADICTED else outcome

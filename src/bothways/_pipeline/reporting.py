@@ -11,6 +11,7 @@ from bothways._exact.network.solution import checked_options
 from bothways._judge import distances, weights
 from bothways._judge.headline import findings
 from bothways._judge.record import Record
+from bothways._judge.samplers import SIDES
 from bothways._judge.unsolved import findings_without_answer, ruling_without_answer
 from bothways._judge.verdict import Ruling, Verdict, ruling, untested
 from bothways._problems import values
@@ -48,16 +49,7 @@ def report_of(
     else:
         found = ruling_without_answer(record.outcomes, draws.mismatch)
         first = findings_without_answer(record.outcomes, refusal)
-    notes = list(
-        dict.fromkeys(
-            [
-                *first,
-                *draws.notes,
-                *weights.described(draws),
-                *findings(record.outcomes, found.blamed),
-            ]
-        )
-    )
+    notes = dict.fromkeys([*first, *_notes_on_draws(record), *findings(record.outcomes, found.blamed)])
     return Report(
         verdict=found.verdict,
         title=title,
@@ -68,8 +60,8 @@ def report_of(
         advice=found.advice or _remedy(found, record, timed="max_seconds" in settings),
         untested=untested(record.outcomes),
         density=next((outcome.density for outcome in outcomes if outcome.density), None),
-        divergences=draws.divergences,
-        settings={**settings, "chains": draws.shape[0], "draws": draws.shape[1]},
+        divergences=_divergences(record),
+        settings={**settings, **_sizes(record)},
         versions=library_versions(),
         _given=draws,
     )
@@ -88,6 +80,32 @@ def report_on(plan: TestPlan, record: Record, settings: Mapping[str, object]) ->
         _make_distances=partial(distances.from_exact, draws, marginals, labels, states),
         _make_shortcuts=partial(side_by_side, plan.problem),
     )
+
+
+def _notes_on_draws(record: Record) -> list[str]:
+    """Return sentences on how the draws were read and judged. With two samplers, each names its side."""
+    if record.second is None:
+        return [*record.draws.notes, *weights.described(record.draws)]
+    return [
+        f"{side}: {note}"
+        for side, draws in zip(SIDES, (record.draws, record.second), strict=True)
+        for note in (*draws.notes, *weights.described(draws))
+    ]
+
+
+def _divergences(record: Record) -> int | None:
+    """Return how many draws diverged, on both sides if there are two; None if no sampler says."""
+    sides = [record.draws] if record.second is None else [record.draws, record.second]
+    counts = [draws.divergences for draws in sides if draws.divergences is not None]
+    return sum(counts) if counts else None
+
+
+def _sizes(record: Record) -> dict[str, int]:
+    """Return the number of chains, and of draws in each, as settings."""
+    sizes = {"chains": record.draws.shape[0], "draws": record.draws.shape[1]}
+    if record.second is not None:
+        sizes |= {"b_chains": record.second.shape[0], "b_draws": record.second.shape[1]}
+    return sizes
 
 
 def _remedy(found: Ruling, record: Record, *, timed: bool) -> str:
