@@ -6,7 +6,7 @@ import numpy as np
 
 MOST_VALUES = 100_000  # In a block, unless one scalar has more.
 
-Scalars = Iterator[tuple[str, np.ndarray]]  # Names, with (chain, draw) values.
+Scalars = Iterator[tuple[str, np.ndarray]]  # Each scalar's name, with its (chain, draw) values.
 
 
 def blocks(scalars: Scalars) -> Iterator[tuple[list[str], np.ndarray]]:

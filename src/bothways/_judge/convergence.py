@@ -31,12 +31,13 @@ def normal_scores(ordered: np.ndarray, order: np.ndarray) -> np.ndarray:
 
     ``ordered`` holds the sorted (scalar, draw) values, and ``order`` the place from which each came.
     """
-    scores, table = np.empty(ordered.shape), _scores_of_ranks(ordered.shape[1])
-    for row, places, own in zip(ordered, order, scores, strict=True):
-        own[places] = table[::2]
+    scores = np.empty(ordered.shape)
+    table = _scores_of_ranks(ordered.shape[1])
+    for row, places, row_scores in zip(ordered, order, scores, strict=True):
+        row_scores[places] = table[::2]
         tied = np.flatnonzero(row[1:] == row[:-1])
-        ranks = row.searchsorted(row[tied]) + row.searchsorted(row[tied], "right")
-        own[places[tied]] = own[places[tied + 1]] = table[ranks - 1]
+        doubled_ranks = row.searchsorted(row[tied]) + row.searchsorted(row[tied], "right")
+        row_scores[places[tied]] = row_scores[places[tied + 1]] = table[doubled_ranks - 1]
     return scores
 
 
@@ -49,7 +50,8 @@ def _scores_of_ranks(count: int) -> np.ndarray:
 def r_hat(split: np.ndarray) -> np.ndarray:
     """Return the potential scale reduction of chains that are already split."""
     length = split.shape[2]
-    between, within = split.mean(axis=2).var(axis=1, ddof=1), split.var(axis=2, ddof=1).mean(axis=1)
+    between = split.mean(axis=2).var(axis=1, ddof=1)
+    within = split.var(axis=2, ddof=1).mean(axis=1)
     return np.sqrt(between / within + (length - 1) / length)
 
 
@@ -58,15 +60,18 @@ def ess(split: np.ndarray) -> np.ndarray:
     split = np.asarray(split, float)
     total, length = split[0].size, split.shape[2]
     means = split.mean(axis=2)
-    centred, between = split - means[:, :, None], means.var(axis=1, ddof=1)
+    centred = split - means[:, :, None]
+    between = means.var(axis=1, ddof=1)
     is_constant = np.ptp(split, axis=(1, 2)) < _CONSTANT
     lags = range(min(_FIRST_LAGS, length))
     sums = np.column_stack(
         [np.vecdot(centred[..., k:], centred[..., : length - k]).sum(axis=1) for k in lags]
     )
     times, has_ended = _autocorrelation_time(sums / total, between, length)
-    if (slow := ~has_ended & ~is_constant).any():
-        times[slow] = _autocorrelation_time(_lagged_sums(centred[slow]) / total, between[slow], length)[0]
+    is_slow = ~has_ended & ~is_constant
+    if is_slow.any():
+        covariances = _lagged_sums(centred[is_slow]) / total
+        times[is_slow] = _autocorrelation_time(covariances, between[is_slow], length)[0]
     return np.where(is_constant, total, total / np.maximum(times, 1 / math.log10(total)))
 
 
@@ -80,18 +85,22 @@ def _lagged_sums(centred: np.ndarray) -> np.ndarray:
 def _autocorrelation_time(
     covariances: np.ndarray, between: np.ndarray, length: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Sum Geyer's initial monotone sequence, and say if it ended within the (scalar, lag) covariances."""
+    """Return each scalar's time by Geyer's initial monotone sequence, and whether that sequence ended.
+
+    ``covariances`` is shaped (scalar, lag), ``between`` is the variance of the chains' means, and ``length``
+    the number of draws in a chain.
+    """
     within = covariances[:, :1] * length / (length - 1)
     correlations = 1 - (within - covariances) / (covariances[:, :1] + between[:, None])
     correlations[:, 0] = 1
-    most = max((length - 1) // 2, 1)  # Pairs of lags.
-    count = min(most, covariances.shape[1] // 2)
+    most_pairs = max((length - 1) // 2, 1)
+    count = min(most_pairs, covariances.shape[1] // 2)
     even = correlations[:, : 2 * count : 2]
     pairs = even + correlations[:, 1 : 2 * count : 2]
     is_last = ~(pairs > 0)
-    has_ended = is_last.any(axis=1) | (count == most)
+    has_ended = is_last.any(axis=1) | (count == most_pairs)
     is_last[:, -1] = True
     rows, last = np.arange(len(pairs)), is_last.argmax(axis=1)
-    whole = np.minimum.accumulate(pairs, axis=1).sum(axis=1, where=np.arange(count) < last[:, None])
-    rest = np.where(pairs[rows, last] >= 0, even[rows, last], np.maximum(even[rows, last], 0))
-    return np.where(np.isnan(pairs[:, 0]), np.nan, 2 * whole + rest - 1), has_ended
+    pair_sum = np.minimum.accumulate(pairs, axis=1).sum(axis=1, where=np.arange(count) < last[:, None])
+    last_term = np.where(pairs[rows, last] >= 0, even[rows, last], np.maximum(even[rows, last], 0))
+    return np.where(np.isnan(pairs[:, 0]), np.nan, 2 * pair_sum + last_term - 1), has_ended

@@ -19,25 +19,28 @@ from bothways._core.places import place
 from bothways._core.target import Target
 from bothways._core.text import counted
 
-LogDensity = Callable[[Points], np.ndarray]
+LogDensity = Callable[[Points], np.ndarray]  # It gives one number for each point.
 
-DEEPEST = 600  # Nats below the peak. Further down, SciPy's densities underflow.
+_DEEPEST = 600  # Nats below the peak. Further down, SciPy's densities underflow.
 MOST_ROUNDING = 0.02  # Nats. More could hide an error that is worth knowing of.
-LEAST_POINTS = 8  # Of a continuous density.
-_LEAST_ROUNDING, _RELATIVE_ROUNDING = 1e-10, 1e-12
+LEAST_POINTS = 8  # At which a continuous density must be compared.
+_LEAST_ROUNDING = 1e-10  # Nats. So much is allowed at every point.
+_RELATIVE_ROUNDING = 1e-12  # So is this share of the size of each log density.
 _NEAR_PEAK = 1e-4  # Nats. An optimiser that gets this close has found the same mode.
 
 
 @dataclass(frozen=True)
-class Density:
+class DensityComparison:
     """The figures of the check.
 
     Attributes
     ----------
+    points
+        The number of points at which the densities were compared.
     problem
         How the densities differ; empty if they do not.
     spread
-        The range of the difference between them.
+        The range of the difference between the log densities.
     log_evidence, allowance
         The constant, if they differ by one, and how far rounding may have moved it.
     """
@@ -50,7 +53,10 @@ class Density:
 
 
 def proportional(target: Target, claimed: LogDensity, points: Points, *, relative: float = 0.0) -> Outcome:
-    """Whether a log density is the target's, up to a constant. Its own rounding may be ``relative``."""
+    """Test at some points that a claimed log density is the target's, up to a constant.
+
+    The claim may be off by rounding in the share ``relative`` of its depth below the peak.
+    """
     if target.noise:
         raise Untestable(f"the model's log density is random ({target.noise})", "Check it on all the data.")
     logp = target.log_joint(points)
@@ -78,71 +84,94 @@ def compare(
     logp: np.ndarray,
     rounding: LogDensity | None = None,
     relative: float = 0.0,
-) -> Density | None:
-    """Compare two log densities, the model's being ``logp`` at the points; None if too few are finite."""
+) -> DensityComparison | None:
+    """Compare two log densities at some points, or return None if too few of those are finite.
+
+    ``logp`` is the model's log density at the points, and ``rounding`` gives a bound on its rounding error.
+    ``relative`` is as in ``proportional``.
+    """
     logq = claimed(points)
     logq = np.where(np.isnan(logq), -np.inf, logq)
-    usable = ~np.isnan(logp) & (logp < np.inf) & (logq < np.inf)
-    matters = [usable & (logs > np.max(logs[usable], initial=-np.inf) - DEEPEST) for logs in (logp, logq)]
-    for here, absent, words in (
-        (matters[0], logq, "the model has mass where the exact density is zero"),
-        (matters[1], logp, "the exact density has mass where the model's is zero"),
+    is_usable = ~np.isnan(logp) & (logp < np.inf) & (logq < np.inf)
+
+    def has_mass(logs: np.ndarray) -> np.ndarray:
+        return is_usable & (logs > np.max(logs[is_usable], initial=-np.inf) - _DEEPEST)
+
+    for is_stray, problem in (
+        (has_mass(logp) & (logq == -np.inf), "the model has mass where the exact density is zero"),
+        (has_mass(logq) & (logp == -np.inf), "the exact density has mass where the model's is zero"),
     ):
-        if (strays := np.flatnonzero(here & (absent == -np.inf))).size:
-            return Density(int(usable.sum()), f"{words}, as at {place(points, strays[0])}")
-    kept = np.flatnonzero(matters[0] | matters[1])
-    continuous = any(column.dtype.kind == "f" for column in points.values())
-    if len(kept) < (LEAST_POINTS if continuous else 1):
+        if is_stray.any():
+            first = np.flatnonzero(is_stray)[0]
+            return DensityComparison(int(is_usable.sum()), f"{problem}, as at {place(points, first)}")
+
+    kept = np.flatnonzero(has_mass(logp) | has_mass(logq))
+    is_continuous = any(column.dtype.kind == "f" for column in points.values())
+    if len(kept) < (LEAST_POINTS if is_continuous else 1):
         return None
-    chosen, logp, logq = {name: column[kept] for name, column in points.items()}, logp[kept], logq[kept]
+    points = {name: column[kept] for name, column in points.items()}
+    logp, logq = logp[kept], logq[kept]
     gaps = logp - logq
     allowed = _LEAST_ROUNDING + _RELATIVE_ROUNDING * (np.abs(logp) + np.abs(logq))
     allowed += relative * (1 + logq.max() - logq)
-    if continuous:
-        allowed += _measured_rounding(model, claimed, chosen, gaps, logq)
+    if is_continuous:
+        allowed += _measured_rounding(model, claimed, points, gaps, logq)
     if rounding:
-        allowed += np.nan_to_num(rounding(chosen), nan=np.inf, posinf=np.inf)
-    surest, spread = int(allowed.argmin()), float(np.ptp(gaps))
-    if (gaps - allowed).max() > (gaps + allowed).min():
-        return Density(
-            len(kept),
-            f"the exact density is not proportional to the model's: their log ratio varies by {spread:.2g}",
-            spread,
+        allowed += np.nan_to_num(rounding(points), nan=np.inf, posinf=np.inf)
+
+    spread = float(np.ptp(gaps))
+    if (gaps - allowed).max() > (gaps + allowed).min():  # No one constant is within every allowance.
+        problem = (
+            f"the exact density is not proportional to the model's: their log ratio varies by {spread:.2g}"
         )
-    return Density(len(kept), "", spread, float(gaps[surest]), float(allowed[surest]))
+        return DensityComparison(len(kept), problem, spread)
+    surest = int(allowed.argmin())
+    return DensityComparison(len(kept), "", spread, float(gaps[surest]), float(allowed[surest]))
 
 
 def peak(target: Target, mode: Mapping[str, object], optimum: Callable[[], Points | None]) -> Outcome:
-    """An optimiser can refute a MAP by finding a higher point, but not by stopping at a lower one."""
+    """Test a MAP against the point that an optimiser reaches.
+
+    The optimiser can refute it by finding a higher point, but not by stopping at a lower one.
+    """
     point = {name: np.asarray(mode[name])[None] for name in target.free if name in mode}
     height = target.log_joint(point)[0] if len(point) == len(target.free) and not target.noise else np.nan
     if not np.isfinite(height):
         raise Untestable("it is not unique, or lies on the edge of the support")
-    found = optimum()
-    gain = np.nan if found is None else target.log_joint(found)[0] - height
-    noise = 1e-8 + 4 * (_RELATIVE_ROUNDING * abs(height) + target.rounding(point)[0])
-    if gain > noise:
+    reached = optimum()
+    gain = np.nan if reached is None else target.log_joint(reached)[0] - height
+    rounding = 1e-8 + 4 * (_RELATIVE_ROUNDING * abs(height) + target.rounding(point)[0])
+    if gain > rounding:
         cause = f"an optimiser finds a point whose log density is {gain:.2g} above that of the MAP"
         return Outcome(Status.CONTRADICTED, cause)
-    if not gain > -_NEAR_PEAK - noise:
+    if not gain > -_NEAR_PEAK - rounding:
         raise Untestable("the optimiser stopped short of it")
-    return Outcome(
-        Status.CONFIRMED, "the MAP is PyMC's", ("An optimiser finds the same MAP in PyMC's density.",)
-    )
+    note = "An optimiser finds the same MAP in PyMC's density."
+    return Outcome(Status.CONFIRMED, "the MAP is PyMC's", (note,))
 
 
 def _measured_rounding(
     model: LogDensity, claimed: LogDensity, points: Points, gaps: np.ndarray, logq: np.ndarray
 ) -> np.ndarray:
-    """What rounding can do to each gap: in evaluating the densities, and in the answer's own parameters."""
+    """Return what rounding can do to the gap between the log densities at each point.
+
+    It enters in evaluating them, which a tiny step shows, and in the answer's own parameters, for which a
+    nudge to the last digits of the point stands in.
+    """
     rng = np.random.default_rng(0)
+
+    def step(column: np.ndarray) -> np.ndarray:
+        # A step towards the most probable point keeps any constraint, such as a sum of one.
+        return column + 1e-6 * (column[logq.argmax()] - column)
+
+    def nudge(column: np.ndarray) -> np.ndarray:
+        return column + 8 * np.spacing(column) * rng.choice([-1, 1], column.shape)
 
     def moved(move: Callable[[np.ndarray], np.ndarray]) -> Points:
         return {name: move(column) if column.dtype.kind == "f" else column for name, column in points.items()}
 
-    # A step towards the most probable point keeps any constraint, such as a sum of one.
-    near = moved(lambda column: column + 1e-6 * (column[logq.argmax()] - column))
-    jitter = np.nan_to_num(np.abs(model(near) - claimed(near) - gaps), nan=0, posinf=0)
-    nudged = [moved(lambda c: c + 8 * np.spacing(c) * rng.choice([-1, 1], c.shape)) for _ in range(3)]
-    slope = np.nan_to_num(np.abs([claimed(other) - logq for other in nudged]), nan=0, posinf=0).max(axis=0)
-    return 4 * (jitter + np.quantile(jitter, 0.75)) + 2 * (slope + np.median(slope))
+    stepped = moved(step)
+    jitter = np.nan_to_num(np.abs(model(stepped) - claimed(stepped) - gaps), nan=0, posinf=0)
+    changes = [claimed(moved(nudge)) - logq for _ in range(3)]
+    sensitivity = np.nan_to_num(np.abs(changes), nan=0, posinf=0).max(axis=0)
+    return 4 * (jitter + np.quantile(jitter, 0.75)) + 2 * (sensitivity + np.median(sensitivity))

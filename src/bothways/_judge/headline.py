@@ -19,8 +19,8 @@ def headline(wrong: Outcomes, blamed: Blamed) -> str:
     if first.finding and blamed != Blamed.EITHER:
         return wording.accusation(first.finding, blamed)
     if _is_only_a_ratio(first):
-        for other, outcome in wrong.items():
-            if other.test.against == Witness.ANSWER:
+        for assertion, outcome in wrong.items():
+            if assertion.test.against == Witness.ANSWER:
                 return f"{outcome.cause}; {first.cause}"
             # The draws may be wrong too, so they show only a difference.
             if outcome.finding and outcome.finding.meaning.aspect not in BY_DENSITY:
@@ -31,15 +31,19 @@ def headline(wrong: Outcomes, blamed: Blamed) -> str:
 def findings(outcomes: Outcomes, blamed: Blamed) -> Iterator[str]:
     """Yield the outcomes' notes, and each element's misfit once, as said of the side that is blamed."""
     # A direct test tells how a marginal is wrong more finely than the draws do.
-    finer = {o.misfit.name for a, o in outcomes.items() if o.misfit and a.test.against != Witness.DRAWS}
+    told_directly = {
+        outcome.misfit.name
+        for assertion, outcome in outcomes.items()
+        if outcome.misfit and assertion.test.against != Witness.DRAWS
+    }
     told: set[str] = set()
     for assertion, outcome in outcomes.items():
         misfit, witness = outcome.misfit, assertion.test.against
-        if misfit and misfit.name not in (finer if witness == Witness.DRAWS else told):
+        if misfit and misfit.name not in (told_directly if witness == Witness.DRAWS else told):
             told.add(misfit.name)
-            yield _in_full(misfit, witness, blamed)
+            yield _misfit_sentence(misfit, witness, blamed)
         yield from outcome.notes
-    if any(o.finding and o.finding.meaning.is_flow for o in outcomes.values()):
+    if any(outcome.finding and outcome.finding.meaning.is_flow for outcome in outcomes.values()):
         yield wording.FLOWS
 
 
@@ -49,7 +53,8 @@ def _plainest_misfit(wrong: Outcomes) -> str:
     A predictive leads only if nothing else failed, since its fault may follow from the posterior's.
     """
     direct = [assertion for assertion in wrong if assertion.test.against != Witness.DRAWS]
-    for assertion in [a for a in direct if a.part != Part.PREDICTIVE] or direct:
+    of_posterior = [assertion for assertion in direct if assertion.part != Part.PREDICTIVE]
+    for assertion in of_posterior or direct:
         misfit = wrong[assertion].misfit
         if misfit and max(abs(misfit.shift / misfit.sd), misfit.factor - 1) > _VISIBLE:
             is_claim = assertion.test.against == Witness.ANSWER
@@ -57,12 +62,13 @@ def _plainest_misfit(wrong: Outcomes) -> str:
     return ""
 
 
-def _in_full(misfit: Misfit, witness: Witness, blamed: Blamed) -> str:
+def _misfit_sentence(misfit: Misfit, witness: Witness, blamed: Blamed) -> str:
+    """Return a misfit as a sentence that names what the marginal was held against."""
     if witness == Witness.MODEL:
-        return wording.of_misfit(misfit, Blamed.ANSWER, "the model")
+        return wording.in_full(misfit, Blamed.ANSWER, "the model")
     if witness == Witness.ANSWER:
-        return wording.of_misfit(misfit, Blamed.ANSWER, "what solve gives", "claimed")
-    return wording.of_misfit(misfit, blamed)
+        return wording.in_full(misfit, Blamed.ANSWER, "what solve gives", "claimed")
+    return wording.in_full(misfit, blamed)
 
 
 def _is_only_a_ratio(outcome: Outcome) -> bool:

@@ -24,10 +24,10 @@ _PLAINEST_FIRST = (
     (Aspect.PATTERN,),
     (Aspect.DENSITY_LOCATION, Aspect.DENSITY_WIDTH, Aspect.DENSITY_PATTERN, Aspect.DENSITY_LEVEL),
 )
-_PLACES = {aspect: place for place, aspects in enumerate(_PLAINEST_FIRST) for aspect in aspects}
+_PLAINNESS_RANK = {aspect: rank for rank, aspects in enumerate(_PLAINEST_FIRST) for aspect in aspects}
 BY_DENSITY = _PLAINEST_FIRST[-1]
 _LOCATION_OF = {Aspect.WIDTH: Aspect.LOCATION, Aspect.DENSITY_WIDTH: Aspect.DENSITY_LOCATION}
-SLIGHT = 1 / 3  # Of the largest error. A shift of some sds moves a tail's quantity twice as far as the mean.
+_SLIGHT = 1 / 3  # Of the largest error. A shift of some sds moves a tail's quantity twice as far as the mean.
 _GROSS_SHIFT = 1.0  # In the table's units. Past this, a test of width by ranks or flows sees only the shift.
 
 
@@ -38,47 +38,54 @@ class _Candidate(NamedTuple):
     size: float
 
 
-def leading(
+def leading_finding(
     table: pd.DataFrame, quantities: Sequence[Quantities], predictive: Collection[int] = ()
 ) -> Finding:
     """Return the finding to lead with, from a table with a row for each quantity and some contradicted.
 
     The rows at the ``predictive`` places yield to the posterior's, from whose fault theirs may follow.
     """
-    meant = [
-        meaning for q in quantities for meaning in q.meanings or [Meaning(Aspect.VALUE, n) for n in q.names]
-    ]
-    places = {(meaning.aspect, meaning.subject): i for i, meaning in enumerate(meant)}
+    meanings: list[Meaning] = []
+    for batch in quantities:
+        meanings += batch.meanings or [Meaning(Aspect.VALUE, name) for name in batch.names]
+    row_of = {(meaning.aspect, meaning.subject): row for row, meaning in enumerate(meanings)}
     columns = {name: table[name].to_numpy() for name in ("variable", "sampled", "exact", "error")}
     columns["quantity"] = table.index.to_numpy()
     wrong = np.flatnonzero(table.status == "contradicted").tolist()
-    groups = {i: (meant[i].aspect in BY_DENSITY, i in predictive) for i in wrong}
-    first = min(groups.values())
-    candidates = [_candidate(i, meant[i], columns, places) for i in wrong if groups[i] == first]
+    # The posterior goes before the predictive, and both before what only the joint density shows.
+    tiers = {row: (meanings[row].aspect in BY_DENSITY, row in predictive) for row in wrong}
+    first_tier = min(tiers.values())
+    candidates = [
+        _candidate(row, meanings[row], columns, row_of) for row in wrong if tiers[row] == first_tier
+    ]
     largest = max(candidate.size for candidate in candidates)
-    return min(
-        candidates, key=lambda c: (c.size < SLIGHT * largest, _PLACES[c.finding.meaning.aspect], -c.size)
-    ).finding
+
+    def precedence(candidate: _Candidate) -> tuple[bool, int, float]:
+        is_slight = candidate.size < _SLIGHT * largest
+        return is_slight, _PLAINNESS_RANK[candidate.finding.meaning.aspect], -candidate.size
+
+    return min(candidates, key=precedence).finding
 
 
 def _candidate(
-    row: int, meaning: Meaning, columns: dict[str, np.ndarray], places: dict[tuple[Aspect, str], int]
+    row: int, meaning: Meaning, columns: dict[str, np.ndarray], row_of: dict[tuple[Aspect, str], int]
 ) -> _Candidate:
-    """Return a row's finding, with whatever a shift of its subject explains taken out of a spread."""
-    sampled, exact, size = columns["sampled"][row], columns["exact"][row], abs(columns["error"][row])
+    """Return a row's finding. If it is about a width, what a shift of its subject explains is taken out."""
+    sampled, exact = columns["sampled"][row], columns["exact"][row]
+    size = abs(columns["error"][row])
     if meaning.aspect == Aspect.VARIANCE:
-        mean = places.get((Aspect.MEAN, meaning.subject))
-        if mean is not None and not math.isnan(meaning.centre):
+        mean_row = row_of.get((Aspect.MEAN, meaning.subject))
+        if mean_row is not None and not math.isnan(meaning.centre):
             gap = abs(sampled - exact)
-            sampled -= (columns["sampled"][mean] - meaning.centre) ** 2
-            exact -= (columns["exact"][mean] - meaning.centre) ** 2
+            sampled -= (columns["sampled"][mean_row] - meaning.centre) ** 2
+            exact -= (columns["exact"][mean_row] - meaning.centre) ** 2
             size *= abs(sampled - exact) / gap
         sampled, exact = np.sqrt(np.maximum([sampled, exact], 0))
     elif meaning.aspect in _LOCATION_OF:
-        location = places.get((_LOCATION_OF[meaning.aspect], meaning.subject))
-        if location is not None and abs(columns["error"][location]) > _GROSS_SHIFT:
+        location_row = row_of.get((_LOCATION_OF[meaning.aspect], meaning.subject))
+        if location_row is not None and abs(columns["error"][location_row]) > _GROSS_SHIFT:
             size = 0.0
-    elif meaning.aspect == Aspect.CORRELATION:  # It was a mean product, on the exact sds.
+    elif meaning.aspect == Aspect.CORRELATION:  # It is a mean product on the exact sds, so it can pass 1.
         sampled, exact = np.clip([sampled, exact], -1, 1)
     is_high = bool((sampled > exact) == (meaning.sign > 0))
     variable, quantity = columns["variable"][row], columns["quantity"][row]

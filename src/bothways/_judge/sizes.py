@@ -10,20 +10,22 @@ import numpy as np
 from bothways._core.draws import Draws
 from bothways._judge import weights
 from bothways._judge.convergence import ess, halves
-from bothways._judge.estimates import BLOCKS, effective_sizes
+from bothways._judge.estimates import BLOCKS, LEAST_BLOCKS, effective_sizes
 
-Sizes = Callable[[np.ndarray], np.ndarray]  # The ESS of the mean of some (chain, draw, element) values.
-
-_LEAST_BLOCKS = 8  # Of draws in each chain, from whose means the ESS is found.
+# From (chain, draw, element) values to the ESS of each element's mean.
+Sizes = Callable[[np.ndarray], np.ndarray]
 
 
 def sizes_for(draws: Draws) -> Sizes:
-    """Return the function for these draws. It gives NaN for what never moved."""
-    given, (chains, count) = draws.weights, draws.shape
-    if draws.independent or draws.ensemble or count < _LEAST_BLOCKS or weights.live_points(given) is not None:
+    """Return the function that gives the ESS of any functions of these draws, or NaN if one never moved."""
+    draw_weights = draws.weights
+    chains, length = draws.shape
+    is_nested = weights.live_points(draw_weights) is not None
+    if draws.independent or draws.ensemble or length < LEAST_BLOCKS or is_nested:
         return lambda values: effective_sizes([values], draws)
-    copies, length = weights.copies(draws), max(1, min(draws.count // BLOCKS, count // _LEAST_BLOCKS))
-    most_efficient = 1.0 if given is None else weights.kish(given) / draws.count
+    copies = weights.copies(draws)
+    block_length = max(1, min(draws.count // BLOCKS, length // LEAST_BLOCKS))
+    best_efficiency = 1.0 if draw_weights is None else weights.kish_ess(draw_weights) / draws.count
 
     def mean(rows: np.ndarray) -> np.ndarray:
         return rows.mean(axis=(1, 2), keepdims=True)
@@ -32,15 +34,18 @@ def sizes_for(draws: Draws) -> Sizes:
     def sizes(values: np.ndarray) -> np.ndarray:
         errors = np.moveaxis(values, 2, 0).astype(float, order="C")
         errors -= errors[:, :1, :1].copy()
-        errors -= mean(errors if given is None else errors * given)
-        spread = noise = mean(errors**2 if given is None else errors**2 * given)
-        if given is not None:
-            errors *= given
+        if draw_weights is None:
+            errors -= mean(errors)
+            variance = noise = mean(errors**2)
+        else:
+            errors -= mean(errors * draw_weights)
+            variance = mean(errors**2 * draw_weights)
+            errors *= draw_weights
             noise = mean(errors**2)
         errors /= np.sqrt(noise)
-        blocks = errors[:, :, count % length :].reshape(len(errors), chains, -1, length)
-        means = blocks @ np.full(length, 1 / length)
-        found = np.fmin(ess(halves(means)) / means.var(axis=(1, 2)), draws.count)
-        return found * np.minimum(spread / noise, most_efficient).ravel() / copies
+        blocks = errors[:, :, length % block_length :].reshape(len(errors), chains, -1, block_length)
+        means = blocks @ np.full(block_length, 1 / block_length)
+        ess_of_errors = np.fmin(ess(halves(means)) / means.var(axis=(1, 2)), draws.count)
+        return ess_of_errors * np.minimum(variance / noise, best_efficiency).ravel() / copies
 
     return sizes

@@ -17,11 +17,14 @@ _NEXT = f"{_SOLVE} To test the sampler further, use calibrate or compare_draws."
 def ruling_without_answer(outcomes: Outcomes, mismatch: Mismatch) -> Ruling:
     """Return "disagree" if a test failed, and otherwise "inconclusive" with whatever else is in doubt."""
     if wrong := having(outcomes, Status.CONTRADICTED):
-        blamed = {a: replace(outcomes[a], advice=outcomes[a].advice or _BLAME) for a in wrong}
-        return ruling({**outcomes, **blamed}, about_draws=True, mismatch=mismatch)
+        advised = dict(outcomes)
+        for assertion in wrong:
+            advised[assertion] = replace(outcomes[assertion], advice=outcomes[assertion].advice or _BLAME)
+        return ruling(advised, about_draws=True, mismatch=mismatch)
     for outcome in outcomes.values():
         if outcome.status == Status.UNDECIDED and not outcome.is_partial:
-            advice = outcome.advice and f"{outcome.advice} {_SOLVE}"  # With none, it follows from the growth.
+            # Where there is no advice, the report derives some from the growth.
+            advice = f"{outcome.advice} {_SOLVE}" if outcome.advice else ""
             return Ruling(Verdict.INCONCLUSIVE, f"{_NO_ANSWER}, and {outcome.cause}", advice, outcome.growth)
     for assertion, outcome in outcomes.items():
         needs_draws = assertion.part == Part.CHAINS or assertion.variables
@@ -34,14 +37,15 @@ def ruling_without_answer(outcomes: Outcomes, mismatch: Mismatch) -> Ruling:
 
 def findings_without_answer(outcomes: Outcomes, refusal: str) -> list[str]:
     """Return sentences on what passed, and on why ``solve`` refused."""
-    passed = [
-        f"{a.name} ({outcome.cause})" if outcome.is_partial and outcome.growth == math.inf else a.name
-        for a, outcome in outcomes.items()
-        if _has_passed(outcome)
-    ]
+    passed = []
+    for assertion, outcome in outcomes.items():
+        if _has_passed(outcome):
+            has_limited_reach = outcome.is_partial and outcome.growth == math.inf
+            passed.append(f"{assertion.name} ({outcome.cause})" if has_limited_reach else assertion.name)
     findings = [f"Passed: {listing(passed)}."] if passed else []
     return [*findings, f"Why solve refused: {refusal.rstrip('.')}."]
 
 
 def _has_passed(outcome: Outcome) -> bool:
+    """Return whether a test was made and showed no sign of a fault."""
     return outcome.status == Status.CONFIRMED or (outcome.status == Status.UNDECIDED and outcome.is_partial)

@@ -13,17 +13,17 @@ FLOWS = (
 )
 
 
-class _Words(NamedTuple):
-    """For a subject that is under, and then over, what it should be."""
+class _Adjectives(NamedTuple):
+    """Pairs of words: for a subject that is under what it should be, and for one that is over."""
 
     faults: tuple[str, str]
     comparisons: tuple[str, str]
 
 
-_HEIGHT = _Words(("too low", "too high"), ("lower", "higher"))
-_WIDTH = _Words(("too narrow", "too wide"), ("narrower", "wider"))
-_WEIGHT = _Words(("too light", "too heavy"), ("lighter", "heavier"))
-_WORDS = {
+_HEIGHT = _Adjectives(("too low", "too high"), ("lower", "higher"))
+_WIDTH = _Adjectives(("too narrow", "too wide"), ("narrower", "wider"))
+_WEIGHT = _Adjectives(("too light", "too heavy"), ("lighter", "heavier"))
+_ADJECTIVES = {
     **dict.fromkeys((Aspect.MEAN, Aspect.LOCATION, Aspect.CORRELATION, Aspect.VALUE), _HEIGHT),
     **dict.fromkeys(
         (Aspect.SUPPORT, Aspect.CLOSENESS, Aspect.DENSITY_LEVEL, Aspect.DENSITY_LOCATION), _HEIGHT
@@ -34,9 +34,10 @@ _WORDS = {
 
 
 def fault(finding: Finding, *, of_draws: bool = True) -> str:
-    """Return what is wrong on one side, with no figures, as in "theta is too narrow"."""
-    words = _WORDS.get(finding.meaning.aspect)
-    return f"{finding.meaning.subject} is {words.faults[finding.is_high == of_draws] if words else 'wrong'}"
+    """Return what is wrong with the draws, or else with the exact answer, as in "theta is too narrow"."""
+    adjectives = _ADJECTIVES.get(finding.meaning.aspect)
+    complaint = adjectives.faults[finding.is_high == of_draws] if adjectives else "wrong"
+    return f"{finding.meaning.subject} is {complaint}"
 
 
 def accusation(finding: Finding, blamed: Blamed) -> str:
@@ -51,12 +52,15 @@ def accusation(finding: Finding, blamed: Blamed) -> str:
 
 
 def difference(finding: Finding, sides: tuple[str, str] = (DRAWS, ANSWER), *, of_draws: bool = True) -> str:
-    """Return a finding with its figures, and blame nobody. ``sides`` names the sampled and the exact one."""
+    """Return a finding with its figures, and blame nobody.
+
+    ``sides`` names the sampled side and the exact one. The clause is about the first if ``of_draws``.
+    """
     if finding.meaning.aspect in BY_DENSITY:
         return f"{fault(finding)} in {DRAWS}, going by the joint density{finding.remark}"
     here, there = sides if of_draws else sides[::-1]
-    if words := _WORDS.get(finding.meaning.aspect):
-        relation = f"is {words.comparisons[finding.is_high == of_draws]} in {here} than in {there}"
+    if adjectives := _ADJECTIVES.get(finding.meaning.aspect):
+        relation = f"is {adjectives.comparisons[finding.is_high == of_draws]} in {here} than in {there}"
     else:
         relation = f"is not the same in {here} as in {there}"
     figures = _figures(finding, of_draws=of_draws)
@@ -72,35 +76,41 @@ def in_brief(misfit: Misfit, side: str) -> str:
     return f"{misfit.name} is {' and '.join(faults)} in {side}"
 
 
-def of_misfit(misfit: Misfit, blamed: Blamed, reference: str = DRAWS, own: str = "exact") -> str:
-    """Return a misfit as a sentence about the exact marginal if that is blamed, and else about the draws."""
-    name, shift, own_sd, sd, has_other_width = misfit
-    opening, parts = f"Beside {reference}, the {own} {name}", []
-    if blamed != Blamed.ANSWER:
-        opening, shift, own_sd, sd = f"Beside {ANSWER}, the sampled {name}", -shift, sd, own_sd
+def in_full(misfit: Misfit, blamed: Blamed, reference: str = DRAWS, kind: str = "exact") -> str:
+    """Return a misfit as a sentence about the exact marginal if that is blamed, and else about the draws.
+
+    In the first case, the marginal is called by its ``kind`` and is set beside ``reference``.
+    """
+    if blamed == Blamed.ANSWER:
+        opening = f"Beside {reference}, the {kind} {misfit.name}"
+        shift, sd, reference_sd = misfit.shift, misfit.exact_sd, misfit.sd
+    else:
+        opening = f"Beside {ANSWER}, the sampled {misfit.name}"
+        shift, sd, reference_sd = -misfit.shift, misfit.sd, misfit.exact_sd
+    clauses = []
     if shift:
-        way = "up" if shift > 0 else "down"
-        parts.append(f"shifted {way} by {abs(shift):.3g} ({abs(shift / sd):.2g} sd)")
-    if has_other_width:
-        words = _WIDTH.comparisons if blamed == Blamed.EITHER else _WIDTH.faults
+        direction = "up" if shift > 0 else "down"
+        clauses.append(f"shifted {direction} by {abs(shift):.3g} ({abs(shift / reference_sd):.2g} sd)")
+    if misfit.has_other_width:
+        adjectives = _WIDTH.comparisons if blamed == Blamed.EITHER else _WIDTH.faults
         factor = resolved(misfit.factor, (misfit.factor - 1) / 10, least=3)
-        parts.append(f"{words[own_sd > sd]} by a factor of {factor}")
-    return f"{opening} is {' and '.join(parts)}."
+        clauses.append(f"{adjectives[sd > reference_sd]} by a factor of {factor}")
+    return f"{opening} is {' and '.join(clauses)}."
 
 
 def _figures(finding: Finding, *, of_draws: bool) -> str:
     """Return one side's figure against the other's; nothing, if they would mean little to a person."""
-    measures = {
+    lead_ins = {
         **dict.fromkeys((Aspect.SUPPORT, Aspect.VALUE, Aspect.CORRELATION), ""),
         **dict.fromkeys((Aspect.TAIL, Aspect.SHAPE), f"{finding.quantity} is "),
         Aspect.MEAN: "its mean is ",
         Aspect.VARIANCE: "its sd is ",
     }
-    if finding.meaning.aspect not in measures:
+    if finding.meaning.aspect not in lead_ins:
         return ""
     values = [finding.sampled, finding.exact] if of_draws else [finding.exact, finding.sampled]
     gap = abs(finding.sampled - finding.exact)
     if finding.meaning.aspect in (Aspect.MEAN, Aspect.CORRELATION):  # Quadrature gives 1e-14 for zero.
         values = [value if abs(value) > 1e-6 * gap else 0.0 for value in values]
     here, there = (resolved(value, gap / 3, least=3) for value in values)
-    return f"{measures[finding.meaning.aspect]}{here}, against {there}"
+    return f"{lead_ins[finding.meaning.aspect]}{here}, against {there}"

@@ -23,13 +23,13 @@ from bothways._formats.draws.reading import read
 from bothways._judge.thinning import MOST_KEPT, lowest_ess, thinned
 from bothways._model.simulation.audit import Audit
 from bothways._model.simulation.simulator import Simulator, simulator
-from bothways._pipeline.blame import Chains, with_blame_confirmed
+from bothways._pipeline.blame import ChainRunner, with_blame_confirmed
 from bothways._pipeline.executors import checked_executor, finished
 from bothways._pipeline.replicates import (
     FIRST_AUDIT,
     affordable_model,
     checked_settings,
-    planned,
+    planned_count,
     report_of_replicates,
     until_decided,
     with_model_cleared,
@@ -81,43 +81,71 @@ def calibrate(
         A ``concurrent.futures.Executor`` or a Dask client. By default, this process.
     progressbar
         Whether to show progress on a terminal.
+
+    Returns
+    -------
+    Report
+        The verdict and its grounds. It holds no draws, and its ``plot`` shows the ranks.
+
+    Raises
+    ------
+    BothwaysError
+        If every fit fails, or one returns draws that cannot be used.
+    TooLarge
+        If the fits that the tolerance needs would not fit in memory.
+
+    Examples
+    --------
+    This fit is right, since the posterior of ``mu`` has mean y / 2 and variance 1 / 2.
+
+    >>> import pymc as pm, bothways as bw
+    >>> with pm.Model() as model:
+    ...     y = pm.Normal("y", pm.Normal("mu"), 1, observed=0.5)
+    >>> def fit(data, rng):
+    ...     return {"mu": rng.normal(data["y"] / 2, 0.5**0.5, size=(1, 100))}
+    >>> print(bw.calibrate(model, fit, seed=1).verdict)
+    agree
     """
     settings = checked_settings(seed, alpha, tolerance, max_seconds, UNIT)
-    deadline, executor = time.monotonic() + settings["max_seconds"], checked_executor(executor)
+    deadline = time.monotonic() + settings["max_seconds"]
+    executor = checked_executor(executor)
     name = "PyMC's sampler" if fit is None else _name_of(fit)
     model = affordable_model(model, len(STATISTICS), settings, FIRST_LOOK)
-    audit = Audit(simulated := simulator(model))
+    simulated = simulator(model)
+    audit = Audit(simulated)
     audit.extend(FIRST_AUDIT, deadline)
     rng, ties_rng = np.random.default_rng(settings["seed"]).spawn(2)
     evidence = Calibration(simulated, settings["tolerance"], ties_rng)
     wanted = {free: Variable(simulated.shapes[free]) for free in simulated.free}
     routine = _Routine(
-        DefaultFit(model, _long_enough) if fit is None else fit, name, wanted, simulated.coords
+        DefaultFit(model, _is_long_enough) if fit is None else fit, name, wanted, simulated.coords
     )
-    with progress(planned(evidence.quantities, settings, FIRST_LOOK), shown=progressbar) as update:
+    with progress(planned_count(evidence.quantities, settings, FIRST_LOOK), shown=progressbar) as update:
         fits = _Fits(routine, simulated, evidence, rng, executor, deadline, update)
         record = until_decided(evidence, fits.extend, settings, first=FIRST_LOOK, deadline=deadline)
     record = with_model_cleared(record, audit, evidence.count, deadline)
     advice = "Check the fit's updates with conditionals or check_kernel, and then its warm-up."
     record = reworded(record, "fit", "is not calibrated", advice)
     if fit is not None:  # PyMC's sampler reads the model's own constants.
-        chains = Chains(fits.repeated, _AT_OWN_DATA * sum(evidence.kept))
+        chains = ChainRunner(fits.repeated, _AT_OWN_DATA * sum(evidence.kept))
         record = with_blame_confirmed(record, model, evidence.features, chains, settings, deadline)
-    kept = (
-        f", each thinned to about {np.median(evidence.kept):.0f} independent draws" if evidence.kept else ""
-    )
+    ranked_in = counted(evidence.count, "fit")
+    if evidence.kept:
+        ranked_in += f", each thinned to about {np.median(evidence.kept):.0f} independent draws"
     report = report_of_replicates(
         f"Calibration of {name}, on replicates of the model",
         record,
         settings | {"sampler": name, "replicates": evidence.count, "failures": len(evidence.failures)},
-        f"The true values were ranked in {counted(evidence.count, 'fit')}{kept}. "
+        f"The true values were ranked in {ranked_in}. "
         "Calibration is an average over the prior, and vouches for no one data set.",
     )
     panels = partial(rank_panels, evidence.features.names, evidence.ranks)
     return replace(report, divergences=fits.divergences, _make_panels=panels)
 
 
-class _Result(NamedTuple):
+class _FitResult(NamedTuple):
+    """The draws kept from one fit, shaped (draw, ...); or why it failed, and any error that it raised."""
+
     kept: Points
     divergences: int | None = None
     failure: str = ""
@@ -126,40 +154,43 @@ class _Result(NamedTuple):
 
 @dataclass(frozen=True)
 class _Routine:
-    """All that a worker needs. It never sees the true values."""
+    """The fitting routine, with all that a worker needs to run it. It never sees the true values."""
 
     fit: Callable[..., Any]
     name: str
     wanted: Mapping[str, Variable]
     coords: Coords
 
-    def run(self, jobs: Sequence[tuple[dict[str, Any], int]], until: float) -> list[_Result]:
-        """``until`` is on the wall clock, which alone means the same in another process."""
-        return [self._one(data, np.random.default_rng(seed)) for data, seed in jobs if time.time() < until]
+    def run(self, jobs: Sequence[tuple[dict[str, Any], int]], until: float) -> list[_FitResult]:
+        """Fit each data set with its seed, for as long as the time is before ``until``.
 
-    def _one(self, data: dict[str, Any], rng: np.random.Generator) -> _Result:
+        That is on the wall clock, which alone means the same in another process.
+        """
+        return [self._fit(data, np.random.default_rng(seed)) for data, seed in jobs if time.time() < until]
+
+    def _fit(self, data: dict[str, Any], rng: np.random.Generator) -> _FitResult:
         def where() -> str:
             return place({name: np.asarray(value)[None] for name, value in data.items()}, 0) or "no data"
 
         try:
-            made = self.fit({name: value.copy() for name, value in data.items()}, rng)
+            output = self.fit({name: value.copy() for name, value in data.items()}, rng)
         except Exception as error:
-            return _Result({}, failure=f"{self.name} raised {error!r} at {where()}", error=error)
+            return _FitResult({}, failure=f"{self.name} raised {error!r} at {where()}", error=error)
         try:
-            draws = made if isinstance(made, Draws) else read(made, self.wanted, coords=self.coords)
+            draws = output if isinstance(output, Draws) else read(output, self.wanted, coords=self.coords)
         except BothwaysError as error:
             raise BothwaysError(
                 f"{self.name} returned draws that cannot be used, at {where()}: {error}"
             ) from None
         for name in self.wanted:
             if not np.isfinite(draws.posterior[name]).all():
-                return _Result({}, failure=f"{self.name} made {name} NaN or infinite at {where()}")
-        return _Result(thinned(draws, list(self.wanted), rng), draws.divergences)
+                return _FitResult({}, failure=f"{self.name} made {name} NaN or infinite at {where()}")
+        return _FitResult(thinned(draws, list(self.wanted), rng), draws.divergences)
 
 
 @dataclass
 class _Fits:
-    """Runs fits, and hands them to the evidence in the order of their replicates."""
+    """It runs fits, and hands them to the evidence in the order of their replicates."""
 
     routine: _Routine
     simulator: Simulator
@@ -172,24 +203,28 @@ class _Fits:
     _done: int = 0
 
     def extend(self, size: int) -> None:
-        simulator = self.simulator
+        """Fit new replicates until ``size`` have been tried in all, or time runs out."""
+        simulator, evidence = self.simulator, self.evidence
         elements = sum(math.prod(simulator.shapes[name]) for name in simulator.free)
         batch = min(_BATCH, _BATCH_VALUES // (simulator.size + MOST_KEPT * elements) + _TASK)
-        ranked = min(_RANKED, _BATCH_VALUES // (MOST_KEPT * (simulator.size + self.evidence.quantities)) + 1)
-        while (
-            wanted := size - self.evidence.count - len(self.evidence.failures)
-        ) > 0 and time.monotonic() < self.deadline:
-            truths = simulator.draw(min(wanted, batch), self.rng)
+        ranked = min(_RANKED, _BATCH_VALUES // (MOST_KEPT * (simulator.size + evidence.quantities)) + 1)
+        while time.monotonic() < self.deadline:
+            remaining = size - evidence.count - len(evidence.failures)
+            if remaining <= 0:
+                break
+            truths = simulator.draw(min(remaining, batch), self.rng)
             results = self._results(truths)
             failed = [result for result in results.values() if result.failure]
-            if failed and len(failed) == len(results) and not self.evidence.count:
+            if failed and len(failed) == len(results) and not evidence.count:
                 raise BothwaysError(f"every fit failed: {failed[0].failure}") from failed[0].error
-            self.evidence.failures += [result.failure for result in failed]
-            good = [i for i, result in results.items() if not result.failure]
-            for start in range(0, len(good), ranked):
-                some = good[start : start + ranked]
-                self.evidence.add({n: c[some] for n, c in truths.items()}, [results[i].kept for i in some])
-            if counts := [r.divergences for r in results.values() if r.divergences is not None]:
+            evidence.failures += [result.failure for result in failed]
+            succeeded = [i for i, result in results.items() if not result.failure]
+            for start in range(0, len(succeeded), ranked):
+                places = succeeded[start : start + ranked]
+                true_values = {name: column[places] for name, column in truths.items()}
+                evidence.add(true_values, [results[i].kept for i in places])
+            counts = [result.divergences for result in results.values() if result.divergences is not None]
+            if counts:
                 self.divergences = (self.divergences or 0) + sum(counts)
 
     def repeated(self, data: Points, rng: np.random.Generator) -> Iterator[Points]:
@@ -199,32 +234,36 @@ class _Fits:
         while fitted := [result.kept for result in quiet._results(copies).values() if not result.failure]:
             yield from fitted
 
-    def _results(self, truths: Points) -> dict[int, _Result]:
+    def _results(self, truths: Points) -> dict[int, _FitResult]:
+        """Fit the data of some replicates, and return by place those fits that began in time."""
         jobs = [(data, int(self.rng.integers(2**62))) for data in rows(truths, self.simulator.observed)]
         until = time.time() + self.deadline - time.monotonic()
-        results: dict[int, _Result] = {}
+        results: dict[int, _FitResult] = {}
         size = _TASK if self.executor else 1
         tasks = (
             partial(self.routine.run, jobs[start : start + size], until)
             for start in range(0, len(jobs), size)
         )
         with closing(finished(tasks, self.executor)) as outcomes:
-            for number, found in outcomes:
-                if isinstance(found, BothwaysError):
-                    raise found
-                if isinstance(found, Exception):
-                    raise BothwaysError(f"{self.routine.name} could not be run: {found!r}") from found
-                results.update(enumerate(found, number * size))
-                self._done += len(found)
+            for number, task_results in outcomes:
+                if isinstance(task_results, BothwaysError):
+                    raise task_results
+                if isinstance(task_results, Exception):
+                    raise BothwaysError(
+                        f"{self.routine.name} could not be run: {task_results!r}"
+                    ) from task_results
+                results.update(enumerate(task_results, number * size))
+                self._done += len(task_results)
                 self.update(f"fitted {self._done:,} replicates", self._done)
         return dict(sorted(results.items()))
 
 
-def _long_enough(draws: Draws) -> bool:
+def _is_long_enough(draws: Draws) -> bool:
     return lowest_ess(draws, list(draws.posterior)) >= _DEFAULT_ESS
 
 
 def _name_of(fit: Any) -> str:
+    """Return what to call the user's function in messages, having checked that it takes two arguments."""
     try:
         inspect.signature(fit).bind(None, None)
     except TypeError:

@@ -13,10 +13,12 @@ _BYTES_PER_ROW = 100  # The working arrays of one variable.
 
 
 def simulate(network: Network, cases: int, seed: int | None, max_bytes: float) -> pd.DataFrame:
-    """The work of ``Network.simulate``."""
-    count, max_bytes = values.whole("cases", cases, least=0), values.limit("max_bytes", max_bytes)
+    """Return a row of state labels for each case drawn from a network, for ``Network.simulate``."""
+    count = values.whole("cases", cases, least=0)
+    max_bytes = values.limit("max_bytes", max_bytes)
     rng = np.random.default_rng(None if seed is None else values.whole("seed", seed, least=0))
-    if (needed := count * (_BYTES_PER_CELL * len(network.states) + _BYTES_PER_ROW)) > max_bytes:
+    needed = count * (_BYTES_PER_CELL * len(network.states) + _BYTES_PER_ROW)
+    if needed > max_bytes:
         raise too_large(f"{count:,} cases", needed, max_bytes, advice="draw fewer at a time")
     drawn = draw_states(network, max(count, 1), rng, max_bytes)
     columns = {

@@ -8,12 +8,13 @@ from bothways._assertions.answers.dispatch import plan_tests, plan_tests_of_answ
 from bothways._assertions.density.evidence import of_smc
 from bothways._assertions.plan import CheckOptions, TestPlan
 from bothways._core.assertion import Assertion, Part, Witness
-from bothways._core.errors import BothwaysError, listing, unknown
+from bothways._core.errors import listing
 from bothways._exact.network.solution import NetworkExact
 from bothways._exact.solution import Exact
 from bothways._formats.draws.reading import read
 from bothways._judge.record import judge
-from bothways._pipeline.reporting import checked_limits, report_on, solve_options
+from bothways._pipeline.arguments import checked_limits, chosen_variables, solve_options
+from bothways._pipeline.reporting import report_with_plots
 from bothways._problems import values
 from bothways._problems.bambi import pymc_model_of
 from bothways._report.report import Report
@@ -66,10 +67,33 @@ def compare(
     method, max_bytes, max_seconds
         As in ``solve``. Only a PyMC model takes time enough for ``max_seconds`` to apply. If that is
         refused, the tests by its density get as long again.
+
+    Returns
+    -------
+    Report
+        The verdict and its grounds. It is true only for "agree".
+
+    Raises
+    ------
+    BothwaysError
+        If the draws cannot be read, or lack a variable that the answer needs.
+
+    Examples
+    --------
+    Two successes in ten trials, under a flat prior, give the posterior Beta(3, 9).
+
+    >>> import numpy as np, bothways as bw
+    >>> problem, rng = bw.BetaBinomial(2, 10), np.random.default_rng(1)
+    >>> print(bw.compare(problem, {"p": rng.beta(3, 9, (4, 1000))}).verdict)
+    agree
+    >>> print(bw.compare(problem, {"p": rng.beta(2, 8, (4, 1000))}).verdict)
+    disagree
     """
     limits = checked_limits(alpha, tolerance)
-    variables = [variables] if isinstance(variables, str) else variables
-    variables = list(variables) if isinstance(variables, Iterable) else variables
+    if isinstance(variables, str):
+        variables = [variables]
+    elif isinstance(variables, Iterable):
+        variables = list(variables)
     options = CheckOptions(
         foreign=True,
         runs_model=False,
@@ -84,54 +108,42 @@ def compare(
     plan = plan.only(lambda assertion: assertion.test.against != Witness.MODEL, "use check")
     notes = []
     if variables is not None:
-        chosen = chosen_variables(variables, [n for n, v in plan.wanted.items() if v.observed is None])
-        plan, notes = (
-            _about(plan, chosen),
-            [f"Only these variables were judged: {listing(chosen)}."],
-        )
-    given = read(
-        draws,
-        plan.wanted,
-        coords=plan.coords,
-        names=names,
-        log_weights=log_weights,
-        burn_in=burn_in,
+        unobserved = [name for name, variable in plan.wanted.items() if variable.observed is None]
+        chosen = chosen_variables(variables, unobserved)
+        plan = _restricted(plan, chosen)
+        notes.append(f"Only these variables were judged: {listing(chosen)}.")
+    loaded = read(
+        draws, plan.wanted, coords=plan.coords, names=names, log_weights=log_weights, burn_in=burn_in
     )
-    given = replace(given, notes=(*notes, *given.notes))
+    loaded = replace(loaded, notes=(*notes, *loaded.notes))
     # Whoever hands in no new observations of a variable is not asking about them.
-    plan = plan.only(lambda a: set(a.predicted) <= set(given.predicted), "the draws have none")
-    if given.evidence and plan.log_evidence and variables is None:
-        estimate = of_smc(given.evidence, plan.log_evidence)
-        plan = replace(plan, assertions=[*plan.assertions, estimate])
-    return report_on(plan, judge(plan.assertions, given, **limits), limits)
+    plan = plan.only(
+        lambda assertion: set(assertion.predicted) <= set(loaded.predicted), "the draws have none"
+    )
+    if loaded.evidence and plan.log_evidence and variables is None:
+        plan = replace(plan, assertions=[*plan.assertions, of_smc(loaded.evidence, plan.log_evidence)])
+    return report_with_plots(plan, judge(plan.assertions, loaded, **limits), limits)
 
 
-def chosen_variables(variables: Any, known: Sequence[str]) -> list[str]:
-    """The names that ``variables=`` gives, or all that are known."""
-    chosen = list(known) if variables is None else [variables] if isinstance(variables, str) else variables
-    if not isinstance(chosen, Iterable) or not (chosen := list(dict.fromkeys(chosen))):
-        raise BothwaysError(f"variables must list at least one name, from {listing(known)}")
-    for name in chosen:
-        if name not in known:
-            raise unknown("variable", name, known, where="variables")
-    return chosen
-
-
-def _about(plan: TestPlan, chosen: Sequence[str]) -> TestPlan:
-    """What a statement says of some variables. The others need not be in the draws."""
-    wanted = plan.wanted
+def _restricted(plan: TestPlan, chosen: Sequence[str]) -> TestPlan:
+    """Return the plan that tests only what is said of some variables. The others need not be in the draws."""
 
     def is_about_them(assertion: Assertion) -> bool:
         if assertion.variables or assertion.part == Part.CHAINS or assertion.test.against != Witness.DRAWS:
             return set(assertion.variables) <= set(chosen)
-        predicts = assertion.part == Part.PREDICTIVE
-        return all(name in chosen for name, variable in wanted.items() if variable.predicted == predicts)
+        # One that names no variable is about all the new observations, or else about all the others.
+        is_predictive = assertion.part == Part.PREDICTIVE
+        subjects = [name for name, variable in plan.wanted.items() if variable.predicted == is_predictive]
+        return set(subjects) <= set(chosen)
 
+    wanted = {}
+    for name, variable in plan.wanted.items():
+        if name in chosen:
+            wanted[name] = replace(variable, required=True)
+        else:
+            wanted[name] = replace(variable, required=False, shape=None)
     return replace(
         plan.only(is_about_them, "not among the variables chosen"),
-        wanted={
-            name: replace(v, required=True) if name in chosen else replace(v, required=False, shape=None)
-            for name, v in wanted.items()
-        },
+        wanted=wanted,
         marginals={name: marginal for name, marginal in plan.marginals.items() if name in chosen},
     )

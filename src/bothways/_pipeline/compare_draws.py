@@ -18,8 +18,8 @@ from bothways._formats.draws.fitting import fitted
 from bothways._formats.draws.reading import load
 from bothways._judge import distances
 from bothways._judge.record import judge
-from bothways._pipeline.compare import chosen_variables
-from bothways._pipeline.reporting import checked_limits, report_of
+from bothways._pipeline.arguments import checked_limits, chosen_variables
+from bothways._pipeline.reporting import report_of
 from bothways._report.figures.marginals import of_two
 from bothways._report.report import Report
 
@@ -69,10 +69,11 @@ def compare_draws(
 
     Examples
     --------
+    >>> import numpy as np, bothways as bw
     >>> a, b = np.random.default_rng(1).normal(size=(2, 4, 1000))
-    >>> print(compare_draws({"x": a}, {"x": b}).verdict)
+    >>> print(bw.compare_draws({"x": a}, {"x": b}).verdict)
     agree
-    >>> print(compare_draws({"x": a}, {"x": 1.5 * b}).verdict)
+    >>> print(bw.compare_draws({"x": a}, {"x": 1.5 * b}).verdict)
     disagree
     """
     limits = checked_limits(alpha, tolerance)

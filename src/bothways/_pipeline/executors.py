@@ -32,12 +32,12 @@ from bothways._core.interrupts import interruptible, unless_stopped
 T = TypeVar("T")
 
 _LIBRARIES = ("bothways", "pymc", "pytensor")  # Those whose functions dispatch on a user's classes.
-_IMPORT = uuid.uuid4()  # With the process id, this tells a thread from a worker on any machine.
+_IMPORT_ID = uuid.uuid4()  # With the process id, this tells a thread from a worker on any machine.
 _STOPPING_SECONDS = 0.5  # How long stopped tasks are waited for. One that is in a compiler stops after it.
 
 
 def checked_executor(executor: Any) -> Executor | None:
-    """The ``executor`` argument of a public function. A Dask client stands for its executor."""
+    """Return the ``executor`` argument of a public function. A Dask client stands for its executor."""
     if hasattr(executor, "get_executor"):
         return executor.get_executor()
     if executor is not None and (isinstance(executor, type) or not hasattr(executor, "submit")):
@@ -48,7 +48,7 @@ def checked_executor(executor: Any) -> Executor | None:
 def finished(
     tasks: Iterable[Callable[[], T]], executor: Executor | None
 ) -> Generator[tuple[int, T | Exception], None, None]:
-    """Each task's place and result, as it finishes. With no executor, the tasks run here, in order.
+    """Yield each task's place and result, as it finishes. With no executor, the tasks run here, in order.
 
     The result is the exception if the task raised one, could not be sent, or lost its worker.
     Ctrl-C, here or in a worker, stops every task, and so does closing the iterator.
@@ -56,23 +56,27 @@ def finished(
     if executor is None:
         yield from enumerate(map(_attempt, tasks))
         return
-    futures, dispatchers = {}, _dispatchers()
+    places: dict[Future, int] = {}
+    dispatchers = _dispatchers()
     stop_file = os.path.join(tempfile.gettempdir(), f"bothways-stop-{uuid.uuid4().hex}")
     try:
         for place, task in enumerate(tasks):
             try:
-                futures[executor.submit(_run_packed, _packed(task, dispatchers), stop_file)] = place
+                places[executor.submit(_run_packed, _packed(task, dispatchers), stop_file)] = place
             except Exception as error:
                 yield place, error
-        for future in as_completed(futures):
-            yield futures.pop(future), _attempt(partial(_result_of, future))
+        for future in as_completed(places):
+            yield places.pop(future), _attempt(partial(_result_of, future))
     except BaseException:
-        _stop(futures, Path(stop_file))
+        _stop(places, Path(stop_file))
         raise
 
 
 def _stop(futures: Iterable[Future], stop_file: Path) -> None:
-    """The file stays until this process ends, since a pool may have queued a task beyond recall."""
+    """Cancel the tasks that have not begun, and make the file that asks the others to stop.
+
+    The file stays until this process ends, since a pool may have queued a task beyond recall.
+    """
     with suppress(OSError):
         stop_file.touch(exist_ok=False)
         atexit.register(stop_file.unlink, missing_ok=True)
@@ -80,12 +84,14 @@ def _stop(futures: Iterable[Future], stop_file: Path) -> None:
 
 
 def _result_of(future: Future) -> Any:
+    """Return what ``_run_packed`` sent back, or pass on the Ctrl-C that its worker received."""
     if (packed := future.result()) is None:
         raise KeyboardInterrupt
     return pickle.loads(packed)
 
 
 def _attempt(task: Callable[[], T]) -> T | Exception:
+    """Return the result of a task, or the exception that it raised."""
     try:
         with interruptible():
             return task()
@@ -94,7 +100,7 @@ def _attempt(task: Callable[[], T]) -> T | Exception:
 
 
 def _dispatchers() -> dict[Any, str]:
-    """The libraries' ``singledispatch`` functions, each with a name that a worker can import it by."""
+    """Return the libraries' ``singledispatch`` functions, each with the name by which to import it."""
     return {
         value: f"{home}:{name}"
         for home, module in sys.modules.copy().items()
@@ -105,7 +111,7 @@ def _dispatchers() -> dict[Any, str]:
 
 
 class _Pickler(cloudpickle.Pickler):
-    """Notes the classes that it meets, and their bases."""
+    """A pickler that keeps a set of the classes that it meets, and of their bases."""
 
     def __init__(self, file: io.BytesIO) -> None:
         super().__init__(file)
@@ -118,13 +124,14 @@ class _Pickler(cloudpickle.Pickler):
 
 
 def _packed(task: Callable[[], Any], dispatchers: dict[Any, str]) -> bytes:
-    """A series of pickles: the sender and the task, then lists of registrations, the last one empty."""
+    """Return a series of pickles: the sender and the task, then lists of registrations, the last empty."""
     file = io.BytesIO()
     pickler = _Pickler(file)
-    pickler.dump((_IMPORT, os.getpid(), task))
+    pickler.dump((_IMPORT_ID, os.getpid(), task))
     done: set[type] = set()
     while True:  # A registered function may bring in further classes.
-        fresh, done = pickler.classes - done, set(pickler.classes)
+        fresh = pickler.classes - done
+        done |= fresh
         registrations = [
             (name, kind, dispatcher.registry[kind])
             for dispatcher, name in dispatchers.items()
@@ -137,14 +144,17 @@ def _packed(task: Callable[[], Any], dispatchers: dict[Any, str]) -> bytes:
 
 
 def _comes_with_import(kind: type, function: Any) -> bool:
-    """Whether a worker will have made this registration by importing the class and the libraries."""
-    named = getattr(sys.modules.get(kind.__module__), kind.__qualname__, None) is kind
+    """Return whether a worker will have made this registration by importing the class and the libraries."""
+    is_importable = getattr(sys.modules.get(kind.__module__), kind.__qualname__, None) is kind
     home = getattr(function, "__module__", None) or ""
-    return named and kind.__module__ != "__main__" and home.partition(".")[0] in _LIBRARIES
+    return is_importable and kind.__module__ != "__main__" and home.partition(".")[0] in _LIBRARIES
 
 
 def _run_packed(packed: bytes, stop_file: str) -> bytes | None:
-    """Return None if the task is interrupted. Dask would close a worker on which that was raised."""
+    """Run a task in a worker, and return its pickled result or, if it was interrupted, None.
+
+    Dask would close a worker on which ``KeyboardInterrupt`` was raised.
+    """
     try:
         return unless_stopped(partial(_packed_result, packed), partial(os.path.exists, stop_file))
     except KeyboardInterrupt:
@@ -152,9 +162,11 @@ def _run_packed(packed: bytes, stop_file: str) -> bytes | None:
 
 
 def _packed_result(packed: bytes) -> bytes:
+    """Unpack a task, make the registrations that came with it, run it, and pickle the result."""
     unpickler = pickle.Unpickler(io.BytesIO(packed))
     *sender, task = unpickler.load()
-    while sender != [_IMPORT, os.getpid()] and (registrations := unpickler.load()):
+    is_other_process = sender != [_IMPORT_ID, os.getpid()]
+    while is_other_process and (registrations := unpickler.load()):
         for name, kind, function in registrations:
             resolve_name(name).register(kind, function)
     result = _attempt(task)

@@ -19,14 +19,14 @@ from bothways._core.text import counted
 from bothways._judge.verdict import having
 from bothways._model.simulation.audit import Audit
 from bothways._model.simulation.simulator import simulator
-from bothways._pipeline.blame import Chains, with_blame_confirmed
+from bothways._pipeline.blame import ChainRunner, with_blame_confirmed
 from bothways._pipeline.replicates import (
     EARLY_SHARE,
     FIRST_AUDIT,
     affordable_model,
     checked_settings,
     look,
-    planned,
+    planned_count,
     report_of_replicates,
     until_decided,
     with_model_cleared,
@@ -36,7 +36,8 @@ from bothways._report.report import Report
 from bothways._sampled.kernels import Kernel, of_function
 from bothways._sampled.step_methods import is_step_method, of_step_method
 
-USUAL_STEPS, MOST_STEPS = 4, 256
+USUAL_STEPS = 4  # For each replicate.
+MOST_STEPS = 256
 _STEPS_IN_VAIN = 64  # For a kernel too slow for "agree", which may still show a gross fault.
 FIRST_LOOK = 2000  # Replicates.
 _PATHS = 100  # Replicates, on which movement is measured.
@@ -44,7 +45,9 @@ _ELEMENTS_PER_PATH = 4  # A wide model has more of them.
 _PATHS_TIME = 0.5  # The share of the time left at which they are stopped.
 _AT_OWN_DATA = 16  # The most draws at the observed data, for each replicate that showed a fault.
 _STARTS = 16  # Of a chain at the observed data, of which the likeliest is taken.
-_BATCH, _BATCH_VALUES = 2000, 10**6
+_BATCH = 2000  # Replicates that are stepped at once.
+_BATCH_VALUES = 10**6  # In one batch, which holds fewer replicates of a large model.
+_UNMEASURED_GROWTH = 1e6  # If movement was not measured, that outranks any want of replicates as the reason.
 
 
 @interruptible()
@@ -82,19 +85,45 @@ def check_kernel(
     max_seconds
         Replicates stop here, with the verdict reached so far.
     steps
-        For each replicate. By default 4 (1 for a PyMC step method), and up to 256 if some direction is slow.
+        The steps that each replicate takes. By default 4 (1 for a PyMC step method), and up to 256 if some
+        direction is slow.
     progressbar
         Whether to show progress on a terminal.
+
+    Returns
+    -------
+    Report
+        The verdict and its grounds. It holds no draws, and its errors are in sds of each quantity's change.
+
+    Raises
+    ------
+    TooLarge
+        If the replicates that the tolerance needs would not fit in memory.
+
+    Examples
+    --------
+    This Gibbs step is right, since the posterior of ``mu`` has mean y / 2 and variance 1 / 2.
+
+    >>> import pymc as pm, bothways as bw
+    >>> with pm.Model() as model:
+    ...     y = pm.Normal("y", pm.Normal("mu"), 1, observed=0.5)
+    >>> def step(point, data, rng):
+    ...     return {"mu": rng.normal(data["y"] / 2, 0.5**0.5)}
+    >>> print(bw.check_kernel(model, step, seed=1).verdict)
+    agree
     """
     settings = checked_settings(seed, alpha, tolerance, max_seconds, UNIT)
-    steps = steps if steps is None else values.whole("steps", steps, least=1)
+    if steps is not None:
+        steps = values.whole("steps", steps, least=1)
     deadline = time.monotonic() + settings["max_seconds"]
     model = affordable_model(model, len(STATISTICS), settings, FIRST_LOOK)
-    audit = Audit(simulated := simulator(model))
+    simulated = simulator(model)
+    audit = Audit(simulated)
     audit.extend(FIRST_AUDIT, deadline)
     kernel = of_step_method(step, model, simulated) if is_step_method(step) else of_function(step, simulated)
-    evidence = Invariance(simulated, steps or (1 if kernel.transformed else USUAL_STEPS))
-    total = planned(evidence.quantities, settings, FIRST_LOOK)
+    default_steps = 1 if kernel.transformed else USUAL_STEPS
+    evidence = Invariance(simulated, steps or default_steps)
+    total = planned_count(evidence.quantities, settings, FIRST_LOOK)
     rng, steps_rng, paths_rng = np.random.default_rng(settings["seed"]).spawn(3)
     batch = min(_BATCH, _BATCH_VALUES // (evidence.quantities + simulated.size) + 1)
 
@@ -103,7 +132,7 @@ def check_kernel(
             update(f"stepped {evidence.count:,} replicates", min(evidence.count, total))
             start = simulated.draw(min(batch, size - evidence.count), rng)
             end = kernel.advance(start, evidence.steps, steps_rng, deadline)
-            if not evidence.add(_as_many(start, end), end):
+            if not evidence.add(_finished_starts(start, end), end):
                 return
 
     with progress(total, shown=progressbar) as update:
@@ -116,7 +145,8 @@ def check_kernel(
             enough, moving = _enough_steps(
                 kernel, evidence.features, evidence.steps, most, paths_rng, deadline
             )
-            if not (can_agree := moving.status == Status.CONFIRMED):
+            can_agree = moving.status == Status.CONFIRMED
+            if not can_agree:
                 enough = steps or min(enough, _STEPS_IN_VAIN)
             evidence.settle(enough, moving)
             record = until_decided(
@@ -125,7 +155,7 @@ def check_kernel(
     record = with_model_cleared(record, audit, evidence.count, deadline)
     advice = "Check the updates of those variables and their neighbours, and look for stale values."
     record = reworded(record, "kernel", "does not leave the joint unchanged", advice)
-    chains = Chains(partial(_chain, kernel, evidence.steps, deadline), _AT_OWN_DATA * evidence.count)
+    chains = ChainRunner(partial(_chain, kernel, evidence.steps, deadline), _AT_OWN_DATA * evidence.count)
     return report_of_replicates(
         f"The kernel {kernel.name}, on replicates of the model",
         with_blame_confirmed(record, model, evidence.features, chains, settings, deadline),
@@ -144,27 +174,31 @@ def _enough_steps(
     rivals = kernel.simulator.rivals(path[0], rng)
     good = MOST_SLOWNESS if kernel.transformed else GOOD_SLOWNESS  # The steps of PyMC's methods are dear.
     late = "time ran out before the kernel's movement was measured"
-    found = steps, Outcome(Status.UNDECIDED, late, advice="Raise max_seconds.", growth=1e6)
+    # The steps at which movement was last measured, and how that came out.
+    measured_steps = steps
+    outcome = Outcome(Status.UNDECIDED, late, advice="Raise max_seconds.", growth=_UNMEASURED_GROWTH)
     while True:
         try:
             while len(path) <= STRIDES:
                 path.append(_stride(kernel, path[-1], steps, rng, until))
         except TimeoutError:
-            return found
+            return measured_steps, outcome
         except BothwaysError as error:
             cause = f"on a path of up to {STRIDES * steps:,} steps, {error}"
             advice = "Mend its arithmetic there, or narrow the priors."
-            return found[0], Outcome(Status.UNDECIDED, cause, advice=advice, growth=1e6)
+            return measured_steps, Outcome(Status.UNDECIDED, cause, advice=advice, growth=_UNMEASURED_GROWTH)
         movement = slowest(features, path, rivals, steps)
-        found = steps, movement.outcome
+        measured_steps, outcome = steps, movement.outcome
         # Twice the steps at best halve the slowness.
         is_hopeless = movement.slowness * steps > MOST_SLOWNESS * most
         if movement.slowness <= good or is_hopeless or 2 * steps > most:
-            return found
-        path, steps = path[::2], 2 * steps
+            return measured_steps, outcome
+        path = path[::2]
+        steps *= 2
 
 
 def _stride(kernel: Kernel, start: Points, steps: int, rng: np.random.Generator, until: float) -> Points:
+    """Return some replicates after more steps, or raise ``TimeoutError`` once the clock passes ``until``."""
     end = kernel.advance(start, steps, rng, until)
     if time.monotonic() > until:
         raise TimeoutError
@@ -179,16 +213,16 @@ def _chain(
 ) -> Iterator[Points]:
     """Yield the states of a chain at some data, or none if no draw of the prior is possible there."""
     simulated = kernel.simulator
-    starts = {**simulated.draw(_STARTS, rng), **{n: np.repeat(v, _STARTS, axis=0) for n, v in data.items()}}
-    starts = dict(simulated.rivals(starts, rng))
-    logs = np.nan_to_num(
-        np.sum(list(simulated.log_terms(starts).values()), axis=0), nan=-np.inf, neginf=-np.inf
-    )
-    state: Points = {name: column[[logs.argmax()]] for name, column in starts.items()}
-    while logs.max() > -np.inf:
+    repeated_data = {name: np.repeat(column, _STARTS, axis=0) for name, column in data.items()}
+    starts = dict(simulated.rivals({**simulated.draw(_STARTS, rng), **repeated_data}, rng))
+    log_joint = np.sum(list(simulated.log_terms(starts).values()), axis=0)
+    log_joint = np.nan_to_num(log_joint, nan=-np.inf, neginf=-np.inf)
+    state: Points = {name: column[[log_joint.argmax()]] for name, column in starts.items()}
+    while log_joint.max() > -np.inf:
         state = {**kernel.advance(state, steps, rng, deadline), **data}
         yield state
 
 
-def _as_many(start: Points, end: Points) -> Points:
+def _finished_starts(start: Points, end: Points) -> Points:
+    """Return the starts of those replicates that reached an end, which are fewer if time ran out."""
     return {name: column[: len(end[name])] for name, column in start.items()}

@@ -1,4 +1,4 @@
-"""Anyone's draws, in ArviZ's container."""
+"""Reading anyone's draws into ArviZ's container."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -37,24 +37,35 @@ def read_draws(
         The number, or the share, of draws to drop from the start of each chain. By default only an emcee
         sampler loses any.
 
+    Returns
+    -------
+    xarray.DataTree or arviz.InferenceData
+        The container that the installed ``pm.sample`` returns.
+
     Raises
     ------
     BothwaysError
         If a file is cut short, is ragged, or holds no draws. The message gives the file and the line.
+
+    Examples
+    --------
+    >>> import pandas as pd, bothways as bw
+    >>> table = pd.DataFrame({"beta[1]": [0.1, 0.4, 0.2], "beta[2]": [1.3, 1.1, 1.2]})
+    >>> bw.read_draws(table, names={"beta": "w"})["posterior"]["w"].shape
+    (1, 3, 2)
     """
     if not sources:
         raise BothwaysError("read_draws needs at least one file")
     source = sources[0] if len(sources) == 1 else sources
     draws = load(source, {}, names=names, log_weights=log_weights, burn_in=burn_in)
-    safe = model_names(draws.posterior)
-    posterior = {safe[name]: values for name, values in draws.posterior.items()}
+    safe_names = model_names(draws.posterior)
+    posterior = {safe_names[name]: values for name, values in draws.posterior.items()}
     groups = containers.groups_of(containers.container_of(replace(draws, posterior=posterior), draws.sampler))
     assert groups is not None
     for name, group in draws.origin.items():
         if name in groups:
             groups[name] = groups[name].assign_attrs(group.attrs | groups[name].attrs)
         elif group.data_vars:
-            groups[name] = group.isel(
-                draw=slice(-draws.shape[1], None), missing_dims="ignore"
-            )  # Past burn-in.
+            past_burn_in = slice(-draws.shape[1], None)
+            groups[name] = group.isel(draw=past_burn_in, missing_dims="ignore")
     return containers.container(groups)

@@ -11,45 +11,52 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 
-from bothways._core.assertion import Outcome, Status, Witness
+from bothways._core.assertion import Outcome, Status
 from bothways._core.draws import Draws
 from bothways._core.errors import ImpossibleEvidence, SamplingFailed
 from bothways._core.progress import Update
 from bothways._judge.record import LATE, Record
 from bothways._judge.unsolved import ruling_without_answer
-from bothways._judge.verdict import Verdict, having, ruling
+from bothways._judge.verdict import Verdict, having, is_against_draws, ruling
 
-Draw = Callable[[int, float], Draws]  # Fresh draws, of some size, before a deadline.
-Judge = Callable[[Draws | Outcome, float], Record]  # At some level.
+DrawRound = Callable[[int, float], Draws]  # It makes chains of some length before a deadline.
+JudgeRound = Callable[[Draws | Outcome, float], Record]  # It judges them at some level alpha.
 
 MOST_ROUNDS = 6
-MOST_GROWTH, LEAST_GROWTH = 10, 1.5  # Of the draws from one round to the next. Less is not worth a round.
-_DRAWING = 0.85  # The share of the time left that a round may draw for. The rest is for judging.
+MOST_GROWTH = 10  # The factor on the draws from one round to the next.
+LEAST_GROWTH = 1.5  # If more draws are needed, a smaller factor is not worth a round.
+_DRAWING_TIME = 0.85  # The share of the time left that a round may draw for. The rest is for judging.
+_PLANNED_TIME = 0.8  # The share of the time left that the next round is sized to take.
 
 
 def until_decided(
-    draw: Draw,
-    judge: Judge,
+    draw: DrawRound,
+    judge: JudgeRound,
     *,
     size: int,
     most: int,
     alpha: float,
     deadline: float,
     update: Update,
-    confirm: Draw | None = None,
+    confirm: DrawRound | None = None,
     has_answer: bool = True,
 ) -> tuple[Record, int]:
-    """The last record, and the number of rounds.
+    """Draw and judge in rounds, and return the last record and the number of rounds.
+
+    Chains have ``size`` draws at first, and never over ``most``.
 
     Any ``confirm`` takes over once ``draw`` has contradicted something, and only it can convict. With no
     exact answer to agree with, only a sign of a fault is worth another round.
     """
-    record, doubted, rounds, convicting = None, False, 0, confirm is None
+    record = None
+    rounds = 0
+    is_retesting = False  # Whether the round before was contradicted by its draws alone.
+    may_convict = confirm is None
     while rounds < MOST_ROUNDS:
         update(f"sampling, round {rounds + 1}", 0)
-        start, by_confirm = time.monotonic(), draw is confirm
+        start = time.monotonic()
         try:
-            draws = draw(size, start + _DRAWING * (deadline - start))
+            draws = draw(size, start + _DRAWING_TIME * (deadline - start))
         except ImpossibleEvidence:
             raise
         except SamplingFailed as failure:
@@ -60,42 +67,47 @@ def until_decided(
         latest = judge(draws, alpha / 2 ** (rounds + 1))
         if record and LATE in latest.outcomes.values():
             break
-        record, rounds, convicting = latest, rounds + 1, convicting or by_confirm
-        verdict, _, _, growth, _ = (
-            ruling(record.outcomes, about_draws=False)
-            if has_answer
-            else ruling_without_answer(record.outcomes, record.draws.mismatch)
-        )
-        if _by_draws_alone(record) and not doubted:
-            doubted, growth = True, 1.0
-            if not convicting and confirm:
+        record = latest
+        rounds += 1
+        may_convict = may_convict or draw is confirm
+        if has_answer:
+            ruled = ruling(record.outcomes, about_draws=False)
+        else:
+            ruled = ruling_without_answer(record.outcomes, record.draws.mismatch)
+        if _is_contradicted_by_draws_alone(record) and not is_retesting:
+            is_retesting = True
+            growth = 1.0
+            if confirm and not may_convict:
                 draw = confirm
                 continue
-        elif verdict != Verdict.INCONCLUSIVE or growth == math.inf:
+        elif ruled.verdict != Verdict.INCONCLUSIVE or ruled.growth == math.inf:
             break
         else:
-            doubted = False
-        affordable = min(0.8 * (deadline - time.monotonic()) / (time.monotonic() - start), most / size)
-        if affordable < min(growth, LEAST_GROWTH):
+            is_retesting = False
+            growth = ruled.growth
+        now = time.monotonic()
+        affordable_growth = min(_PLANNED_TIME * (deadline - now) / (now - start), most / size)
+        if affordable_growth < min(growth, LEAST_GROWTH):
             break
-        size = math.ceil(size * min(growth, affordable, MOST_GROWTH))
+        size = math.ceil(size * min(growth, affordable_growth, MOST_GROWTH))
     assert record
-    return _unconfirmed(record) if _by_draws_alone(record) and not convicting else record, rounds
+    if _is_contradicted_by_draws_alone(record) and not may_convict:
+        record = _unconfirmed(record)
+    return record, rounds
 
 
-def _by_draws_alone(record: Record) -> bool:
+def _is_contradicted_by_draws_alone(record: Record) -> bool:
     wrong = having(record.outcomes, Status.CONTRADICTED)
-    return bool(wrong) and wrong[0].test.against == Witness.DRAWS
+    return bool(wrong) and all(map(is_against_draws, wrong))
 
 
 def _unconfirmed(record: Record) -> Record:
+    """Return the record with its contradictions undecided, since ``pm.sample`` did not repeat them."""
     outcomes = dict(record.outcomes)
+    advice = 'Raise max_seconds, or run it with sampler="pymc" to see why.'
     for assertion in having(outcomes, Status.CONTRADICTED):
-        cause = f"{outcomes[assertion].cause}, but pm.sample made no draws to confirm that"
-        advice = 'Raise max_seconds, or run it with sampler="pymc" to see why.'
-        outcomes[assertion] = replace(
-            outcomes[assertion], status=Status.UNDECIDED, cause=cause, advice=advice
-        )
-    return replace(
-        record, outcomes=outcomes, table=record.table.replace({"status": {"contradicted": "undecided"}})
-    )
+        outcome = outcomes[assertion]
+        cause = f"{outcome.cause}, but pm.sample made no draws to confirm that"
+        outcomes[assertion] = replace(outcome, status=Status.UNDECIDED, cause=cause, advice=advice)
+    table = record.table.replace({"status": {"contradicted": "undecided"}})
+    return replace(record, outcomes=outcomes, table=table)

@@ -27,8 +27,8 @@ from bothways._problems import values
 from bothways._problems.bambi import pymc_model_of
 from bothways._problems.claim import is_model
 
-# A batch has at most so many data sets, and so many numbers in all.
-_MOST_TOGETHER, _MOST_NUMBERS = 100, 100_000
+_MOST_TOGETHER = 100  # Data sets in one batch.
+_MOST_NUMBERS = 100_000  # In all the data sets of one batch.
 
 
 def solve_many(
@@ -51,7 +51,7 @@ def solve_many(
     executor
         A ``concurrent.futures.Executor``, or a Dask client. By default, this process.
     progressbar
-        Whether to show how many are done.
+        Whether to show on a terminal how many are done.
     max_bytes, max_seconds
         As in ``solve``, for each data set.
 
@@ -63,14 +63,15 @@ def solve_many(
 
     Examples
     --------
-    >>> import pymc as pm
+    >>> import pymc as pm, bothways as bw
     >>> with pm.Model() as model:
     ...     y = pm.Poisson("y", pm.Gamma("rate", 2, 2), observed=pm.Data("counts", [0, 0]))
-    >>> answers = solve_many(model, [{"counts": [1, 1]}, {"counts": [4, 6]}])
+    >>> answers = bw.solve_many(model, [{"counts": [1, 1]}, {"counts": [4, 6]}])
     >>> [float(answer.posterior["rate"].mean()) for answer in answers]
     [1.0, 3.0]
     """
-    if not is_model(model := pymc_model_of(model)):
+    model = pymc_model_of(model)
+    if not is_model(model):
         raise BothwaysError(f"solve_many takes a PyMC model with pm.Data, not a {type(model).__name__}")
     if not isinstance(datasets, Iterable) or hasattr(datasets, "items") or isinstance(datasets, str):
         raise BothwaysError("datasets must be a list, with a dict of new values of pm.Data for each data set")
@@ -81,46 +82,50 @@ def solve_many(
     executor = checked_executor(executor)
     with stack.quietly():
         snapshot = _copied(model)
-        given = _whole_data_sets(ModelGraphs(snapshot), datasets)
-    answers: dict[int, Any] = {i: data for i, data in enumerate(given) if isinstance(data, Exception)}
-    usable = {i: data for i, data in enumerate(given) if not isinstance(data, Exception)}
+        completed = _completed_data_sets(ModelGraphs(snapshot), datasets)
+    answers: dict[int, Any] = {i: data for i, data in enumerate(completed) if isinstance(data, Exception)}
+    usable = {i: data for i, data in enumerate(completed) if not isinstance(data, Exception)}
     alone = {i: partial(_solve_alone, snapshot, data, limits) for i, data in usable.items()}
     batches = _batches(usable)
     together = [partial(_solve_batch, snapshot, [usable[i] for i in batch], limits) for batch in batches]
-    with progress(len(given), shown=progressbar) as update:
+    with progress(len(completed), shown=progressbar) as update:
         with closing(finished(together, executor)) as results:
-            for number, found in results:
-                if not isinstance(found, Exception):
-                    answers |= {i: each for i, each in zip(batches[number], found, strict=True) if each}
-                update(f"solved {len(answers)} of {len(given)}", len(answers))
-        left = [i for i in range(len(given)) if i not in answers]
+            for number, solutions in results:
+                if not isinstance(solutions, Exception):
+                    placed = zip(batches[number], solutions, strict=True)
+                    answers |= {i: solution for i, solution in placed if solution}
+                update(f"solved {len(answers)} of {len(completed)}", len(answers))
+        # What no batch has answered is solved alone.
+        left = [i for i in range(len(completed)) if i not in answers]
         with closing(finished([alone[i] for i in left], executor)) as lone_results:
             for number, answer in lone_results:
                 answers[left[number]] = answer
-                update(f"solved {len(answers)} of {len(given)}", len(answers))
+                update(f"solved {len(answers)} of {len(completed)}", len(answers))
     return [
         answers[i] if isinstance(answers[i], Exception) else answers[i]._with_solver(alone[i])
-        for i in range(len(given))
+        for i in range(len(completed))
     ]
 
 
-def _whole_data_sets(graphs: ModelGraphs, datasets: Iterable[Any]) -> list[Data | BothwaysError]:
+def _completed_data_sets(graphs: ModelGraphs, datasets: Iterable[Any]) -> list[Data | BothwaysError]:
     """Return a copy of every ``pm.Data`` for each data set, or why its values cannot be used.
 
     A wrong name is raised instead, since it is a fault of the program and not of one data set.
     """
-    wholes: list[Data | BothwaysError] = []
-    for place, given in enumerate(datasets):
+    completed: list[Data | BothwaysError] = []
+    for place, new_values in enumerate(datasets):
         try:
-            named = data_set(graphs, given)
+            named = data_set(graphs, new_values)
         except BothwaysError as error:
             raise BothwaysError(f"datasets[{place}]: {error}") from None
         try:
             shared = graphs.shared_with(named)
-            wholes.append({name: shared[v].astype(v.dtype, copy=False) for name, v in graphs.data.items()})
+            completed.append(
+                {name: shared[node].astype(node.dtype, copy=False) for name, node in graphs.data.items()}
+            )
         except BothwaysError as error:
-            wholes.append(error)
-    return wholes
+            completed.append(error)
+    return completed
 
 
 def _batches(datasets: Mapping[int, Data]) -> list[list[int]]:
@@ -137,7 +142,7 @@ def _batches(datasets: Mapping[int, Data]) -> list[list[int]]:
 
 
 def _copied(model: Any) -> Any:
-    """Return a model that shares no data with the given one."""
+    """Return a model that shares no data with this one."""
     return pickle.loads(cloudpickle.dumps(model))
 
 
@@ -165,4 +170,5 @@ def _solve_alone(model: Any, data: Data, limits: Mapping[str, float]) -> ModelSo
 def _solve_batch(
     model: Any, datasets: Sequence[Data], limits: Mapping[str, float]
 ) -> list[ModelSolution | None]:
+    """Return the answer for each of some data sets of one shape, or None where it must be solved alone."""
     return solve_together(for_solving(_with_data(model, datasets[0])), datasets, **limits)

@@ -24,8 +24,9 @@ class Workers(ThreadPoolExecutor):
     def __init__(self, count: int) -> None:
         super().__init__(count)
         self._pools: dict[int, ProcessPoolExecutor] = {}  # By thread.
-        self._context = _Context()
-        self._starting, self._is_killed = threading.Lock(), False
+        self._context = _RecordingContext()
+        self._starting = threading.Lock()  # Held while a process starts, so that none escapes being killed.
+        self._is_killed = False
 
     def submit(self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
         return super().submit(self._in_own_process, function, args, kwargs)
@@ -45,13 +46,14 @@ class Workers(ThreadPoolExecutor):
         self.shutdown()
 
     def _in_own_process(self, function: Callable[..., T], args: tuple, kwargs: dict[str, Any]) -> T:
+        """Call a function in the process that this thread drives, which is started if need be."""
         thread = threading.get_ident()
         try:
             with self._starting:
                 if self._is_killed:
                     raise BothwaysError("the batch was stopped")
                 if thread not in self._pools:
-                    self._pools[thread] = ProcessPoolExecutor(1, self._context, _prepare)
+                    self._pools[thread] = ProcessPoolExecutor(1, self._context, _prepare_worker)
                     _mask_ctrl_c(blocked=True)  # The process inherits this, and so starts with no traceback.
                 future = self._pools[thread].submit(function, *args, **kwargs)
             return future.result()
@@ -60,23 +62,23 @@ class Workers(ThreadPoolExecutor):
             raise BothwaysError("its process died, perhaps for lack of memory; run it alone") from None
 
 
-class _Context(SpawnContext):
-    """Keeps the processes that it makes, since a pool cannot be told to kill them before Python 3.14."""
+class _RecordingContext(SpawnContext):
+    """It keeps the processes that it makes, since a pool cannot be told to kill them before Python 3.14."""
 
     def __init__(self) -> None:
         self.processes: list[SpawnProcess] = []
 
     def Process(self, *args: Any, **kwargs: Any) -> SpawnProcess:  # type: ignore[override]
-        self.processes.append(process := SpawnProcess(*args, **kwargs))
+        process = SpawnProcess(*args, **kwargs)
+        self.processes.append(process)
         return process
 
 
-def _prepare() -> None:
+def _prepare_worker() -> None:
     """Leave Ctrl-C and standard output, which may have to be JSON, to the command. Do not outlive it."""
     sys.stdout = sys.stderr
-    signal.signal(
-        signal.SIGINT, lambda *_: None
-    )  # A compiler that this process starts would inherit SIG_IGN.
+    # With SIG_IGN instead, a compiler that this process starts would inherit it.
+    signal.signal(signal.SIGINT, lambda *_: None)
     _mask_ctrl_c(blocked=False)
     threading.Thread(target=_end_with_parent, daemon=True).start()
 
