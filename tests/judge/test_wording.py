@@ -57,7 +57,7 @@ def test_nobody_is_accused_if_either_side_may_be_wrong():
 def test_wrong_predictive_draws_accuse_no_exact_answer():
     draws = {"posterior": {"mu": bw.solve(MIDGE).posterior["mu"].ppf(stats.norm.cdf(Z))}}
     report = bw.compare(MIDGE, draws | {"posterior_predictive": {"y_new": 1.8 + 0.2 * OTHER}})
-    assert report.reason.startswith("predicted y_new is wider in the draws than in the exact answer")
+    assert report.reason.startswith("predicted y_new is too wide in the draws")
 
 
 def test_values_outside_the_support_lead():

@@ -56,7 +56,7 @@ def ruling(outcomes: Outcomes, *, about_draws: bool, mismatch: Mismatch | None =
     ``mismatch`` says where the draws may have been made for other data than the model's.
     """
     if wrong := having(outcomes, Status.CONTRADICTED):
-        return _contradiction(wrong, outcomes, mismatch or Mismatch())
+        return _contradiction(wrong, outcomes, mismatch or Mismatch(), about_draws=about_draws)
     skipped = having(outcomes, Status.UNTESTED)
     for assertion in skipped:
         # A formula that another test has proved needs no draws, unless it is the draws that are in question.
@@ -96,7 +96,9 @@ def untested(outcomes: Outcomes) -> tuple[str, ...]:
     return tuple(": ".join(filter(None, [listing(names), cause])) for cause, names in names_by_cause.items())
 
 
-def _contradiction(wrong: list[Assertion], outcomes: Outcomes, mismatch: Mismatch) -> Ruling:
+def _contradiction(
+    wrong: list[Assertion], outcomes: Outcomes, mismatch: Mismatch, *, about_draws: bool
+) -> Ruling:
     """Return "disagree", unless ``pm.set_data`` or Bambi's shift may explain all that is wrong."""
     first = outcomes[wrong[0]]
     is_only_by_draws = all(map(is_against_draws, wrong))
@@ -125,13 +127,32 @@ def _contradiction(wrong: list[Assertion], outcomes: Outcomes, mismatch: Mismatc
             "Make them with predictions=True, which records their data."
         )
         return Ruling(Verdict.INCONCLUSIVE, reason, advice)
-    blamed, advice = (first.blames, first.advice) if first.advice else _blame(wrong, outcomes)
+    if first.advice:
+        blamed, advice = first.blames, first.advice
+    elif about_draws and all(assertion.predicted for assertion in wrong):
+        blamed, advice = _blame_for_new_observations(wrong, outcomes)
+    else:
+        blamed, advice = _blame(wrong, outcomes)
     return _disagreement(wrong, outcomes, blamed, advice)
 
 
 def _disagreement(wrong: list[Assertion], outcomes: Outcomes, blamed: Blamed, advice: str) -> Ruling:
     reason = headline({assertion: outcomes[assertion] for assertion in wrong}, blamed)
     return Ruling(Verdict.DISAGREE, reason, advice, blamed=blamed)
+
+
+def _blame_for_new_observations(wrong: list[Assertion], outcomes: Outcomes) -> tuple[Blamed, str]:
+    """Return the side that is at fault and why, if nothing is contradicted but a user's predictive draws."""
+    # Only a claimed predictive is required. Any other comes from solve, and the user has no formula to mend.
+    if all(not assertion.required or is_proved(assertion, outcomes) for assertion in wrong):
+        return Blamed.DRAWS, (
+            "The posterior is not contradicted, so the predictive draws are at fault. "
+            "Check the code that makes the new observations."
+        )
+    advice = (
+        "The posterior is not contradicted, so the predictive formula or the predictive draws are at fault."
+    )
+    return Blamed.EITHER, advice
 
 
 def _blame(wrong: list[Assertion], outcomes: Outcomes) -> tuple[Blamed, str]:
