@@ -32,9 +32,9 @@ def scale_mixture(weight, scale, size):
     """So many coordinates share a scale that is 1 or else ``scale``. Any others are unit normals."""
 
     def log_density(x):
-        own = normal(x[..., :size])
-        other = np.log(weight) + own / scale**2 - size * np.log(scale)
-        return np.logaddexp(np.log1p(-weight) + own, other) + normal(x[..., size:])
+        unit = normal(x[..., :size])
+        other = np.log(weight) + unit / scale**2 - size * np.log(scale)
+        return np.logaddexp(np.log1p(-weight) + unit, other) + normal(x[..., size:])
 
     return log_density
 

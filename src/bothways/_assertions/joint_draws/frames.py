@@ -1,29 +1,46 @@
-"""Axes along which some draws are uncorrelated and of unit spread."""
+"""Robust whitening: axes along which some draws are uncorrelated and of unit spread."""
 
 from collections.abc import Callable
 
 import numpy as np
 
-LogDensity = Callable[[np.ndarray], np.ndarray]  # At each row of unconstrained coordinates, and never NaN.
+RowLogDensity = Callable[[np.ndarray], np.ndarray]  # At each row of unconstrained coordinates; never NaN.
+
+_FAR = 5  # In sds. A row that lies so far out has a quarter of the weight.
+_LEAST_VARIANCE = 1e-14  # Along a principal axis, so that the axes can be inverted.
+
+
+def robust_scales(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return each column's median, and half the width of its central 68%, or 1 if that is zero."""
+    low, median, high = np.quantile(rows, [0.16, 0.5, 0.84], axis=0)
+    return median, np.where(high > low, (high - low) / 2, 1)
 
 
 def principal(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The scale of each column, and the variances and directions of the scaled rows' principal axes.
+    """Return each column's scale, and the variances and directions (as columns) of the scaled rows' axes.
 
     Far rows count for little. Weighting whole rows, unlike clipping values, keeps a narrow ridge narrow.
     """
-    low, middle, high = np.quantile(rows, [0.16, 0.5, 0.84], axis=0)
-    scales = np.where(high > low, (high - low) / 2, 1)
-    z = (rows - middle) / scales
-    weights = 1 / (1 + np.abs(z).max(axis=1) ** 2 / 25) ** 2
-    return scales, *np.linalg.eigh(np.atleast_2d(np.cov(z.T, aweights=np.maximum(weights, 1e-300), ddof=0)))
+    median, scales = robust_scales(rows)
+    z = (rows - median) / scales
+    weights = 1 / (1 + np.abs(z).max(axis=1) ** 2 / _FAR**2) ** 2
+    covariance = np.cov(z.T, aweights=np.maximum(weights, 1e-300), ddof=0)
+    variances, directions = np.linalg.eigh(np.atleast_2d(covariance))
+    return scales, variances, directions
 
 
-def axes_of(vectors: np.ndarray, whole: np.ndarray, *, slanted: bool = True) -> np.ndarray:
-    """An axis near each coordinate, as a row. That of an integer is a step of one."""
-    axes = np.eye(len(whole))
-    if not whole.all():
-        scales, sizes, directions = principal(vectors[:, ~whole])
-        root = directions * np.sqrt(sizes.clip(1e-14)) @ directions.T if slanted else np.eye(len(scales))
-        axes[np.ix_(~whole, ~whole)] = root * scales
+def axes_of(vectors: np.ndarray, is_integer: np.ndarray, *, correlated: bool = True) -> np.ndarray:
+    """Return an axis of one sd near each coordinate of some draws, shaped (axis, coordinate).
+
+    They are the rows of the covariance's symmetric square root or, unless ``correlated``, the coordinates
+    themselves. The axis of an integer is a step of one.
+    """
+    axes = np.eye(len(is_integer))
+    if not is_integer.all():
+        scales, variances, directions = principal(vectors[:, ~is_integer])
+        if correlated:
+            root = directions * np.sqrt(variances.clip(_LEAST_VARIANCE)) @ directions.T
+        else:
+            root = np.eye(len(scales))
+        axes[np.ix_(~is_integer, ~is_integer)] = root * scales
     return axes

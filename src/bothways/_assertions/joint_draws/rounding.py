@@ -1,4 +1,4 @@
-"""Allowances for the draws' rounding, in the tests by a density.
+"""Allowances in the Stein test for draws that were printed with few digits, lest they raise a false alarm.
 
 Rounding by up to e adds about e²/3 to the variance, and moves a flow by less than that times the curvature
 of the log density. The second difference over ±e measures the product at each draw, however wrong the draws
@@ -11,14 +11,14 @@ from dataclasses import replace
 import numpy as np
 
 from bothways._assertions.joint_draws.heights import heights, nudged
-from bothways._assertions.joint_draws.steps import evenly
+from bothways._assertions.joint_draws.steps import flat_weights, resampled_rows
 from bothways._core.draws import Draws, Grain, Points
 from bothways._core.quantities import Quantities
 from bothways._core.target import Unconstrained
 
-_PROBED = 2000  # Draws.
-_MOST_BEND = 12.0  # Nats: four times the most that one step adds to a flow.
-_NEARLY = 0.99  # Of the error, so that a count which is given in full stays what it is.
+_PROBED = 2000  # Draws, at which the second difference is taken.
+_MOST_DIFFERENCE = 12.0  # Nats: four times the most that one step adds to a flow.
+_NEARLY = 0.99  # Of the error, so that a count with all its digits rounds back to itself.
 
 
 def with_rounding(
@@ -29,9 +29,10 @@ def with_rounding(
     for quantities in flows:
         if quantities.probability or draws.print_precision.keys().isdisjoint(points):
             yield quantities
-        else:
-            bias = _mean_bend(space, points, draws, rng) if bias is None else bias
-            yield replace(quantities, resolution=bias)
+            continue
+        if bias is None:
+            bias = _rounding_bias(space, points, draws, rng)
+        yield replace(quantities, resolution=bias)
 
 
 def has_all_digits(
@@ -39,8 +40,9 @@ def has_all_digits(
 ) -> np.ndarray:
     """Return which coordinates are integers whose last digit was not rounded away."""
     is_full = space.whole.copy()
-    for name, at in space.variables.items():
-        is_full[at] &= print_precision.get(name, Grain()).error(np.abs(vectors[:, at]).max(axis=0)) <= 0.5
+    for name, columns in space.variables.items():
+        largest = np.abs(vectors[:, columns]).max(axis=0)
+        is_full[columns] &= print_precision.get(name, Grain()).error(largest) <= 0.5
     return is_full
 
 
@@ -55,17 +57,19 @@ def dithered(
     return np.where(np.isfinite(moved) & ~space.whole, moved, vectors)
 
 
-def _mean_bend(space: Unconstrained, points: Points, draws: Draws, rng: np.random.Generator) -> float:
-    weights = np.ones(draws.count) if draws.weights is None else draws.weights.ravel()
-    rows = evenly(weights, min(_PROBED, draws.count))
-    some = {name: values[rows] for name, values in points.items()}
+def _rounding_bias(space: Unconstrained, points: Points, draws: Draws, rng: np.random.Generator) -> float:
+    """Return the mean size of the log density's second difference over the rounding error, in nats."""
+    rows = resampled_rows(flat_weights(draws), min(_PROBED, draws.count))
+    sample = {name: values[rows] for name, values in points.items()}
     errors = {
         name: _NEARLY * draws.print_precision[name].error(values) * rng.choice([-1, 1], values.shape)
-        for name, values in some.items()
+        for name, values in sample.items()
         if name in draws.print_precision
     }
-    low, middle, high = (
-        heights(space, {**some, **{name: some[name] + sign * error for name, error in errors.items()}})
-        for sign in (-1, 0, 1)
-    )
-    return float(np.fmin(np.abs(low + high - 2 * middle), _MOST_BEND).mean())
+
+    def height(sign: int) -> np.ndarray:
+        moved = {name: sample[name] + sign * error for name, error in errors.items()}
+        return heights(space, sample | moved)
+
+    below, at, above = height(-1), height(0), height(1)
+    return float(np.fmin(np.abs(below + above - 2 * at), _MOST_DIFFERENCE).mean())

@@ -1,4 +1,4 @@
-"""The coordinates in which draws are held against a model's density."""
+"""The unconstrained coordinates in which the Stein test holds draws against a model's density."""
 
 from dataclasses import replace
 from typing import Any
@@ -19,9 +19,9 @@ def space_of(target: Target) -> Unconstrained:
     compiled = target.compiled
     ends = np.cumsum([part.size for part in compiled.split(compiled.start).values()])
     variables = dict(zip(target.free, np.split(np.arange(ends[-1]), ends[:-1]), strict=True))
-    lows, highs = np.full((2, ends[-1]), [[-np.inf], [np.inf]])
-    for v, at in zip(compiled.free, variables.values(), strict=True):
-        lows[at], highs[at] = _one_turn(v, target.model.rvs_to_transforms[v])
+    lows, highs = np.full(ends[-1], -np.inf), np.full(ends[-1], np.inf)
+    for variable, columns in zip(compiled.free, variables.values(), strict=True):
+        lows[columns], highs[columns] = _one_turn(variable, target.model.rvs_to_transforms[variable])
     cyclic = np.flatnonzero(np.isfinite(highs))
 
     def log_density(vectors: np.ndarray) -> np.ndarray:
@@ -35,7 +35,7 @@ def space_of(target: Target) -> Unconstrained:
     def gradient(vectors: np.ndarray) -> np.ndarray | None:
         try:
             return compiled.logp_and_gradient(vectors)[1]
-        except Exception:  # It only says where to look.
+        except Exception:  # The gradient only says where to look, so the test can do without.
             return None
 
     return replace(space, log_density=log_density, gradient=gradient, variables=variables)
@@ -55,7 +55,7 @@ def _one_turn(variable: Any, transform: Any) -> tuple[float, float]:
 
 @np.errstate(all="ignore")
 def can_start(target: Target, count: int, rng: np.random.Generator) -> bool:
-    """Return whether a density is finite at PyMC's initial point, or at any of so many scattered ones."""
+    """Return whether a density is finite at PyMC's initial point, or at any of ``count`` scattered ones."""
     from bothways._model.target import ModelTarget
 
     space = target.unconstrained

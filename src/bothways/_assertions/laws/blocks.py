@@ -1,4 +1,8 @@
-"""That some variables, alone or together, have the laws that an answer gives them."""
+"""Assertions for an answer that is given in blocks, each the law of one variable or of several together.
+
+This module cuts the blocks into marginals, and says which tests of ``dependence`` apply within and between
+them. Those catch draws whose marginals are right and whose joint is wrong.
+"""
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -20,11 +24,12 @@ from bothways._core.quantities import Quantities, flat
 
 
 def marginals_in(blocks: Blocks, shapes: Callable[[], Mapping[str, Shape]]) -> dict[str, Marginal]:
-    """The marginal of each variable that has a known one. The shapes are needed only to cut up a joint."""
-    found: dict[str, Marginal] = {}
+    """Return the marginal of each variable that has a known one. ``shapes`` is called only to cut a joint."""
+    marginals: dict[str, Marginal] = {}
     for names, law in blocks.items():
         if len(names) == 1:
-            found |= {names[0]: law.marginal} if law.marginal else {}
+            if law.marginal:
+                marginals[names[0]] = law.marginal
             continue
         ends = np.cumsum([0, *(math.prod(shapes()[name]) for name in names)])
         if ends[-1] != math.prod(law.shape):
@@ -32,23 +37,23 @@ def marginals_in(blocks: Blocks, shapes: Callable[[], Mapping[str, Shape]]) -> d
                 f"the joint law of {', '.join(names)} has {math.prod(law.shape)} elements, "
                 f"but those variables have {ends[-1]}"
             )
-        for name, start, end in zip(names, ends, ends[1:], strict=False):
-            found |= {name: law.marginal.elements(np.arange(start, end))} if law.marginal else {}
-    return found
+        if law.marginal:
+            for name, start, end in zip(names, ends[:-1], ends[1:], strict=True):
+                marginals[name] = law.marginal.elements(np.arange(start, end))
+    return marginals
 
 
 def of_dependence(
     blocks: Blocks, labels: Labels, follows_from: Sequence[Assertion], options: CheckOptions | None = None
 ) -> Iterator[Assertion]:
-    """What each multivariate law says beyond its marginals.
+    """Yield assertions of what each multivariate law says beyond its marginals.
 
-    Where an ``options`` is about the draws, they are held against exact draws of the law too.
+    If ``options`` says that the draws are in question, they are held against exact draws of the law too.
     """
 
     def quantities(names: tuple[str, ...], law: Joint, draws: Draws) -> Iterator[Quantities]:
-        return dependence.within(
-            ", ".join(names), law, _elements(names, labels, draws), partial(_joined, names)
-        )
+        elements = _element_names(names, labels, draws)
+        return dependence.within(", ".join(names), law, elements, partial(_joined, names))
 
     for names, law in blocks.items():
         if isinstance(law, Joint) and dependence.has_dependence(law):
@@ -66,6 +71,7 @@ def of_dependence(
 def of_independence(
     pieces: Callable[[Draws], Sequence[Piece]], variables: Sequence[str], follows_from: Sequence[Assertion]
 ) -> Assertion:
+    """Return the assertion that the ``pieces`` of some draws are independent of one another."""
     test = ByDraws(lambda draws: dependence.independent(pieces(draws), draws.weights))
     return Assertion(
         "independence", Part.POSTERIOR, test, follows_from=tuple(follows_from), variables=tuple(variables)
@@ -73,20 +79,21 @@ def of_independence(
 
 
 def pieces_of(blocks: Blocks, labels: Labels, draws: Draws) -> list[Piece]:
-    """Laws as the pieces of a test of independence. The elements of a multivariate one go together."""
+    """Return the blocks as the pieces of a test of independence. A multivariate law's elements are tied."""
     pieces = []
     for names, law in blocks.items():
         if law.marginal:
-            elements = _elements(names, labels, draws)
+            elements = _element_names(names, labels, draws)
             tied = len(elements) if isinstance(law, Joint) else 1
             pieces.append(Piece(elements, _joined(names, draws), law.marginal, tied))
     return pieces
 
 
-def _elements(names: Sequence[str], labels: Labels, draws: Draws) -> list[str]:
+def _element_names(names: Sequence[str], labels: Labels, draws: Draws) -> list[str]:
     return [element for name in names for element in labels(name, draws.posterior[name].shape[2:])]
 
 
 def _joined(names: Sequence[str], draws: Draws) -> np.ndarray:
+    """Return the draws of some variables side by side, shaped (chain, draw, element)."""
     parts = [flat(draws.posterior[name]) for name in names]
     return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=-1)

@@ -1,8 +1,10 @@
-"""That a kernel leaves the joint of parameters and data unchanged, and moves enough for that to be seen.
+"""The Geweke test: a kernel must leave the joint distribution of parameters and data unchanged.
 
-If it does, any function of a replicate has the same mean after some steps as before them. The functions are
-each feature's place between the pilot's extremes, from -1 to 1, and the square of that. They are bounded, so
-no prior needs a moment, and nothing assumes that the kernel is reversible.
+Each replicate is drawn from the model, and then its parameters take some steps. If the kernel is right, the
+change in any function of a replicate has mean zero. The functions are each feature's place between the
+pilot's extremes, from -1 to 1, and the square of that. They are bounded, so no prior needs a moment, and
+nothing assumes that the kernel is reversible. This catches a wrong conditional, a missing Jacobian or
+Hastings ratio, and stale values. A kernel that stands still would pass, so it must also be seen to move.
 
 References: Geweke, "Getting it right" (2004). Gandy and Scott, "Unit testing for MCMC and other Monte Carlo
 methods" (2020).
@@ -10,10 +12,11 @@ methods" (2020).
 
 import math
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
-from bothways._assertions.simulation.features import Features
+from bothways._assertions.simulation.features import KEEP_SIMULATING, KNOT_LEVELS, Features, scaled_ranks
 from bothways._core.assertion import Assertion, ByDraws, Direct, Outcome, Part, Status, Witness
 from bothways._core.draws import Draws, Points
 from bothways._core.errors import listing
@@ -26,9 +29,17 @@ UNIT = "sd of the change"
 STATISTICS = ("level", "spread")
 # A reach is the mean size of an element's move, in units of its full conditional's width, counted up to 1.
 # An exact draw from a normal conditional has 0.55.
-LEAST_REACH = 0.08  # Below this, a bias of a whole conditional sd could stay within the default tolerance.
-_KNOTS = np.linspace(0, 1, 33)
+_LEAST_REACH = 0.08  # Below this, a bias of a whole conditional sd could stay within the default tolerance.
 _NUDGE = 1e-9  # Of the way back to the start. It undoes a rounding onto the edge of the support.
+
+
+class _Measures(NamedTuple):
+    """What some steps did to a batch of replicates."""
+
+    changes: np.ndarray  # Shaped (statistic, feature, replicate).
+    reaches: np.ndarray  # Shaped (element, replicate).
+    starts_inside: np.ndarray  # Whether each replicate was in the support before its steps.
+    ends_inside: np.ndarray  # And whether after them.
 
 
 class Invariance:
@@ -36,81 +47,93 @@ class Invariance:
 
     Attributes
     ----------
-    steps
-        That each replicate took.
+    quantities
+        How many are tested, at most.
+    count, steps
+        The number of replicates so far, and of steps that each took.
     stray
         What came of the first replicate that the kernel made impossible, or not finite.
     """
 
     def __init__(self, simulator: Simulator, steps: int) -> None:
-        self._simulator, self.features = simulator, Features(simulator)
-        self._knots = [
-            np.unique(row)
-            for row in np.quantile(np.nan_to_num(self.features.pilot), _KNOTS, axis=1, method="nearest").T
-        ]
+        self._simulator = simulator
+        self.features = Features(simulator)
+        quantiles = np.quantile(np.nan_to_num(self.features.pilot), KNOT_LEVELS, axis=1, method="nearest")
+        self._knots = [np.unique(row) for row in quantiles.T]
         self._elements = self.features.names[: len(self.features.slopes)]
-        self._whole = self.features.whole
         self.quantities = len(STATISTICS) * len(self._knots)
         self.stray: Outcome | None = None
-        self._slowest = Outcome(Status.UNDECIDED, "the kernel's movement was not measured", growth=1e6)
+        self._slowest = Outcome(
+            Status.UNDECIDED, "the kernel's movement was not measured", growth=KEEP_SIMULATING
+        )
         self._restart(steps)
 
     def settle(self, steps: int, slowest: Outcome) -> None:
-        """Take in how so many steps move along the slowest direction. Replicates of other lengths go."""
+        """Fix the number of steps, and record whether they move enough along the ``slowest`` direction.
+
+        Replicates that took another number of steps are dropped.
+        """
         self._slowest = slowest
         if steps != self.steps:
             self._restart(steps)
 
     def add(self, before: Points, after: Points) -> bool:
-        """Take in some replicates, and say whether there is a point in more."""
-        if not (stray := _not_finite(before, after, self._simulator.free)):
-            changes, reach, possible, landed = self._measured(before, after)
-            self._changes.append(changes[..., possible].astype(np.float32))
-            self._reached += reach[:, possible].sum(axis=1)
-            self.count += int(possible.sum())
-            stray = self._impossible(before, after, np.flatnonzero(possible & ~landed))
-        self.stray = self.stray or stray
-        return not self.stray
+        """Record some replicates before and after their steps. Return whether more are worth making."""
+        stray = _first_not_finite(before, after, self._simulator.free)
+        if stray is None:
+            changes, reaches, starts_inside, ends_inside = self._measure(before, after)
+            self._changes.append(changes[..., starts_inside].astype(np.float32))
+            self._total_reaches += reaches[:, starts_inside].sum(axis=1)
+            self.count += int(starts_inside.sum())
+            stray = self._first_impossible(before, after, np.flatnonzero(starts_inside & ~ends_inside))
+        if self.stray is None:
+            self.stray = stray
+        return self.stray is None
 
     def assertions(self) -> list[Assertion]:
-        inside = self.stray or Outcome(Status.CONFIRMED, "the kernel stays in the support")
-        moving = self.stray or self._moving()
+        """Return the assertions that the kernel stays in the support, keeps the joint, and moves enough."""
+        support = self.stray or Outcome(Status.CONFIRMED, "the kernel stays in the support")
+        movement = self.stray or self._movement_outcome()
         return [
-            Assertion("the support", Part.POSTERIOR, Direct(lambda draws, earlier: inside)),
-            Assertion("invariance", Part.POSTERIOR, ByDraws(self._tested), required=False),
-            Assertion("movement", Part.POSTERIOR, Direct(lambda draws, earlier: moving, Witness.DRAWS)),
+            Assertion("the support", Part.POSTERIOR, Direct(lambda draws, earlier: support)),
+            Assertion("invariance", Part.POSTERIOR, ByDraws(self._statistics), required=False),
+            Assertion("movement", Part.POSTERIOR, Direct(lambda draws, earlier: movement, Witness.DRAWS)),
         ]
 
     def _restart(self, steps: int) -> None:
         self._changes: list[np.ndarray] = []
-        self._reached = np.zeros(len(self._elements))
-        self.count, self.steps = 0, steps
+        self._total_reaches = np.zeros(len(self._elements))
+        self.count = 0
+        self.steps = steps
 
-    def _tested(self, draws: Draws) -> Iterator[Quantities]:
+    def _statistics(self, draws: Draws) -> Iterator[Quantities]:
+        """Yield the change in each feature's level and spread."""
         if self._changes:
             self._changes = [np.concatenate(self._changes, axis=-1)]
             for statistic, values in zip(STATISTICS, self._changes[0], strict=True):
                 yield from self.features.quantities(statistic, values, math.nan)
 
     @np.errstate(all="ignore")
-    def _measured(self, before: Points, after: Points) -> tuple[np.ndarray, ...]:
-        """The changes, each element's reach, and whether the start and the end are in the support."""
-        (old, old_log), (new, new_log) = self.features(before), self.features(after)
+    def _measure(self, before: Points, after: Points) -> _Measures:
+        old, old_log_joint = self.features(before)
+        new, new_log_joint = self.features(after)
         new = np.where(np.abs(new - old) <= self.features.tied[:, None] * np.abs(old), old, new)
-        start, end = self._placed(old), self._placed(new)
-        change, rows, slopes = end - start, slice(len(self._elements)), self.features.slopes
-        # Where the conditional is flat, its width is taken to be the prior's.
-        felt = np.abs((new[rows] - old[rows]) * np.where(slopes[:, None] < 0, 0, old[slopes]))
-        reach = np.where(
-            self._whole[:, None], new[rows] != old[rows], np.fmax(felt, np.abs(change[rows])).clip(max=1)
+        start, end = scaled_ranks(old, self._knots), scaled_ranks(new, self._knots)
+        change = end - start
+        change_in_square = change * (end + start)
+
+        # A slope is about the inverse of the conditional's width. Where that is flat, the prior's is taken.
+        elements, slope_rows = slice(len(self._elements)), self.features.slopes
+        slopes = np.where(slope_rows[:, None] < 0, 0, old[slope_rows])
+        in_widths = np.fmax(np.abs((new[elements] - old[elements]) * slopes), np.abs(change[elements]))
+        has_changed = new[elements] != old[elements]
+        reaches = np.where(self.features.whole[:, None], has_changed, in_widths.clip(max=1))
+        return _Measures(
+            np.stack([change, change_in_square]), reaches, np.isfinite(old_log_joint), new_log_joint > -np.inf
         )
-        return np.stack([change, change * (end + start)]), reach, np.isfinite(old_log), new_log > -np.inf
 
-    def _placed(self, values: np.ndarray) -> np.ndarray:
-        pairs = zip(values, self._knots, strict=True)
-        return np.array([np.interp(row, knots, np.linspace(-1, 1, len(knots))) for row, knots in pairs])
-
-    def _impossible(self, before: Points, after: Points, suspects: np.ndarray) -> Outcome | None:
+    def _first_impossible(self, before: Points, after: Points, suspects: np.ndarray) -> Outcome | None:
+        """Return the outcome for the first of some replicates whose end has no density, rounding aside."""
         if not len(suspects):
             return None
         nudged = {name: column[suspects] for name, column in after.items()}
@@ -118,37 +141,42 @@ class Invariance:
             nudged[name] = nudged[name] + _NUDGE * (before[name][suspects] - nudged[name])
         terms = self._simulator.log_terms(nudged)
         for name, term in terms.items():
-            for i in suspects[term == -np.inf]:
-                cause = f"the kernel leaves the support: the density of {name} is zero at {place(after, i)}"
+            if len(rows := suspects[term == -np.inf]):
+                point = place(after, rows[0])
+                cause = f"the kernel leaves the support: the density of {name} is zero at {point}"
                 advice = "Look for a truncation or a constraint that an update ignores."
                 return Outcome(Status.CONTRADICTED, cause, advice=advice)
         for name, term in terms.items():
-            for i in suspects[np.isnan(term)]:
-                cause = f"the kernel goes where the density of {name} is NaN, at {place(after, i)}"
+            if len(rows := suspects[np.isnan(term)]):
+                cause = f"the kernel goes where the density of {name} is NaN, at {place(after, rows[0])}"
                 return Outcome(Status.UNDECIDED, cause, advice="Mend the update, or the model's logp there.")
         return None
 
-    def _moving(self) -> Outcome:
-        reach, names = self._reached / max(self.count, 1), np.array(self._elements, object)
+    def _movement_outcome(self) -> Outcome:
+        """Return whether each element moves far enough for a fault to show, and then each direction."""
         if not self.count:
             return Outcome(Status.UNDECIDED, "no replicate was finished", growth=2)
-        if (reach == 0).any():
-            cause = f"the kernel never moves {listing(names[reach == 0])}"
+        reaches = self._total_reaches / self.count
+        names = np.array(self._elements, object)
+        is_slow = (reaches < _LEAST_REACH) & ~self.features.whole
+        if (reaches == 0).any():
+            cause = f"the kernel never moves {listing(names[reaches == 0])}"
             advice = "Give every free variable an update, or fix the others in the model with pm.do."
-        elif (slow := (reach < LEAST_REACH) & ~self._whole).any():
-            cause = (
-                f"in {counted(self.steps, 'step')}, {listing(names[slow])} moved too little to show a fault"
-            )
+        elif is_slow.any():
+            slow = listing(names[is_slow])
+            cause = f"in {counted(self.steps, 'step')}, {slow} moved too little to show a fault"
             advice = "Raise steps, or widen the proposals."
         else:
             return self._slowest
         # The variables that do move are still worth testing, and a rare state may yet be left.
-        return Outcome(Status.UNDECIDED, cause, advice=advice, growth=1e6 if reach.any() else math.inf)
+        growth = KEEP_SIMULATING if reaches.any() else math.inf
+        return Outcome(Status.UNDECIDED, cause, advice=advice, growth=growth)
 
 
-def _not_finite(before: Points, after: Points, free: list[str]) -> Outcome | None:
+def _first_not_finite(before: Points, after: Points, free: list[str]) -> Outcome | None:
+    """Return the outcome for the first replicate in which the kernel made a value NaN or infinite."""
     for name in free:
-        for i in np.nonzero(~np.isfinite(after[name]))[0]:
-            cause = f"the kernel made {name} NaN or infinite, from {place(before, i)}"
+        if len(rows := np.nonzero(~np.isfinite(after[name]))[0]):
+            cause = f"the kernel made {name} NaN or infinite, from {place(before, rows[0])}"
             return Outcome(Status.UNDECIDED, cause, advice="Mend its arithmetic there, or narrow the priors.")
     return None
