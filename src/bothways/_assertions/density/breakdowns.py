@@ -11,10 +11,14 @@ ARITHMETIC_ERRORS = (ArithmeticError, np.linalg.LinAlgError)
 
 
 def is_math_domain_error(error: Exception) -> bool:
-    """Return whether the ``math`` module refused its argument, in the words of any Python version.
+    """Return whether the ``math`` module refused its argument. Its wording varies with Python's version.
 
-    >>> is_math_domain_error(ValueError("math domain error")), is_math_domain_error(KeyError("x"))
-    (True, False)
+    >>> import math
+    >>> try:
+    ...     math.log(-1)
+    ... except ValueError as error:
+    ...     is_math_domain_error(error)
+    True
     """
     return any(words in str(error) for words in ("math domain", "positive input", "negative input"))
 

@@ -59,12 +59,12 @@ class _Setting(NamedTuple):
 
 
 class _Comparison(NamedTuple):
-    """A conditional's ``law`` against the ``model`` at one setting, at some ``rows`` of the block's values.
+    """A conditional's ``law`` against the model's ``section`` at one setting, at some ``rows`` of values.
 
     ``problem`` says how they differ, and is empty if they do not.
     """
 
-    model: Slice
+    section: Slice
     law: Law
     rows: np.ndarray
     problem: str
@@ -123,7 +123,7 @@ class _Conditionals:
         proviso = ""
         count, wrong = _until_wrong(self._comparisons(block, Slice.probes))
         if wrong and self._is_single_site(wrong[0]):
-            if len(wrong[0].model.own) > _MOST_SINGLE_SITE:
+            if len(wrong[0].section.own) > _MOST_SINGLE_SITE:
                 cause = (
                     "it reads its own variable, "
                     f"and over {_MOST_SINGLE_SITE:,} elements cannot be tried in turn"
@@ -147,27 +147,27 @@ class _Conditionals:
         breakdowns = []
         for is_second_try in (False, True):
             for point, is_remote in self._explored_settings if is_second_try else self._first_settings:
-                model = Slice(self._target, block, point)
+                section = Slice(self._target, block, point)
                 try:
-                    law = self._law_at(model)
+                    law = self._law_at(section)
                 except _Breakdown as breakdown:
                     if not is_remote:
                         raise BothwaysError(str(breakdown)) from breakdown.__cause__
                     breakdowns.append(breakdown)
                     self._excused[block] = str(breakdown)
                     continue
-                if problem := _wrong_kind(law, model):
-                    yield _Comparison(model, law, model.own[None], problem)
+                if problem := _wrong_kind(law, section):
+                    yield _Comparison(section, law, section.own[None], problem)
                     return
-                rows = probes(model, law, self._rng)
-                result = model.compared(law, rows)
+                rows = probes(section, law, self._rng)
+                result = section.compared(law, rows)
                 if result is None:
                     continue
                 if result.problem and is_remote and result.spread < MOST_ROUNDING:
                     continue  # A right formula may lose digits out there.
                 if result.problem or result.allowance <= MOST_ROUNDING:
                     count += 1
-                    yield _Comparison(model, law, rows, result.problem)
+                    yield _Comparison(section, law, rows, result.problem)
             if count >= _LEAST_SETTINGS:
                 return
         if breakdowns:
@@ -205,12 +205,12 @@ class _Conditionals:
 
     def _is_single_site(self, comparison: _Comparison) -> bool:
         """Return whether a conditional reads its own variable, and so is of each element given the others."""
-        model, law, rows, _ = comparison
-        if isinstance(law, Joint) or len(model.own) == 1 or len(rows) == 1:
+        section, law, rows, _ = comparison
+        if isinstance(law, Joint) or len(section.own) == 1 or len(rows) == 1:
             return False
         for other in self._first_settings[1:4]:
-            other_values = {name: other.point[name] for name in model.names}
-            moved = replace(model, setting={**model.setting, **other_values})
+            other_values = {name: other.point[name] for name in section.names}
+            moved = replace(section, setting={**section.setting, **other_values})
             with suppress(BothwaysError):
                 other_logs = self._law_at(moved).log_density(rows)
                 if not np.array_equal(law.log_density(rows), other_logs, equal_nan=True):
@@ -219,18 +219,18 @@ class _Conditionals:
 
     def _contradiction(self, block: BlockNames, wrong: list[_Comparison]) -> Outcome:
         """Return the outcome for a wrong conditional, with any known mistake and any wrong parameter."""
-        model, law, _, problem = wrong[0]
-        mistakes = {comparison.model.slip(comparison.law, self._rng) for comparison in wrong}
+        section, law, _, problem = wrong[0]
+        mistakes = {comparison.section.slip(comparison.law, self._rng) for comparison in wrong}
         mistake = mistakes.pop() if len(mistakes) == 1 else ""
         cause = f"{_title([block])} is wrong"
         if mistake:
             cause += f": the numbers fit if {mistake}"
         elif "mass where the model's is zero" in problem:
             cause += ": it allows impossible values, as if a truncation were ignored"
-        others = {name: column for name, column in model.setting.items() if name not in block}
+        others = {name: column for name, column in section.setting.items() if name not in block}
         there = f" at {place(others, 0)}" if others else ""
         notes = [f"For {listing(block)}{there}, {problem.replace('the exact density', 'the conditional')}."]
-        element, parameters = model.wrong_parameters(law) if len(block) == 1 else (0, [])
+        element, parameters = section.wrong_parameters(law) if len(block) == 1 else (0, [])
         if parameters:
             name = self._target.coords.names(block[0], self._target.shapes[block[0]])[element]
             clauses = [
@@ -273,11 +273,11 @@ class _Conditionals:
         A wrong conditional may lead anywhere, so a move is kept only if the log joint does not fall far.
         """
         for block in list(self.functions) * _SWEEPS:
-            model = Slice(self._target, block, point)
+            section = Slice(self._target, block, point)
             with suppress(ValueError):  # The comparisons will meet any error at a possible point again.
-                moved = model.at(model.drawn(self._law_at(model), 1, self._rng))
+                moved = section.at(section.drawn(self._law_at(section), 1, self._rng))
                 moved_log_joint = self._target.log_joint(moved)[0]
-                if moved_log_joint > log_joint - len(model.own) - _MOST_FALL:
+                if moved_log_joint > log_joint - len(section.own) - _MOST_FALL:
                     point, log_joint = moved, moved_log_joint
         return point
 
@@ -299,10 +299,10 @@ def _until_wrong(comparisons: Iterator[_Comparison]) -> tuple[int, list[_Compari
     return count, wrong
 
 
-def _wrong_kind(law: Law, model: Slice) -> str:
+def _wrong_kind(law: Law, section: Slice) -> str:
     """Return the problem if just one of a law and its variable is discrete, and otherwise nothing."""
     is_discrete_law = law.marginal.discrete if law.marginal else hasattr(law.source, "logpmf")
-    is_discrete_variable = model.own.dtype.kind != "f"
+    is_discrete_variable = section.own.dtype.kind != "f"
     if is_discrete_law == is_discrete_variable:
         return ""
     if is_discrete_law:
