@@ -2,6 +2,7 @@
 
 A ``python`` block is run, and a ``text`` block after it is its output. A ``pycon`` block is a doctest.
 In an ``sh`` block each ``bothways`` line must succeed. A block with a name after its language is a file.
+The README's ``diff`` block mends its test of a Gibbs sampler, which is run before and after.
 """
 
 import doctest
@@ -56,16 +57,43 @@ def test_the_examples_run_and_print_what_is_shown(page, capsys):
                 assert _cli.main(shlex.split(line)) == 0, line
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_readmes_test_catches_the_bug_and_passes_once_it_is_mended():
+    readme = (ROOT / "README.md").read_text(encoding="utf-8")
+    blocks = {file or language: code for language, file, code, _ in BLOCK.findall(readme)}
+    faulty_line, mended_line = (line[1:] for line in blocks["diff"].splitlines())
+    quoted = re.search(r'fails with "(.*?)"', " ".join(readme.split()))[1]
+
+    def run(source):
+        names = {}
+        exec(source, names)
+        names["test_gibbs"]()
+
+    with pytest.raises(AssertionError, match=re.escape(quoted)) as failure:
+        run(blocks["test_gibbs.py"])
+    assert failure.value.report.verdict == "disagree"
+    run(blocks["test_gibbs.py"].replace(faulty_line, mended_line))
+
+
+def anchors_of(page):
+    """Return the anchors that GitHub gives to a page's headings."""
+    headings = re.findall(r"^#+ (.*)", BLOCK.sub("", page.read_text(encoding="utf-8")), re.M)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\(([^)#]+)", page.read_text(encoding="utf-8"))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    broken = []
+    for path, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+        target = page.parent / path if path else page
+        if not target.exists() or (anchor and anchor not in anchors_of(target)):
+            broken.append(f"{path}#{anchor}")
+    assert broken == []
 
 
 def test_every_public_name_and_flag_is_in_the_reference():
-    reference = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
+    reference = (ROOT / "docs" / "reference.md").read_text(encoding="utf-8")
     source = "".join(file.read_text(encoding="utf-8") for file in Path(_cli.__file__).parent.glob("*.py"))
-    flags = set(re.findall(r'"(--[a-z-]+)"', source)) - {"--version"}
+    flags = set(re.findall(r'"(--[a-z-]+)"', source))
     assert [name for name in (*bw.__all__, *flags) if not re.search(rf"`{name}\b", reference)] == []
 
 
