@@ -1,32 +1,37 @@
-"""Run the examples of a released manual against the present code. Exits with 1 if any fails.
+"""The examples in the manual of 0.1.0 still run, and give the same verdicts.
 
-Run ``python benchmarks/released_manual.py [--commit COMMIT] [NAME ...]`` in a clone. The README, the pages,
-the example scripts and the model files are those of the commit, which by default is that of 0.1.0. Names such
-as ``claims.md`` choose some of them. An example fails if it raises, or if it shows a verdict and gives
-another. Other output may change between releases, and is not compared.
+The README, the pages, the scripts and the model files are taken from git. Output other than a verdict may
+change between releases, and is not compared.
 """
 
-import argparse
 import doctest
 import io
 import re
 import runpy
 import shlex
 import subprocess
-import sys
-import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import chdir, redirect_stdout
+from contextlib import redirect_stdout
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import matplotlib
+import pytest
 
 from bothways import _cli
 
 ROOT = Path(__file__).parents[1]
 RELEASE = "e9088a2"
+PAGES = "api claims draws extending families models network-tools networks own-sampler samplers verdict"
+SCRIPTS = (
+    "approximations curve_fitting eight_schools validate_a_derivation validate_a_gibbs_sampler "
+    "validate_a_sampler"
+)
+FILES = [
+    "README.md",
+    *(f"docs/{page}.md" for page in PAGES.split()),
+    *(f"examples/{script}.py" for script in SCRIPTS.split()),
+]
 BLOCK = re.compile(r"^```(\w+) ?(\S*)\n(.*?)^```\n(?:\n```text\n(.*?)^```\n)?", re.M | re.S)
 VERDICT = re.compile(r"\b(?:agree|disagree|inconclusive)\b")
 
@@ -41,12 +46,18 @@ def git(*arguments: str) -> bytes:
     return subprocess.run(["git", *arguments], cwd=ROOT, check=True, capture_output=True).stdout
 
 
-def unpack(commit: str, folder: Path) -> None:
-    """Write the commit's README, manual, examples and models into a folder."""
-    listing = git("ls-tree", "-r", "--name-only", commit, "README.md", "docs", "examples", "models")
+@pytest.fixture
+def release(tmp_path, monkeypatch):
+    """Work in a folder that holds the release's README, manual, examples and models."""
+    try:
+        listing = git("ls-tree", "-r", "--name-only", RELEASE, "README.md", "docs", "examples", "models")
+    except (FileNotFoundError, subprocess.CalledProcessError):
+        pytest.skip(f"needs git, and a clone that has the commit {RELEASE}")
     for name in listing.decode().splitlines():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_bytes(git("show", f"{commit}:{name}"))
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_bytes(git("show", f"{RELEASE}:{name}"))
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
 
 
 def run_code(source: str, mode: str, names: dict[str, Any]) -> None:
@@ -64,7 +75,7 @@ def run_script(script: Path) -> None:
 
 
 def examples_of(path: Path) -> Iterator[Example]:
-    """Yield a script, or a page's examples in order. Blocks are read as ``tests/test_docs.py`` describes."""
+    """Yield a script, or a page's examples in order. Blocks are read as ``test_docs.py`` describes."""
     if path.suffix == ".py":
         yield Example(path.name, partial(run_script, path))
         return
@@ -98,38 +109,25 @@ def fault_of(example: Example) -> str | None:
     return None
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--commit", default=RELEASE)
-    parser.add_argument("names", nargs="*", metavar="NAME")
-    arguments = parser.parse_args()
-    matplotlib.use("agg")
-
-    failures = 0
-    with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
-        folder = Path(scratch)
-        try:
-            unpack(arguments.commit, folder)
-        except (FileNotFoundError, subprocess.CalledProcessError):
-            parser.error(f"this needs git, and a clone that has the commit {arguments.commit}")
-        paths = [
-            folder / "README.md",
-            *sorted(folder.glob("docs/*.md")),
-            *sorted(folder.glob("examples/*.py")),
-        ]
-        if unknown := set(arguments.names) - {path.name for path in paths}:
-            parser.error(f"the commit has no {', '.join(sorted(unknown))}")
-        for path in paths:
-            if arguments.names and path.name not in arguments.names:
-                continue
-            results = [(example.source, fault_of(example)) for example in examples_of(path)]
-            faults = [(source, fault) for source, fault in results if fault]
-            print(f"{path.name}: {len(results) - len(faults)} of {len(results)} pass", flush=True)
-            for source, fault in faults:
-                print(f"\n{source.strip()}\n-> {fault}\n", flush=True)
-            failures += len(faults)
-    return 1 if failures else 0
+@pytest.mark.slow
+@pytest.mark.parametrize("file", FILES)
+def test_the_released_examples_still_run(file, release):
+    results = [(example.source, fault_of(example)) for example in examples_of(release / file)]
+    assert results
+    assert [(source, fault) for source, fault in results if fault] == []
 
 
-if __name__ == "__main__":
-    sys.exit(main())
+@pytest.mark.parametrize(
+    ("source", "shown", "is_fault"),
+    [
+        ("print('Agree: 30 quantities')", "Agree: 20 quantities", False),
+        ("print('disagree')", "agree", True),
+        ("print('verdict' == 'agree')", "True", True),
+        ("1 / 0", "", True),
+    ],
+)
+def test_only_an_error_or_another_verdict_is_a_fault(source, shown, is_fault, tmp_path):
+    page = tmp_path / "page.md"
+    page.write_text(f"```pycon\n>>> {source}\n{shown}\n```\n", encoding="utf-8")
+    [example] = examples_of(page)
+    assert (fault_of(example) is not None) == is_fault
