@@ -58,7 +58,7 @@ class Slice:
     setting: Points
 
     @cached_property
-    def own(self) -> np.ndarray:
+    def current(self) -> np.ndarray:
         """The block's value at the setting, as one flat row."""
         return np.concatenate([self.setting[name].ravel() for name in self.names])
 
@@ -82,16 +82,16 @@ class Slice:
     def drawn(self, law: Law, count: int, rng: np.random.Generator) -> np.ndarray:
         """Return ``count`` rows drawn from a law of the block."""
         if isinstance(law, Joint) or not isinstance(law.marginal, Frozen):
-            return law.draw(count, len(self.own), rng)
+            return law.draw(count, len(self.current), rng)
         # For many of SciPy's families a quantile is a slow search, which fails at extreme parameters.
-        size = (count, *(law.shape or self.own.shape))
+        size = (count, *(law.shape or self.current.shape))
         return law.marginal.source.rvs(size=size, random_state=rng).reshape(count, -1)
 
     def probes(self, law: Law, rng: np.random.Generator) -> np.ndarray:
         """Return rows to compare at: draws of the law, far values, and tests of its support and states."""
         drawn = self.drawn(law, _DRAWN, rng)
         middle = drawn.mean(axis=0)
-        rows = [self.own[None], drawn, middle + _STRETCHES * (drawn - middle)]
+        rows = [self.current[None], drawn, middle + _STRETCHES * (drawn - middle)]
         if not isinstance(law, Joint):
             likeliest = drawn[law.log_density(drawn).argmax()]
             rows.append(_with_one_element_changed(likeliest, _edge_values(law, drawn), rng))
@@ -101,8 +101,8 @@ class Slice:
         """Return rows to compare at, for a law of each element given all the others. Each changes one."""
         drawn = self.drawn(law, _DRAWN, rng)
         values = np.concatenate([drawn, _edge_values(law, drawn)])
-        changed = _with_one_element_changed(self.own, values, rng)
-        return self._usable(np.concatenate([self.own[None], changed]))
+        changed = _with_one_element_changed(self.current, values, rng)
+        return self._usable(np.concatenate([self.current[None], changed]))
 
     def compared(self, law: Law, rows: np.ndarray) -> density.DensityComparison | None:
         """Compare a law with the model at some rows, or return None if too few of them have a density."""
@@ -117,7 +117,7 @@ class Slice:
             model_rounding = self.target.rounding(self.at(points[name]))
             if law.marginal and law.marginal.discrete and not isinstance(law, Joint):
                 # A small probability that was found as 1 - p has lost its digits.
-                log_chances = each(law.marginal, len(self.own)).log_density(points[name])
+                log_chances = each(law.marginal, len(self.current)).log_density(points[name])
                 return model_rounding + 8 * _EPSILON * np.exp(-log_chances).sum(axis=1)
             return model_rounding
 
@@ -130,7 +130,7 @@ class Slice:
             relative=law.relative_rounding,
         )
 
-    def slip(self, law: Law, rng: np.random.Generator) -> str:
+    def known_mistake(self, law: Law, rng: np.random.Generator) -> str:
         """Return, as a clause, the known mistake whose undoing makes the law fit; or nothing."""
 
         def fits(mended: Law) -> bool:
@@ -153,9 +153,9 @@ class Slice:
             return 0, []
         if (family := _FAMILIES.get(law.marginal.source.dist.name)) is None:
             return 0, []
-        quantiles = each(law.marginal, len(self.own)).ppf(np.linspace(0.02, 0.98, 7)[:, None])
+        quantiles = each(law.marginal, len(self.current)).ppf(np.linspace(0.02, 0.98, 7)[:, None])
         for element, x in enumerate(quantiles.T[:_MOST_CHANGES]):
-            rows = np.tile(self.own, (len(x), 1))
+            rows = np.tile(self.current, (len(x), 1))
             rows[:, element] = x
             # Both log densities are regressed on the sufficient statistics.
             design = np.column_stack([np.ones_like(x), *family.statistics(x)])
@@ -179,7 +179,7 @@ class Slice:
     def _usable(self, rows: np.ndarray) -> np.ndarray:
         """Return the rows that are finite, as integers if the block is discrete."""
         rows = rows[np.isfinite(rows).all(axis=1)]
-        return rows if self.own.dtype.kind == "f" else rows.round().astype(np.int64)
+        return rows if self.current.dtype.kind == "f" else rows.round().astype(np.int64)
 
 
 def _is_faint(logs: np.ndarray) -> np.ndarray:

@@ -10,6 +10,7 @@ likelihood identity.
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass
+from typing import Any
 
 import numpy as np
 
@@ -43,6 +44,8 @@ class DensityComparison:
         The range of the difference between the log densities.
     log_evidence, allowance
         The constant, if they differ by one, and how far rounding may have moved it.
+    allows_impossible
+        Whether the problem is that the claimed density has mass where the model's has none.
     """
 
     points: int
@@ -50,6 +53,11 @@ class DensityComparison:
     spread: float = math.nan
     log_evidence: float = math.nan
     allowance: float = math.nan
+    allows_impossible: bool = False
+
+    def figures(self) -> dict[str, Any]:
+        """Return what a report keeps as its ``density``."""
+        return {name: value for name, value in asdict(self).items() if name != "allows_impossible"}
 
 
 def proportional(target: Target, claimed: LogDensity, points: Points, *, relative: float = 0.0) -> Outcome:
@@ -66,14 +74,14 @@ def proportional(target: Target, claimed: LogDensity, points: Points, *, relativ
     if result is None:
         raise Untestable("too few points were found at which it is finite")
     if result.problem:
-        return Outcome(Status.CONTRADICTED, result.problem, density=asdict(result))
+        return Outcome(Status.CONTRADICTED, result.problem, density=result.figures())
     if result.allowance > MOST_ROUNDING:
         raise Untestable(
             f"rounding could move it by {result.allowance:.2g}, which would hide an error",
             "Use double precision, centre the data, or add more jitter to a covariance.",
         )
     note = f"The densities match to {result.spread:.1g} at {counted(result.points, 'point')}."
-    return Outcome(Status.CONFIRMED, "the densities match", (note,), density=asdict(result))
+    return Outcome(Status.CONFIRMED, "the densities match", (note,), density=result.figures())
 
 
 def compare(
@@ -97,13 +105,14 @@ def compare(
     def has_mass(logs: np.ndarray) -> np.ndarray:
         return is_usable & (logs > np.max(logs[is_usable], initial=-np.inf) - _DEEPEST)
 
-    for is_stray, problem in (
-        (has_mass(logp) & (logq == -np.inf), "the model has mass where the exact density is zero"),
-        (has_mass(logq) & (logp == -np.inf), "the exact density has mass where the model's is zero"),
-    ):
-        if is_stray.any():
-            first = np.flatnonzero(is_stray)[0]
-            return DensityComparison(int(is_usable.sum()), f"{problem}, as at {place(points, first)}")
+    if (is_missed := has_mass(logp) & (logq == -np.inf)).any():
+        where = place(points, int(is_missed.argmax()))
+        problem = f"the model has mass where the exact density is zero, as at {where}"
+        return DensityComparison(int(is_usable.sum()), problem)
+    if (is_impossible := has_mass(logq) & (logp == -np.inf)).any():
+        where = place(points, int(is_impossible.argmax()))
+        problem = f"the exact density has mass where the model's is zero, as at {where}"
+        return DensityComparison(int(is_usable.sum()), problem, allows_impossible=True)
 
     kept = np.flatnonzero(has_mass(logp) | has_mass(logq))
     is_continuous = any(column.dtype.kind == "f" for column in points.values())

@@ -1,7 +1,7 @@
 """Holding the sampled mean of each quantity against its exact mean.
 
 Each quantity gets a p-value, which can contradict it, and an upper confidence limit on its error, which can
-confirm it. ``docs/verdict.md`` gives the reasons for each rule.
+confirm it. ``docs/method.md`` gives the reasons for each rule.
 """
 
 from collections.abc import Collection, Sequence

@@ -1,5 +1,7 @@
 """Full conditionals against the model's logp."""
 
+import math
+
 import numpy as np
 import pymc as pm
 import pytest
@@ -147,6 +149,9 @@ def test_arithmetic_that_fails_far_from_the_posterior_is_excused_and_shown(norma
     assert "OverflowError" in report.findings[0]
     with pytest.raises(bw.BothwaysError, match="ValueError"):
         check(normal, tau=tau(ValueError()))
+    with pytest.raises(ValueError) as domain_error:
+        math.log(0)
+    assert check(normal, tau=tau(domain_error.value)).verdict == "agree"
 
 
 @pytest.mark.parametrize(

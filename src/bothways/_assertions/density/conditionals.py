@@ -15,7 +15,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bothways._assertions.density.breakdowns import ARITHMETIC_ERRORS, is_indefinite_matrix_error
+from bothways._assertions.density.breakdowns import (
+    ARITHMETIC_ERRORS,
+    is_indefinite_matrix_error,
+    is_math_domain_error,
+)
 from bothways._core.assertion import Assertion, Direct, Outcome, Part, Status, Untestable
 from bothways._core.draws import Points
 from bothways._core.errors import BothwaysError, SamplingFailed, listing
@@ -62,13 +66,15 @@ class _Setting(NamedTuple):
 class _Comparison(NamedTuple):
     """A conditional's ``law`` against the model's ``section`` at one setting, at some ``rows`` of values.
 
-    ``problem`` says how they differ, and is empty if they do not.
+    ``problem`` says how they differ, and is empty if they do not. ``allows_impossible`` is true if the law
+    has mass where the model has none.
     """
 
     section: Slice
     law: Law
     rows: np.ndarray
     problem: str
+    allows_impossible: bool = False
 
 
 class _Conditionals:
@@ -124,7 +130,7 @@ class _Conditionals:
         proviso = ""
         count, wrong = _until_wrong(self._comparisons(block, Slice.probes))
         if wrong and self._is_single_site(wrong[0]):
-            if len(wrong[0].section.own) > _MOST_SINGLE_SITE:
+            if len(wrong[0].section.current) > _MOST_SINGLE_SITE:
                 cause = (
                     "it reads its own variable, "
                     f"and over {_MOST_SINGLE_SITE:,} elements cannot be tried in turn"
@@ -158,7 +164,7 @@ class _Conditionals:
                     self._excused[block] = str(breakdown)
                     continue
                 if problem := _wrong_kind(law, section):
-                    yield _Comparison(section, law, section.own[None], problem)
+                    yield _Comparison(section, law, section.current[None], problem)
                     return
                 rows = probes(section, law, self._rng)
                 result = section.compared(law, rows)
@@ -168,7 +174,7 @@ class _Conditionals:
                     continue  # A right formula may lose digits out there.
                 if result.problem or result.allowance <= MOST_ROUNDING:
                     count += 1
-                    yield _Comparison(section, law, rows, result.problem)
+                    yield _Comparison(section, law, rows, result.problem, result.allows_impossible)
             if count >= _LEAST_SETTINGS:
                 return
         if breakdowns:
@@ -185,7 +191,8 @@ class _Conditionals:
             given = self.functions[where.names](point)
         except Exception as failure:
             # Rounding may spoil a covariance that is right in exact arithmetic.
-            if isinstance(failure, ARITHMETIC_ERRORS) or is_indefinite_matrix_error(failure):
+            is_out_of_domain = is_math_domain_error(failure) or is_indefinite_matrix_error(failure)
+            if isinstance(failure, ARITHMETIC_ERRORS) or is_out_of_domain:
                 raise _Breakdown(message(f"it raised {failure!r}")) from failure
             fault = f"it raised {failure!r}; it takes a dict of {listing(where.setting)}"
             raise BothwaysError(message(fault)) from failure
@@ -197,17 +204,17 @@ class _Conditionals:
             raise _Breakdown(message("it must give a distribution, or probabilities that sum to 1"))
         if not law.shape and not isinstance(law, Joint):  # A scalar law stands for every element.
             return law
-        shape = where.setting[where.names[0]].shape[1:] if len(where.names) == 1 else where.own.shape
+        shape = where.setting[where.names[0]].shape[1:] if len(where.names) == 1 else where.current.shape
         has_other_axes = sum(length > 1 for length in law.shape) > 1 and law.shape != shape
-        if math.prod(law.shape) != len(where.own) or has_other_axes:
+        if math.prod(law.shape) != len(where.current) or has_other_axes:
             fault = f"it gives a law of shape {law.shape}, but the model's shape is {shape}"
             raise BothwaysError(message(fault))
         return law
 
     def _is_single_site(self, comparison: _Comparison) -> bool:
         """Return whether a conditional reads its own variable, and so is of each element given the others."""
-        section, law, rows, _ = comparison
-        if isinstance(law, Joint) or len(section.own) == 1 or len(rows) == 1:
+        section, law, rows = comparison.section, comparison.law, comparison.rows
+        if isinstance(law, Joint) or len(section.current) == 1 or len(rows) == 1:
             return False
         for other in self._first_settings[1:4]:
             other_values = {name: other.point[name] for name in section.names}
@@ -220,13 +227,13 @@ class _Conditionals:
 
     def _contradiction(self, block: BlockNames, wrong: list[_Comparison]) -> Outcome:
         """Return the outcome for a wrong conditional, with any known mistake and any wrong parameter."""
-        section, law, _, problem = wrong[0]
-        mistakes = {comparison.section.slip(comparison.law, self._rng) for comparison in wrong}
+        section, law, _, problem, allows_impossible = wrong[0]
+        mistakes = {comparison.section.known_mistake(comparison.law, self._rng) for comparison in wrong}
         mistake = mistakes.pop() if len(mistakes) == 1 else ""
         cause = f"{_title([block])} is wrong"
         if mistake:
             cause += f": the numbers fit if {mistake}"
-        elif "mass where the model's is zero" in problem:
+        elif allows_impossible:
             cause += ": it allows impossible values, as if a truncation were ignored"
         others = {name: column for name, column in section.setting.items() if name not in block}
         there = f" at {place(others, 0)}" if others else ""
@@ -278,7 +285,7 @@ class _Conditionals:
             with suppress(ValueError):  # The comparisons will meet any error at a possible point again.
                 moved = section.at(section.drawn(self._law_at(section), 1, self._rng))
                 moved_log_joint = self._target.log_joint(moved)[0]
-                if moved_log_joint > log_joint - len(section.own) - _MOST_FALL:
+                if moved_log_joint > log_joint - len(section.current) - _MOST_FALL:
                     point, log_joint = moved, moved_log_joint
         return point
 
@@ -303,7 +310,7 @@ def _until_wrong(comparisons: Iterator[_Comparison]) -> tuple[int, list[_Compari
 def _wrong_kind(law: Law, section: Slice) -> str:
     """Return the problem if just one of a law and its variable is discrete, and otherwise nothing."""
     is_discrete_law = law.marginal.discrete if law.marginal else hasattr(law.source, "logpmf")
-    is_discrete_variable = section.own.dtype.kind != "f"
+    is_discrete_variable = section.current.dtype.kind != "f"
     if is_discrete_law == is_discrete_variable:
         return ""
     if is_discrete_law:
