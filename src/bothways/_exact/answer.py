@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from bothways._exact import summary
-from bothways._exact.expectation import Expectation, Function, Point, expectation_of
+from bothways._exact.expectation import Expectation, FunctionOfDraws, Point, expectation_of
 from bothways._exact.summary import Entry
 
 if TYPE_CHECKING:
@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 
 class Answer(ABC):
+    """The base of all exact answers. A subclass supplies the marginals and the joint draws."""
+
     def summary(self, var_names: str | Iterable[str] | None = None) -> "pd.DataFrame":
         """Return a table with a row for each element of each variable, labelled as ArviZ labels it.
 
@@ -41,7 +43,7 @@ class Answer(ABC):
         """
         return summary.data_frame(self._entries(summary.chosen_names(var_names, self._variables)))
 
-    def expectation(self, function: Function) -> Expectation:
+    def expectation(self, function: FunctionOfDraws) -> Expectation:
         """Return the posterior mean of any function of the variables, with a bound on its error.
 
         It is an average over exact joint draws, with fixed seeds. They are enough for an error of 0.005 in
@@ -68,19 +70,24 @@ class Answer(ABC):
         --------
         >>> import bothways as bw
         >>> exact = bw.solve(bw.GaussianMean([1.0, 3.0], noise_sd=1))
-        >>> found = exact.expectation(lambda point: point["mu"] > 2)
-        >>> abs(found.value - 0.5) < found.error <= 0.005
+        >>> above = exact.expectation(lambda point: point["mu"] > 2)
+        >>> abs(above.value - 0.5) < above.error <= 0.005
         True
         """
         return expectation_of(function, self._point, self._error_of_draws)
 
     def plot(self, var_names: str | Iterable[str] | None = None) -> "Figure":
-        """Return a matplotlib figure of the marginals: a density for a scalar, and a forest for a vector.
+        """Draw the marginals: a density for a scalar, and a forest plot for a vector.
 
         Parameters
         ----------
         var_names
             The variables to show, as for ``summary``.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+            The figure with those marginals.
         """
         from bothways._report.figures import answers
 
@@ -95,10 +102,10 @@ class Answer(ABC):
 
     @abstractmethod
     def _notes(self) -> list[str]:
-        """Return the lines below it."""
+        """Return the lines below the printed table."""
 
     def _shown(self) -> list[Entry]:
-        """Return what the printed table has."""
+        """Return the marginals that the printed table shows."""
         return self._entries(self._variables)
 
     @property
@@ -120,5 +127,5 @@ class Answer(ABC):
         return 0.0
 
     def _point(self, rng: np.random.Generator, count: int, cluster: int) -> Point:
-        """Return some joint draws. Those in one cluster may share their outer variables, to save work."""
+        """Return ``count`` joint draws. Each run of ``cluster`` draws may share its outer variables."""
         return Point.of(self._draw(rng, count))

@@ -18,7 +18,7 @@ from bothways._problems import values
 from bothways._problems.names import model_names
 
 # Takes a generator and a count, and returns the draws of each variable, shaped (count, ...).
-Draw = Callable[[np.random.Generator, int], Points]
+JointDrawer = Callable[[np.random.Generator, int], Points]
 DataGroups = Mapping[str, Mapping[str, np.ndarray]]  # By group, such as "observed_data", and then by name.
 
 MAX_DRAW_BYTES = 2e9  # In the draws of one request. It is also the default limit on solving.
@@ -26,7 +26,7 @@ _INDEX_BYTES = 8  # The container numbers each draw.
 
 
 def sample_container(
-    draw: Draw, *, draws: int, chains: int, seed: int | None, coords: Coords, data_groups: DataGroups
+    draw: JointDrawer, *, draws: int, chains: int, seed: int | None, coords: Coords, data_groups: DataGroups
 ) -> Any:
     """Check a request for draws, make them, and return them with the data.
 
@@ -67,6 +67,7 @@ def draw_lone_variable(posterior: Mapping[str, Any], rng: np.random.Generator, c
 
 
 def _draw_from_table(name: str, table: Table, rng: np.random.Generator, count: int) -> np.ndarray:
+    """Return states drawn from one variable's table of probabilities, which must sum to 1."""
     probabilities = table.chances.ravel()
     total = probabilities.sum()
     if not table.complete:
@@ -84,6 +85,7 @@ def _as_integers(states: np.ndarray) -> np.ndarray:
 
 
 def _no_joint(marginals: str) -> BothwaysError:
+    """Return the error for an answer that has only these marginals, and so cannot be sampled."""
     return BothwaysError(
         f"this answer gives only {marginals}, which do not determine a joint distribution to sample; give "
         "one variable with a multivariate law, such as scipy.stats.multivariate_normal, or use "
@@ -91,17 +93,17 @@ def _no_joint(marginals: str) -> BothwaysError:
     )
 
 
-def _refuse_if_large(draw: Draw, draws: int, chains: int) -> None:
+def _refuse_if_large(draw: JointDrawer, draws: int, chains: int) -> None:
     """Refuse a request that would not fit in memory, going by the size of one draw."""
     example = draw(np.random.default_rng(0), 1)
     bytes_per_draw = _INDEX_BYTES + sum(array.nbytes for array in example.values())
     needed = bytes_per_draw * draws * chains
     if needed > MAX_DRAW_BYTES:
-        room = int(MAX_DRAW_BYTES // bytes_per_draw)
+        max_draws = int(MAX_DRAW_BYTES // bytes_per_draw)
         raise TooLarge(
             f"{chains:,} chains of {draws:,} draws would need {size_text(needed)} of memory, and the limit "
-            f"is {size_text(MAX_DRAW_BYTES)}; ask for at most {room:,} draws in all, and call again with "
-            "another seed for more"
+            f"is {size_text(MAX_DRAW_BYTES)}; ask for at most {max_draws:,} draws in all, and call again "
+            "with another seed for more"
         )
 
 

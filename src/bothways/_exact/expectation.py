@@ -25,32 +25,39 @@ from bothways._core.text import for_stdout, resolved
 from bothways._exact.pareto import pareto_k
 
 RISK = 1e-3  # The chance that any element is off by more than its error.
-# The error that is aimed for: in a probability, and otherwise in sds of the function.
-_AIM_OF_CHANCE, _AIM_IN_SDS = 0.005, 0.01
-# The pilot has so many draws, and its sds are taken to be too small by this factor.
-_PILOT, _PILOT_MARGIN = 2048, 1.2
-# The value has at least so many clusters, and at most so many draws.
-_FEWEST, _MOST = 1024, 2**19
-# A cluster has so many draws, or else one. It costs about as much as so many independent ones.
-_CLUSTER, _COST_OF_CLUSTER = 16, 2.0
-# More than the fewest are made only as far as this much work, and this many values, pay for.
-_MOST_WORK, _MOST_VALUES = 4e9, 2**23
-_VALUES_AT_ONCE = 2**21
+
+# How many draws are made.
+_AIM_IN_PROBABILITY = 0.005  # The error that is aimed for in a probability.
+_AIM_IN_SDS = 0.01  # The same for any other function, in its sds.
+_PILOT_DRAWS = 2048
+_PILOT_MARGIN = 1.2  # The pilot's sds are taken to be too small by this factor.
+_CLUSTER_SIZE = 16  # A cluster has so many draws, or else one.
+_COST_OF_CLUSTER = 2.0  # It costs about as much as so many independent draws.
+_MIN_CLUSTERS = 1024  # These are always made, and more only within the next three limits.
+_MAX_DRAWS = 2**19
+_MAX_WORK = 4e9
+_MAX_VALUES = 2**23  # Of the function, over all draws and elements.
+_VALUES_AT_ONCE = 2**21  # Of the variables and the function, in one batch of draws.
+
+# When a tail is too heavy.
 # Values have a variance if Pareto's k is below 0.5. Its estimate is too noisy to refuse on less than this.
-_HEAVIEST_TAIL = 0.6
-# A tail is judged if at least so many draws lie in it, and only in so many elements with the longest ones.
-_LEAST_TAIL, _MOST_TAILS = 100, 16
-_FEWEST_LEVELS = 8  # A tail with fewer distinct values has no shape.
+_MAX_PARETO_K = 0.6
+_MAX_TAILS = 16  # Only so many elements are judged: those with the longest tails.
+_MIN_TAIL_DRAWS = 100  # A tail with fewer draws is not judged.
+_MIN_TAIL_LEVELS = 8  # A tail with fewer distinct values has no shape.
 # Nor is one heavy unless so many of the largest values hold this share of the sum of squares.
-_LARGEST, _SHARE_OF_LARGEST = 16, 0.25
+_LARGEST_COUNT = 16
+_SHARE_OF_LARGEST = 0.25
+
+_ROUNDING = 1e-9  # A draw's value may change by this share when it is computed in another batch.
 # The range of the values is trusted if at least so many clusters have one other than the median.
-_FEWEST_UNUSUAL = 16
+_MIN_UNUSUAL_CLUSTERS = 16
 # Misplaced mass is taken to lie this many sds from the mean, unless the values have a smaller range.
-_LEVERAGE = 4.0
+_MISPLACED_SDS = 4.0
 
 
 class Point(Mapping[str, np.ndarray]):
-    """Some joint draws by name, each shaped (draw, ...). A variable is found when it is first asked for.
+    """Some joint draws by name, each shaped (draw, ...). A variable is drawn when it is first asked for.
 
     Attributes
     ----------
@@ -58,29 +65,33 @@ class Point(Mapping[str, np.ndarray]):
         How many numbers have been drawn so far, and the work that their clusters shared.
     """
 
-    def __init__(self, names: list[str], find: Callable[[str], tuple[np.ndarray, float]]) -> None:
-        self._names, self._find = names, find
-        self._found: dict[str, np.ndarray] = {}
-        self.numbers, self.work = 0, 0.0
+    def __init__(self, names: list[str], draw_variable: Callable[[str], tuple[np.ndarray, float]]) -> None:
+        """``draw_variable`` takes one of the ``names``, and returns its draws and their shared work."""
+        self._names = names
+        self._draw_variable = draw_variable
+        self._drawn: dict[str, np.ndarray] = {}
+        self.numbers = 0
+        self.work = 0.0
 
     @classmethod
     def of(cls, drawn: Mapping[str, np.ndarray]) -> "Point":
-        """Return one whose variables have all been drawn."""
+        """Return the mapping for variables that have all been drawn already."""
         point = cls(list(drawn), lambda name: (drawn[name], 0.0))
         point.numbers = sum(values.size for values in drawn.values())
         return point
 
     def at(self, rows: np.ndarray) -> "Point":
-        """Return some of its draws."""
+        """Return the same variables at some of the draws, given by their indices."""
         return Point(self._names, lambda name: (self[name][rows], 0.0))
 
     def __getitem__(self, name: str) -> np.ndarray:
-        if name not in self._found:
+        if name not in self._drawn:
             if name not in self._names:
                 raise _UnknownName(str(unknown("variable", name, self._names, where="point")))
-            self._found[name], work = self._find(name)
-            self.numbers, self.work = self.numbers + self._found[name].size, self.work + work
-        values = self._found[name]
+            self._drawn[name], work = self._draw_variable(name)
+            self.numbers += self._drawn[name].size
+            self.work += work
+        values = self._drawn[name]
         # A copy, since the function may change it in place. Small integers would wrap round.
         return values.astype(np.int64 if values.dtype.kind in "iu" else values.dtype)
 
@@ -94,15 +105,19 @@ class Point(Mapping[str, np.ndarray]):
         return len(self._names)
 
 
-# Given a generator, a count and a size, returns so many draws. Clusters of that size are independent.
-PointOf = Callable[[np.random.Generator, int, int], Point]
+# Takes a generator, a count and a cluster size, and returns so many draws, in independent clusters.
+ClusterDrawer = Callable[[np.random.Generator, int, int], Point]
 
 
 class _UnknownName(BothwaysError, KeyError):
+    """A name that is no variable. It is also a ``KeyError``, as ``Mapping.get`` needs."""
+
     __str__ = BothwaysError.__str__
 
 
-class Function(Protocol):
+class FunctionOfDraws(Protocol):
+    """A user's function. It takes arrays by name, each shaped (draw, ...), and returns one like them."""
+
     def __call__(self, point: Mapping[str, np.ndarray], /) -> Any: ...
 
 
@@ -142,37 +157,61 @@ class Expectation:
         return for_stdout(shown)
 
 
-def expectation_of(function: Function, point_of: PointOf, draw_error: float) -> Expectation:
-    """Return a function's mean. ``draw_error`` bounds the error of the draws, in probability."""
+def expectation_of(function: FunctionOfDraws, draw: ClusterDrawer, draw_error: float) -> Expectation:
+    """Return a function's mean and its bound. ``draw_error`` is the error of the draws, in probability."""
     if not callable(function):
         raise BothwaysError('expectation needs a function, such as lambda point: point["mu"] > 0')
     rng = np.random.default_rng(0)
-    first = point_of(rng, _PILOT, _CLUSTER)
-    pilot = _values(function, first, _PILOT)
-    _refuse_if_pooled(function, first, pilot)
-    multiple = -special.ndtri(RISK / 4 / max(pilot[0].size, 1))
-    clusters, size = _design(pilot, multiple, draw_error, first.work / _PILOT * _CLUSTER)
-    step = max(_VALUES_AT_ONCE * _PILOT // max(first.numbers + pilot.size, 1) // size, 1)
-    counts = [size * min(step, clusters - start) for start in range(0, clusters, step)]
-    values = np.concatenate([_values(function, point_of(rng, count, size), count) for count in counts])
+    pilot_draws = draw(rng, _PILOT_DRAWS, _CLUSTER_SIZE)
+    pilot_values = _evaluate(function, pilot_draws, _PILOT_DRAWS)
+    _refuse_if_pooled(function, pilot_draws, pilot_values)
+    element_count = max(pilot_values[0].size, 1)
+    z = -special.ndtri(RISK / 4 / element_count)
+    cluster_work = pilot_draws.work / _PILOT_DRAWS * _CLUSTER_SIZE
+    clusters, cluster_size = _plan_clusters(pilot_values, z, draw_error, cluster_work)
 
-    columns = values.reshape(len(values), -1).astype(float)
-    means, sds, ranges = columns.mean(axis=0), columns.std(axis=0, ddof=1), np.ptp(columns, axis=0)
-    _refuse_if_heavy(columns[::size], means, sds)
-    if is_event := _is_event(values):
-        ranges = np.ones_like(ranges)  # One that no draw showed may still happen.
-    errors = multiple * _cluster_sds(columns, size) / math.sqrt(clusters) + multiple**2 * ranges / clusters
-    misplaced = np.where(sds > 0, np.minimum(ranges, _LEVERAGE * sds + draw_error * ranges), ranges)
-    errors += draw_error * misplaced
-    if not is_event:
-        is_unusual = (columns != np.median(columns, axis=0)).reshape(clusters, size, -1).any(axis=1)
-        errors[is_unusual.sum(axis=0) < _FEWEST_UNUSUAL] = np.inf
-    if not (shape := values.shape[1:]):
+    pilot_numbers = max(pilot_draws.numbers + pilot_values.size, 1)
+    clusters_at_once = max(_VALUES_AT_ONCE * _PILOT_DRAWS // pilot_numbers // cluster_size, 1)
+    batches = []
+    for start in range(0, clusters, clusters_at_once):
+        count = cluster_size * min(clusters_at_once, clusters - start)
+        batches.append(_evaluate(function, draw(rng, count, cluster_size), count))
+    values = np.concatenate(batches)
+
+    means, errors = _means_and_errors(values, cluster_size, z, draw_error)
+    shape = values.shape[1:]
+    if not shape:
         return Expectation(float(means[0]), float(errors[0]), len(values))
     return Expectation(means.reshape(shape), errors.reshape(shape), len(values))
 
 
-def _values(function: Function, point: Mapping[str, np.ndarray], count: int) -> np.ndarray:
+def _means_and_errors(
+    values: np.ndarray, cluster_size: int, z: float, draw_error: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the mean of values shaped (draw, ...), and its bound, each shaped (element,).
+
+    ``z`` is the number of standard errors in the confidence limit.
+    """
+    clusters = len(values) // cluster_size
+    columns = values.reshape(len(values), -1).astype(float)
+    means, sds, ranges = columns.mean(axis=0), columns.std(axis=0, ddof=1), np.ptp(columns, axis=0)
+    _refuse_if_heavy(columns[::cluster_size], means, sds)
+    is_event = _is_event(values)
+    if is_event:
+        ranges = np.ones_like(ranges)  # One that no draw showed may still happen.
+
+    normal_limit = z * _cluster_sds(columns, cluster_size) / math.sqrt(clusters)
+    bernstein_term = z**2 * ranges / clusters
+    misplacement = np.where(sds > 0, np.minimum(ranges, _MISPLACED_SDS * sds + draw_error * ranges), ranges)
+    errors = normal_limit + bernstein_term + draw_error * misplacement
+    if not is_event:
+        is_off_median = columns != np.median(columns, axis=0)
+        unusual_clusters = is_off_median.reshape(clusters, cluster_size, -1).any(axis=1).sum(axis=0)
+        errors[unusual_clusters < _MIN_UNUSUAL_CLUSTERS] = np.inf
+    return means, errors
+
+
+def _evaluate(function: FunctionOfDraws, point: Mapping[str, np.ndarray], count: int) -> np.ndarray:
     """Return a function's values at some draws, shaped (draw, ...)."""
     values = np.asarray(function(point))
     if values.dtype.kind not in "biuf":
@@ -188,64 +227,79 @@ def _values(function: Function, point: Mapping[str, np.ndarray], count: int) -> 
 
 
 def _is_event(values: np.ndarray) -> bool:
-    """Return whether they are truth values, or else zeros and ones. Zeros alone could be on any scale."""
+    """Return whether values are truth values, or a mix of zeros and ones. Zeros alone could have any scale."""
     return values.dtype == bool or bool(np.isin(values, (0, 1)).all() and values.any() and not values.all())
 
 
-def _refuse_if_pooled(function: Function, point: Point, values: np.ndarray) -> None:
+def _refuse_if_pooled(function: FunctionOfDraws, point: Point, values: np.ndarray) -> None:
     """Refuse a function whose value at one draw depends on the others, as after a mean with no axis."""
     spread = np.ptp(values.astype(float), axis=0)
-    # A shuffle shows a running total. One part lacks the largest draw, and the least has a mean of its own.
-    for rows in np.split(np.random.default_rng(0).permutation(_PILOT), [_PILOT // 16 - 1, _PILOT // 2]):
-        again = _values(function, point.at(rows), len(rows))
-        if again.shape[1:] != values.shape[1:] or not np.allclose(again, values[rows], 1e-9, 1e-9 * spread):
+    # The function is called again on three shuffled parts of the pilot. The shuffle shows up a running total,
+    # a part that lacks the largest draw shows up a maximum, and the smallest part shows up a mean.
+    shuffled = np.random.default_rng(0).permutation(_PILOT_DRAWS)
+    for rows in np.split(shuffled, [_PILOT_DRAWS // 16 - 1, _PILOT_DRAWS // 2]):
+        again = _evaluate(function, point.at(rows), len(rows))
+        has_same_shape = again.shape[1:] == values.shape[1:]
+        if not (has_same_shape and np.allclose(again, values[rows], rtol=_ROUNDING, atol=_ROUNDING * spread)):
             raise BothwaysError(
                 "the function's value at one draw depends on the other draws, or is random. Reduce only over "
                 "the later axes, as with axis=-1"
             )
 
 
-def _cluster_sds(columns: np.ndarray, size: int) -> np.ndarray:
+def _cluster_sds(columns: np.ndarray, cluster_size: int) -> np.ndarray:
     """Return the sd of a cluster's mean, for values shaped (draw, element)."""
-    return columns.reshape(len(columns) // size, size, -1).mean(axis=1).std(axis=0, ddof=1)
+    return columns.reshape(len(columns) // cluster_size, cluster_size, -1).mean(axis=1).std(axis=0, ddof=1)
 
 
-def _design(pilot: np.ndarray, multiple: float, draw_error: float, work: float) -> tuple[int, int]:
-    """Return how many clusters reach the aim, as far as that can be afforded, and the size of each.
+def _plan_clusters(
+    pilot_values: np.ndarray, z: float, draw_error: float, cluster_work: float
+) -> tuple[int, int]:
+    """Return how many clusters reach the error aimed for, as far as they can be afforded, and their size.
 
-    ``work`` is that of one cluster, which is nothing if its draws share none.
+    ``cluster_work`` is the work that the draws of one cluster share, which may be none.
     """
-    columns = pilot.reshape(_PILOT, -1).astype(float)
-    sds, is_chance = columns.std(axis=0), _is_event(pilot)
+    columns = pilot_values.reshape(_PILOT_DRAWS, -1).astype(float)
+    sds = columns.std(axis=0)
+    varies = sds > 0
+    is_event = _is_event(pilot_values)
 
-    def needed(size: int) -> float:
-        spread = _PILOT_MARGIN * _cluster_sds(columns, size)
-        if not is_chance:
-            share = min((spread[sds > 0] / sds[sds > 0]).max(), 1) if sds.any() else 1
-            reach = (np.ptp(columns, axis=0)[sds > 0] / sds[sds > 0]).max(initial=0)
-            return (multiple * share / _AIM_IN_SDS) ** 2 + 2 * multiple**2 * reach / _AIM_IN_SDS
-        room = max(_AIM_OF_CHANCE - draw_error, _AIM_OF_CHANCE / 2)
-        return (multiple * min(spread.max(initial=0), 0.5) / room) ** 2 + 2 * multiple**2 / room
+    def clusters_needed(cluster_size: int) -> float:
+        cluster_sds = _PILOT_MARGIN * _cluster_sds(columns, cluster_size)
+        if is_event:
+            aim = max(_AIM_IN_PROBABILITY - draw_error, _AIM_IN_PROBABILITY / 2)
+            sd = min(cluster_sds.max(initial=0), 0.5)  # No indicator has a larger sd.
+            return (z * sd / aim) ** 2 + 2 * z**2 / aim
+        sd_ratio = min((cluster_sds[varies] / sds[varies]).max(), 1) if sds.any() else 1
+        range_in_sds = (np.ptp(columns, axis=0)[varies] / sds[varies]).max(initial=0)
+        return (z * sd_ratio / _AIM_IN_SDS) ** 2 + 2 * z**2 * range_in_sds / _AIM_IN_SDS
 
-    size = _CLUSTER if work and _COST_OF_CLUSTER * needed(_CLUSTER) < needed(1) else 1
-    affordable = min(_MOST_WORK / max(work, 1), _MOST_VALUES / max(columns.shape[1], 1) / size, _MOST / size)
-    return max(math.ceil(min(needed(size), affordable)), _FEWEST), size
+    cluster_size = 1
+    if cluster_work and _COST_OF_CLUSTER * clusters_needed(_CLUSTER_SIZE) < clusters_needed(1):
+        cluster_size = _CLUSTER_SIZE
+    affordable = min(
+        _MAX_WORK / max(cluster_work, 1),
+        _MAX_VALUES / max(columns.shape[1], 1) / cluster_size,
+        _MAX_DRAWS / cluster_size,
+    )
+    clusters = math.ceil(min(clusters_needed(cluster_size), affordable))
+    return max(clusters, _MIN_CLUSTERS), cluster_size
 
 
 def _refuse_if_heavy(columns: np.ndarray, means: np.ndarray, sds: np.ndarray) -> None:
     """Refuse values, shaped (draw, element), if the tail of an element is too heavy for a variance."""
-    lengths = np.abs(columns - means).max(axis=0, initial=0) / np.where(sds > 0, sds, np.inf)
-    for element in np.argsort(-lengths)[:_MOST_TAILS]:
-        sizes = np.abs(columns[:, element] - np.median(columns[:, element]))
-        levels, counts = np.unique(sizes[sizes > 0], return_counts=True)
-        if counts.sum() < _LEAST_TAIL or len(levels) < _FEWEST_LEVELS:
+    tail_lengths = np.abs(columns - means).max(axis=0, initial=0) / np.where(sds > 0, sds, np.inf)
+    for element in np.argsort(-tail_lengths)[:_MAX_TAILS]:
+        deviations = np.abs(columns[:, element] - np.median(columns[:, element]))
+        levels, counts = np.unique(deviations[deviations > 0], return_counts=True)
+        if counts.sum() < _MIN_TAIL_DRAWS or len(levels) < _MIN_TAIL_LEVELS:
             continue
-        squares = np.sort(sizes / levels[-1]) ** 2
-        if squares[-_LARGEST:].sum() < _SHARE_OF_LARGEST * squares.sum():
+        squares = np.sort(deviations / levels[-1]) ** 2
+        if squares[-_LARGEST_COUNT:].sum() < _SHARE_OF_LARGEST * squares.sum():
             continue  # A step, as in a table of losses, would mislead the fit.
         # The fit is for a continuous law, so ties, as of a count, are spread down to the level below.
-        sizes = np.interp(1 + np.arange(counts.sum()), np.r_[0, counts.cumsum()], np.r_[0, levels])
-        if (k := pareto_k(sizes)) > _HEAVIEST_TAIL:
+        deviations = np.interp(1 + np.arange(counts.sum()), np.r_[0, counts.cumsum()], np.r_[0, levels])
+        if (k := pareto_k(deviations)) > _MAX_PARETO_K:
             raise Intractable(
                 f"the function has so heavy a tail (Pareto k is {k:.2f}) that its mean may not exist, and "
                 "draws cannot bound it. Ask for a probability, or make it a Deterministic"

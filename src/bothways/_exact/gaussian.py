@@ -19,7 +19,7 @@ from bothways._core.draws import Arrays
 from bothways._core.errors import BothwaysError
 from bothways._core.marginals import Frozen
 from bothways._exact.draws import DataGroups
-from bothways._exact.noise import Noise, updated_noise
+from bothways._exact.noise import NoisePosterior, update_noise
 from bothways._exact.solution import Conjugate, Values
 from bothways._problems.gaussian import GaussianMean
 
@@ -28,13 +28,13 @@ from bothways._problems.gaussian import GaussianMean
 class GaussianExact(Conjugate):
     """The exact answer for a ``GaussianMean``."""
 
-    _noise: Noise
-    _weight: float  # k + N.
+    _noise: NoisePosterior
+    _weight: float  # k + N: how many observations the prior and the data are worth together.
 
     def _draw(self, rng: np.random.Generator, count: int) -> dict[str, np.ndarray]:
         variance = self._noise.draw(rng, count)
         mu = rng.normal(self.map["mu"], np.sqrt(variance / self._weight))
-        return {"mu": mu, **self._noise.variable(variance)}
+        return {"mu": mu, **self._noise.variance_entry(variance)}
 
     def _data_groups(self) -> DataGroups:
         return {"observed_data": {"y": self.problem.data}}
@@ -46,36 +46,45 @@ class GaussianExact(Conjugate):
         return None, problem.data
 
     def _predictive(self, inputs: None) -> Any:
-        return self._noise.spread(self.map["mu"], math.sqrt(1 + 1 / self._weight))
+        return self._noise.marginal_law(self.map["mu"], math.sqrt(1 + 1 / self._weight))
 
     def _observation(self, parameters: Values, inputs: None) -> Any:
         return stats.norm(parameters["mu"], self._noise.sd_in(parameters))
 
 
 def solve_gaussian(problem: GaussianMean) -> GaussianExact:
+    """Return the posterior of ``mu`` and any unknown ``variance``, with the evidence and point estimates."""
     data, count = problem.data, len(problem.data)
     prior_weight = ((problem.noise_sd or 1) / problem.prior_sd) ** 2
-    weight, flat = prior_weight + count, problem.prior_sd == math.inf
+    weight = prior_weight + count
     if not weight:
         raise BothwaysError("a flat prior with no data has no posterior; give data or a finite prior_sd")
+    is_flat = problem.prior_sd == math.inf
+
     # Offsets from one observation keep the digits that a sum of values near 1e9 would lose.
     origin = float(data[0]) if count else problem.prior_mean
     offsets = data - origin
-    shift = float(offsets.mean()) if count else 0.0
-    squares = float(np.sum((offsets - shift) ** 2))
-    surprise = (origin - problem.prior_mean + shift) ** 2 * count * (prior_weight / weight)
-    noise, log_integral = updated_noise(problem, count - flat, squares + surprise)
+    mean_offset = float(offsets.mean()) if count else 0.0
+    data_mean = origin + mean_offset
+    squares = float(np.sum((offsets - mean_offset) ** 2))
+    prior_penalty = (origin - problem.prior_mean + mean_offset) ** 2 * count * (prior_weight / weight)
+    noise, log_integral = update_noise(problem, count - int(is_flat), squares + prior_penalty)
+    mean = prior_weight / weight * problem.prior_mean + count / weight * data_mean
 
-    mean = prior_weight / weight * problem.prior_mean + count / weight * (origin + shift)
-    mle: Values | str = {"mu": origin + shift, **noise.variable(squares / max(count, 1))}
-    if not count or not (noise.sd or squares):
-        mle = "the data have no spread" if count else "there are no data"
-    log_ratio = math.log(noise.sd or 1) - math.log(problem.prior_sd) - math.log(weight) / 2
+    mle: Values | str
+    if not count:
+        mle = "there are no data"
+    elif not noise.sd and not squares:
+        mle = "the data have no spread"
+    else:
+        mle = {"mu": data_mean, **noise.variance_entry(squares / count)}
+    # The log of the posterior sd of μ over its prior sd, both given σ.
+    log_sd_ratio = math.log(noise.sd or 1) - math.log(problem.prior_sd) - math.log(weight) / 2
     return GaussianExact(
         problem=problem,
-        posterior={"mu": noise.spread(mean, weight**-0.5), **noise.posterior()},
+        posterior={"mu": noise.marginal_law(mean, weight**-0.5), **noise.posterior()},
         log_density=partial(_log_density, noise, mean, weight),
-        log_evidence=None if flat else float(log_integral + log_ratio),
+        log_evidence=None if is_flat else float(log_integral + log_sd_ratio),
         map={"mu": mean, **noise.mode(1)},
         _mle=mle,
         _noise=noise,
@@ -83,5 +92,7 @@ def solve_gaussian(problem: GaussianMean) -> GaussianExact:
     )
 
 
-def _log_density(noise: Noise, mean: float, weight: float, point: Values) -> float:
-    return noise.log_density(point, np.asarray(point["mu"] - mean) * math.sqrt(weight)) + math.log(weight) / 2
+def _log_density(noise: NoisePosterior, mean: float, weight: float, point: Values) -> float:
+    """Return the joint log posterior density at one point."""
+    whitened = np.asarray(point["mu"] - mean) * math.sqrt(weight)
+    return noise.log_density(point, whitened) + math.log(weight) / 2

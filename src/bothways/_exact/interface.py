@@ -15,7 +15,7 @@ import numpy as np
 from bothways._core.draws import Arrays, Coords, Points, Shape
 from bothways._core.marginals import Frozen
 from bothways._exact.answer import Answer
-from bothways._exact.draws import Draw
+from bothways._exact.draws import JointDrawer
 from bothways._exact.learned.answer import LearnedExact
 from bothways._exact.learned.new_case import NewCase
 from bothways._exact.network.evidence import log_scale
@@ -53,7 +53,7 @@ class ExactJoint:
         It is None if the answer has no such function.
     """
 
-    draw: Draw
+    draw: JointDrawer
     error: float = 0.0
     log_density: Callable[[Points], np.ndarray] | None = None
 
@@ -92,7 +92,8 @@ class ConjugateView:
     predictive
         Takes inputs, and returns ∫ p(y | θ) p(θ | data) dθ.
     factors
-        Takes draws, and returns functions of them, each with its law, whose rows the joint makes independent.
+        Takes draws, and returns functions of them that are independent under the joint, each with its law.
+        If one is a table, its rows are independent too.
     """
 
     mle: Values | None
@@ -105,6 +106,7 @@ class ConjugateView:
 
 
 def conjugate_view(exact: Conjugate) -> ConjugateView:
+    """Return what other layers may know of the answer for a built-in family with rows of data."""
     return ConjugateView(
         mle=None if isinstance(exact._mle, str) else exact._mle,
         why_no_mle=exact._mle if isinstance(exact._mle, str) else "",
@@ -133,6 +135,7 @@ class LearnedView:
 
 
 def learned_view(exact: LearnedExact) -> LearnedView:
+    """Return what other layers may know of the answer for a ``LearnedNetwork``."""
     return LearnedView(has_tied_rows=bool(exact._parts), is_closed_form=exact._is_closed_form)
 
 
@@ -168,6 +171,8 @@ class NetworkView:
 
 
 def network_view(exact: NetworkExact) -> NetworkView:
+    """Return what other layers may ask of a solved ``Network``."""
+
     def most_probable(names: Sequence[str]) -> tuple[dict[str, str], float]:
         indices, score = exact._ranked(names, 1)[0]
         states = {name: exact.problem.states[name][indices[name]] for name in names}
@@ -208,6 +213,7 @@ class ModelView:
 
 
 def model_view(exact: "ModelSolution") -> ModelView:
+    """Return what other layers may know of a solved PyMC model."""
     return ModelView(
         free=exact._free,
         derived=exact._derived,

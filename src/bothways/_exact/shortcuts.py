@@ -20,6 +20,9 @@ from bothways._problems.data import DataProblem, first_rows, row_count, with_dat
 
 METHODS = ["ML", "MAP", "Bayes"]
 
+# The point estimate with which each method predicts. Full Bayes has None, since it averages over all.
+PointEstimates = dict[str, Values | None]
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Shortcuts:
@@ -33,6 +36,8 @@ class Shortcuts:
         A row per new observation, and the lower and upper ends of each method's predictive interval.
     log_predictive_density
         Each method's mean over the held-out rows; None if there are none.
+    level
+        The probability in each predictive interval.
     notes
         Why an estimate is missing.
     """
@@ -56,49 +61,88 @@ class Shortcuts:
 
 
 def shortcuts(problem: Any, *, held_out: Any = None, level: float = 0.95) -> Shortcuts:
-    """Set the ML and MAP shortcuts beside full Bayes.
+    """Set maximum likelihood (ML) and the posterior mode (MAP) beside full Bayes.
+
+    The two shortcuts predict with one value of the parameters. Full Bayes averages over the posterior.
 
     Parameters
     ----------
     problem
-        A problem with data.
+        A ``GaussianMean``, ``LinearRegression``, ``BetaBinomial``, ``GammaPoisson`` or ``LearnedNetwork``.
     held_out
-        Data on which to score predictions, in place of the problem's own ``held_out``.
+        Data on which to score predictions, in place of the problem's own ``held_out`` and in the same form.
     level
         The probability in each predictive interval.
+
+    Returns
+    -------
+    Shortcuts
+        Each method's ``estimates``, its predictive ``intervals``, and its ``log_predictive_density`` on the
+        held-out data. It prints as tables.
+
+    Examples
+    --------
+    After three successes in three trials, ML rules out a failure:
+
+    >>> import bothways as bw
+    >>> result = bw.shortcuts(bw.BetaBinomial(3, 3), held_out=(0, 1))
+    >>> result.estimates
+        ML  MAP  Bayes
+    p  1.0  1.0    0.8
+    >>> result.log_predictive_density.round(2).to_dict()
+    {'ML': -inf, 'MAP': -inf, 'Bayes': -1.61}
     """
     tail = (1 - values.fraction("level", level)) / 2
-    exact = solve(_with_rows(problem))
-    points: dict[str, Values | None] = {"ML": exact._mle, "MAP": exact.map, "Bayes": None}
+    _require_data(problem)
+    exact = solve(problem)
+    points: PointEstimates = {"ML": exact._mle, "MAP": exact.map, "Bayes": None}
     notes = []
     if isinstance(exact._mle, str):
         notes.append(f"There is no unique ML estimate: {exact._mle}.")
         points["ML"] = {name: np.full(np.shape(value), np.nan) for name, value in exact.map.items()}
 
-    ends, names = {}, []
-    for method, point in points.items() if exact._predicts else ():
-        d = exact.predictive() if point is None else exact._observation(point, exact._new_inputs())
-        ends[method, "lower"], ends[method, "upper"] = np.ravel(d.ppf(tail)), np.ravel(d.isf(tail))
-        names = element_names("y_new", Frozen(d).shape)
-
-    held_out, scores = problem.held_out if held_out is None else held_out, None
-    if held_out is not None and row_count(other := with_data(problem, held_out)):
-        means = {method: exact._log_score(other, point).mean() for method, point in points.items()}
-        scores = pd.Series(means, name="mean log density")
-    return Shortcuts(_estimates(exact)[METHODS], pd.DataFrame(ends, index=names), scores, level, tuple(notes))
+    intervals = _predictive_intervals(exact, points, tail)
+    if held_out is None:
+        held_out = problem.held_out
+    scores = None if held_out is None else _mean_log_scores(exact, points, with_data(problem, held_out))
+    return Shortcuts(_estimates(exact)[METHODS], intervals, scores, level, tuple(notes))
 
 
 def estimate_path(problem: Any, *, steps: int = 30) -> pd.DataFrame:
-    """The estimates as the rows of data arrive, along which the Bayesian estimate approaches ML.
+    """Return the estimates as the rows of data arrive, along which the Bayesian estimate approaches ML.
 
-    The result is indexed by ``n``, the rows seen, and ``parameter``. Its columns are ML, MAP, Bayes (the
-    posterior mean), and the lower and upper ends of the 95% posterior interval. There are at most
-    ``steps`` values of ``n``, spaced geometrically. Any that leave a flat prior improper are left out.
+    Parameters
+    ----------
+    problem
+        A problem with data, as for ``shortcuts``. Its rows are taken in order.
+    steps
+        The most values of ``n``, the number of rows seen. With fewer rows than this, ``n`` takes every value
+        from 0. Otherwise it is spaced geometrically from 1. It always ends at all the rows.
+
+    Returns
+    -------
+    pandas.DataFrame
+        It is indexed by ``n`` and ``parameter``. The columns are ``ML``, ``MAP``, ``Bayes`` (the posterior
+        mean), and the ``lower`` and ``upper`` ends of the central 95% posterior interval. An estimate that is
+        not unique is NaN. An ``n`` at which a flat prior has no posterior yet is left out.
+
+    Examples
+    --------
+    >>> import bothways as bw
+    >>> problem = bw.GaussianMean([2.0, 4.0, 3.0], noise_sd=1, prior_mean=0, prior_sd=1)
+    >>> path = bw.estimate_path(problem).xs("mu", level="parameter")
+    >>> path["ML"].tolist(), path["Bayes"].tolist()
+    ([nan, 2.0, 3.0, 3.0], [0.0, 1.0, 2.0, 2.25])
     """
-    rows, steps = row_count(_with_rows(problem)), values.whole("steps", steps, least=2)
-    sizes = range(rows) if rows < steps else np.geomspace(1, rows, steps).round().astype(int)[:-1].tolist()
+    _require_data(problem)
+    rows = row_count(problem)
+    steps = values.whole("steps", steps, least=2)
+    if rows < steps:
+        earlier_sizes = list(range(rows))
+    else:
+        earlier_sizes = np.geomspace(1, rows, steps).round().astype(int)[:-1].tolist()
     tables = {}
-    for size in sizes:
+    for size in earlier_sizes:
         try:
             tables[size] = _estimates(solve(first_rows(problem, size)))
         except BothwaysError:
@@ -107,19 +151,41 @@ def estimate_path(problem: Any, *, steps: int = 30) -> pd.DataFrame:
     return pd.concat(tables, names=["n", "parameter"])
 
 
-def _with_rows(problem: Any) -> Any:
+def _require_data(problem: Any) -> None:
     if not isinstance(problem, DataProblem):
         raise BothwaysError(f"ML and MAP estimates need a problem with data, not a {type(problem).__name__}")
-    return problem
+
+
+def _predictive_intervals(exact: Conjugate, points: PointEstimates, tail: float) -> pd.DataFrame:
+    """Return each method's interval for each new observation, with the probability ``tail`` past each end."""
+    ends, names = {}, []
+    if exact._predicts:
+        for method, point in points.items():
+            law = exact.predictive() if point is None else exact._observation(point, exact._new_inputs())
+            ends[method, "lower"] = np.ravel(law.ppf(tail))
+            ends[method, "upper"] = np.ravel(law.isf(tail))
+            names = element_names("y_new", Frozen(law).shape)
+    return pd.DataFrame(ends, index=names)
+
+
+def _mean_log_scores(exact: Conjugate, points: PointEstimates, held_out: DataProblem) -> pd.Series | None:
+    """Return each method's mean log density of the rows of ``held_out``, or None if it has no rows."""
+    if not row_count(held_out):
+        return None
+    means = {method: exact._log_score(held_out, point).mean() for method, point in points.items()}
+    return pd.Series(means, name="mean log density")
 
 
 def _estimates(exact: Conjugate) -> pd.DataFrame:
-    parts, names = [], []
+    """Return each method's estimate and the 95% posterior interval, with a row for each element."""
+    blocks, names = [], []
     for name, distribution in exact.posterior.items():
-        d = law_of(name, distribution).marginal
-        assert d
+        marginal = law_of(name, distribution).marginal
+        assert marginal
         mle = np.nan if isinstance(exact._mle, str) else exact._mle[name]
-        columns = np.broadcast_arrays(mle, exact.map[name], d.mean(), d.ppf(0.025), d.ppf(0.975))
-        parts.append(np.reshape(columns, (5, -1)).T)
-        names += exact._names(name, d.shape)
-    return pd.DataFrame(np.concatenate(parts), index=names, columns=[*METHODS, "lower", "upper"])
+        columns = np.broadcast_arrays(
+            mle, exact.map[name], marginal.mean(), marginal.ppf(0.025), marginal.ppf(0.975)
+        )
+        blocks.append(np.reshape(columns, (len(columns), -1)).T)
+        names += exact._names(name, marginal.shape)
+    return pd.DataFrame(np.concatenate(blocks), index=names, columns=[*METHODS, "lower", "upper"])

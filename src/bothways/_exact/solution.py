@@ -21,25 +21,39 @@ Values = Mapping[str, Any]  # By variable name.
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Exact(Answer):
-    """An exact answer. A family of your own returns one from the function it registers with ``solve``.
+    """An exact answer, as ``solve`` returns it for a model or a problem with data.
 
-    Attributes
+    It prints as a table. A family of your own returns one from the function that it registers with
+    ``solve``; all the arguments are keywords, and only ``posterior`` is required. Each is also an attribute.
+
+    Parameters
     ----------
     posterior
         For each variable, a frozen scipy.stats distribution, or a dict from states to probabilities.
     log_density
-        The joint log posterior density at one point, a dict by variable name. A lone variable's is
-        taken from ``posterior``.
+        The function that gives the joint log posterior density at one point, a dict by variable name. If it
+        is left out, a check takes a lone variable's density from ``posterior``.
     log_evidence
         The log marginal likelihood; None under a flat prior, which leaves it undefined.
     log_evidence_error
         A bound on the numerical error of ``log_evidence``, in nats.
     map
-        The joint mode, in the variables as they are named.
+        The joint mode of the density of the variables as they are named, as a dict by name.
     error
         A bound on the numerical error of means, sds and quantiles, in posterior sds, and of probabilities.
     untested
-        What the answer leaves out, and why.
+        Sentences that say what the answer leaves out, and why.
+
+    Examples
+    --------
+    >>> import bothways as bw
+    >>> from scipy import stats
+    >>> exact = bw.Exact(posterior={"p": stats.beta(8, 4)})
+    >>> exact
+    <Exact posterior of p>
+    >>> exact.summary().round(2)
+       mean    sd  2.5%  97.5%  error       method
+    p  0.67  0.13  0.39   0.89    0.0  closed form
     """
 
     posterior: Values
@@ -60,6 +74,12 @@ class Exact(Answer):
             The draws in each chain, and the number of chains.
         seed
             The same seed gives the same draws.
+
+        Returns
+        -------
+        xarray.DataTree or arviz.InferenceData
+            Whichever the installed PyMC uses. In its ``posterior`` group, each variable is shaped
+            (chain, draw, ...). The data, if there are any, are in groups beside that.
 
         Raises
         ------
@@ -84,7 +104,9 @@ class Exact(Answer):
         return for_stdout("\n".join([*self._heading(), *summary.as_lines(self._shown()), *self._notes()]))
 
     def _notes(self) -> list[str]:
-        return [f"log evidence {'undefined' if self.log_evidence is None else f'{self.log_evidence:.8g}'}"]
+        if self.log_evidence is None:
+            return ["log evidence undefined"]
+        return [f"log evidence {self.log_evidence:.8g}"]
 
     def _draw(self, rng: np.random.Generator, count: int) -> dict[str, np.ndarray]:
         drawn = draw_lone_variable(self.posterior, rng, count)
@@ -95,7 +117,7 @@ class Exact(Answer):
         return {}
 
     def _names(self, variable: str, shape: tuple[int, ...]) -> list[str]:
-        """A name for each element of a variable."""
+        """Return a label for each element of a variable, in the order of ``ravel``."""
         return self._coords.names(variable, shape)
 
     @property
@@ -107,7 +129,8 @@ class Exact(Answer):
         return self.error
 
     def _entries(self, names: Sequence[str]) -> list[Entry]:
-        return [entry for name in names if (entry := self._entry(name, self.posterior[name]))]
+        entries = (self._entry(name, self.posterior[name]) for name in names)
+        return [entry for entry in entries if entry]
 
     def _entry(self, name: str, distribution: Any) -> Entry | None:
         """Return a variable's marginal, or None if the law of an element is unknown."""
@@ -128,13 +151,19 @@ class Conjugate(Exact):
 
     @property
     def mle(self) -> Values:
-        """The maximum likelihood estimate. It is a ``BothwaysError`` if that is not unique."""
+        """The maximum likelihood estimate, by variable. It raises ``BothwaysError`` if that is not unique."""
         if isinstance(self._mle, str):
             raise BothwaysError(f"there is no unique ML estimate: {self._mle}")
         return self._mle
 
     def predictive(self) -> Any:
-        """The distribution of a new observation, ∫ p(y | θ) p(θ | data) dθ."""
+        """Return the posterior predictive distribution of a new observation, ∫ p(y | θ) p(θ | data) dθ.
+
+        Returns
+        -------
+        scipy.stats frozen distribution
+            For a ``GaussianMean`` it is a normal or, if the noise is unknown, a Student-t.
+        """
         return self._predictive(self._new_inputs())
 
     def _shown(self) -> list[Entry]:
@@ -147,30 +176,37 @@ class Conjugate(Exact):
         return True
 
     def _draw(self, rng: np.random.Generator, count: int) -> dict[str, np.ndarray]:
-        """A family whose variables depend on one another overrides this."""
-        return {name: d.rvs(count, random_state=rng) for name, d in self.posterior.items()}
+        """Return draws of each variable by itself. A family with dependent variables overrides this."""
+        return {name: law.rvs(count, random_state=rng) for name, law in self.posterior.items()}
 
     def _factors(self, draws: Arrays) -> Mapping[str, tuple[np.ndarray, Frozen]]:
-        """Functions of the draws, with their laws, whose rows the joint makes independent of one another."""
+        """Return functions of the draws that are independent under the joint, each with its law.
+
+        If one is a table, its rows are independent too.
+        """
         return {}
 
     def _new_inputs(self) -> Any:
-        """What a new observation's distribution depends on, such as its number of trials."""
+        """Return what a new observation's distribution depends on, such as its number of trials."""
         return None
 
     def _split(self, problem: Any) -> tuple[Any, np.ndarray]:
-        """The inputs and the outputs of some data."""
+        """Return the inputs and the outputs in a problem's data."""
         raise NotImplementedError
 
     def _predictive(self, inputs: Any) -> Any:
+        """Return the posterior predictive distribution at some inputs."""
         raise NotImplementedError
 
     def _observation(self, parameters: Values, inputs: Any) -> Any:
-        """p(y | θ), with the leading axes of the parameters first."""
+        """Return p(y | θ) at some inputs, with the leading axes of the parameters first."""
         raise NotImplementedError
 
     def _log_score(self, problem: Any, parameters: Values | None) -> np.ndarray:
-        """The log density of each row of some data, at given parameters or under the full predictive."""
+        """Return the log density of each row of a problem's data, at some parameters or else on average.
+
+        If ``parameters`` is None, the density is that of the posterior predictive.
+        """
         inputs, outputs = self._split(problem)
-        d = self._predictive(inputs) if parameters is None else self._observation(parameters, inputs)
-        return Frozen(d).log_density(outputs)
+        law = self._predictive(inputs) if parameters is None else self._observation(parameters, inputs)
+        return Frozen(law).log_density(outputs)

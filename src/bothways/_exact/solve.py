@@ -20,18 +20,29 @@ from bothways._problems.regression import LinearRegression
 
 @singledispatch
 def solve(problem: Any, **options: Any) -> Any:
-    """Answer a problem exactly. For a built-in one, this imports neither PyMC, ArviZ nor matplotlib.
+    """Return the exact posterior of a model or a problem, found without a Markov chain.
 
-    Add a family of your own with ``@solve.register``.
+    For a built-in problem, this imports neither PyMC, ArviZ nor matplotlib. Add a family of your own with
+    ``@solve.register``.
 
     Parameters
     ----------
     problem
         A PyMC or Bambi model, a built-in problem, or what ``load`` returns.
     **options
-        A network takes ``method`` ("auto", "enumeration" or "elimination") and ``max_bytes``. A PyMC model
-        takes ``max_bytes`` (2e9), ``max_seconds`` (120) and ``progressbar``, and a ``LearnedNetwork`` the
-        last two.
+        ``method``, for a ``Network``: "elimination", which the default "auto" chooses, or "enumeration".
+
+        ``max_bytes``, for a ``Network`` or a model: the memory that solving may take; 2e9 by default.
+
+        ``max_seconds``, for a model or a ``LearnedNetwork``: the time that it may take; 120 by default.
+
+        ``progressbar``, for a model or a ``LearnedNetwork``: False hides the progress of a long solve.
+
+    Returns
+    -------
+    Exact, or the answer for a network
+        Every answer has the marginals in ``posterior``, a ``log_evidence``, and the methods ``summary``,
+        ``sample``, ``expectation`` and ``plot``. A network's answer computes each when it is first asked for.
 
     Raises
     ------
@@ -41,11 +52,14 @@ def solve(problem: Any, **options: Any) -> Any:
 
     Examples
     --------
-    >>> exact = solve(GaussianMean([1.0, 3.0], noise_sd=1, prior_mean=0, prior_sd=1))
-    >>> round(exact.map["mu"], 4)
-    1.3333
+    >>> import bothways as bw
+    >>> exact = bw.solve(bw.GaussianMean([1.0, 3.0], noise_sd=1, prior_mean=0, prior_sd=1))
+    >>> mu = exact.posterior["mu"]
+    >>> print(f"{mu.mean():.4f} {mu.std():.4f} {exact.log_evidence:.4f}")
+    1.3333 0.5774 -4.7205
     """
-    if is_model(model := pymc_model_of(problem)):
+    model = pymc_model_of(problem)
+    if is_model(model):
         from bothways._exact.graph.solve import solve_model
         from bothways._model.uncentring import for_solving
 

@@ -18,11 +18,10 @@ if TYPE_CHECKING:
     import pandas as pd
 
 FIGURES = ("mean", "sd", "2.5%", "97.5%")
-NAME_WIDTH = 44
-# A printed table is shown whole if it has at most so many rows.
-_WHOLE_ROWS = 20
-# Otherwise each vector shows so many elements, or one more rather than hide just one, up to so many rows.
-_FIRST_ELEMENTS, _MOST_ROWS = 3, 40
+NAME_WIDTH = 44  # A printed name is cut to so many characters.
+_MAX_FULL_ROWS = 20  # A table of at most so many rows is printed in full.
+_FIRST_ELEMENTS = 3  # In a longer one, each vector shows so many elements, or one more rather than hide one.
+_MAX_PRINTED_ROWS = 40  # After so many rows, the other variables are only named.
 # A figure is printed with enough digits to show a change of this share of its interval.
 _RESOLUTION = 1 / 40
 
@@ -43,7 +42,7 @@ class Entry:
 
     @classmethod
     def of_states(cls, name: str, chances: Mapping[Any, float], method: str, error: float = 0.0) -> Self:
-        """Return one whose elements are the states, so that each mean is a state's probability."""
+        """Return the entry of a variable with named states, in which each mean is a state's probability."""
         indicators = Frozen(stats.bernoulli(np.array(list(chances.values()), float)))
         return cls(name, [f"{name}[{state}]" for state in chances], indicators, method, error, True)
 
@@ -67,18 +66,26 @@ def chosen_names(var_names: str | Iterable[str] | None, known: Sequence[str]) ->
     """Return the variables that a user asked for. As in ArviZ, "~name" asks for all but that one."""
     if var_names is None:
         return list(known)
-    asked = [var_names] if isinstance(var_names, str) else list(dict.fromkeys(var_names))
-    dropped = [name[1:] for name in asked if str(name).startswith("~") and name not in known]
-    kept = [name for name in asked if not str(name).startswith("~") or name in known]
+    requested = [var_names] if isinstance(var_names, str) else dict.fromkeys(var_names)
+    kept, dropped = [], []
+    for name in requested:
+        if str(name).startswith("~") and name not in known:
+            dropped.append(name[1:])
+        else:
+            kept.append(name)
     for name in (*kept, *dropped):
         if name not in known:
             raise unknown("variable", name, known, where="var_names")
-    if not (names := [name for name in (kept if kept or not dropped else known) if name not in dropped]):
+    if dropped and not kept:
+        kept = list(known)
+    names = [name for name in kept if name not in dropped]
+    if not names:
         raise BothwaysError(f"var_names must leave at least one variable, from {listing(known)}")
     return names
 
 
 def data_frame(entries: Sequence[Entry]) -> "pd.DataFrame":
+    """Return the full table: a row for each element, with its ``FIGURES``, its error and its method."""
     import pandas as pd
 
     labels, rows = [], []
@@ -90,14 +97,18 @@ def data_frame(entries: Sequence[Entry]) -> "pd.DataFrame":
 
 
 def as_lines(entries: Sequence[Entry]) -> list[str]:
-    """Return the short table as aligned text."""
+    """Return the short table as aligned text. A row that says what is left out does not widen a column."""
     rows = _short_table(entries)
-    lines = iter(aligned([["", *FIGURES], *(row for row in rows if len(row) > 1)]))
-    return [next(lines), *(next(lines) if len(row) > 1 else f"  {row[0]}" for row in rows)]
+    rows_of_figures = [row for row in rows if len(row) > 1]
+    aligned_lines = iter(aligned([["", *FIGURES], *rows_of_figures]))
+    lines = [next(aligned_lines)]
+    for row in rows:
+        lines.append(next(aligned_lines) if len(row) > 1 else f"  {row[0]}")
+    return lines
 
 
 def as_html(entries: Sequence[Entry], above: Sequence[str], below: Sequence[str]) -> str:
-    """Return the short table, between some lines of text. All that the user named stays text."""
+    """Return the short table as HTML, between some lines of text. Names are escaped, so they stay text."""
 
     def cells(tag: str, texts: Iterable[str]) -> str:
         return "".join(f"<{tag}>{escape(text)}</{tag}>" for text in texts)
@@ -130,14 +141,15 @@ def error_lines(error: float, risk: float | None) -> list[str]:
 def _short_table(entries: Sequence[Entry]) -> list[list[str]]:
     """Return rows of cells, with the scalars first. A row of one cell says what is left out."""
     entries = sorted(entries, key=lambda entry: len(entry.labels) > 1)
-    is_whole = sum(len(entry.labels) for entry in entries) <= _WHOLE_ROWS
+    is_in_full = sum(len(entry.labels) for entry in entries) <= _MAX_FULL_ROWS
     rows: list[list[str]] = []
     for place, entry in enumerate(entries):
-        if len(rows) >= _MOST_ROWS:
-            rows.append([f"... and {listing(printable(each.name, NAME_WIDTH) for each in entries[place:])}"])
+        if len(rows) >= _MAX_PRINTED_ROWS:
+            hidden_names = (printable(hidden.name, NAME_WIDTH) for hidden in entries[place:])
+            rows.append([f"... and {listing(hidden_names)}"])
             break
         size = len(entry.labels)
-        count = size if is_whole or size <= _FIRST_ELEMENTS + 1 else _FIRST_ELEMENTS
+        count = size if is_in_full or size <= _FIRST_ELEMENTS + 1 else _FIRST_ELEMENTS
         for label, figures in entry.figures(count).items():
             scale = _RESOLUTION * (figures["97.5%"] - figures["2.5%"])
             scale = scale if math.isfinite(scale) else 0.0

@@ -10,7 +10,8 @@ import numpy as np
 
 from bothways._core.errors import BothwaysError
 
-Centres = dict[str, dict[str, np.ndarray]]  # For each intercept, the column means of each term beside it.
+# For each intercept, the column means of each term beside it.
+InterceptCentres = dict[str, dict[str, np.ndarray]]
 
 
 def is_bambi(obj: Any) -> bool:
@@ -34,7 +35,7 @@ def pymc_model_of(obj: Any) -> Any:
     if not getattr(obj, "built", True):
         obj.build()
     try:
-        model, centres = obj.backend.model, _centres(obj)
+        model, centres = obj.backend.model, _intercept_centres(obj)
     except (AttributeError, KeyError) as error:
         raise BothwaysError(
             f"cannot tell how this version of Bambi shifts its intercepts ({error}); "
@@ -43,22 +44,26 @@ def pymc_model_of(obj: Any) -> Any:
     return as_reported(model, centres)
 
 
-def _centres(spec: Any) -> Centres:
-    """Return what ``fit`` takes off the intercept of each parameter that has a formula."""
-    centres: Centres = {}
-    if not spec.center_predictors:
+def _intercept_centres(bambi_model: Any) -> InterceptCentres:
+    """Return the column means by which ``fit`` shifts the intercept of each parameter that has a formula.
+
+    It is a ``KeyError`` if an intercept or a term is not a free variable of the PyMC model.
+    """
+    centres: InterceptCentres = {}
+    if not bambi_model.center_predictors:
         return centres
-    for built in spec.backend.distributional_components.values():
-        intercept, terms = built.component.intercept_term, built.component.common_terms.values()
+    for built in bambi_model.backend.distributional_components.values():
+        intercept = built.component.intercept_term
+        terms = built.component.common_terms.values()
         if intercept and terms:
             widths = [np.column_stack([term.data]).shape[1] for term in terms]
             means = np.split(built.design_matrix_without_intercept.mean(axis=0), np.cumsum(widths)[:-1])
-            centres[_name(intercept)] = dict(zip(map(_name, terms), means, strict=True))
-    free = {variable.name for variable in spec.backend.model.free_RVs}
-    for name in {*centres, *(name for terms in centres.values() for name in terms)} - free:
-        raise KeyError(name)
+            centres[_reported_name(intercept)] = dict(zip(map(_reported_name, terms), means, strict=True))
+    free_names = {variable.name for variable in bambi_model.backend.model.free_RVs}
+    if missing := set(centres).union(*centres.values()) - free_names:
+        raise KeyError(missing.pop())
     return centres
 
 
-def _name(term: Any) -> str:
+def _reported_name(term: Any) -> str:
     return term.alias or term.name

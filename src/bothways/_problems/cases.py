@@ -22,29 +22,34 @@ LOST_BY_PANDAS = frozenset(["None", "NA", "N/A", "n/a", "NULL", "null", "NaN", "
 
 
 class Spelling(dict[Any, int]):
-    """The index of the state that a cell stands for, with one past the last for a blank."""
+    """A dict from a cell to the index of the state that it stands for, filled in as cells are looked up.
+
+    A blank has the index one past the last state's.
+    """
 
     def __init__(self, labels: Sequence[str]) -> None:
         super().__init__((label, index) for index, label in enumerate(labels))
         self._labels = labels
 
     def __missing__(self, cell: Any) -> int:
+        """Match a cell to one state: as it stands, then but for case and spacing, then as a number."""
         text = str(cell).strip()
-        for form in (str.strip, folded, _number):
-            wanted = form(text)
-            if len(found := [i for i, label in enumerate(self._labels) if form(label) == wanted]) == 1:
-                return self.setdefault(cell, found[0])
+        for normalise in (str.strip, folded, _number_or_nan):
+            normal = normalise(text)
+            matches = [index for index, label in enumerate(self._labels) if normalise(label) == normal]
+            if len(matches) == 1:
+                return self.setdefault(cell, matches[0])
         if folded(text) not in BLANKS:
             raise unknown("state", text, self._labels)
         return self.setdefault(cell, len(self._labels))
 
 
 def folded(text: str) -> str:
-    """The text without its letter case and spacing."""
+    """Return the text in lower case and with single spaces, for comparing spellings."""
     return " ".join(unicodedata.normalize("NFC", text).casefold().split())
 
 
-def _number(text: str) -> float:
+def _number_or_nan(text: str) -> float:
     try:
         return float(text)
     except ValueError:
@@ -52,20 +57,24 @@ def _number(text: str) -> float:
 
 
 def column_variables(headings: Iterable[Any], states: Mapping[str, Any]) -> list[str | None]:
-    """The variable that each column names, exactly or but for letter case and spacing, or None."""
-    near: dict[str, list[str]] = {}
+    """Return the variable that each heading names, exactly or but for letter case and spacing, or None."""
+    names_by_folded: dict[str, list[str]] = {}
     for name in states:
-        near.setdefault(folded(name), []).append(name)
-    matches = ([text] if text in states else near.get(folded(text), []) for text in map(str, headings))
-    return [found[0] if len(found) == 1 else None for found in matches]
+        names_by_folded.setdefault(folded(name), []).append(name)
+    variables: list[str | None] = []
+    for heading in map(str, headings):
+        matches = [heading] if heading in states else names_by_folded.get(folded(heading), [])
+        variables.append(matches[0] if len(matches) == 1 else None)
+    return variables
 
 
 class Cases:
     """A table whose columns are known variables. Its cells are read a block of rows at a time."""
 
     def __init__(self, table: Any, states: Mapping[str, Sequence[str]]) -> None:
-        frame = _frame(table)
-        self.index, self._states = frame.index, states
+        frame = _as_data_frame(table)
+        self.index = frame.index
+        self._states = states
         self.columns: dict[str, pd.Series] = {}
         for (heading, column), name in zip(frame.items(), column_variables(frame, states), strict=True):
             if name is None:
@@ -77,50 +86,57 @@ class Cases:
         _warn_of_lost_states(self.columns, states)
 
     def codes(self, rows: slice) -> dict[str, np.ndarray]:
-        """The state indices in some rows of each column, with one past the last for a blank."""
+        """Return the state indices in some rows of each column, with one past the last state for a blank."""
         return {name: self._codes(name, rows) for name in self.columns}
 
     def row_text(self, row: int) -> str:
-        """A row by its position and its label."""
+        """Return a row's position and label, for a message."""
         return f"row {row + 1} (index {self.index[row]})"
 
     def _codes(self, name: str, rows: slice) -> np.ndarray:
-        labels, indices = self._states[name], []
+        """Return the state indices in some rows of one column. Each distinct cell is matched only once."""
+        labels = self._states[name]
         try:
             codes, cells = self.columns[name].array[rows].factorize()
         except TypeError:
             raise BothwaysError(f"cases: {name}: each cell must hold one state, or be blank") from None
         spelling = Spelling(labels)
+        indices = []
         for code, cell in enumerate(cells):
             try:
                 indices.append(spelling[str(cell)])
             except BothwaysError as error:
                 row = rows.start + int(np.argmax(codes == code))
                 raise BothwaysError(f"cases: {self.row_text(row)}: {name}: {error}") from None
+        # pandas gives a missing value the code -1, which takes the entry that is added last.
         return np.array([*indices, len(labels)], np.min_scalar_type(len(labels))).take(codes)
 
 
-def _frame(table: Any) -> pd.DataFrame:
+def _as_data_frame(table: Any) -> pd.DataFrame:
     if isinstance(table, pd.DataFrame):
         return table
-    form = "cases must be a DataFrame, a dict of columns, a list of dicts or the path of a CSV file"
-    if isinstance(table, Mapping) or (isinstance(table, list) and all(isinstance(r, Mapping) for r in table)):
+    advice = "cases must be a DataFrame, a dict of columns, a list of dicts or the path of a CSV file"
+    is_list_of_dicts = isinstance(table, list) and all(isinstance(row, Mapping) for row in table)
+    if isinstance(table, Mapping) or is_list_of_dicts:
         try:
             return pd.DataFrame(table, dtype=object)
         except (TypeError, ValueError) as error:
-            raise BothwaysError(f"{form} ({error})") from None
-    raise BothwaysError(f"{form}, not {type(table).__name__}")
+            raise BothwaysError(f"{advice} ({error})") from None
+    raise BothwaysError(f"{advice}, not {type(table).__name__}")
 
 
 def _warn_of_lost_states(columns: Mapping[str, pd.Series], states: Mapping[str, Sequence[str]]) -> None:
-    """If any such state shows in the table, pandas has lost none."""
-    at_risk = {v: column for v, column in columns.items() if LOST_BY_PANDAS.intersection(states[v])}
+    """Warn if ``pandas.read_csv`` may have turned a state such as "None" into blanks.
+
+    If any such state shows in the table, pandas has lost none.
+    """
+    at_risk = {name: column for name, column in columns.items() if LOST_BY_PANDAS.intersection(states[name])}
     if any(column.dtype == "category" or column.isin(LOST_BY_PANDAS).any() for column in at_risk.values()):
         return
-    if name := next((v for v, column in at_risk.items() if column.hasnans), None):
-        state = min(LOST_BY_PANDAS.intersection(states[name]))
+    if suspect := next((name for name, column in at_risk.items() if column.hasnans), None):
+        state = min(LOST_BY_PANDAS.intersection(states[suspect]))
         warnings.warn(
-            f"cases: {name} has blanks and never its state {state!r}, which "
+            f"cases: {suspect} has blanks and never its state {state!r}, which "
             "pandas reads as a blank; if the table came from a file, pass its path instead",
             stacklevel=4,
         )

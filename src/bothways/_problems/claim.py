@@ -98,6 +98,26 @@ class Claim:
         are claimed to be right.
     independent
         Claim also that the joint posterior is the product of the marginals.
+
+    Raises
+    ------
+    BothwaysError
+        If the claim is empty or malformed, or names a variable that the model is known to lack or to observe.
+        Whether it is true is not tested here: give it to ``check``, ``check_density`` or ``compare``.
+
+    Examples
+    --------
+    Seven successes in ten trials, under a uniform prior, leave a Beta(8, 4) posterior:
+
+    >>> import bothways as bw
+    >>> from scipy import stats
+    >>> problem = bw.BetaBinomial(7, 10)
+    >>> bw.Claim(problem, posterior={"p": stats.beta(8, 4)})
+    <Claim about BetaBinomial: 1 observation>
+
+    A figure that was copied from a book is claimed only to its printed digits:
+
+    >>> claim = bw.Claim(problem, moments={"p": {"mean": 0.667}}, digits=3)
     """
 
     model: Any
@@ -149,13 +169,13 @@ def _freeze_dicts(claim: Claim) -> None:
     posterior = _as_dict("posterior", claim.posterior)
     moments = _as_dict("moments", claim.moments)
     conditionals = _as_dict("conditionals", claim.conditionals)
-    data = _as_dict("predictive_data", claim.predictive_data)
+    new_data = _as_dict("predictive_data", claim.predictive_data)
     predictive = forms.predictive_by_name(model, claim.predictive)
 
     has_predictive = claim.predictive is not None
-    data = {
+    new_data = {
         name: forms.read_predictive_data(model, name, form, has_predictive=has_predictive)
-        for name, form in data.items()
+        for name, form in new_data.items()
     }
     moments = {forms.read_name(model, name): forms.read_moments(name, form) for name, form in moments.items()}
     conditionals = {key: forms.read_conditional(model, key, form) for key, form in conditionals.items()}
@@ -163,7 +183,7 @@ def _freeze_dicts(claim: Claim) -> None:
         claim,
         posterior=FrozenDict({key: _frozen(form) for key, form in posterior.items()}),
         predictive=FrozenDict({name: _frozen(form) for name, form in predictive.items()}),
-        predictive_data=FrozenDict(data),
+        predictive_data=FrozenDict(new_data),
         moments=FrozenDict(moments),
         conditionals=FrozenDict(conditionals),
     )
@@ -209,13 +229,16 @@ def _check_log_evidence(claim: Claim) -> None:
 
 
 def _is_empty(claim: Claim) -> bool:
+    """Return whether nothing at all is claimed."""
     parts = claim.posterior, claim.moments, claim.predictive, claim.conditionals, claim.log_density
     return claim.log_evidence is None and not any(parts) and not validated(claim).probabilities
 
 
 def _as_dict(argument: str, form: Any) -> Mapping[Any, Any]:
+    """Return an argument that goes by variable name, or an empty dict for None. Anything else is refused."""
     return mapping(argument, {} if form is None else form)
 
 
 def _frozen(form: Any) -> Any:
+    """Return a read-only copy of a dict, and any other form unchanged."""
     return FrozenDict(form) if isinstance(form, Mapping) else form

@@ -18,7 +18,9 @@ from bothways._problems.network import Network
 from bothways._problems.pymc_models import is_model, observed_names
 
 MOMENTS = ("mean", "sd", "variance")
-_SUM_LEEWAY = 1e-3  # In a table's total, beyond the rounding that is claimed.
+_SUM_LEEWAY = 1e-3  # How far a table's total may be from 1, beyond the rounding that is claimed.
+_MAX_DIGITS = 17  # A double holds no more.
+_MAX_MOMENT_AXES = 8
 
 
 @dataclass(frozen=True)
@@ -55,9 +57,9 @@ def read_rounding(digits: int | None, decimals: int | None) -> ClaimedRounding:
     if digits is not None and decimals is not None:
         raise BothwaysError("give digits or decimals, not both")
     if digits is not None:
-        values.whole("digits", digits, least=1, most=17)
+        values.whole("digits", digits, least=1, most=_MAX_DIGITS)
     if decimals is not None:
-        values.whole("decimals", decimals, least=0, most=17)
+        values.whole("decimals", decimals, least=0, most=_MAX_DIGITS)
     return ClaimedRounding(digits, decimals)
 
 
@@ -125,12 +127,12 @@ def read_moments(name: str, form: Any) -> Mapping[str, np.ndarray]:
     """Return some of a variable's mean, sd and variance, as arrays of one shape."""
     if not isinstance(form, Mapping) or not form:
         raise BothwaysError(f'claim: give the moments of {name} as a dict, such as {{"mean": 0.45}}')
-    for moment in form.keys() - set(MOMENTS):
-        raise unknown("moment", moment, MOMENTS, where=f"claim: {name}")
+    if unknown_moments := form.keys() - set(MOMENTS):
+        raise unknown("moment", unknown_moments.pop(), MOMENTS, where=f"claim: {name}")
     checked = {}
     for moment, value in form.items():
         where = f"claim: the {moment} of {name}"
-        array = values.numbers(where, value, ndim=8).reshape(np.shape(value))
+        array = values.numbers(where, value, ndim=_MAX_MOMENT_AXES).reshape(np.shape(value))
         checked[moment] = array if moment == "mean" else values.scales(where, array)
     if len({array.shape for array in checked.values()}) > 1:
         raise BothwaysError(f"claim: the moments of {name} differ in shape; give each the variable's shape")
@@ -195,7 +197,8 @@ def read_probability(model: Any, form: Any) -> ClaimedProbability:
     probability = values.number("claim: a probability", form[-1])
     if not 0 <= probability <= 1:
         raise BothwaysError(f"claim: a probability must lie between 0 and 1; got {probability:g}")
-    given = events.parsed(form[1] if len(form) == 3 else None, model.states, argument="given")
+    condition = form[1] if len(form) == 3 else None
+    given = events.parsed(condition, model.states, argument="given")
     return ClaimedProbability(events.parsed(form[0], model.states), given, probability)
 
 

@@ -20,12 +20,14 @@ class DataProblem:
     held_out: Any
 
     def _check_held_out(self) -> None:
-        if self.held_out is not None:
-            try:
-                other = with_data(self, self.held_out)
-            except BothwaysError as error:
-                raise BothwaysError(f"held_out: {error}") from None
-            assign(self, held_out=tuple(getattr(other, name) for name in self._DATA))
+        """Validate ``held_out`` as data of this family, and store it as a tuple of the ``_DATA`` fields."""
+        if self.held_out is None:
+            return
+        try:
+            held_out_problem = with_data(self, self.held_out)
+        except BothwaysError as error:
+            raise BothwaysError(f"held_out: {error}") from None
+        assign(self, held_out=tuple(getattr(held_out_problem, name) for name in self._DATA))
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {counted(row_count(self), 'observation')}>"
@@ -66,7 +68,7 @@ def with_columns(problem: DataProblem, data: Any) -> DataProblem:
 
 
 def noise_settings(noise_sd: Any, variance_shape: Any, variance_scale: Any) -> dict[str, float]:
-    """A known noise sd, or the inverse-gamma prior of an unknown variance."""
+    """Return the checked fields for the noise: a known sd, or the inverse-gamma prior of its variance."""
     if (noise_sd is None) == (variance_shape is None and variance_scale is None):
         raise BothwaysError(
             "give either noise_sd, for known noise, or variance_shape and variance_scale, "

@@ -21,18 +21,18 @@ class Event:
 
     @property
     def variables(self) -> tuple[str, ...]:
-        """The variables that it mentions."""
+        """The variables that the event mentions, each once."""
         return tuple(dict.fromkeys(name for clause in self.clauses for name in clause))
 
     def holds(self, states: Mapping[str, Any]) -> np.ndarray:
-        """Where it is true, given state indices by name. The arrays, or single indices, are broadcast."""
-        found = np.asarray(False)
+        """Return where the event is true, given arrays of state indices by name, which are broadcast."""
+        meets_any_clause = np.asarray(False)
         for clause in self.clauses:
-            met = np.asarray(True)
-            for name, mask in clause.items():
-                met = met & np.array(mask)[np.asarray(states[name], dtype=np.intp)]
-            found = found | met
-        return found
+            meets_clause = np.asarray(True)
+            for name, is_allowed in clause.items():
+                meets_clause = meets_clause & np.array(is_allowed)[np.asarray(states[name], dtype=np.intp)]
+            meets_any_clause = meets_any_clause | meets_clause
+        return meets_any_clause
 
 
 # As a user writes it: a dict is "and", a list of states "one of", and a list of dicts "or".
@@ -40,7 +40,9 @@ Written = Mapping[str, Any] | Sequence[Mapping[str, Any]] | Event
 
 
 def parsed(written: Any, states: Mapping[str, Sequence[str]], *, argument: str = "the event") -> Event:
-    """Check an event. None and an empty dict are always true, and an empty list never is.
+    """Return an event as a user wrote it, checked against each variable's states.
+
+    None and an empty dict are always true, and an empty list never is. Errors call the event ``argument``.
 
     >>> event = parsed([{"A": "yes", "B": [0, 1]}, {"B": 2}], {"A": ["yes", "no"], "B": ["0", "1", "2"]})
     >>> event.text
@@ -50,21 +52,25 @@ def parsed(written: Any, states: Mapping[str, Sequence[str]], *, argument: str =
     """
     if isinstance(written, Event):
         return written
-    options = [{}] if written is None else [written] if isinstance(written, Mapping) else written
-    if not isinstance(options, list | tuple) or not all(isinstance(option, Mapping) for option in options):
+    if written is None:
+        written = {}
+    alternatives = [written] if isinstance(written, Mapping) else written
+    if not isinstance(alternatives, list | tuple) or not all(
+        isinstance(alternative, Mapping) for alternative in alternatives
+    ):
         raise BothwaysError(
             f'{argument} must be a dict from variable to state, or for "or" a list of them, not {written!r}'
         )
     clauses, texts = [], []
-    for option in options:
-        clause, parts = {}, []
-        for name, value in option.items():
+    for alternative in alternatives:
+        clause, phrases = {}, []
+        for name, value in alternative.items():
             if name not in states:
                 raise unknown("variable", name, states)
-            chosen = observations.allowed(name, value, states[name])
-            clause[name] = tuple(label in chosen for label in states[name])
-            parts.append(observations.states_text(name, chosen))
+            allowed = observations.allowed(name, value, states[name])
+            clause[name] = tuple(label in allowed for label in states[name])
+            phrases.append(observations.states_text(name, allowed))
         clauses.append(clause)
-        text = " and ".join(parts) or "anything"
-        texts.append(f"({text})" if len(parts) > 1 and len(options) > 1 else text)
+        text = " and ".join(phrases) or "anything"
+        texts.append(f"({text})" if len(phrases) > 1 and len(alternatives) > 1 else text)
     return Event(tuple(clauses), " or ".join(texts) or "nothing")

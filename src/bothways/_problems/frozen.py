@@ -24,7 +24,7 @@ class FrozenDict(dict[K, V]):
 
 
 def read_only(array: np.ndarray) -> np.ndarray:
-    """Lock an array that the caller owns."""
+    """Make an array read-only, in place, and return it. Nobody else may still need to write to it."""
     array.flags.writeable = False
     return array
 

@@ -11,26 +11,34 @@ from bothways._problems.frozen import assign
 
 @dataclass(frozen=True, eq=False, repr=False)
 class GaussianMean(DataProblem):
-    """The mean ``"mu"`` of Gaussian data and, if the noise is unknown, its ``"variance"``.
+    """Gaussian data whose mean is unknown, and whose variance may be too.
+
+    The model is mu ~ N(prior_mean, prior_sd²) and data ~ N(mu, noise_sd²). The answer's variables are
+    ``"mu"`` and, if the noise is unknown, ``"variance"``.
 
     Parameters
     ----------
     data
-        The observations. There may be none.
+        The observations, as one column of numbers. There may be none.
     noise_sd
         The known sd of one observation.
     variance_shape, variance_scale
         In place of ``noise_sd``, the inverse-gamma prior of the noise variance.
     prior_mean, prior_sd
-        The normal prior of the mean; flat if ``prior_sd`` is infinite. With unknown noise, ``prior_sd``
-        is in units of the noise sd, as conjugacy requires.
+        The normal prior of the mean. It is flat if ``prior_sd`` is infinite, which is the default. With
+        unknown noise, ``prior_sd`` is in units of the noise sd, as conjugacy requires.
     held_out
         Further observations, on which ``shortcuts`` scores predictions.
 
     Examples
     --------
-    >>> GaussianMean([1.64, 1.70, 1.72], noise_sd=0.13, prior_mean=1.9, prior_sd=0.95)
+    >>> import bothways as bw
+    >>> heights = bw.GaussianMean([1.64, 1.70, 1.72], noise_sd=0.13, prior_mean=1.9, prior_sd=0.95)
+    >>> heights
     <GaussianMean: 3 observations>
+    >>> mu = bw.solve(heights).posterior["mu"]
+    >>> print(f"{mu.mean():.3f} {mu.std():.3f}")
+    1.688 0.075
     """
 
     data: Any

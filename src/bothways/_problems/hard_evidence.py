@@ -28,10 +28,10 @@ def with_hard_evidence(network: Network) -> Network:
             child += "2"
         taken.add(child)
         children.append(child)
-        chances = np.array(weights) / max(*weights, 1)
+        probability_seen = np.array(weights) / max(*weights, 1)
         states[child] = ("seen", "unseen")
         parents[child] = (name,)
-        tables[child] = read_only(np.column_stack([chances, 1 - chances]))
+        tables[child] = read_only(np.column_stack([probability_seen, 1 - probability_seen]))
     return unchecked_copy(
         network,
         states=FrozenDict(states),

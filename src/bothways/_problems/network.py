@@ -33,22 +33,25 @@ if TYPE_CHECKING:
 
 DEFAULT_MAX_BYTES = 2_000_000_000  # The memory that a question about a network may take.
 
-Names = str | Iterable[str]
+Names = str | Iterable[str]  # One variable, or several.
 
 
 @dataclass(frozen=True, init=False, eq=False, repr=False)
 class Network:
     """A discrete Bayesian network, and what has been observed in it.
 
+    A network never changes: ``given``, ``given_likelihood`` and ``do`` return new ones. Give it to ``solve``
+    for its posterior, or to ``check`` to compare that with a sampler's.
+
     Parameters
     ----------
     states
-        The state labels of each variable.
+        The state labels of each variable, as a dict of lists. They are kept as text.
     parents
-        The parents of each variable. Roots may be left out.
+        The parents of each variable, as a dict of lists. Roots may be left out.
     tables
-        P(variable | parents). The axes are the parents in order, then the variable. What ``noisy_or``
-        returns is kept in its compact form.
+        P(variable | parents) for each variable. The axes are the parents in order, then the variable. Each
+        row must sum to 1 within 0.001, and is scaled to 1. What ``noisy_or`` returns keeps its compact form.
     evidence
         The observed state of some variables, or a list of states of which one holds.
     likelihoods
@@ -56,20 +59,31 @@ class Network:
 
     Attributes
     ----------
+    states, parents, tables
+        Read-only dicts with an entry for every variable.
     evidence
-        The variables whose state is known.
+        The state of each variable whose state is known.
     likelihoods
         All other evidence, as a weight for each state. "One of these states" has weights of 0 and 1.
 
     Examples
     --------
-    >>> net = Network(
+    >>> import bothways as bw
+    >>> net = bw.Network(
     ...     states={"Rain": ["yes", "no"], "Wet": ["yes", "no"]},
     ...     parents={"Wet": ["Rain"]},
     ...     tables={"Rain": [0.2, 0.8], "Wet": [[0.9, 0.1], [0.1, 0.9]]},
     ... )
-    >>> net.given(Wet="yes")
+    >>> wet = net.given(Wet="yes")
+    >>> wet
     <Network: 2 variables, 1 edge, given Wet=yes>
+    >>> round(bw.solve(wet).posterior["Rain"]["yes"], 3)
+    0.692
+
+    Wet grass is evidence of rain, but wetting the grass is not:
+
+    >>> round(bw.solve(net.do(Wet="yes")).posterior["Rain"]["yes"], 3)
+    0.2
     """
 
     states: Mapping[str, tuple[str, ...]]
@@ -89,35 +103,61 @@ class Network:
         likelihoods: Mapping[str, Any] | None = None,
     ) -> None:
         labels = structure.checked_states(states)
-        families = structure.checked_parents({} if parents is None else parents, labels)
-        assign(self, states=labels, parents=families, _order=structure.parents_first(families))
+        parent_names = structure.checked_parents({} if parents is None else parents, labels)
+        assign(self, states=labels, parents=parent_names, _order=structure.parents_first(parent_names))
         tables = structure.mapping("tables", {} if tables is None else tables)
         known_variables(self, tables, where="tables")
-        checked: dict[str, Table] = {}
+        checked_tables: dict[str, Table] = {}
         for name in labels:
-            if isinstance(table := tables.get(name), EditableNoisyMax):
+            table = tables.get(name)
+            if isinstance(table, EditableNoisyMax):
                 table = table.frozen()
             if isinstance(table, NoisyMax):
-                checked[name] = checked_noisy(name, table, labels, families)
+                checked_tables[name] = checked_noisy(name, table, labels, parent_names)
             else:
-                checked[name] = checked_table(name, table, labels, families)
-        assign(self, tables=FrozenDict(checked), evidence=FrozenDict(), likelihoods=FrozenDict())
+                checked_tables[name] = checked_table(name, table, labels, parent_names)
+        assign(self, tables=FrozenDict(checked_tables), evidence=FrozenDict(), likelihoods=FrozenDict())
         if evidence is not None or likelihoods is not None:
-            if twice := self._named("evidence", evidence).keys() & self._named("likelihoods", likelihoods):
+            observed = self._by_variable("evidence", evidence)
+            weighted = self._by_variable("likelihoods", likelihoods)
+            if twice := observed.keys() & weighted:
                 raise BothwaysError(f"{listing(sorted(twice))} has both evidence and a likelihood; keep one")
             informed = self.given(evidence).given_likelihood(likelihoods)
             assign(self, evidence=informed.evidence, likelihoods=informed.likelihoods)
 
     @classmethod
     def from_pgmpy(cls, model: Any) -> "Network":
-        """The network in a pgmpy ``DiscreteBayesianNetwork``, with its names, states and table order."""
+        """Convert a network from pgmpy.
+
+        Parameters
+        ----------
+        model
+            A ``DiscreteBayesianNetwork`` with a ``TabularCPD`` for every node.
+
+        Returns
+        -------
+        Network
+            It has the same names and states, as text, and each variable's parents in the order of its table.
+        """
         from bothways._formats.networks import libraries
 
         return libraries.from_pgmpy(model)
 
     @classmethod
     def from_pyagrum(cls, bn: Any) -> "Network":
-        """The network in a pyAgrum ``BayesNet``, with its names, states and table order."""
+        """Convert a network from pyAgrum.
+
+        Parameters
+        ----------
+        bn
+            A ``BayesNet`` whose tables are filled.
+
+        Returns
+        -------
+        Network
+            It has the same names, and each variable's parents in the order of its table. Ranges and intervals
+            become states by their labels.
+        """
         from bothways._formats.networks import libraries
 
         return libraries.from_pyagrum(bn)
@@ -135,12 +175,14 @@ class Network:
     @property
     def free_parameters(self) -> int:
         """How many numbers the tables need. A noisy node counts in its compact form."""
-        return sum(
-            table.free_parameters
-            if isinstance(table, NoisyMax)
-            else table.size - table.size // table.shape[-1]
-            for table in self.tables.values()
-        )
+        count = 0
+        for table in self.tables.values():
+            if isinstance(table, NoisyMax):
+                count += table.free_parameters
+            else:
+                rows = table.size // table.shape[-1]
+                count += table.size - rows  # Each row sums to 1.
+        return count
 
     @property
     def joint_parameters(self) -> int:
@@ -148,60 +190,103 @@ class Network:
         return math.prod(map(len, self.states.values())) - 1
 
     def given(self, evidence: Mapping[str, Any] | None = None, /, **named: Any) -> "Network":
-        """A new network with more evidence. It replaces any earlier evidence on the same variables.
+        """Return a new network with more evidence. It replaces any earlier evidence on the same variables.
 
         Parameters
         ----------
         evidence, **named
             For each variable, its state, or a list of states of which one holds. None withdraws whatever
-            evidence the variable has, a likelihood included.
+            evidence the variable has, a likelihood included. Use the dict for names that cannot be keywords.
+
+        Returns
+        -------
+        Network
+            It has the same structure and tables, and keeps the evidence on all other variables.
+
+        Examples
+        --------
+        >>> die = Network({"Roll": [1, 2, 3, 4]}, tables={"Roll": [0.25] * 4})
+        >>> die.given(Roll=[2, 4])
+        <Network: 1 variable, 0 edges, given Roll in {2, 4}>
+        >>> die.given(Roll=2).given(Roll=None) == die
+        True
         """
-        known, weighed, withdrawn = {}, {}, set()
-        for name, value in self._named("evidence", evidence, named).items():
+        observed: dict[str, str] = {}
+        likelihoods: dict[str, Weights] = {}
+        withdrawn: set[str] = set()
+        for name, value in self._by_variable("evidence", evidence, named).items():
             labels = self.states[name]
             if type(value) is str and value in labels:
-                known[name] = value
+                observed[name] = value
             elif value is None:
                 withdrawn.add(name)
                 if "None" in labels and name not in self.evidence and name not in self.likelihoods:
                     advice = 'to observe its state "None", put that in quotes'
                     warnings.warn(f"{name}: None withdraws evidence, and it has none; {advice}", stacklevel=2)
-            elif len(chosen := observations.allowed(name, value, labels)) == 1:
-                known[name] = chosen[0]
             else:
-                weighed[name] = observations.checked_weights(name, [s in chosen for s in labels], labels)
-        return with_evidence(self, known, weighed, withdrawn)
+                allowed = observations.allowed(name, value, labels)
+                if len(allowed) == 1:
+                    observed[name] = allowed[0]
+                else:
+                    is_allowed = [label in allowed for label in labels]
+                    likelihoods[name] = observations.checked_weights(name, is_allowed, labels)
+        return with_evidence(self, observed, likelihoods, withdrawn)
 
     def given_likelihood(self, likelihoods: Mapping[str, Any] | None = None, /, **named: Any) -> "Network":
-        """A new network with more uncertain evidence. It replaces any earlier evidence on the same variables.
+        """Return a new network with uncertain evidence, in place of any earlier evidence on those variables.
 
         Parameters
         ----------
         likelihoods, **named
             For each variable, P(what was seen | state) for every state, as a dict or a list. The numbers
             need not sum to 1. They multiply the joint, and are not the variable's new marginal.
+
+        Returns
+        -------
+        Network
+            It has the same structure and tables, and keeps the evidence on all other variables.
+
+        Examples
+        --------
+        >>> import bothways as bw
+        >>> net = bw.Network({"Ill": ["yes", "no"]}, tables={"Ill": [0.1, 0.9]})
+        >>> tested = net.given_likelihood(Ill={"yes": 0.9, "no": 0.1})
+        >>> round(bw.solve(tested).posterior["Ill"]["yes"], 3)
+        0.5
         """
-        listed = self._named("likelihoods", likelihoods, named).items()
-        return with_evidence(
-            self, {}, {v: observations.checked_weights(v, w, self.states[v]) for v, w in listed}
-        )
+        weights = {
+            name: observations.checked_weights(name, value, self.states[name])
+            for name, value in self._by_variable("likelihoods", likelihoods, named).items()
+        }
+        return with_evidence(self, {}, weights)
 
     def do(self, settings: Mapping[str, str] | None = None, /, **named: str) -> "Network":
-        """A new network in which each named variable is cut from its parents and set to a state."""
+        """Return the network after an intervention, which sets some variables whatever their parents are.
+
+        Parameters
+        ----------
+        settings, **named
+            The one state to which each variable is set.
+
+        Returns
+        -------
+        Network
+            Each of those variables has no parents, no evidence, and a table that is certain of its state.
+        """
         forced = {}
-        for name, value in self._named("settings", settings, named).items():
-            chosen = [] if isinstance(value, dict) else observations.allowed(name, value, self.states[name])
-            if len(chosen) != 1:
+        for name, value in self._by_variable("settings", settings, named).items():
+            allowed = [] if isinstance(value, dict) else observations.allowed(name, value, self.states[name])
+            if len(allowed) != 1:
                 raise BothwaysError(f"{name}: do sets a variable to one state; got {value!r}")
-            forced[name] = chosen[0]
-        certain = {
+            forced[name] = allowed[0]
+        certain_tables = {
             name: read_only(np.array([float(label == state) for label in self.states[name]]))
             for name, state in forced.items()
         }
         return unchecked_copy(
             self,
             parents=FrozenDict({**self.parents, **dict.fromkeys(forced, ())}),
-            tables=FrozenDict({**self.tables, **certain}),
+            tables=FrozenDict({**self.tables, **certain_tables}),
             evidence=_without(self.evidence, forced),
             likelihoods=_without(self.likelihoods, forced),
         )
@@ -209,7 +294,7 @@ class Network:
     def simulate(
         self, cases: int, *, seed: int | None = None, max_bytes: float = DEFAULT_MAX_BYTES
     ) -> "pandas.DataFrame":
-        """Independent cases drawn from the posterior, as a column of state labels for each variable.
+        """Draw independent cases from the posterior, given the network's evidence.
 
         Parameters
         ----------
@@ -219,48 +304,117 @@ class Network:
             The same seed gives the same table.
         max_bytes
             The memory that the table may take, and that eliminating the ancestors of the evidence may.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each case, and a column of state labels for each variable, observed or not.
         """
         from bothways._pipeline.cases import simulate
 
         return simulate(self, cases, seed, max_bytes)
 
     def d_separated(self, first: Names, second: Names, *, given: Names = ()) -> bool:
-        """Whether the graph makes two sets independent once ``given`` is known.
+        """Return whether the graph makes two sets of variables independent once a third is known.
 
         This is a question about structure, so the network's own evidence plays no part in it.
+
+        Parameters
+        ----------
+        first, second
+            A variable's name, or several names.
+        given
+            The variables that are taken as known. No variable may be in two of the three sets.
+
+        Returns
+        -------
+        bool
+            True if ``given`` blocks every path from ``first`` to ``second``.
         """
         return self.open_path(first, second, given=given) is None
 
     def open_path(self, first: Names, second: Names, *, given: Names = ()) -> tuple[str, ...] | None:
-        """A shortest path between two sets that ``given`` leaves open, or None if they are d-separated."""
+        """Return a path that shows why two sets of variables are not d-separated.
+
+        Parameters
+        ----------
+        first, second, given
+            As for ``d_separated``.
+
+        Returns
+        -------
+        tuple of str, or None
+            The variables along a shortest path from ``first`` to ``second`` that ``given`` leaves open, with
+            both ends. None if there is no such path.
+        """
         return structure.open_path(self.graph, *disjoint_sets(self, first, second, given))
 
     def markov_blanket(self, variable: str) -> frozenset[str]:
-        """The variable's parents, its children and their other parents."""
+        """Return the variables that, once known, make one variable independent of all the rest.
+
+        Parameters
+        ----------
+        variable
+            The variable's name.
+
+        Returns
+        -------
+        frozenset of str
+            Its parents, its children and their other parents.
+        """
         known_variables(self, [variable])
         families = [(child, *self.parents[child]) for child in (variable, *self.graph.successors(variable))]
         return frozenset().union(*families) - {variable}
 
     def save(self, path: str | PathLike[str]) -> None:
-        """Write the network as TOML or BIF, by the path's ending."""
+        """Write the network to a file that ``load`` can read.
+
+        Parameters
+        ----------
+        path
+            Its ending, ``.toml`` or ``.bif``, chooses the format. A further ``.gz`` compresses the file.
+        """
         from bothways._formats.files import save_network
 
         save_network(self, path)
 
     def to_pgmpy(self) -> "DiscreteBayesianNetwork":
-        """The structure and tables, as a pgmpy ``DiscreteBayesianNetwork``."""
+        """Convert the network for pgmpy.
+
+        Returns
+        -------
+        pgmpy.models.DiscreteBayesianNetwork
+            The structure and the full tables. Any evidence is left behind, with a warning.
+        """
         from bothways._formats.networks import libraries
 
         return libraries.to_pgmpy(self)
 
     def to_pyagrum(self) -> "BayesNet":
-        """The structure and tables, as a pyAgrum ``BayesNet``."""
+        """Convert the network for pyAgrum.
+
+        Returns
+        -------
+        pyagrum.BayesNet
+            The structure and the full tables. Any evidence is left behind, with a warning.
+        """
         from bothways._formats.networks import libraries
 
         return libraries.to_pyagrum(self)
 
     def plot(self, *variables: str) -> "Figure":
-        """A matplotlib figure of the graph or, if ``variables`` are named, of their neighbourhood."""
+        """Draw the graph.
+
+        Parameters
+        ----------
+        *variables
+            If any are named, only their neighbourhood is drawn.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+            It belongs to pyplot, so ``plt.show()`` shows it.
+        """
         from bothways._report.figures import pictures
 
         return pictures.plot(self, None, variables)
@@ -288,9 +442,14 @@ class Network:
             f"<Network: {counted(len(self.states), 'variable')}, {counted(edges, 'edge')}{given}>"
         )
 
-    def _named(self, argument: str, given: Any, named: Mapping[str, Any] | None = None) -> dict[str, Any]:
-        """A dict and keywords together, all of them keyed by known variables."""
-        merged = {**structure.mapping(argument, {} if given is None else given), **(named or {})}
+    def _by_variable(
+        self, argument: str, entries: Any, named: Mapping[str, Any] | None = None
+    ) -> dict[str, Any]:
+        """Return a dict (or None) and keywords as one dict, and refuse any key that is not a variable.
+
+        ``argument`` is what an error calls the dict.
+        """
+        merged = {**structure.mapping(argument, {} if entries is None else entries), **(named or {})}
         if not merged.keys() <= self.states.keys():
             known_variables(self, merged)
         return merged
@@ -386,6 +545,7 @@ def unchecked_copy(
 
 
 def _without(entries: Mapping[str, Any], names: Container[str]) -> FrozenDict[str, Any]:
+    """Return a read-only copy of a dict, without some of its keys."""
     if names and entries:
         entries = {name: entry for name, entry in entries.items() if name not in names}
     return FrozenDict(entries)

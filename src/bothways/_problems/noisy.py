@@ -21,13 +21,13 @@ from bothways._core.errors import BothwaysError, TooLarge
 from bothways._core.text import counted
 from bothways._problems import values
 from bothways._problems.frozen import read_only
-from bothways._problems.structure import Families, VariableError
+from bothways._problems.structure import NamesByVariable, VariableError
 from bothways._problems.tables import normalised
 
 MOST_ENTRIES = 2**25  # Of a table that is written out: 256 MiB, or 24 causes of a noisy-OR.
-_MOST_AXES = 64  # NumPy allows no more.
-_LOG_TINY = math.log(np.finfo(float).tiny)
-_MOST_PRINTED = 1000  # Entries. NumPy too abbreviates an array past this.
+_MAX_AXES = 64  # NumPy allows no more.
+_LOG_TINY = math.log(np.finfo(float).tiny)  # Below this, a double starts to lose digits.
+_MAX_PRINTED = 1000  # Entries. NumPy too abbreviates an array past this.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -76,8 +76,11 @@ class NoisyMax(NDArrayOperatorsMixin):
     @property
     def free_parameters(self) -> int:
         """How many numbers it needs: a law for the leak, and one for each state of a parent that acts."""
-        acting = sum(int(rows[:, self.rising][:, 1:].any(axis=1).sum()) for rows in self.causes)
-        return (acting + 1) * (len(self.leak) - 1)
+        acting_states = 0
+        for rows in self.causes:
+            above_lowest_level = rows[:, self.rising][:, 1:]
+            acting_states += int(above_lowest_level.any(axis=1).sum())
+        return (acting_states + 1) * (len(self.leak) - 1)
 
     @cached_property
     def can_underflow(self) -> bool:
@@ -92,9 +95,11 @@ class NoisyMax(NDArrayOperatorsMixin):
         The indices are broadcast together. No other entry is computed, and none underflows.
         """
         *parents, state = family
-        log_at, log_below = np.log(self.leak[state]), np.log(self._below(self.leak)[state])
+        # The log probabilities that the highest level so far is the state's own, and that it is lower.
+        log_at = np.log(self.leak[state])
+        log_below = np.log(self._probability_below(self.leak)[state])
         for rows, parent in zip(self.causes, parents, strict=True):
-            at, below = rows[parent, state], self._below(rows)[parent, state]
+            at, below = rows[parent, state], self._probability_below(rows)[parent, state]
             log_at = np.logaddexp(log_at + np.log(at + below), log_below + np.log(at))
             log_below = log_below + np.log(below)
         return log_at
@@ -104,7 +109,7 @@ class NoisyMax(NDArrayOperatorsMixin):
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, /, *inputs: Any, **options: Any) -> Any:
         def arrays(operands: Sequence[Any]) -> tuple[Any, ...]:
-            return tuple(each._full if isinstance(each, NoisyMax) else each for each in operands)
+            return tuple(operand._full if isinstance(operand, NoisyMax) else operand for operand in operands)
 
         if "out" in options:
             options["out"] = arrays(options["out"])
@@ -138,7 +143,7 @@ class NoisyMax(NDArrayOperatorsMixin):
         return f"<noisy-{kind} table of {counted(len(self.causes), 'cause')}>"
 
     def __str__(self) -> str:
-        return str(self._full) if self.size <= _MOST_PRINTED else repr(self)
+        return str(self._full) if self.size <= _MAX_PRINTED else repr(self)
 
     @cached_property
     def _full(self) -> np.ndarray:
@@ -146,33 +151,33 @@ class NoisyMax(NDArrayOperatorsMixin):
 
     def _expanded(self) -> np.ndarray:
         """Return a new full table, which is read-only."""
-        if self.size > MOST_ENTRIES or self.ndim > _MOST_AXES:
+        if self.size > MOST_ENTRIES or self.ndim > _MAX_AXES:
             raise TooLarge(
                 f"a noisy table of {len(self.causes):,} causes is too large to write out, since a full "
-                f"table may have {MOST_ENTRIES:,} entries and {_MOST_AXES - 1} parents"
+                f"table may have {MOST_ENTRIES:,} entries and {_MAX_AXES - 1} parents"
             )
         table = self.leak.copy()
         for rows in self.causes:
             # Differences of cumulative products would be shorter, but would round small chances to zero.
-            table, below = table[..., None, :], self._below(table)[..., None, :]
-            table = table * (rows + self._below(rows)) + below * rows
+            table, below = table[..., None, :], self._probability_below(table)[..., None, :]
+            table = table * (rows + self._probability_below(rows)) + below * rows
         return normalised(np.ascontiguousarray(table))
 
-    def _below(self, laws: np.ndarray) -> np.ndarray:
-        """For each state of the effect, the probability of a lower level."""
+    def _probability_below(self, laws: np.ndarray) -> np.ndarray:
+        """Return the probability of a lower level than each state's, for laws shaped (..., state)."""
         below = np.zeros_like(laws)
         below[..., self.rising][..., 1:] = laws[..., self.rising][..., :-1].cumsum(axis=-1)
         return below
 
 
-Table = np.ndarray | NoisyMax
+Table = np.ndarray | NoisyMax  # P(variable | parents), in full or in the compact form.
 
 
 class EditableNoisyMax(NoisyMax):
     """A compact table in a user's hands. As an array it can be changed, and is then a full table."""
 
     def frozen(self) -> Table:
-        """Return it as it stands now, in the compact form if no entry was changed."""
+        """Return a read-only table as this one stands, in the compact form if no entry was changed."""
         return read_only(self._full.copy()) if self._is_edited else NoisyMax(self.causes, self.leak, self.off)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -191,7 +196,10 @@ class EditableNoisyMax(NoisyMax):
 
 
 def noisy_or(strengths: ArrayLike, *, leak: float = 0.0, on: int = 0) -> NoisyMax:
-    """The table of an effect that any one of its causes can turn on. All have two states.
+    """Return the table of an effect that any one of its causes can turn on. All of them have two states.
+
+    P(off | causes) is (1 - leak) times the product of (1 - strength) over the causes that are on. Give the
+    result to ``Network`` as the effect's table.
 
     Parameters
     ----------
@@ -209,22 +217,37 @@ def noisy_or(strengths: ArrayLike, *, leak: float = 0.0, on: int = 0) -> NoisyMa
 
     Examples
     --------
-    >>> np.array(noisy_or([0.8], leak=0.1))
+    >>> import numpy as np
+    >>> import bothways as bw
+    >>> np.array(bw.noisy_or([0.8], leak=0.1))
     array([[0.82, 0.18],
            [0.1 , 0.9 ]])
+    >>> net = bw.Network(
+    ...     states={name: ["yes", "no"] for name in ["Cold", "Flu", "Fever"]},
+    ...     parents={"Fever": ["Cold", "Flu"]},
+    ...     tables={"Cold": [0.2, 0.8], "Flu": [0.1, 0.9], "Fever": bw.noisy_or([0.4, 0.8])},
+    ... )
+    >>> round(bw.solve(net.given(Cold="yes", Flu="yes")).posterior["Fever"]["yes"], 2)
+    0.88
     """
-    chances, leak = values.numbers("strengths", strengths), values.number("leak", leak)
-    for name, chance in [("the leak", leak), *((f"strength {i}", c) for i, c in enumerate(chances, 1))]:
-        if not 0 <= chance <= 1:
-            raise BothwaysError(f"{name} is {chance:g}; a probability lies between 0 and 1")
-    causes = [np.array([[chance, 1 - chance], [0, 1]]) for chance in chances]
+    strengths = values.numbers("strengths", strengths)
+    leak = values.number("leak", leak)
+    _check_probability("the leak", leak)
+    for position, strength in enumerate(strengths, 1):
+        _check_probability(f"strength {position}", strength)
+    causes = [np.array([[strength, 1 - strength], [0, 1]]) for strength in strengths]
     if values.whole("on", on, least=0, most=1):
         flipped = tuple(np.flip(rows).copy() for rows in causes)
         return EditableNoisyMax(flipped, np.array([1 - leak, leak]), off=0)
     return EditableNoisyMax(tuple(causes), np.array([leak, 1 - leak]), off=1)
 
 
-def checked_noisy(name: str, table: NoisyMax, states: Families, parents: Families) -> Table:
+def _check_probability(name: str, value: float) -> None:
+    if not 0 <= value <= 1:
+        raise BothwaysError(f"{name} is {value:g}; a probability lies between 0 and 1")
+
+
+def checked_noisy(name: str, table: NoisyMax, states: NamesByVariable, parents: NamesByVariable) -> Table:
     """Return a compact table that fits its variable and the parents. With no parent, it is just the leak."""
     if len(table.causes) != len(parents[name]):
         causes, listed = counted(len(table.causes), "cause"), counted(len(parents[name]), "parent")
@@ -246,7 +269,7 @@ def written_out(name: str, table: Table) -> np.ndarray:
 
 
 def is_same_table(first: Table, second: Table) -> bool:
-    """Whether two tables have the same parameters or, if they can be written out, the same entries."""
+    """Return whether two tables have the same parameters or, if they can be written out, the same entries."""
     if first.shape != second.shape:
         return False
     if isinstance(first, NoisyMax) and isinstance(second, NoisyMax) and first.off == second.off:

@@ -20,29 +20,37 @@ _NUMBER = re.compile(r"[0-9.]+(e[-+]?[0-9]+)?")
 
 
 def allowed(name: str, value: Any, labels: Sequence[str]) -> list[str]:
-    """The states that a state, or a list of states, allows. They come in the order declared."""
+    """Return the states that a user's state, or list of states, allows. They come in the order declared."""
     if str(value) in labels:
         return [str(value)]
     if isinstance(value, str | bytes) or not isinstance(value, Iterable) or getattr(value, "ndim", 1) == 0:
         raise unknown("state", value, labels, where=name)
-    pointer = BothwaysError(
+    likelihood_error = BothwaysError(
         f"{name}: give a state, or a list of states of which one holds; "
         "for a number on each state, use given_likelihood (--likelihood)"
     )
     items = list(value)
-    if hasattr(value, "keys") and (isinstance(value, dict) or set(map(str, value.keys())) & set(labels)):
-        raise pointer
+    if _is_keyed_by_state(value, labels):
+        raise likelihood_error
     for item in items:
         if str(item) not in labels:
-            weighed = len(items) == len(labels) and all(_NUMBER.fullmatch(str(each)) for each in items)
-            raise pointer if weighed else unknown("state", item, labels, where=name)
-    chosen = set(map(str, items))
-    return [label for label in labels if label in chosen]
+            if len(items) == len(labels) and all(_NUMBER.fullmatch(str(entry)) for entry in items):
+                raise likelihood_error
+            raise unknown("state", item, labels, where=name)
+    listed = set(map(str, items))
+    return [label for label in labels if label in listed]
+
+
+def _is_keyed_by_state(value: Any, labels: Sequence[str]) -> bool:
+    """Return whether a value is a dict, or something like a pandas Series with a state among its keys."""
+    if not hasattr(value, "keys"):
+        return False
+    return isinstance(value, dict) or not set(labels).isdisjoint(map(str, value.keys()))
 
 
 def checked_weights(name: str, value: Any, labels: Sequence[str]) -> Weights:
-    """A likelihood, from a dict by state or a list in the order of the states."""
-    if hasattr(value, "keys") and (isinstance(value, dict) or set(map(str, value.keys())) & set(labels)):
+    """Return a variable's likelihood, from a dict by state or a list in the order of the states."""
+    if _is_keyed_by_state(value, labels):
         by_label = {str(label): weight for label, weight in value.items()}
         for label in by_label:
             if label not in labels:
@@ -63,21 +71,22 @@ def checked_weights(name: str, value: Any, labels: Sequence[str]) -> Weights:
                 f"{name}: the likelihood of {label} must be a finite number, 0 or more; got {weight!r}"
             )
     weights = tuple(abs(float(weight)) for weight in value)
-    if not (top := max(weights)):
+    largest = max(weights)
+    if not largest:
         raise ImpossibleEvidence(f"{name}: the evidence rules out every state; allow at least one")
-    if any(weight and weight / top < sys.float_info.min for weight in weights):
+    if any(weight and weight / largest < sys.float_info.min for weight in weights):
         raise BothwaysError(f"{name}: the likelihood spans over 300 powers of ten; write 0 for the least")
     return weights
 
 
 def as_states(weights: Weights, labels: Sequence[str]) -> list[str] | None:
-    """The states allowed, if the likelihood says only that one of several holds."""
+    """Return the states allowed, if a likelihood says only that one of several holds, and otherwise None."""
     chosen = [label for label, weight in zip(labels, weights, strict=True) if weight]
     return chosen if len(chosen) > 1 and set(weights) <= {0, 1} else None
 
 
 def states_text(name: str, states: Sequence[str]) -> str:
-    """That a variable has one of some states.
+    """Return in words that a variable has one of some states.
 
     >>> states_text("Age", ["old"]), states_text("Age", ["young", "adult"])
     ('Age=old', 'Age in {young, adult}')
@@ -86,7 +95,7 @@ def states_text(name: str, states: Sequence[str]) -> str:
 
 
 def weights_text(name: str, weights: Weights, labels: Sequence[str]) -> str:
-    """A likelihood, in words."""
+    """Return a variable's likelihood in words."""
     if chosen := as_states(weights, labels):
         return states_text(name, chosen)
     cells = (f"{label} {weight:g}" for label, weight in zip(labels, weights, strict=True))

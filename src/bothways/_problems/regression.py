@@ -11,17 +11,23 @@ from bothways._problems import values
 from bothways._problems.data import DataProblem, noise_settings, with_columns, with_data
 from bothways._problems.frozen import assign, read_only
 
-MOST_WEIGHTS = 2000
+MAX_WEIGHTS = 2000  # The posterior covariance is a dense matrix.
+_SYMMETRY_TOLERANCE = 1e-8  # How far a correlation may be from its mirror image, by rounding.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class LinearRegression(DataProblem):
-    """The weights ``"w"`` of a linear model and, if the noise is unknown, its ``"variance"``.
+    """A linear model with Gaussian noise, whose weights are unknown, and whose noise variance may be too.
+
+    The model is w ~ N(prior_mean, prior_sd²) and y ~ N(design @ w, noise_sd²). The answer's variables are
+    ``"w"``, a vector of up to 2,000 weights, and, if the noise is unknown, ``"variance"``.
 
     Parameters
     ----------
-    X, y
-        The inputs, a row for each case, and the outputs.
+    X
+        The inputs: an array or a DataFrame with a row for each case, or one column of numbers.
+    y
+        The output of each case.
     noise_sd
         The known sd of the noise.
     variance_shape, variance_scale
@@ -32,20 +38,27 @@ class LinearRegression(DataProblem):
     prior_covariance
         A full matrix, in place of ``prior_sd``. With unknown noise, it is in units of the noise variance.
     degree
-        Fit a polynomial in the one column of ``X``. The weights go with 1, x, x², and so on.
+        Fit a polynomial of this degree in the one column of ``X``. The weights go with 1, x, x², and so on.
     intercept
-        Put a column of ones before those of ``X``.
+        Put a column of ones before those of ``X``. A polynomial has one in any case.
     predict_at
-        New inputs, in the form of ``X``, at which ``check`` tests the predictive.
+        New inputs, in the form of ``X``, at which the answer predicts and ``check`` tests the predictive.
     held_out
-        A pair ``(X, y)`` on which ``shortcuts`` scores predictions.
+        A tuple ``(X, y)`` on which ``shortcuts`` scores predictions.
 
     Examples
     --------
-    >>> LinearRegression([0, 1, 2], [1, 2, 5], degree=2, noise_sd=0.3, prior_sd=10).design
+    >>> import bothways as bw
+    >>> parabola = bw.LinearRegression([0, 1, 2], [1, 3, 7], degree=2, noise_sd=0.3)
+    >>> parabola.design
     array([[1., 0., 0.],
            [1., 1., 1.],
            [1., 2., 4.]])
+    >>> exact = bw.solve(parabola)
+    >>> exact.map["w"].round(2)
+    array([1., 1., 1.])
+    >>> exact.predictive([3]).mean().round(2)
+    array([13.])
     """
 
     X: Any
@@ -65,10 +78,12 @@ class LinearRegression(DataProblem):
     _DATA = ("X", "y")
 
     def __post_init__(self) -> None:
-        inputs, outputs = values.numbers("X", self.X, ndim=2), values.numbers("y", self.y)
+        inputs = values.numbers("X", self.X, ndim=2)
+        outputs = values.numbers("y", self.y)
         if len(inputs) != len(outputs):
             raise BothwaysError(f"X has {len(inputs)} rows and y has {len(outputs)}; give one y for each row")
-        if hasattr(self.X, "iloc") and hasattr(self.y, "iloc") and _reordered(self.X.index, self.y.index):
+        is_pandas = hasattr(self.X, "iloc") and hasattr(self.y, "iloc")
+        if is_pandas and _is_reordering(self.X.index, self.y.index):
             raise BothwaysError("X and y have the same index in different orders; pass y.loc[X.index]")
         assign(
             self,
@@ -84,10 +99,11 @@ class LinearRegression(DataProblem):
 
     @cached_property
     def design(self) -> np.ndarray:
-        """The design matrix: ``X`` with any powers or intercept added."""
+        """The design matrix, shaped (case, weight): ``X`` with any powers or intercept added."""
         return design_matrix(self, self.X)
 
     def _checked_width(self) -> int:
+        """Check ``degree`` and ``intercept``, and return the number of weights."""
         if not isinstance(self.intercept, bool | np.bool_):
             raise BothwaysError(f"intercept must be true or false; got {self.intercept!r}")
         width = self.X.shape[1] + self.intercept
@@ -95,13 +111,14 @@ class LinearRegression(DataProblem):
             if self.X.shape[1] != 1:
                 raise BothwaysError(f"degree needs one column of inputs, but X has {self.X.shape[1]}")
             width = values.whole("degree", self.degree, least=0) + 1
-        if width > MOST_WEIGHTS:
-            raise TooLarge(f"the model has {width:,} weights, and the limit is {MOST_WEIGHTS:,}")
+        if width > MAX_WEIGHTS:
+            raise TooLarge(f"the model has {width:,} weights, and the limit is {MAX_WEIGHTS:,}")
         if not width:
             raise BothwaysError("X has no columns; give at least one")
         return int(width)
 
     def _check_prior(self, width: int) -> None:
+        """Check the prior of ``width`` weights, and store it with an entry for each."""
         mean = values.numbers("prior_mean", self.prior_mean)
         assign(self, prior_mean=values.one_each("prior_mean", mean, width, "weights"))
         if self.prior_covariance is None:
@@ -117,7 +134,8 @@ class LinearRegression(DataProblem):
             np.linalg.cholesky(matrix)
         except np.linalg.LinAlgError:
             raise BothwaysError("prior_covariance must be positive definite") from None
-        if (np.abs(matrix - matrix.T) > 1e-8 * np.sqrt(np.outer(matrix.diagonal(), matrix.diagonal()))).any():
+        sd_products = np.sqrt(np.outer(matrix.diagonal(), matrix.diagonal()))
+        if (np.abs(matrix - matrix.T) > _SYMMETRY_TOLERANCE * sd_products).any():
             raise BothwaysError("prior_covariance must be symmetric")
         assign(self, prior_covariance=read_only((matrix + matrix.T) / 2))
 
@@ -153,10 +171,12 @@ def checked_inputs(problem: LinearRegression, name: str, inputs: Any) -> np.ndar
 
 @with_data.register
 def _with_inputs_and_outputs(problem: LinearRegression, data: Any) -> DataProblem:
+    """Return the same prior with another ``(X, y)``, whose columns are matched to the problem's."""
     if isinstance(data, tuple) and len(data) == 2:
         data = checked_inputs(problem, "X", data[0]), data[1]
     return with_columns(problem, data)
 
 
-def _reordered(first: Any, second: Any) -> bool:
+def _is_reordering(first: Any, second: Any) -> bool:
+    """Return whether two pandas indexes have the same labels in different orders."""
     return not first.equals(second) and set(first) == set(second)

@@ -20,9 +20,27 @@ from bothways._sampled.learned.model import build_learned
 
 @singledispatch
 def build_model(problem: Any) -> pm.Model:
-    """An ordinary PyMC model of a problem, with the same variable names.
+    """Return an ordinary PyMC model of a problem, with the same variable names as its exact answer.
 
     Add a family of your own with ``@build_model.register``.
+
+    Parameters
+    ----------
+    problem
+        A built-in problem, what ``load`` returns, a PyMC or Bambi model, or a ``Claim`` about any of these.
+
+    Returns
+    -------
+    pymc.Model
+        The model that the sampled side draws from. Of a Bambi model, it has the variables that ``fit``
+        returns. A name that PyMC or ArviZ would reject or drop, such as "chain", is changed to a close one.
+
+    Examples
+    --------
+    >>> import bothways as bw
+    >>> model = bw.build_model(bw.GaussianMean([1.0, 3.0], noise_sd=1, prior_sd=10))
+    >>> model.free_RVs, model.observed_RVs
+    ([mu], [y])
     """
     if is_bambi(problem):
         return pymc_model_of(problem)
@@ -34,7 +52,7 @@ def build_model(problem: Any) -> pm.Model:
 
 @singledispatch
 def new_observation(problem: Any, model: pm.Model) -> Any:
-    """The random variable ``y_new``, as a function of the model's variables; None if there is none."""
+    """Return the random variable ``y_new``, as a function of the model's variables, or else None."""
     return None
 
 
@@ -66,7 +84,7 @@ _BUILDERS: dict[type, Any] = {
 
 
 def is_built_in(problem: Any) -> bool:
-    """Whether one of bothways' own conjugate families builds the problem's model."""
+    """Return whether one of bothways' own conjugate families builds the problem's model."""
     return build_model.dispatch(type(problem)) in _BUILDERS.values()
 
 

@@ -12,12 +12,12 @@ from scipy.special import gammaln
 
 from bothways._model.evaluation import interpreting
 from bothways._problems.counts import BetaBinomial, GammaPoisson, prior_rate_of
-from bothways._sampled.gaussian import MOST_RAW_ROWS, data
+from bothways._sampled.gaussian import MAX_RAW_ROWS, float_data
 
 
 @dataclass(frozen=True)
 class Stretched(Transform):
-    """A logarithm or a log odds, as ``centre + sinh(x)``.
+    """A transform that writes a logarithm or a log odds, the ``inner`` one, as ``centre + sinh(x)``.
 
     A Gamma(0.001) has a logarithm that trails off over thousands on one side, and meets a wall on the other.
     On this scale both sides are about one wide.
@@ -25,7 +25,8 @@ class Stretched(Transform):
 
     inner: Transform
     centre: float
-    name, ndim_supp = "stretched", 0
+    name = "stretched"
+    ndim_supp = 0
 
     def forward(self, value: Any, *inputs: Any) -> Any:
         return pt.arcsinh(self.inner.forward(value) - self.centre)
@@ -34,58 +35,77 @@ class Stretched(Transform):
         return self.inner.backward(self.centre + pt.sinh(value))
 
     def log_jac_det(self, value: Any, *inputs: Any) -> Any:
-        inside = self.centre + pt.sinh(value)
-        slope = inside if self.inner.name == "log" else -pt.softplus(inside) - pt.softplus(-inside)
-        return slope + pt.log(pt.cosh(value))
+        inner_value = self.centre + pt.sinh(value)
+        if self.inner.name == "log":
+            inner_log_slope = inner_value
+        else:
+            inner_log_slope = -pt.softplus(inner_value) - pt.softplus(-inner_value)
+        return inner_log_slope + pt.log(pt.cosh(value))
 
 
 @interpreting()
 def build_binomial(problem: BetaBinomial) -> pm.Model:
-    k, n = problem.successes, problem.trials
-    for_, against = problem.prior_alpha + k.sum(), problem.prior_beta + np.sum(n - k)
-    piled = min(for_, against) < 1  # Against 0 or 1, where only the summed likelihood keeps its digits.
-    scale = Stretched(transforms.logodds, np.log((1 + for_) / (1 + against))) if piled else transforms.logodds
+    """Return a model of the probability of success, ``p``."""
+    successes, trials = problem.successes, problem.trials
+    failures = trials - successes
+    successes_with_prior = problem.prior_alpha + successes.sum()
+    failures_with_prior = problem.prior_beta + failures.sum()
+    # The mass may be piled against 0 or 1, where only the summed likelihood keeps its digits.
+    is_piled = min(successes_with_prior, failures_with_prior) < 1
+    transform = transforms.logodds
+    if is_piled:
+        transform = Stretched(transform, np.log((1 + successes_with_prior) / (1 + failures_with_prior)))
     with pm.Model(model=None) as model:
-        alpha, beta = data("prior_alpha", problem.prior_alpha), data("prior_beta", problem.prior_beta)
-        p = pm.Beta("p", alpha=alpha, beta=beta, default_transform=scale)
-        if len(k) > MOST_RAW_ROWS or piled:
-            # Apart, so that the graph shows how much of the coefficient is lost to cancellation.
-            ways = data("log_orders", gammaln(n + 1).sum()) - data(
-                "log_ties", gammaln([k + 1, n - k + 1]).sum()
-            )
-            hits, misses = data("successes", k.sum()), data("failures", np.sum(n - k))
-            pm.Potential("likelihood", ways + hits * pt.log(p) + misses * pt.log1p(-p))
-        elif len(k):
-            pm.Binomial(
-                "y", n=pm.Data("trials", n.astype(int)), p=p, observed=pm.Data("y_observed", k.astype(int))
-            )
+        alpha, beta = (
+            float_data("prior_alpha", problem.prior_alpha),
+            float_data("prior_beta", problem.prior_beta),
+        )
+        p = pm.Beta("p", alpha=alpha, beta=beta, default_transform=transform)
+        if len(successes) > MAX_RAW_ROWS or is_piled:
+            # The binomial coefficient is in two parts, so that the graph shows what cancelling loses.
+            log_orders = float_data("log_orders", gammaln(trials + 1).sum())
+            log_ties = float_data("log_ties", gammaln([successes + 1, failures + 1]).sum())
+            hits, misses = float_data("successes", successes.sum()), float_data("failures", failures.sum())
+            pm.Potential("likelihood", log_orders - log_ties + hits * pt.log(p) + misses * pt.log1p(-p))
+        elif len(successes):
+            n = pm.Data("trials", trials.astype(int))
+            pm.Binomial("y", n=n, p=p, observed=pm.Data("y_observed", successes.astype(int)))
     return model
 
 
 def new_successes(problem: BetaBinomial, model: pm.Model) -> Any:
+    """Return the successes in ``predict_trials`` new trials, as a random variable given the model's."""
     return pm.Binomial.dist(n=problem.predict_trials, p=model["p"])
 
 
 @interpreting()
 def build_poisson(problem: GammaPoisson) -> pm.Model:
-    k, exposure = problem.counts, problem.exposure
-    piled = problem.prior_shape + k.sum() < 1
+    """Return a model of the ``rate`` of events."""
+    counts, exposure = problem.counts, problem.exposure
+    is_piled = problem.prior_shape + counts.sum() < 1  # The mass is piled against 0.
     with pm.Model(model=None) as model:
-        shape = data("prior_shape", problem.prior_shape)
-        prior_rate = data("prior_rate", prior_rate_of(problem))
-        if piled:
-            scale = Stretched(transforms.log, -np.log(prior_rate_of(problem) + exposure.sum()))
+        shape = float_data("prior_shape", problem.prior_shape)
+        prior_rate = float_data("prior_rate", prior_rate_of(problem))
+        if is_piled:
+            transform = Stretched(transforms.log, -np.log(prior_rate_of(problem) + exposure.sum()))
             rate = pm.CustomDist(
-                "rate", shape, prior_rate, dist=_gamma, logp=_gamma_logp, default_transform=scale
+                "rate", shape, prior_rate, dist=_gamma, logp=_gamma_logp, default_transform=transform
             )
         else:
             rate = pm.Gamma("rate", alpha=shape, beta=prior_rate)
-        if len(k) > MOST_RAW_ROWS or piled:
-            constant = data("constant", k @ np.log(exposure) - gammaln(k + 1).sum())
-            events, time = data("events", k.sum()), data("exposure", exposure.sum())
-            pm.Potential("likelihood", constant + events * pt.log(rate) - time * rate)
-        elif len(k):
-            pm.Poisson("y", rate * data("exposure", exposure), observed=pm.Data("y_observed", k.astype(int)))
+        if len(counts) > MAX_RAW_ROWS or is_piled:
+            constant = float_data("constant", counts @ np.log(exposure) - gammaln(counts + 1).sum())
+            events, total_exposure = (
+                float_data("events", counts.sum()),
+                float_data("exposure", exposure.sum()),
+            )
+            pm.Potential("likelihood", constant + events * pt.log(rate) - total_exposure * rate)
+        elif len(counts):
+            pm.Poisson(
+                "y",
+                rate * float_data("exposure", exposure),
+                observed=pm.Data("y_observed", counts.astype(int)),
+            )
     return model
 
 
@@ -94,9 +114,10 @@ def _gamma(shape: Any, rate: Any, size: Any) -> Any:
 
 
 def _gamma_logp(value: Any, shape: Any, rate: Any) -> Any:
-    """PyMC 5's own is -inf where the value underflows, though its logarithm is known."""
+    """Return a gamma's log density. PyMC 5's is -inf where the value underflows, though its log is known."""
     return shape * pt.log(rate) - pt.gammaln(shape) + (shape - 1) * pt.log(value) - rate * value
 
 
 def new_count(problem: GammaPoisson, model: pm.Model) -> Any:
+    """Return the count in a new period of ``predict_exposure``, as a random variable given the model's."""
     return pm.Poisson.dist(model["rate"] * problem.predict_exposure)

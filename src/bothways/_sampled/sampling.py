@@ -14,53 +14,60 @@ from bothways._problems.names import model_names
 from bothways._problems.network import Network
 from bothways._problems.pymc_models import is_model
 
-Names = Sequence[str] | None
+KeptNames = Sequence[str] | None  # The Deterministics to draw, or None for all.
 
-_WITH_BLANKS = ("auto", "gibbs", "hmc", "pymc", "nutpie")  # The first two are data augmentation.
+# The samplers of a ``LearnedNetwork`` whose cases have blanks.
+_BY_AUGMENTATION = ("auto", "gibbs")
+_WITH_BLANKS = (*_BY_AUGMENTATION, "hmc", "pymc", "nutpie")
 
 
 @singledispatch
-def sampling_of(problem: Any, sampler: str, keep: Names, deadline: float = math.inf) -> Sampling:
-    """The target and the named sampler. Of the Deterministics, those in ``keep`` are drawn, or else all.
+def sampling_of(problem: Any, sampler: str, keep: KeptNames, deadline: float = math.inf) -> Sampling:
+    """Return a problem's target density together with the named sampler for it.
 
-    ``deadline`` limits the search for peaks behind ``explore`` and ``optimum``.
+    Of the Deterministics, those in ``keep`` are drawn, or all if it is None. ``deadline`` limits the search
+    for modes behind ``explore`` and ``optimum``.
     """
     problem = pymc_model_of(problem)
-    bare = hasattr(problem, "named_vars")  # Whoever hands in a model alone is asking about PyMC's sampler.
-    return _of_model(problem, "pymc" if bare and sampler == "auto" else sampler, keep, deadline)
+    if is_model(problem) and sampler == "auto":
+        sampler = "pymc"  # Whoever hands in a model alone is asking about PyMC's sampler.
+    return _sampling_of_model(problem, sampler, keep, deadline)
 
 
 @sampling_of.register
-def _(problem: Claim, sampler: str, keep: Names, deadline: float = math.inf) -> Sampling:
+def _(problem: Claim, sampler: str, keep: KeptNames, deadline: float = math.inf) -> Sampling:
     if is_model(problem.model):
-        return _of_model(problem.model, sampler, keep, deadline)
+        return _sampling_of_model(problem.model, sampler, keep, deadline)
     return sampling_of(problem.model, sampler, keep, deadline)
 
 
 @sampling_of.register
-def _(problem: Network, sampler: str, keep: Names, deadline: float = math.inf) -> Sampling:
+def _(problem: Network, sampler: str, keep: KeptNames, deadline: float = math.inf) -> Sampling:
     from bothways._sampled.network.sampler import network_sampling
 
     return network_sampling(problem, sampler)
 
 
 @sampling_of.register
-def _(problem: LearnedNetwork, sampler: str, keep: Names, deadline: float = math.inf) -> Sampling:
+def _(problem: LearnedNetwork, sampler: str, keep: KeptNames, deadline: float = math.inf) -> Sampling:
     if not has_blanks(problem):
-        return _of_model(problem, sampler, keep, deadline)
+        return _sampling_of_model(problem, sampler, keep, deadline)
     if sampler not in _WITH_BLANKS:
         raise unknown("sampler", sampler, _WITH_BLANKS)
-    if sampler not in _WITH_BLANKS[:2]:
-        return _of_model(problem, sampler, keep, deadline, is_conjugate=False)
+    if sampler not in _BY_AUGMENTATION:
+        return _sampling_of_model(problem, sampler, keep, deadline, is_conjugate=False)
     from bothways._sampled.learned.sampling import by_augmentation
 
-    return by_augmentation(problem, partial(_of_model, problem, "auto", keep, deadline))
+    return by_augmentation(problem, partial(_sampling_of_model, problem, "auto", keep, deadline))
 
 
-def _of_model(
-    problem: Any, sampler: str, keep: Names, deadline: float, *, is_conjugate: bool = True
+def _sampling_of_model(
+    problem: Any, sampler: str, keep: KeptNames, deadline: float, *, is_conjugate: bool = True
 ) -> Sampling:
-    """Unless ``is_conjugate``, even a built-in family's model is searched for several peaks."""
+    """Return the sampling of the PyMC model that ``build_model`` makes of a problem.
+
+    Unless ``is_conjugate``, even a built-in family's model is searched for several modes.
+    """
     from bothways._model.target import ModelTarget
     from bothways._sampled.build import build_model, is_built_in, new_observation
     from bothways._sampled.sampler import ModelSampler

@@ -15,10 +15,14 @@ from scipy import special, stats
 from bothways._exact.compound import windows
 
 Parameter = TypeVar("Parameter")
-Ends = tuple[np.ndarray, np.ndarray]
+Ends = tuple[np.ndarray, np.ndarray]  # Something at the lower end of a range, and at the upper.
+
+_LEVEL_MARGIN = 1e-12  # A level stays this far from 0 and 1, where a quantile may be infinite.
 
 
 class Compound(ABC):
+    """A family of laws. Methods that have a name of SciPy's do as SciPy's do, unless they say otherwise."""
+
     @property
     @abstractmethod
     def arity(self) -> int:
@@ -48,7 +52,7 @@ class Compound(ABC):
 
     @abstractmethod
     def tails(self, parameters: Sequence[Parameter]) -> Iterator[tuple[str, Sequence[Parameter]]]:
-        """Yield the plain families, with their parameters, whose lack of a moment it may share."""
+        """Yield SciPy's families, with their parameters, whose tails it has. It may lack their moments."""
 
     def pmf(self, x: np.ndarray, *parameters: np.ndarray) -> np.ndarray:
         return self.pdf(x, *parameters)
@@ -59,7 +63,10 @@ class Compound(ABC):
 
     @np.errstate(all="ignore")
     def stats(self, *parameters: np.ndarray, moments: str) -> list[np.ndarray]:
-        """Return the first so many of the mean, the variance, the skewness and the excess kurtosis."""
+        """Return the mean, the variance, the skewness and the excess kurtosis, or the first few of them.
+
+        ``moments`` is "m", "mv", "mvs" or "mvsk", as in SciPy. Only its length is read.
+        """
         mean, variance, third, fourth = np.broadcast_arrays(*self.moments(*parameters))
         return [mean, variance, third / variance**1.5, fourth / variance**2 - 3][: len(moments)]
 
@@ -73,19 +80,20 @@ def methods_of(family: Family) -> Any:
 
 
 def is_discrete(family: Family) -> bool:
+    """Return whether a family has probabilities of separate values, and not a density."""
     return isinstance(methods_of(family), stats.rv_discrete) if isinstance(family, str) else family.discrete
 
 
 @dataclass(frozen=True)
 class Plain(Compound):
-    """One of SciPy's families, by name, with so many of its parameters given."""
+    """One of SciPy's families, by name, which takes its first ``parameter_count`` parameters."""
 
     name: str
-    given: int
+    parameter_count: int
 
     @property
     def arity(self) -> int:
-        return self.given
+        return self.parameter_count
 
     @property
     def discrete(self) -> bool:
@@ -118,7 +126,7 @@ class Plain(Compound):
 
 @dataclass(frozen=True)
 class Atom(Compound):
-    """All the mass is at its one parameter. ``is_count`` says whether it is part of a discrete law."""
+    """A point mass at its one parameter. ``is_count`` says whether it is part of a discrete law."""
 
     is_count: bool
 
@@ -143,15 +151,18 @@ class Atom(Compound):
         return parameters[0], parameters[0]
 
     def moments(self, *parameters: np.ndarray) -> Sequence[np.ndarray]:
-        return _of_atom(parameters[0])
+        return _atom_moments(parameters[0])
 
     def tails(self, parameters: Sequence[Parameter]) -> Iterator[tuple[str, Sequence[Parameter]]]:
         yield from ()
 
 
 @dataclass(frozen=True)
-class _Cut(Compound):
-    """Its parameters are the base's, and then two limits. ``is_bounded`` if that leaves it no tail."""
+class _Limited(Compound):
+    """A base family between a lower and an upper limit, whose parameters are the base's and then those two.
+
+    ``is_bounded`` says that the limits leave it no tail.
+    """
 
     base: Plain
     is_bounded: bool
@@ -161,8 +172,8 @@ class _Cut(Compound):
         return self.base.discrete
 
     def support(self, *parameters: np.ndarray) -> Ends:
-        own, low, high = self._split(parameters)
-        start, stop = self.base.support(*own)
+        base_parameters, low, high = self._split(parameters)
+        start, stop = self.base.support(*base_parameters)
         return np.clip(start, low, high), np.clip(stop, low, high)
 
     def tails(self, parameters: Sequence[Parameter]) -> Iterator[tuple[str, Sequence[Parameter]]]:
@@ -170,35 +181,39 @@ class _Cut(Compound):
             yield from self.base.tails(parameters[: self.base.arity])
 
     def _split(self, parameters: Sequence[np.ndarray]) -> tuple[Sequence[np.ndarray], np.ndarray, np.ndarray]:
+        """Return the base's parameters and the two limits. A count's limits are rounded inwards."""
         low, high = parameters[self.base.arity : self.base.arity + 2]
         if self.discrete:
             low, high = np.ceil(low), np.floor(high)
         return parameters[: self.base.arity], low, high
 
 
-class Truncated(_Cut):
-    """The base given that it lies between the limits. A last parameter is the log probability of that."""
+class Truncated(_Limited):
+    """The base, given that it lies between the limits. A last parameter is the log probability of that."""
 
     @property
     def arity(self) -> int:
         return self.base.arity + 3
 
     def cdf(self, x: np.ndarray, *parameters: np.ndarray) -> np.ndarray:
-        own, low, high = self._split(parameters)
-        return np.exp(windows.log_mass(self.base.name, own, low, np.minimum(x, high)) - parameters[-1])
+        base_parameters, low, high = self._split(parameters)
+        log_mass_below = windows.log_mass(self.base.name, base_parameters, low, np.minimum(x, high))
+        return np.exp(log_mass_below - parameters[-1])
 
     def pdf(self, x: np.ndarray, *parameters: np.ndarray) -> np.ndarray:
-        own, low, high = self._split(parameters)
-        return np.exp(np.where((low <= x) & (x <= high), self.base.logpdf(x, *own) - parameters[-1], -np.inf))
+        base_parameters, low, high = self._split(parameters)
+        log_density = self.base.logpdf(x, *base_parameters) - parameters[-1]
+        return np.exp(np.where((low <= x) & (x <= high), log_density, -np.inf))
 
     def ppf(self, levels: np.ndarray, *parameters: np.ndarray) -> np.ndarray:
-        return windows.quantiles(self.base.name, *self._split(parameters))(special.logit(levels))
+        quantile_at = windows.quantile_function(self.base.name, *self._split(parameters))
+        return quantile_at(special.logit(levels))
 
     def moments(self, *parameters: np.ndarray) -> Sequence[np.ndarray]:
         return list(windows.moments(self.base.name, *self._split(parameters)))
 
 
-class Censored(_Cut):
+class Censored(_Limited):
     """The base, with all that lies past a limit moved onto it."""
 
     @property
@@ -206,36 +221,38 @@ class Censored(_Cut):
         return self.base.arity + 2
 
     def cdf(self, x: np.ndarray, *parameters: np.ndarray) -> np.ndarray:
-        own, low, high = self._split(parameters)
-        return np.where(x < low, 0.0, np.where(x >= high, 1.0, self.base.cdf(x, *own)))
+        base_parameters, low, high = self._split(parameters)
+        return np.where(x < low, 0.0, np.where(x >= high, 1.0, self.base.cdf(x, *base_parameters)))
 
     def pdf(self, x: np.ndarray, *parameters: np.ndarray) -> np.ndarray:
-        own, low, high = self._split(parameters)
-        below, above = self._moved(own, low, high)
-        inside = np.where((low <= x) & (x <= high), self.base.pdf(x, *own), 0.0)
+        base_parameters, low, high = self._split(parameters)
+        below, above = self._mass_outside(base_parameters, low, high)
+        inside = np.where((low <= x) & (x <= high), self.base.pdf(x, *base_parameters), 0.0)
         moved = (x == low) * below + (x == high) * above
         return inside + moved if self.discrete else np.where(moved > 0, np.inf, inside)
 
     def ppf(self, levels: np.ndarray, *parameters: np.ndarray) -> np.ndarray:
-        own, low, high = self._split(parameters)
-        return np.clip(self.base.ppf(levels, *own), low, high)
+        base_parameters, low, high = self._split(parameters)
+        return np.clip(self.base.ppf(levels, *base_parameters), low, high)
 
     def moments(self, *parameters: np.ndarray) -> Sequence[np.ndarray]:
-        own, low, high = self._split(parameters)
-        below, above = self._moved(own, low, high)
-        inside = np.exp(windows.log_mass(self.base.name, own, low, high))
-        parts = _of_atom(low), list(windows.moments(self.base.name, own, low, high)), _of_atom(high)
-        return _pooled([below, inside, above], parts)
+        base_parameters, low, high = self._split(parameters)
+        below, above = self._mass_outside(base_parameters, low, high)
+        inside = np.exp(windows.log_mass(self.base.name, base_parameters, low, high))
+        moments_inside = list(windows.moments(self.base.name, base_parameters, low, high))
+        parts = _atom_moments(low), moments_inside, _atom_moments(high)
+        return _mixture_moments([below, inside, above], parts)
 
-    def _moved(self, own: Sequence[np.ndarray], low: np.ndarray, high: np.ndarray) -> Ends:
-        """Return the mass that lay past each limit."""
+    def _mass_outside(self, base_parameters: Sequence[np.ndarray], low: np.ndarray, high: np.ndarray) -> Ends:
+        """Return the base's mass below the lower limit, and above the upper."""
         law = methods_of(self.base.name)
-        return law.cdf(low - self.discrete, *own), law.sf(high, *own)
+        just_below = low - 1 if self.discrete else low
+        return law.cdf(just_below, *base_parameters), law.sf(high, *base_parameters)
 
 
 @dataclass(frozen=True)
 class Mixed(Compound):
-    """Its parameters are the weight of each part, and then those of each part in turn."""
+    """A finite mixture. Its parameters are the weight of each part, and then those of each part in turn."""
 
     parts: tuple[Compound, ...]
 
@@ -248,32 +265,36 @@ class Mixed(Compound):
         return all(part.discrete for part in self.parts)
 
     def cdf(self, x: np.ndarray, *parameters: np.ndarray) -> np.ndarray:
-        return _total([(weight, part.cdf(x, *own)) for part, weight, own in self._split(parameters)])
+        cdfs = [part.cdf(x, *part_parameters) for part, _, part_parameters in self._split(parameters)]
+        return _weighted_sum(parameters[: len(self.parts)], cdfs)
 
     def pdf(self, x: np.ndarray, *parameters: np.ndarray) -> np.ndarray:
-        return _total([(weight, part.pdf(x, *own)) for part, weight, own in self._split(parameters)])
+        densities = [part.pdf(x, *part_parameters) for part, _, part_parameters in self._split(parameters)]
+        return _weighted_sum(parameters[: len(self.parts)], densities)
 
     def ppf(self, levels: np.ndarray, *parameters: np.ndarray) -> np.ndarray:
+        """Give each part a stretch of the levels as long as its weight, and return its quantiles there."""
         values, start = np.zeros(()), np.zeros(())
-        for part, weight, own in self._split(parameters):
+        for part, weight, part_parameters in self._split(parameters):
             with np.errstate(all="ignore"):
-                within = np.clip((levels - start) / weight, 1e-12, 1 - 1e-12)
-                values = np.where((levels >= start) & (weight > 0), part.ppf(within, *own), values)
+                within = np.clip((levels - start) / weight, _LEVEL_MARGIN, 1 - _LEVEL_MARGIN)
+                has_reached_part = (levels >= start) & (weight > 0)
+                values = np.where(has_reached_part, part.ppf(within, *part_parameters), values)
             start = start + weight
         return values
 
     def support(self, *parameters: np.ndarray) -> Ends:
-        ends = [part.support(*own) for part, _, own in self._split(parameters)]
+        ends = [part.support(*part_parameters) for part, _, part_parameters in self._split(parameters)]
         lows, highs = (np.array(np.broadcast_arrays(*side)) for side in zip(*ends, strict=True))
         return lows.min(axis=0), highs.max(axis=0)
 
     def moments(self, *parameters: np.ndarray) -> Sequence[np.ndarray]:
-        parts = [part.moments(*own) for part, _, own in self._split(parameters)]
-        return _pooled(parameters[: len(self.parts)], parts)
+        parts = [part.moments(*part_parameters) for part, _, part_parameters in self._split(parameters)]
+        return _mixture_moments(parameters[: len(self.parts)], parts)
 
     def tails(self, parameters: Sequence[Parameter]) -> Iterator[tuple[str, Sequence[Parameter]]]:
-        for part, _, own in self._split(parameters):
-            yield from part.tails(own)
+        for part, _, part_parameters in self._split(parameters):
+            yield from part.tails(part_parameters)
 
     def _split(
         self, parameters: Sequence[Parameter]
@@ -285,28 +306,30 @@ class Mixed(Compound):
             start += part.arity
 
 
-def _of_atom(place: np.ndarray) -> Sequence[np.ndarray]:
+def _atom_moments(place: np.ndarray) -> Sequence[np.ndarray]:
+    """Return the mean and the three central moments of a point mass."""
     return place, np.zeros(()), np.zeros(()), np.zeros(())
 
 
 @np.errstate(invalid="ignore")
-def _total(terms: Sequence[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
+def _weighted_sum(weights: Sequence[np.ndarray], terms: Sequence[np.ndarray]) -> np.ndarray:
     """Return a weighted sum, in which a term with no weight counts for nothing even if it is not finite."""
-    return sum((np.where(weight == 0, 0, weight * value) for weight, value in terms), np.zeros(()))
+    total = np.zeros(())
+    for weight, term in zip(weights, terms, strict=True):
+        total = total + np.where(weight == 0, 0, weight * term)
+    return total
 
 
 @np.errstate(all="ignore")
-def _pooled(weights: Sequence[np.ndarray], parts: Sequence[Sequence[np.ndarray]]) -> Sequence[np.ndarray]:
-    """Return the moments of a mixture, from those of its parts."""
-    mean = _total([(weight, part[0]) for weight, part in zip(weights, parts, strict=True)])
-    about_mean = []
+def _mixture_moments(
+    weights: Sequence[np.ndarray], parts: Sequence[Sequence[np.ndarray]]
+) -> Sequence[np.ndarray]:
+    """Return the mean and the three central moments of a mixture, from those of its parts."""
+    mean = _weighted_sum(weights, [part[0] for part in parts])
+    seconds, thirds, fourths = [], [], []  # Each part's moments about the mixture's mean.
     for centre, second, third, fourth in parts:
         gap = centre - mean
-        about_mean.append(
-            (
-                second + gap**2,
-                third + 3 * gap * second + gap**3,
-                fourth + 4 * gap * third + 6 * gap**2 * second + gap**4,
-            )
-        )
-    return mean, *(_total(list(zip(weights, each, strict=True))) for each in zip(*about_mean, strict=True))
+        seconds.append(second + gap**2)
+        thirds.append(third + 3 * gap * second + gap**3)
+        fourths.append(fourth + 4 * gap * third + 6 * gap**2 * second + gap**4)
+    return mean, *(_weighted_sum(weights, moments) for moments in (seconds, thirds, fourths))

@@ -1,4 +1,4 @@
-"""The part of a law from one of SciPy's families that lies between two limits, both included.
+"""The part of a law from one of SciPy's families that lies in a *window*: between two limits, both included.
 
 Masses are found in log space, from the nearer tail. The moments of a continuous part are integrals of its
 quantile function, by the tanh-sinh rule. Those of a count follow from its factorial moments, each of which is
@@ -15,10 +15,10 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from scipy import special, stats
 
-Arrays = Sequence[np.ndarray]
+Parameters = Sequence[np.ndarray]  # Of a family, in SciPy's order.
 
 # For a count, the parameters of X - 1 when each value X is weighted by its size.
-_SIZE_BIASED: dict[str, Callable[..., Arrays]] = {
+_SIZE_BIASED: dict[str, Callable[..., Parameters]] = {
     "poisson": lambda rate: (rate,),
     "binom": lambda trials, chance: (np.maximum(trials - 1, 0), chance),
     "nbinom": lambda count, chance: (count + 1, chance),
@@ -29,78 +29,98 @@ _TIMES = np.arange(-36, 37) * _STEP
 _LOG_ODDS = np.pi * np.sinh(_TIMES)
 _WEIGHTS = _STEP * np.pi * np.cosh(_TIMES) * special.expit(_LOG_ODDS) * special.expit(-_LOG_ODDS)
 # A moment has not converged, and may not exist, if an outermost node holds this share of it.
-_UNSETTLED = 1e-9
+_UNSETTLED_SHARE = 1e-9
 # A tail with less log mass than this is too deep for SciPy's quantiles, so Newton's method finds them.
-_DEEP, _NEWTON_STEPS = -500.0, 12
+_DEEP_LOG_MASS = -500.0
+_NEWTON_STEPS = 12
 # A normal law's moments have a formula, which keeps its digits if the window has this much mass.
-_AMPLE = 0.01
+_AMPLE_MASS = 0.01
+_NORMAL_REACH = 40  # In sds. Past this, a normal's density and tail both underflow.
 # A window is summed value by value if so many values from one of its ends hold all but this share of it.
-_FEW_VALUES, _NO_MASS = 128, 1e-13
+_FEW_VALUES = 128
+_NEGLIGIBLE_SHARE = 1e-13
 # That is needed only for an end beyond this value.
 _FAR_FROM_ZERO = 10
 
 
 def can_be_cut(family: str) -> bool:
+    """Return whether the moments of a window can be found: for any continuous family, and for four counts."""
     return family in (*_SIZE_BIASED, "geom") or not _is_count(family)
 
 
-def log_mass(family: str, parameters: Arrays, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+def log_mass(family: str, parameters: Parameters, low: np.ndarray, high: np.ndarray) -> np.ndarray:
     """Return the log probability of a window. It is -inf if that is empty, or underflows."""
     law = getattr(stats, family)
     start = np.ceil(low) - 1 if _is_count(family) else low
     with np.errstate(all="ignore"):
-        below, above = law.logcdf(start, *parameters), law.logsf(high, *parameters)
-        is_upper = below > -np.log(2)
-        outer = np.where(is_upper, law.logsf(start, *parameters), law.logcdf(high, *parameters))
-        inner = np.where(is_upper, above, below)
-        return np.where(outer <= inner, -np.inf, outer + np.log(-np.expm1(inner - outer)))
+        log_below, log_above = law.logcdf(start, *parameters), law.logsf(high, *parameters)
+        # The window is one tail less a smaller one: two upper tails if it starts above the median.
+        is_upper = log_below > -np.log(2)
+        log_outer = np.where(is_upper, law.logsf(start, *parameters), law.logcdf(high, *parameters))
+        log_inner = np.where(is_upper, log_above, log_below)
+        return np.where(log_outer <= log_inner, -np.inf, log_outer + np.log(-np.expm1(log_inner - log_outer)))
 
 
-def quantiles(
-    family: str, parameters: Arrays, low: np.ndarray, high: np.ndarray
+def quantile_function(
+    family: str, parameters: Parameters, low: np.ndarray, high: np.ndarray
 ) -> Callable[[np.ndarray], np.ndarray]:
     """Return the quantile function of a window, which takes the log odds of a level."""
-    law, mass = getattr(stats, family), log_mass(family, parameters, low, high)
-    below = law.logcdf(np.ceil(low) - 1 if _is_count(family) else low, *parameters)
-    above = law.logsf(high, *parameters)
+    law = getattr(stats, family)
+    log_inside = log_mass(family, parameters, low, high)
+    log_below = law.logcdf(np.ceil(low) - 1 if _is_count(family) else low, *parameters)
+    log_above = law.logsf(high, *parameters)
+    newton_steps = 0 if _is_count(family) else _NEWTON_STEPS
 
-    def at(log_odds: np.ndarray) -> np.ndarray:
-        left = np.logaddexp(below, mass + special.log_expit(log_odds))
-        right = np.logaddexp(above, mass + special.log_expit(-log_odds))
-        left, right, start, stop, *given = np.broadcast_arrays(left, right, low, high, *parameters)
-        x = np.full(left.shape, np.nan)
-        for is_side, logs, inverse, tail, edge, sign in (
-            (left <= right, left, law.ppf, law.logcdf, stop, -1),
-            (left > right, right, law.isf, law.logsf, start, 1),
+    def quantile_at(log_odds: np.ndarray) -> np.ndarray:
+        # The log mass of the uncut law on each side of the quantile. The smaller is inverted.
+        log_left = np.logaddexp(log_below, log_inside + special.log_expit(log_odds))
+        log_right = np.logaddexp(log_above, log_inside + special.log_expit(-log_odds))
+        log_left, log_right, lows, highs, *arrays = np.broadcast_arrays(
+            log_left, log_right, low, high, *parameters
+        )
+        x = np.full(log_left.shape, np.nan)
+        for is_side, log_target, inverse, log_tail, inner_end, outwards in (
+            (log_left <= log_right, log_left, law.ppf, law.logcdf, highs, -1),
+            (log_left > log_right, log_right, law.isf, law.logsf, lows, 1),
         ):
-            rows = is_side & (logs >= _DEEP)
-            x[rows] = inverse(np.exp(logs[rows]), *(each[rows] for each in given))
-            if (rows := is_side & (logs < _DEEP) & (logs > -np.inf)).any():
-                x[rows], own = edge[rows], [each[rows] for each in given]
-                for _ in range(0 if _is_count(family) else _NEWTON_STEPS):
-                    logs_here = tail(x[rows], *own)
-                    step = (logs_here - logs[rows]) * np.exp(logs_here - law.logpdf(x[rows], *own))
-                    x[rows] += sign * np.where(np.isfinite(step), step, 0)
+            is_shallow = is_side & (log_target >= _DEEP_LOG_MASS)
+            shallow_parameters = [array[is_shallow] for array in arrays]
+            x[is_shallow] = inverse(np.exp(log_target[is_shallow]), *shallow_parameters)
+
+            is_deep = is_side & (log_target < _DEEP_LOG_MASS) & (log_target > -np.inf)
+            if not is_deep.any():
+                continue
+            deep_parameters = [array[is_deep] for array in arrays]
+            x[is_deep] = inner_end[is_deep]
+            for _ in range(newton_steps):
+                log_here = log_tail(x[is_deep], *deep_parameters)
+                mills_ratio = np.exp(log_here - law.logpdf(x[is_deep], *deep_parameters))
+                step = (log_here - log_target[is_deep]) * mills_ratio
+                x[is_deep] += outwards * np.where(np.isfinite(step), step, 0)
         return np.clip(x, low, high)
 
-    return at
+    return quantile_at
 
 
 @np.errstate(all="ignore")
-def moments(family: str, parameters: Arrays, low: np.ndarray, high: np.ndarray) -> np.ndarray:
-    """Return those of the law that is truncated to a window. One that does not exist is NaN."""
+def moments(family: str, parameters: Parameters, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """Return the moments of the law truncated to a window, shaped (4, ...). Any that it lacks are NaN."""
     low, high, *parameters = np.broadcast_arrays(low, high, *parameters)
     if family == "geom":  # It is 1 more than a negative binomial.
         result = moments("nbinom", (np.ones(low.shape), *parameters), low - 1, high - 1)
         result[0] += 1
         return result
     if _is_count(family):
-        return _of_count(family, parameters, np.maximum(np.ceil(low), 0), np.floor(high))
+        return _count_moments(family, parameters, np.maximum(np.ceil(low), 0), np.floor(high))
     if family != "norm":
-        return _by_quantiles(family, parameters, low, high)
-    result, is_ample = _of_normal(parameters[0], parameters[1], low, high)
-    if (rest := ~is_ample).any():
-        result[:, rest] = _by_quantiles(family, [each[rest] for each in parameters], low[rest], high[rest])
+        return _moments_by_quantiles(family, parameters, low, high)
+    result, is_ample = _normal_moments(parameters[0], parameters[1], low, high)
+    is_slight = ~is_ample
+    if is_slight.any():
+        slight_parameters = [parameter[is_slight] for parameter in parameters]
+        result[:, is_slight] = _moments_by_quantiles(
+            family, slight_parameters, low[is_slight], high[is_slight]
+        )
     return result
 
 
@@ -108,7 +128,7 @@ def _is_count(family: str) -> bool:
     return isinstance(getattr(stats, family), stats.rv_discrete)
 
 
-def _central(origin: np.ndarray, raw: Arrays) -> np.ndarray:
+def _central_moments(origin: np.ndarray, raw: Sequence[np.ndarray]) -> np.ndarray:
     """Return the mean and the central moments, from the first four moments about an origin."""
     first, second, third, fourth = raw
     variance = np.maximum(second - first**2, 0)
@@ -117,52 +137,68 @@ def _central(origin: np.ndarray, raw: Arrays) -> np.ndarray:
     return np.array([origin + first, variance, third, np.maximum(fourth, variance**2)])
 
 
-def _by_quantiles(family: str, parameters: Arrays, low: np.ndarray, high: np.ndarray) -> np.ndarray:
-    at = quantiles(family, parameters, low, high)
-    median = at(np.zeros(()))
+def _moments_by_quantiles(
+    family: str, parameters: Parameters, low: np.ndarray, high: np.ndarray
+) -> np.ndarray:
+    """Return the moments of a continuous window, by the tanh-sinh rule. One that does not settle is NaN."""
+    quantile_at = quantile_function(family, parameters, low, high)
+    median = quantile_at(np.zeros(()))
     orders = np.arange(1, 5).reshape(-1, *(1 for _ in low.shape))
-    raw, sizes, ends = np.zeros((3, len(orders), *low.shape))
+    about_median, size_of_all, size_of_outermost = np.zeros((3, len(orders), *low.shape))
     for log_odds, weight in zip(_LOG_ODDS, _WEIGHTS, strict=True):
-        terms = weight * (at(log_odds) - median) ** orders
-        raw, sizes = raw + terms, sizes + np.abs(terms)
+        terms = weight * (quantile_at(log_odds) - median) ** orders
+        about_median = about_median + terms
+        size_of_all = size_of_all + np.abs(terms)
         if abs(log_odds) == _LOG_ODDS[-1]:
-            ends = ends + np.abs(terms)
-    return _central(median, list(np.where(ends <= _UNSETTLED * sizes, raw, np.nan)))
+            size_of_outermost = size_of_outermost + np.abs(terms)
+    has_settled = size_of_outermost <= _UNSETTLED_SHARE * size_of_all
+    return _central_moments(median, list(np.where(has_settled, about_median, np.nan)))
 
 
-def _of_normal(
+def _normal_moments(
     mean: np.ndarray, sd: np.ndarray, low: np.ndarray, high: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return the moments, by integration by parts, and where they can be trusted."""
-    start, stop = (np.clip((end - mean) / sd, -40, 40) for end in (low, high))
+    """Return the moments of a normal's window, by integration by parts, and where they can be trusted."""
+    start, stop = (np.clip((end - mean) / sd, -_NORMAL_REACH, _NORMAL_REACH) for end in (low, high))
     mass = special.ndtr(stop) - special.ndtr(start)
     at_start, at_stop = (np.exp(-(end**2) / 2) / np.sqrt(2 * np.pi) / mass for end in (start, stop))
     raw = [np.ones(mass.shape), at_start - at_stop]
     for order in range(2, 5):
         at_start, at_stop = at_start * start, at_stop * stop
         raw.append((order - 1) * raw[order - 2] + at_start - at_stop)
-    return _central(mean, [raw[order] * sd**order for order in range(1, 5)]), mass > _AMPLE
+    return _central_moments(mean, [raw[order] * sd**order for order in range(1, 5)]), mass > _AMPLE_MASS
 
 
-def _of_count(family: str, parameters: Arrays, low: np.ndarray, high: np.ndarray) -> np.ndarray:
-    law, mass = getattr(stats, family), log_mass(family, parameters, low, high)
-    falling, factor, biased = [], np.ones(low.shape), parameters
+def _count_moments(family: str, parameters: Parameters, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """Return the moments of a count's window, from its factorial moments or by a direct sum."""
+    law = getattr(stats, family)
+    log_inside = log_mass(family, parameters, low, high)
+    factorial_moments = []
+    uncut_moment = np.ones(low.shape)
+    biased = parameters
     for order in range(1, 5):
-        factor, biased = factor * law.mean(*biased), _SIZE_BIASED[family](*biased)
-        falling.append(factor * np.exp(log_mass(family, biased, low - order, high - order) - mass))
-    first, second, third, fourth = falling
+        uncut_moment = uncut_moment * law.mean(*biased)
+        biased = _SIZE_BIASED[family](*biased)
+        log_shifted = log_mass(family, biased, low - order, high - order)
+        factorial_moments.append(uncut_moment * np.exp(log_shifted - log_inside))
+    first, second, third, fourth = factorial_moments
     raw = first, second + first, third + 3 * second + first, fourth + 6 * third + 7 * second + first
-    result = _central(np.zeros(()), raw)
+    result = _central_moments(np.zeros(()), raw)
+
     # Those differences lose their digits if the mass is on a few values far from zero.
-    for end, way in ((low, 1), (high, -1)):
-        far_end = np.clip(end + way * (_FEW_VALUES - 1), low, high)
-        near = log_mass(family, parameters, np.minimum(end, far_end), np.maximum(end, far_end))
-        if (rows := (end > _FAR_FROM_ZERO) & np.isfinite(end) & (near - mass > -_NO_MASS)).any():
-            offsets = way * np.arange(_FEW_VALUES)[:, None]
-            values = end[rows] + offsets
-            logs = law.logpmf(values, *(each[rows] for each in parameters))
-            chances = special.softmax(
-                np.where((low[rows] <= values) & (values <= high[rows]), logs, -np.inf), 0
-            )
-            result[:, rows] = _central(end[rows], [(chances * offsets**k).sum(axis=0) for k in range(1, 5)])
+    for end, inwards in ((low, 1), (high, -1)):
+        far_end = np.clip(end + inwards * (_FEW_VALUES - 1), low, high)
+        log_near_end = log_mass(family, parameters, np.minimum(end, far_end), np.maximum(end, far_end))
+        is_piled = (
+            (end > _FAR_FROM_ZERO) & np.isfinite(end) & (log_near_end - log_inside > -_NEGLIGIBLE_SHARE)
+        )
+        if not is_piled.any():
+            continue
+        offsets = inwards * np.arange(_FEW_VALUES)[:, None]
+        values = end[is_piled] + offsets  # Shaped (value, window).
+        log_probabilities = law.logpmf(values, *(parameter[is_piled] for parameter in parameters))
+        is_inside = (low[is_piled] <= values) & (values <= high[is_piled])
+        probabilities = special.softmax(np.where(is_inside, log_probabilities, -np.inf), axis=0)
+        about_end = [(probabilities * offsets**order).sum(axis=0) for order in range(1, 5)]
+        result[:, is_piled] = _central_moments(end[is_piled], about_end)
     return result
