@@ -227,7 +227,7 @@ def _evaluate(function: FunctionOfDraws, point: Mapping[str, np.ndarray], count:
 
 
 def _is_event(values: np.ndarray) -> bool:
-    """Return whether values are truth values, or a mix of zeros and ones. Zeros alone could have any scale."""
+    """Return whether values are truth values, or mixed zeros and ones. Zeros alone could have any scale."""
     return values.dtype == bool or bool(np.isin(values, (0, 1)).all() and values.any() and not values.all())
 
 
