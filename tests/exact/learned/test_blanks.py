@@ -105,7 +105,7 @@ def test_the_mixture_is_the_sum_over_completions(seed):
 def test_the_likelihood_is_that_of_solve_cases():
     network = random_network({"A": 3, "B": 2, "C": 3, "D": 2, "E": 2}, {"C": "AB", "D": "C", "E": "BD"}, 0)
     cases = with_blanks(network, 300, 0.4, seed=0)
-    layout = likelihood.Layout(problem := learned(network, cases))
+    layout = likelihood.EntryLayout(problem := learned(network, cases))
     counts, blocks = likelihood.factorised(problem, layout)
     entries = layout.flat(network.tables)
     found = counts @ np.log(entries) + sum(b.expectation(entries[None, b.entries])[0][0] for b in blocks)
@@ -285,7 +285,7 @@ def test_the_chains_visit_both_modes_of_a_variable_that_is_seen_in_most_cases(de
 
 @pytest.mark.slow
 def test_overlapping_blocks_draw_from_the_same_posterior(monkeypatch):
-    monkeypatch.setattr(plan, "MOST_WHOLE", 1)
+    monkeypatch.setattr(plan, "MOST_IN_ONE_BLOCK", 1)
     monkeypatch.setattr(plan, "MOST_OVERLAPPING", 4)
     network = random_network(*DIAMOND, 1)
     cases = network.simulate(10, seed=0)

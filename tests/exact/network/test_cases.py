@@ -65,7 +65,7 @@ def test_each_row_matches_enumeration(seed, monkeypatch):
         monkeypatch.setattr(batches.scaling, "DEEPEST", -1)
     if seed % 4 == 2:  # Every step by matrix products, in several blocks.
         monkeypatch.setattr("bothways._exact.network.planning.SMALL", 0)
-        monkeypatch.setattr(cases, "_BLOCK", 5)
+        monkeypatch.setattr(cases, "_ROWS_AT_ONCE", 5)
     rng, network = np.random.default_rng(seed), uncertain_network(seed, size=3 + seed % 6)
     rows, query = random_rows(rng, network, 12), rng.permutation(network.variables)[: seed % 7].tolist()
     expected = one_by_one(network, rows, query, method="enumeration")

@@ -43,10 +43,10 @@ def test_every_answer_is_that_of_the_full_tables(seed, method):
         close(*([chance for _, chance in each.most_probable(*names, k=3)] for each in (exact, plain)))
     event = [{"a": "s0", "i": "s0"}, {"g": "s0", "##9": "s0"}]
     close(exact.probability(event), plain.probability(event))
-    close(exact._joint(["i", "a", "f"]), plain._joint(["i", "a", "f"]))
+    close(exact._queries.joint(["i", "a", "f"]), plain._queries.joint(["i", "a", "f"]))
     edges = list(network.graph.edges)
     for edge, joint in zip(edges, exact._pair_joints(edges), strict=True):
-        close(joint, plain._joint(edge))
+        close(joint, plain._queries.joint(edge))
 
 
 @pytest.mark.parametrize("seed", range(6))

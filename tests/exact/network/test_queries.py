@@ -49,11 +49,11 @@ def random_event(rng, network, clauses, most=3):
     return [{v: some(network.states[v], 2) for v in some(network.variables, most)} for _ in range(clauses)]
 
 
-def one_clause_at_a_time(gated, clauses, *, apart, require=gates.Gated.require):
+def one_clause_at_a_time(gated, clauses, *, by_clause, require=gates.GatedNetwork.require):
     """As if there were no room for an "or" in the last event, so that it becomes a sum."""
-    if len(clauses) > 4 or not apart:
+    if len(clauses) > 4 or not by_clause:
         raise bw.TooLarge
-    require(gated, clauses, apart=apart)
+    require(gated, clauses, by_clause=by_clause)
 
 
 def chain(length, seed=0):
@@ -86,7 +86,7 @@ def test_events_match_brute_force(seed, monkeypatch):
     if seed % 3 == 0:
         monkeypatch.setattr(gates, "MOST_ENTRIES", 0)  # A chain for each clause.
     if seed % 3 == 1:
-        monkeypatch.setattr(gates.Gated, "require", one_clause_at_a_time)
+        monkeypatch.setattr(gates.GatedNetwork, "require", one_clause_at_a_time)
     rng, network = np.random.default_rng(seed), uncertain_network(seed)
     table, some = worlds(network), network.variables[-2:]
     for exact in (bw.solve(network, method=method) for method in METHODS):

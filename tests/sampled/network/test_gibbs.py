@@ -11,7 +11,7 @@ import bothways as bw
 from bothways._sampled.network import kernel
 from bothways._sampled.network import plan as planning
 from bothways._sampled.network.blocks import Blocker
-from bothways._sampled.network.plan import Plan
+from bothways._sampled.network.plan import SweepPlan
 from bothways._sampled.network.posterior import posterior_of
 from bothways._sampled.network.starts import Starts
 
@@ -63,7 +63,7 @@ def drift(network, choose, tamper=lambda plan: None):
     outside = tuple(v for v in range(before.ndim) if v not in posterior.core)
     weights = before.sum(axis=outside, keepdims=True)
     for block in choose(posterior):
-        plan, after = Plan(posterior, [block]), np.zeros_like(before)
+        plan, after = SweepPlan(posterior, [block]), np.zeros_like(before)
         tamper(plan)
         for start in np.argwhere(weights > 0):
             for end, chance in outcomes(plan, start):
@@ -94,7 +94,7 @@ def test_chains_that_move_by_fours_move_as_they_would_alone(seed, small, monkeyp
     monkeypatch.setattr(planning, "SMALL_TABLE", small)
     monkeypatch.setattr(planning, "SHARED_ENTRIES", 0)
     posterior, rng = posterior_of(random_network(seed, size=12, observed=3)), np.random.default_rng(seed)
-    plan = Plan(
+    plan = SweepPlan(
         posterior, Blocker(posterior).local(3, 2**20, rng) if small else [(v,) for v in posterior.core]
     )
     plan.prepare(math.inf)
@@ -109,7 +109,7 @@ def test_chains_that_move_by_fours_move_as_they_would_alone(seed, small, monkeyp
 
 
 def test_slow_chains_are_measured_as_slow():
-    plan = Plan(posterior_of(FRED), [])
+    plan = SweepPlan(posterior_of(FRED), [])
     draws = np.random.default_rng(0).integers(2, size=(2, 4, 6400), dtype=np.int8)
     assert plan.autocorrelation_time(draws) == pytest.approx(1, abs=0.25)
     draws[1] = draws[1, :, ::8].repeat(8, axis=1)
@@ -117,7 +117,7 @@ def test_slow_chains_are_measured_as_slow():
 
 
 def forget_a_table(plan):
-    plan._given[0] = plan._given[0][0], np.zeros_like(plan._given[0][1])
+    plan._factors[0] = plan._factors[0][0], np.zeros_like(plan._factors[0][1])
 
 
 def draw_in_the_wrong_order(plan):
@@ -137,7 +137,7 @@ def test_local_blocks_connect_all_possible_states(seed):
     every = np.array(
         list(product(*(range(n if v in posterior.core else 1) for v, n in enumerate(posterior.sizes))))
     )
-    possible = every[posterior.possible(every)]
+    possible = every[posterior.is_possible(every)]
     reached = np.arange(len(possible)) == 0
     for block in blocks * len(posterior.core):
         rest = np.delete(possible, block, axis=1)

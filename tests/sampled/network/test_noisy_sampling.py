@@ -23,7 +23,7 @@ WIDE = diagnosis(60).given(Fever="yes")
 def all_wide(monkeypatch):
     """No noisy node is written out, however small."""
     monkeypatch.setattr(noisy, "NARROW", 0)
-    monkeypatch.setattr(noisy, "_entries", lambda table: 0)
+    monkeypatch.setattr(noisy, "_divorced_entries", lambda table: 0)
 
 
 def named_joint(posterior):
@@ -43,7 +43,7 @@ def test_the_samplers_factors_multiply_to_the_posterior(seed, all_wide):
     network = random_noisy(seed)
     posterior = posterior_of(network)
     assert len(posterior.domains) > len(posterior.names)
-    joint = bw.solve(in_full(network), method="enumeration")._joint(posterior.names)
+    joint = bw.solve(in_full(network), method="enumeration")._queries.joint(posterior.names)
     expected = joint[np.ix_(*posterior.named(posterior.domains).values())]
     np.testing.assert_allclose(named_joint(posterior), expected, rtol=1e-10, atol=0)
 
@@ -128,7 +128,7 @@ def test_a_probability_too_small_for_the_model_is_no_disagreement():
 
 @pytest.mark.slow
 def test_effects_that_are_too_entangled_for_one_block_still_mix(monkeypatch):
-    monkeypatch.setattr(gibbs.Gibbs, "_whole", lambda self, deadline: None)
+    monkeypatch.setattr(gibbs.Gibbs, "_one_block_moves", lambda self, deadline: None)
     report = bw.check(diagnosis(14, effects="xyz").given(x="yes", y="yes", z="yes"), seed=1)
     report.require_agreement()
     assert "up to 8 variables a block" in report.settings["sampler"]
@@ -141,8 +141,8 @@ def test_the_pymc_step_starts_from_the_point_that_it_is_given():
         step = bw.BlockedGibbs(rng=1)
     posterior, point = step._gibbs.posterior, {f"c{i}": int(i != 3) for i in range(14)}
     state = step._state_at(point)
-    assert posterior.named(state[0].tolist()) == point and posterior.possible(state).all()
-    assert posterior.possible(step._state_at(dict.fromkeys(point, 1))).all()
+    assert posterior.named(state[0].tolist()) == point and posterior.is_possible(state).all()
+    assert posterior.is_possible(step._state_at(dict.fromkeys(point, 1))).all()
     assert step.step({name: np.array(value) for name, value in point.items()})[0].keys() == point.keys()
 
 

@@ -20,14 +20,16 @@ from bothways._core.errors import BothwaysError, TooLarge, listing
 from bothways._core.marginals import Frozen
 from bothways._core.text import for_stdout, printable
 from bothways._exact.graph.posterior.bounds import RISK
-from bothways._exact.learned.likelihood import Layout
+from bothways._exact.learned.likelihood import EntryLayout
 from bothways._exact.learned.new_case import NewCase, log_predictive, predicted
-from bothways._exact.learned.part import IMPORTANCE, Part
+from bothways._exact.learned.part import IMPORTANCE, TiedPosterior
 from bothways._exact.network.solution import NetworkExact, solve_network
 from bothways._exact.solution import Conjugate, Values
 from bothways._exact.summary import Entry, error_lines, methods_line
 from bothways._problems.learned import LearnedNetwork, case_codes
 from bothways._problems.network import Network, known_variables, observed_indices
+
+_SCORE_ROUNDING = 1e-12  # Two log scores that are this close differ by rounding alone.
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -44,38 +46,77 @@ class LearnedExact(Conjugate):
     methods
         For each table: "conjugate", "Dirichlet mixture", or the numerical method that found it. If any is
         "importance sampling", ``error`` is a 99.9% confidence bound.
+
+    Examples
+    --------
+    >>> import bothways as bw
+    >>> problem = bw.LearnedNetwork(
+    ...     states={"Rain": ["yes", "no"], "Wet": ["yes", "no"]},
+    ...     parents={"Wet": ["Rain"]},
+    ...     cases={"Rain": ["yes", "yes", "no"], "Wet": ["yes", "yes", "no"]},
+    ... )
+    >>> exact = bw.solve(problem)
+    >>> exact.row("Wet", Rain="yes").alpha.tolist()
+    [3.0, 1.0]
+    >>> round(exact.predictive(Wet="yes").posterior["Rain"]["yes"], 3)
+    0.771
     """
 
     concentration: Mapping[str, np.ndarray]
     methods: Mapping[str, str]
-    _parts: Sequence[Part]
-    _layout: Layout
+    _parts: Sequence[TiedPosterior]
+    _layout: EntryLayout
 
     @cached_property
     def network(self) -> Network:
         """The network of posterior mean tables, with no evidence."""
-        tables = {
-            name: normalised(self.posterior[name].mean() if np.isnan(alphas).any() else alphas)
-            for name, alphas in self.concentration.items()
-        }
+        tables = {}
+        for name, alphas in self.concentration.items():
+            has_tied_rows = np.isnan(alphas).any()
+            tables[name] = normalised(self.posterior[name].mean() if has_tied_rows else alphas)
         return Network(self.problem.states, self.problem.parents, tables)
 
     def row(self, variable: str, given: Mapping[str, str] | None = None, /, **named: str) -> Any:
-        """The Dirichlet posterior of one row of a table, chosen by the states of all its parents.
+        """Return the posterior of one row of a table.
 
-        A row that blanks tie to others is not Dirichlet, and this gives the marginals of its entries.
+        Parameters
+        ----------
+        variable
+            The variable whose table holds the row.
+        given, **named
+            The state of each of its parents, as a dict or as keywords.
+
+        Returns
+        -------
+        distribution
+            A frozen ``scipy.stats.dirichlet``. A row that blanks tie to others is not Dirichlet, and for that
+            this gives the marginals of its entries.
         """
         network = self.network.given(given, **named)
         parents = network.parents[known_variables(network, variable)[0]]
         if set(network.evidence) != set(parents):
             raise BothwaysError(f"a row of {variable} is chosen by its parents: {listing(parents) or 'none'}")
-        alphas, place = self.concentration[variable], tuple(observed_indices(network)[p] for p in parents)
+        alphas = self.concentration[variable]
+        place = tuple(observed_indices(network)[parent] for parent in parents)
         if np.isnan(alphas[place]).any():
             return self.posterior[variable].elements(np.arange(alphas.size).reshape(alphas.shape)[place])
         return stats.dirichlet(alphas[place])
 
     def predictive(self, given: Mapping[str, str] | None = None, /, **named: str) -> NetworkExact | NewCase:
-        """The answers about a new case, given part of it; by default the problem's ``predict_given``."""
+        """Return the answers about a new case, with the tables integrated out.
+
+        Parameters
+        ----------
+        given, **named
+            The states that are known in the new case, as a dict or as keywords. By default they are the
+            problem's ``predict_given``.
+
+        Returns
+        -------
+        NetworkExact or NewCase
+            Both have ``posterior`` and ``log_evidence``. It is a ``NewCase``, which also bounds its errors
+            but has no methods for other questions, if blanks tie some rows together.
+        """
         evidence = self.problem.predict_given if given is None and not named else given
         means = self.network.given(evidence, **named)
         return predicted(means, self._parts, self._layout) if self._parts else solve_network(means)
@@ -96,7 +137,9 @@ class LearnedExact(Conjugate):
 
     def _entry(self, name: str, distribution: Any) -> Entry | None:
         entry = super()._entry(name, distribution)
-        return entry and replace(entry, method=self.methods[name], error=entry.marginal.error)
+        if entry is None:
+            return None
+        return replace(entry, method=self.methods[name], error=entry.marginal.error)
 
     @property
     def _error_of_draws(self) -> float:
@@ -111,12 +154,18 @@ class LearnedExact(Conjugate):
         return not any(part.is_drawn for part in self._parts)
 
     def _names(self, variable: str, shape: tuple[int, ...]) -> list[str]:
-        family = (*self.problem.parents[variable], variable)
-        cells = product(*([f"{name}={state}" for state in self.problem.states[name]] for name in family))
-        return [f"θ({own}{' | ' if given else ''}{', '.join(given)})" for *given, own in cells]
+        """Return a label for each entry of a variable's table, such as "θ(Wet=yes | Rain=no)"."""
+        axes = []
+        for name in (*self.problem.parents[variable], variable):
+            axes.append([f"{name}={state}" for state in self.problem.states[name]])
+        labels = []
+        for *given, outcome in product(*axes):
+            labels.append(f"θ({outcome} | {', '.join(given)})" if given else f"θ({outcome})")
+        return labels
 
     def _draw(self, rng: np.random.Generator, count: int) -> dict[str, np.ndarray]:
-        entries, start = np.empty((count, self._layout.offsets[-1])), 0
+        entries = np.empty((count, self._layout.offsets[-1]))
+        start = 0
         for table in self.concentration.values():
             for row in table.reshape(-1, table.shape[-1]):
                 if not np.isnan(row[0]):
@@ -127,16 +176,20 @@ class LearnedExact(Conjugate):
         return self._layout.tables(entries)
 
     def _factors(self, draws: Arrays) -> dict[str, tuple[np.ndarray, Frozen]]:
-        """Only without parts are the rows independent."""
+        """Return each table's draws with its law. The rows are independent only if no blank ties any."""
         return {name: (draws[name], Frozen(law)) for name, law in self.posterior.items()}
 
     def _log_score(self, problem: LearnedNetwork, parameters: Values | None) -> np.ndarray:
+        """Return the log probability of each case at some tables or, if they are None, by the predictive."""
         columns = zip(problem.states.items(), case_codes(problem).T, strict=True)
-        cases = pd.DataFrame({name: pd.Categorical.from_codes(c, labels) for (name, labels), c in columns})
+        cases = pd.DataFrame(
+            {name: pd.Categorical.from_codes(codes, labels) for (name, labels), codes in columns}
+        )
         if parameters is None:
             return log_predictive(self.network, self._parts, self._layout, cases)
         # A score is defined if it is the same whatever the undefined rows hold.
-        rng, scores = np.random.default_rng(0), []
+        rng = np.random.default_rng(0)
+        scores = []
         for _ in range(2):
             tables = {
                 name: np.where(np.isnan(table), normalised(1 + rng.random(table.shape)), table)
@@ -144,7 +197,8 @@ class LearnedExact(Conjugate):
             }
             network = Network(problem.states, problem.parents, tables)
             scores.append(log_predictive(network, (), self._layout, cases))
-        return np.where(np.isclose(scores[0], scores[1], rtol=1e-12, atol=1e-12), scores[0], np.nan)
+        is_defined = np.isclose(scores[0], scores[1], rtol=_SCORE_ROUNDING, atol=_SCORE_ROUNDING)
+        return np.where(is_defined, scores[0], np.nan)
 
 
 def normalised(table: np.ndarray) -> np.ndarray:

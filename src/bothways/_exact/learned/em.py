@@ -11,66 +11,83 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from bothways._exact.learned.likelihood import Block, Layout
+from bothways._exact.learned.likelihood import EntryLayout, RowBlock
 
-_RANDOM_STARTS, _MOST_RELABELLED = 16, 64
+_RANDOM_STARTS = 16
+_MOST_RELABELLED = 64  # The pairs of one variable's states that are swapped to make further starts.
 _MOSTLY_BLANK = 0.5  # Past this share of blanks, the cases may fail to tell a variable's states apart.
 _MOST_ROUNDS = 500  # Each is three steps of EM.
-# A start has settled if no entry moves by more than the first, nor grows by more than the second share.
-_LEAST_STEP, _LEAST_GROWTH = 1e-12, 1e-7
+# A climb has settled if no entry moves by this much, nor grows by more than this share of itself.
+_LEAST_STEP = 1e-12
+_LEAST_GROWTH = 1e-7
 _MOST_SHRINKAGE = 10  # Of an entry, in one extrapolation.
 _ROUNDING = 1e-13  # Relative, in a height.
-# Two ends are equally high within so many nats, and are the same within so much in every entry.
-_TIED, SAME, _SAME_UNSETTLED = 1e-6, 1e-4, 1e-2
-# An entry below the first is zero. A row whose expected counts are below the second is used by no case.
-_ZERO, _UNUSED = 1e-10, 1e-4
+_TIED = 1e-6  # Nats. Two climbs that end within this are equally high.
+SAME = 1e-4  # Two climbs reached the same point if no entry differs by more than this.
+_SAME_UNSETTLED = 1e-2  # The same, for a climb that was still moving.
+_ZERO = 1e-10  # An entry below this is taken as zero.
+_UNUSED = 1e-4  # A row whose expected counts are below this is used by no case.
 
 
-class Peaks(NamedTuple):
-    """Where the starts ended, the highest first. ``tables`` are shaped (start, entry of the block)."""
+class Climbs(NamedTuple):
+    """Where EM ended from each of some starts.
+
+    Attributes
+    ----------
+    tables
+        The last point of each climb, shaped (start, entry of the block).
+    heights
+        The log of the objective there.
+    is_settled
+        Whether each had converged.
+    """
 
     tables: np.ndarray
     heights: np.ndarray
     is_settled: np.ndarray
 
 
-def peaks_of(block: Block, counts: np.ndarray, layout: Layout) -> Peaks:
-    """Climb from random tables, and then from the best end with two states of a variable swapped."""
+def climb_from_many_starts(block: RowBlock, counts: np.ndarray, layout: EntryLayout) -> Climbs:
+    """Return the ends of many climbs, the highest first.
+
+    They start from random tables, and then from the best end with two states of a variable swapped.
+    """
     gammas = np.random.default_rng(0).standard_exponential((_RANDOM_STARTS, len(counts)))
-    peaks = _climbed(block, counts, gammas / block.row_totals(gammas))
-    swaps = [
-        (variable, *pair)
-        for variable, share in block.blanks.items()
-        if share > _MOSTLY_BLANK
-        for pair in islice(combinations(range(layout.shapes[variable][-1]), 2), _MOST_RELABELLED)
-    ]
+    climbs = _climb(block, counts, gammas / block.row_totals(gammas))
+    swaps = []
+    for variable, share in block.blanks.items():
+        if share > _MOSTLY_BLANK:
+            pairs = combinations(range(layout.shapes[variable][-1]), 2)
+            swaps += [(variable, *pair) for pair in islice(pairs, _MOST_RELABELLED)]
     if swaps:
-        best = peaks.tables[peaks.heights.argmax()] + _ZERO  # EM could never leave a zero.
+        best = climbs.tables[climbs.heights.argmax()] + _ZERO  # EM could never leave a zero.
         starts = np.array([best[_swapped(block, layout, *swap)] for swap in swaps])
-        more = _climbed(block, counts, starts / block.row_totals(starts))
-        peaks = Peaks(*map(np.concatenate, zip(peaks, more, strict=True)))
-    order = np.argsort(-peaks.heights)
-    return Peaks(*(array[order] for array in peaks))
+        more = _climb(block, counts, starts / block.row_totals(starts))
+        climbs = Climbs(*map(np.concatenate, zip(climbs, more, strict=True)))
+    order = np.argsort(-climbs.heights)
+    return Climbs(*(array[order] for array in climbs))
 
 
-def estimate(block: Block, counts: np.ndarray, layout: Layout) -> np.ndarray:
+def estimate(block: RowBlock, counts: np.ndarray, layout: EntryLayout) -> np.ndarray:
     """Return the highest point, with NaN in each row where it is not unique or was not reached."""
     undefined = np.full(len(counts), np.nan)
     if (counts < 0).any():  # The density has no top.
         return undefined
-    peaks = peaks_of(block, counts, layout)
-    is_tied = peaks.heights > peaks.heights[0] - _TIED
-    if not (is_tied & peaks.is_settled).any():
+    climbs = climb_from_many_starts(block, counts, layout)
+    is_tied = climbs.heights > climbs.heights[0] - _TIED
+    if not (is_tied & climbs.is_settled).any():
         return undefined
-    best = peaks.tables[is_tied & peaks.is_settled][0]
-    allowed = np.where(peaks.is_settled, SAME, _SAME_UNSETTLED)[is_tied, None]
-    differs = (np.abs(peaks.tables[is_tied] - best) > allowed).any(axis=0)
-    is_unused = block.row_totals(counts + block.expectation(best[None])[1][0]) < _UNUSED
+    best = climbs.tables[is_tied & climbs.is_settled][0]
+    allowed = np.where(climbs.is_settled, SAME, _SAME_UNSETTLED)[is_tied, None]
+    differs = (np.abs(climbs.tables[is_tied] - best) > allowed).any(axis=0)
+    is_ambiguous = block.row_totals(differs.astype(int)) > 0
+    _, expected_counts = block.expectation(best[None])
+    is_unused = block.row_totals(counts + expected_counts[0]) < _UNUSED
     best = np.where((best < _ZERO) & (counts == 0), 0, best)
-    return np.where(is_unused | (block.row_totals(differs * 1) > 0), np.nan, best / block.row_totals(best))
+    return np.where(is_unused | is_ambiguous, np.nan, best / block.row_totals(best))
 
 
-def _step(block: Block, counts: np.ndarray, tables: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _em_step(block: RowBlock, counts: np.ndarray, tables: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the heights of some tables, and the tables after one step of EM."""
     log_likelihood, expected = block.expectation(tables)
     totals = block.row_totals(counts + expected)
@@ -78,31 +95,39 @@ def _step(block: Block, counts: np.ndarray, tables: np.ndarray) -> tuple[np.ndar
     return log_likelihood + special.xlogy(counts, tables).sum(axis=1), moved
 
 
-def _climbed(block: Block, counts: np.ndarray, starts: np.ndarray) -> Peaks:
-    """Each round takes two steps, leaps along them, and keeps the leap if it loses no height."""
-    tables, is_settled = starts.copy(), np.zeros(len(starts), bool)
+def _climb(block: RowBlock, counts: np.ndarray, starts: np.ndarray) -> Climbs:
+    """Run accelerated EM from starts shaped (start, entry).
+
+    Each round takes two steps, leaps along them, and keeps the leap if it loses no height.
+    """
+    tables = starts.copy()
+    is_settled = np.zeros(len(starts), bool)
     for _ in range(_MOST_ROUNDS):
-        if not len(active := np.flatnonzero(~is_settled)):
+        active = np.flatnonzero(~is_settled)
+        if not len(active):
             break
-        here = tables[active]
-        once = _step(block, counts, here)[1]
-        height, twice = _step(block, counts, once)
-        step, bend = once - here, twice - 2 * once + here
+        current = tables[active]
+        after_one = _em_step(block, counts, current)[1]
+        height, after_two = _em_step(block, counts, after_one)
+        step = after_one - current
+        bend = after_two - 2 * after_one + current
         lengths = np.linalg.norm([step, bend], axis=2, keepdims=True)
         reach = np.maximum(lengths[0] / np.maximum(lengths[1], np.finfo(float).eps), 1)
-        leap = np.maximum(here + 2 * reach * step + reach**2 * bend, twice / _MOST_SHRINKAGE)
-        leap_height, landed = _step(block, counts, leap / block.row_totals(leap))
-        is_still = ((np.abs(step) < _LEAST_STEP) & (step <= _LEAST_GROWTH * here)).all(axis=1)
+        leap = np.maximum(current + 2 * reach * step + reach**2 * bend, after_two / _MOST_SHRINKAGE)
+        leap_height, landed = _em_step(block, counts, leap / block.row_totals(leap))
+        is_still = ((np.abs(step) < _LEAST_STEP) & (step <= _LEAST_GROWTH * current)).all(axis=1)
         is_kept = (leap_height >= height - _ROUNDING * np.abs(height)) & ~is_still
-        tables[active], is_settled[active] = np.where(is_kept[:, None], landed, twice), is_still
-    return Peaks(tables, _step(block, counts, tables)[0], is_settled)
+        tables[active] = np.where(is_kept[:, None], landed, after_two)
+        is_settled[active] = is_still
+    return Climbs(tables, _em_step(block, counts, tables)[0], is_settled)
 
 
-def _swapped(block: Block, layout: Layout, variable: int, first: int, second: int) -> np.ndarray:
+def _swapped(block: RowBlock, layout: EntryLayout, variable: int, first: int, second: int) -> np.ndarray:
     """Return where each of a block's entries goes when two states of a variable trade names."""
     owners = layout.owners(block.entries)
     strides = np.array([layout.strides[owner].get(variable, 0) for owner in owners])
     states = (block.entries - layout.offsets[owners]) // np.maximum(strides, 1) % layout.shapes[variable][-1]
-    moved = block.entries + strides * (second - first) * ((states == first) * 1 - (states == second))
+    shifts = np.select([states == first, states == second], [second - first, first - second])
+    moved = block.entries + strides * shifts
     is_inside = np.isin(moved, block.entries)
     return np.searchsorted(block.entries, np.where(is_inside, moved, block.entries))

@@ -23,20 +23,26 @@ from bothways._problems.learned import LearnedNetwork, case_codes
 from bothways._problems.learned_cases import BLANK
 from bothways._problems.structure import parents_first
 
-INSTEAD = "bothways.sample still draws from the posterior"
+SAMPLE_INSTEAD = "bothways.sample still draws from the posterior"
 MOST_USAGE = 2**22  # Entries that the completions of all the distinct gaps use.
 
 # The blank variables, and for each table that they touch: its variable, and the entry if all were at state 0.
 Gap = tuple[tuple[int, ...], tuple[tuple[int, int], ...]]
 
 
-class Layout:
-    """All the tables as one vector of entries, in the order of the variables.
+class EntryLayout:
+    """All the tables as one vector of entries, in the order of the variables, which go by number.
 
     Attributes
     ----------
+    names, shapes, families
+        For each variable: its name, its table's shape, and its parents followed by itself.
     strides
         For each table, how far a step in the state of each member of its family moves.
+    order
+        The variables, parents first.
+    offsets
+        Where each table starts in the vector, and last the vector's length.
     rows
         The number of each entry's row.
     """
@@ -45,7 +51,7 @@ class Layout:
         self.names = list(problem.states)
         self.shapes = [problem.prior_counts[name].shape for name in self.names]
         number = {name: i for i, name in enumerate(self.names)}
-        self.families = [[number[m] for m in (*problem.parents[name], name)] for name in self.names]
+        self.families = [[number[member] for member in (*problem.parents[name], name)] for name in self.names]
         self.strides = [
             {member: math.prod(shape[axis + 1 :]) for axis, member in enumerate(family)}
             for family, shape in zip(self.families, self.shapes, strict=True)
@@ -73,13 +79,15 @@ class Layout:
 
 
 @dataclass(frozen=True, eq=False)
-class Block:
-    """Some whole rows, and the gaps that tie them together. Tables are shaped (..., entry of the block).
+class RowBlock:
+    """A block: some whole rows, and the gaps that tie them together.
+
+    Its methods take tables as arrays shaped (..., entry of the block).
 
     Attributes
     ----------
     entries
-        Their places in the layout, in rising order.
+        The places of the rows' entries in the layout, in rising order.
     widths
         The number of entries in each row.
     usage
@@ -99,10 +107,12 @@ class Block:
 
     @cached_property
     def gap_starts(self) -> np.ndarray:
+        """The row of ``usage`` at which each gap's completions start."""
         return np.cumsum(self.sizes) - self.sizes
 
     @cached_property
     def row_starts(self) -> np.ndarray:
+        """The entry at which each row starts."""
         return np.cumsum(self.widths) - self.widths
 
     def row_totals(self, tables: np.ndarray) -> np.ndarray:
@@ -126,7 +136,7 @@ class Block:
         return special.gammaln(concentration).sum(axis=-1) - special.gammaln(totals).sum(axis=-1)
 
 
-def factorised(problem: LearnedNetwork, layout: Layout) -> tuple[np.ndarray, list[Block]]:
+def factorised(problem: LearnedNetwork, layout: EntryLayout) -> tuple[np.ndarray, list[RowBlock]]:
     """Return the count of each entry in the families that were seen whole, and the blocks of the rest.
 
     Raises
@@ -134,52 +144,55 @@ def factorised(problem: LearnedNetwork, layout: Layout) -> tuple[np.ndarray, lis
     Intractable
         If the gaps have too many completions to list.
     """
-    is_blank = case_codes(problem) == BLANK
-    matters = ~is_blank
+    codes = case_codes(problem)
+    is_blank = codes == BLANK
+    is_relevant = ~is_blank  # In each case, the variables that are seen, and their ancestors.
     for variable in reversed(layout.order):
-        matters[:, layout.families[variable]] |= matters[:, [variable]]
+        is_relevant[:, layout.families[variable]] |= is_relevant[:, [variable]]
     counts = np.zeros(layout.offsets[-1])
     for variable, family in enumerate(layout.families):
-        whole = case_codes(problem)[:, family][~is_blank[:, family].any(axis=1)]
-        cells = np.ravel_multi_index(tuple(whole.T), layout.shapes[variable])
+        seen_whole = codes[:, family][~is_blank[:, family].any(axis=1)]
+        cells = np.ravel_multi_index(tuple(seen_whole.T), layout.shapes[variable])
         counts[layout.offsets[variable] : layout.offsets[variable + 1]] = np.bincount(
             cells, minlength=math.prod(layout.shapes[variable])
         )
-    gapped = np.flatnonzero((is_blank & matters).any(axis=1))
+    gapped = np.flatnonzero((is_blank & is_relevant).any(axis=1))
     if not len(gapped):
         return counts, []
-    _, firsts, repeats = np.unique(case_codes(problem)[gapped], axis=0, return_index=True, return_counts=True)
+    _, firsts, repeats = np.unique(codes[gapped], axis=0, return_index=True, return_counts=True)
     gaps: Counter[Gap] = Counter()
     usage = 0
     for case, repeat in zip(gapped[firsts], repeats.tolist(), strict=True):
-        for gap in _gaps(case_codes(problem)[case].tolist(), np.flatnonzero(matters[case]).tolist(), layout):
+        for gap in _gaps(codes[case].tolist(), np.flatnonzero(is_relevant[case]).tolist(), layout):
             if gap not in gaps:
-                usage += len(gap[1]) * math.prod(layout.shapes[blank][-1] for blank in gap[0])
+                blanks, touched = gap
+                usage += len(touched) * math.prod(layout.shapes[blank][-1] for blank in blanks)
             gaps[gap] += repeat
         if usage > MOST_USAGE:
-            raise Intractable(f"the blanks can be filled in too many ways to sum over; {INSTEAD}")
+            raise Intractable(f"the blanks can be filled in too many ways to sum over; {SAMPLE_INSTEAD}")
     return counts, _blocks(gaps, layout, is_blank.mean(axis=0))
 
 
-def _gaps(case: list[int], tables: list[int], layout: Layout) -> Iterator[Gap]:
+def _gaps(case: list[int], tables: list[int], layout: EntryLayout) -> Iterator[Gap]:
     """Yield the gaps of one case, given the tables that matter to it."""
-    found: list[tuple[set[int], list[tuple[int, int]]]] = []
+    gaps: list[tuple[set[int], list[tuple[int, int]]]] = []
     for table in tables:
         strides = layout.strides[table]
         if blanks := {member for member in strides if case[member] == BLANK}:
             cell = sum(case[member] * stride for member, stride in strides.items() if member not in blanks)
-            touched, apart = [(table, cell)], []
-            for other_blanks, other_touched in found:
+            touched = [(table, cell)]
+            apart = []
+            for other_blanks, other_touched in gaps:
                 if blanks.isdisjoint(other_blanks):
                     apart.append((other_blanks, other_touched))
                 else:
                     blanks, touched = blanks | other_blanks, touched + other_touched
-            found = [*apart, (blanks, touched)]
-    for blanks, touched in found:
+            gaps = [*apart, (blanks, touched)]
+    for blanks, touched in gaps:
         yield tuple(sorted(blanks)), tuple(sorted(touched))
 
 
-def _completions(gap: Gap, layout: Layout) -> np.ndarray:
+def _completions(gap: Gap, layout: EntryLayout) -> np.ndarray:
     """Return the entries that each completion uses, shaped (completion, table)."""
     blanks, touched = gap
     states = np.indices([layout.shapes[blank][-1] for blank in blanks]).reshape(len(blanks), -1)
@@ -187,28 +200,32 @@ def _completions(gap: Gap, layout: Layout) -> np.ndarray:
     return states.T @ strides + [layout.offsets[table] + cell for table, cell in touched]
 
 
-def _blocks(gaps: Mapping[Gap, int], layout: Layout, blank_shares: np.ndarray) -> list[Block]:
-    listed, repeats = list(gaps), np.array(list(gaps.values()))
-    used = [_completions(gap, layout) for gap in listed]
-    firsts = layout.rows[[cells[0, 0] for cells in used]]
-    ties = firsts.repeat([cells.size for cells in used]), layout.rows[np.concatenate(used, axis=None)]
+def _blocks(gaps: Mapping[Gap, int], layout: EntryLayout, blank_shares: np.ndarray) -> list[RowBlock]:
+    """Sort the gaps, each with its number of repeats, into blocks that share no row."""
+    distinct = list(gaps)
+    repeats = np.array(list(gaps.values()))
+    used = [_completions(gap, layout) for gap in distinct]
+    first_rows = layout.rows[[cells[0, 0] for cells in used]]
+    # A graph of rows, which joins the first that a gap uses to all the others that it uses.
+    ties = first_rows.repeat([cells.size for cells in used]), layout.rows[np.concatenate(used, axis=None)]
     graph = sparse.coo_array((np.ones(len(ties[0])), ties), shape=(layout.rows[-1] + 1,) * 2)
     labels = connected_components(graph, directed=False)[1]
     blocks = []
-    for label in np.unique(labels[firsts]):
-        members = np.flatnonzero(labels[firsts] == label)
+    for label in np.unique(labels[first_rows]):
+        members = np.flatnonzero(labels[first_rows] == label)
         entries = np.flatnonzero(labels[layout.rows] == label)
-        own = [used[member] for member in members]
-        columns = np.searchsorted(entries, np.concatenate(own, axis=None))
-        ends = np.cumsum([0, *(cells.shape[1] for cells in own for _ in cells)])
+        completions = [used[member] for member in members]
+        columns = np.searchsorted(entries, np.concatenate(completions, axis=None))
+        entries_per_completion = [cells.shape[1] for cells in completions for _ in cells]
+        ends = np.cumsum([0, *entries_per_completion])
         blocks.append(
-            Block(
+            RowBlock(
                 entries=entries,
                 widths=np.unique(layout.rows[entries], return_counts=True)[1],
                 usage=sparse.csr_array((np.ones(len(columns)), columns, ends), (len(ends) - 1, len(entries))),
-                sizes=np.array([len(cells) for cells in own]),
+                sizes=np.array([len(cells) for cells in completions]),
                 repeats=repeats[members],
-                blanks={blank: blank_shares[blank] for member in members for blank in listed[member][0]},
+                blanks={blank: blank_shares[blank] for member in members for blank in distinct[member][0]},
             )
         )
     return blocks

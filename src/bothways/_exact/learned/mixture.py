@@ -15,20 +15,24 @@ import numpy as np
 from scipy import special
 
 from bothways._exact.graph.posterior.laws import Mixture
-from bothways._exact.learned.likelihood import Block
-from bothways._exact.learned.part import MIXTURE, Source
+from bothways._exact.learned.likelihood import RowBlock
+from bothways._exact.learned.part import MIXTURE, EntryMarginal
 
-# In counts: the most that one multiplication may make, and that all may, with so many more for each.
-MOST_AT_ONCE, MOST_IN_ALL, _PER_STEP = 2**22, 2**25, 2000
+# Work is measured in the counts that are written, as the likelihood is multiplied out one gap at a time.
+MOST_AT_ONCE = 2**22  # In one multiplication.
+MOST_IN_ALL = 2**25  # In all of them.
+_PER_STEP = 2000  # The fixed cost of each.
 _COUNT = np.int16  # The limits allow fewer than 2**15 multiplications.
 
 
-def mixture_of(block: Block, concentration: np.ndarray) -> "DirichletMixture | None":
+def mixture_of(block: RowBlock, concentration: np.ndarray) -> "DirichletMixture | None":
     """Return the posterior of a block, given the parameters of its base; None if it has too many terms."""
-    size, work = len(block.entries), _PER_STEP * int(block.repeats.sum())
+    size = len(block.entries)
+    work = _PER_STEP * int(block.repeats.sum())
     counts, log_ways = np.zeros((1, size), _COUNT), np.zeros(1)
     for gap in np.arange(len(block.sizes)).repeat(block.repeats):
-        start, ways = block.gap_starts[gap], int(block.sizes[gap])
+        start = block.gap_starts[gap]
+        ways = int(block.sizes[gap])
         work += counts.size * ways
         if counts.size * ways > MOST_AT_ONCE or work > MOST_IN_ALL:
             return None
@@ -47,16 +51,21 @@ def _merged(counts: np.ndarray, log_ways: np.ndarray) -> tuple[np.ndarray, np.nd
 
 
 class DirichletMixture:
-    """A ``Part``. ``counts`` are what each term adds to ``concentration``, shaped (component, entry)."""
+    """The ``TiedPosterior`` of one block, as a finite mixture.
+
+    ``counts`` are what each component adds to ``concentration``, shaped (component, entry), and ``log_ways``
+    is the log of the number of ways to fill the blanks that give those counts.
+    """
 
     error = draw_error = log_evidence_error = 0.0
     untested: tuple[str, ...] = ()
     is_drawn = False
 
     def __init__(
-        self, block: Block, concentration: np.ndarray, counts: np.ndarray, log_ways: np.ndarray
+        self, block: RowBlock, concentration: np.ndarray, counts: np.ndarray, log_ways: np.ndarray
     ) -> None:
-        self.entries, self._block, self._base, self._counts = block.entries, block, concentration, counts
+        self.entries = block.entries
+        self._block, self._base, self._counts = block, concentration, counts
         totals, base_totals = block.row_totals(counts), block.row_totals(concentration)
         firsts = block.row_starts
         logs = (
@@ -70,14 +79,11 @@ class DirichletMixture:
         # One case uses each row at most once, so a component's mean tables predict as the component does.
         self.components = (concentration + counts) / (base_totals + totals)
         rest = base_totals - concentration
-        self.sources: Sequence[Source] = [
-            Source(
-                self._marginal(concentration[i], rest[i], counts[:, i], totals[:, i] - counts[:, i]),
-                0,
-                MIXTURE,
-            )
+        laws = [
+            self._marginal(concentration[i], rest[i], counts[:, i], totals[:, i] - counts[:, i])
             for i in range(len(concentration))
         ]
+        self.sources: Sequence[EntryMarginal] = [EntryMarginal(law, 0, MIXTURE) for law in laws]
 
     def draw(self, rng: np.random.Generator, count: int) -> np.ndarray:
         shapes = self._base + self._counts[rng.choice(len(self.weights), count, p=self.weights)]
@@ -88,21 +94,26 @@ class DirichletMixture:
         return gammas / self._block.row_totals(gammas)
 
     def log_ratio(self, tables: np.ndarray) -> float:
-        scales, counts = self._terms
-        logs = scales + counts @ np.log(np.where(tables > 0, tables, 1))
+        log_coefficients, counts = self._terms
+        logs = log_coefficients + counts @ np.log(np.where(tables > 0, tables, 1))
         return float(special.logsumexp(np.where(counts[:, tables == 0].any(axis=1), -np.inf, logs)))
 
     @cached_property
     def _terms(self) -> tuple[np.ndarray, np.ndarray]:
-        """Each component is normalised afresh, so that a density check tests the weights and the evidence."""
+        """The log coefficient and the exponents of each term of the density's ratio to the base.
+
+        Each component is normalised afresh, so that a density check tests the weights and the evidence.
+        """
         log_betas = self._block.log_beta(self._base + self._counts) - self._block.log_beta(self._base)
         return self._log_weights - log_betas, self._counts.astype(float)
 
-    def _marginal(self, own: float, rest: float, own_counts: np.ndarray, rest_counts: np.ndarray) -> Mixture:
-        """Return the mixture of the distinct beta laws that the components give one entry."""
-        span = int(rest_counts.max()) + 1
-        pairs, places = np.unique(own_counts.astype(int) * span + rest_counts, return_inverse=True)
-        parameters = [(own + pairs // span)[:, None], (rest + pairs % span)[:, None]]
+    def _marginal(
+        self, alpha: float, beta: float, alpha_counts: np.ndarray, beta_counts: np.ndarray
+    ) -> Mixture:
+        """Return one entry's marginal: the mixture of the distinct Beta(alpha + count, beta + count) laws."""
+        span = int(beta_counts.max()) + 1
+        pairs, places = np.unique(alpha_counts.astype(int) * span + beta_counts, return_inverse=True)
+        parameters = [(alpha + pairs // span)[:, None], (beta + pairs % span)[:, None]]
         return Mixture((1,), "beta", parameters, np.bincount(places, self.weights)[:, None])
 
 

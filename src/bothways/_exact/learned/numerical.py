@@ -14,36 +14,40 @@ import pytensor.tensor as pt
 from bothways._core.errors import Intractable, listing
 from bothways._core.laws import law_of
 from bothways._exact.graph.solve import solve_model
-from bothways._exact.learned.likelihood import Block, Layout
-from bothways._exact.learned.part import Source
+from bothways._exact.learned.likelihood import EntryLayout, RowBlock
+from bothways._exact.learned.part import EntryMarginal
 from bothways._model.evaluation import interpreting
 from bothways._problems.names import model_names
 
-PREDICTING_DRAWS = 2**14
+PREDICTING_DRAWS = 2**14  # The draws of the tables over which a new case's probabilities are averaged.
 
 
 class SolvedBlocks:
-    """A ``Part``. ``concentration`` runs over the whole layout, and ``modes`` holds each block's."""
+    """The ``TiedPosterior`` of some blocks, found numerically.
+
+    ``concentration`` runs over the whole layout. ``modes`` holds each block's mode, where the solver starts.
+    """
 
     is_drawn = True
 
     def __init__(
         self,
-        blocks: Sequence[Block],
+        blocks: Sequence[RowBlock],
         concentration: np.ndarray,
         modes: Sequence[np.ndarray],
-        layout: Layout,
+        layout: EntryLayout,
         options: Mapping[str, Any],
     ) -> None:
-        self.entries, self._blocks = np.concatenate([block.entries for block in blocks]), blocks
-        model = _model(blocks, concentration, modes, layout)
+        self._blocks = blocks
+        self.entries = np.concatenate([block.entries for block in blocks])
+        model = _build_model(blocks, concentration, modes, layout)
         self._names = [variable.name for variable in model.free_RVs]
-        self._solution = solution = solve_model(model, **options)
+        solution = solve_model(model, **options)
         laws = {name: law_of(name, solution.posterior[name]).marginal for name in self._names}
-        if loose := [name for name, law in laws.items() if law is None or np.isnan(law.mean()).any()]:
-            raise Intractable(f"the means of {listing(loose)} do not converge")
-        self.sources: Sequence[Source] = [
-            Source(law, element, solution.methods[name])
+        if divergent := [name for name, law in laws.items() if law is None or np.isnan(law.mean()).any()]:
+            raise Intractable(f"the means of {listing(divergent)} do not converge")
+        self.sources: Sequence[EntryMarginal] = [
+            EntryMarginal(law, element, solution.methods[name])
             for name, law in laws.items()
             if law
             for element in range(np.prod(law.shape))
@@ -51,6 +55,7 @@ class SolvedBlocks:
         assert solution.log_evidence is not None
         self.log_evidence, self.log_evidence_error = solution.log_evidence, solution.log_evidence_error
         self.error, self.untested = solution.error, solution.untested
+        self._solution = solution
         self.draw_error = solution._error_of_draws
         self.components = self.draw(np.random.default_rng(0), PREDICTING_DRAWS)
         self.weights = np.full(PREDICTING_DRAWS, 1 / PREDICTING_DRAWS)
@@ -60,34 +65,46 @@ class SolvedBlocks:
         return np.hstack([drawn[name].reshape(count, -1) for name in self._names])
 
     def log_ratio(self, tables: np.ndarray) -> float:
-        parts = np.split(tables[None], np.cumsum([len(block.entries) for block in self._blocks])[:-1], axis=1)
-        logs = [block.expectation(part)[0][0] for block, part in zip(self._blocks, parts, strict=True)]
-        return float(sum(logs) - self.log_evidence)
+        ends = np.cumsum([len(block.entries) for block in self._blocks])
+        by_block = np.split(tables[None], ends[:-1], axis=1)
+        log_likelihoods = []
+        for block, entries in zip(self._blocks, by_block, strict=True):
+            log_likelihood, _ = block.expectation(entries)
+            log_likelihoods.append(log_likelihood[0])
+        return float(sum(log_likelihoods) - self.log_evidence)
 
 
 @interpreting()
-def _model(
-    blocks: Sequence[Block], concentration: np.ndarray, modes: Sequence[np.ndarray], layout: Layout
+def _build_model(
+    blocks: Sequence[RowBlock], concentration: np.ndarray, modes: Sequence[np.ndarray], layout: EntryLayout
 ) -> pm.Model:
-    """Each block has a variable for its rows of each table, named after the table, and a Potential."""
+    """Return a model with a Potential for each block, and a Dirichlet for its rows of each table.
+
+    Each Dirichlet is named after its table.
+    """
     names = list(model_names(layout.names).values())
     with pm.Model(model=None) as model:
         for block, mode in zip(blocks, modes, strict=True):
-            owners, logs = layout.owners(block.entries), []
+            owners = layout.owners(block.entries)
+            logs = []
             for owner in np.unique(owners):
-                shape, is_own = (-1, layout.shapes[owner][-1]), owners == owner
+                shape = (-1, layout.shapes[owner][-1])
+                is_in_table = owners == owner
                 rows = pm.Dirichlet(
-                    _unused(names[owner], model),
-                    concentration[block.entries[is_own]].reshape(shape),
-                    initval=mode[is_own].reshape(shape),
+                    _unused_name(names[owner], model),
+                    concentration[block.entries[is_in_table]].reshape(shape),
+                    initval=mode[is_in_table].reshape(shape),
                 )
                 logs.append(pt.log(rows).ravel())
-            pm.Potential(_unused("the blanks", model), _log_likelihood(block, pt.concatenate(logs)))
+            pm.Potential(_unused_name("the blanks", model), _log_likelihood(block, pt.concatenate(logs)))
     return model
 
 
-def _log_likelihood(block: Block, logs: Any) -> Any:
-    """Gaps with equally many completions are summed together, by one product of matrices."""
+def _log_likelihood(block: RowBlock, logs: Any) -> Any:
+    """Return the graph of a block's log likelihood, given that of the logs of its entries.
+
+    Gaps with equally many completions are summed together, by one product of matrices.
+    """
     terms = []
     for size in np.unique(block.sizes).tolist():
         gaps = np.flatnonzero(block.sizes == size)
@@ -97,7 +114,7 @@ def _log_likelihood(block: Block, logs: Any) -> Any:
     return sum(terms)
 
 
-def _unused(name: str, model: pm.Model) -> str:
+def _unused_name(name: str, model: pm.Model) -> str:
     while name in model.named_vars:
         name += "'"
     return name

@@ -19,21 +19,31 @@ from bothways._exact.gammas import log_rising
 from bothways._exact.graph.methods.importance import MAX_DIMENSION
 from bothways._exact.learned import em
 from bothways._exact.learned.answer import LearnedExact, normalised
-from bothways._exact.learned.likelihood import INSTEAD, Block, Layout, factorised
+from bothways._exact.learned.likelihood import SAMPLE_INSTEAD, EntryLayout, RowBlock, factorised
 from bothways._exact.learned.mixture import mixture_of
-from bothways._exact.learned.part import CONJUGATE, IMPORTANCE, MIXTURE, Part, Source, TableLaw
+from bothways._exact.learned.part import (
+    CONJUGATE,
+    IMPORTANCE,
+    MIXTURE,
+    EntryMarginal,
+    TiedPosterior,
+    TiedTableLaw,
+)
 from bothways._exact.solution import Values
 from bothways._problems import values
 from bothways._problems.learned import LearnedNetwork
 
 MOST_DENSE = 2**24  # A block's completions times its entries, in the model that the solver gets.
-FAINT = 25.0  # A second mode that is so many nats lower than the first is ignored.
+NEGLIGIBLE_NATS = 25.0  # A second mode that is so many nats lower than the first is ignored.
+_ROW_SUM_TOLERANCE = 1e-9  # A row whose sum is further from 1 than this is off the simplex.
 
 
 def solve_learned(
     problem: LearnedNetwork, *, max_seconds: float = 120.0, progressbar: bool = True
 ) -> LearnedExact:
-    """Return the posterior. The options apply only where blanks call for numerical integration.
+    """Return the posterior of a network's tables.
+
+    The options apply only where blanks call for numerical integration.
 
     Raises
     ------
@@ -41,22 +51,23 @@ def solve_learned(
         If the blanks tie too many rows together, or leave the posterior with several modes.
     """
     options = {"max_seconds": values.limit("max_seconds", max_seconds), "progressbar": progressbar}
-    layout = Layout(problem)
+    layout = EntryLayout(problem)
     counts, blocks = factorised(problem, layout)
     concentration = layout.flat(problem.prior_counts) + counts
-    parts = _parts(blocks, concentration, layout, options)
+    parts = _solve_blocks(blocks, concentration, layout, options)
 
-    alphas, tallies = layout.tables(concentration), layout.tables(counts)
-    laws = {name: stats.beta(a, a.sum(axis=-1, keepdims=True) - a) for name, a in alphas.items()}
+    alphas, count_tables = layout.tables(concentration), layout.tables(counts)
+    laws = {
+        name: stats.beta(alpha, alpha.sum(axis=-1, keepdims=True) - alpha) for name, alpha in alphas.items()
+    }
     methods = dict.fromkeys(laws, CONJUGATE)
     for name, sources in _sources_by_table(parts, layout).items():
-        laws[name] = TableLaw(Frozen(laws[name]), sources)
-        used = {source.method for source in sources.values()}
-        methods[name] = max(used, key=lambda method: (method == IMPORTANCE, method != MIXTURE, method))
+        laws[name] = TiedTableLaw(Frozen(laws[name]), sources)
+        methods[name] = _least_exact({source.method for source in sources.values()})
     conjugate = concentration.copy()
     for part in parts:
         conjugate[part.entries] = np.nan
-    log_evidence = sum(_log_evidence(problem.prior_counts[name], tallies[name]) for name in tallies)
+    log_evidence = sum(_log_evidence(problem.prior_counts[name], count_tables[name]) for name in count_tables)
     return LearnedExact(
         problem=problem,
         concentration=layout.tables(conjugate),
@@ -67,20 +78,26 @@ def solve_learned(
         log_evidence_error=sum((part.log_evidence_error for part in parts), 0.0),
         error=max((part.error for part in parts), default=0.0),
         untested=tuple(sentence for part in parts for sentence in part.untested),
-        map=_highest(concentration - 1, blocks, layout),
-        _mle=_highest(counts, blocks, layout),
+        map=_mode_tables(concentration - 1, blocks, layout),
+        _mle=_mode_tables(counts, blocks, layout),
         _parts=parts,
         _layout=layout,
     )
 
 
-def _parts(
-    blocks: Sequence[Block], concentration: np.ndarray, layout: Layout, options: Mapping[str, Any]
-) -> list[Part]:
-    """Return the posterior of the blocks."""
+def _least_exact(methods: set[str]) -> str:
+    """Return importance sampling if it was used, or else any numerical method before a mixture."""
+    return max(methods, key=lambda method: (method == IMPORTANCE, method != MIXTURE, method))
+
+
+def _solve_blocks(
+    blocks: Sequence[RowBlock], concentration: np.ndarray, layout: EntryLayout, options: Mapping[str, Any]
+) -> list[TiedPosterior]:
+    """Return a mixture for each block that allows one, and one numerical solution for all the rest."""
     mixtures = [mixture_of(block, concentration[block.entries]) for block in blocks]
-    parts: list[Part] = [mixture for mixture in mixtures if mixture]
-    if not (rest := [block for block, mixture in zip(blocks, mixtures, strict=True) if not mixture]):
+    parts: list[TiedPosterior] = [mixture for mixture in mixtures if mixture]
+    rest = [block for block, mixture in zip(blocks, mixtures, strict=True) if not mixture]
+    if not rest:
         return parts
     try:
         for block in rest:
@@ -91,16 +108,18 @@ def _parts(
         return [*parts, SolvedBlocks(rest, concentration, modes, layout, options)]
     except Intractable as cause:
         kind = OutOfTime if isinstance(cause, OutOfTime) else Intractable
-        raise kind(f"there are too many blanks for a finite mixture, and {cause}; {INSTEAD}") from None
+        raise kind(f"there are too many blanks for a finite mixture, and {cause}; {SAMPLE_INSTEAD}") from None
 
 
-def _refuse_out_of_reach(block: Block, layout: Layout) -> None:
+def _refuse_out_of_reach(block: RowBlock, layout: EntryLayout) -> None:
+    """Raise ``Intractable`` if a block plainly cannot be integrated numerically."""
     if hidden := [layout.names[blank] for blank, share in block.blanks.items() if share == 1]:
         raise Intractable(
             f"{listing(hidden)} is never seen, so the cases cannot tell its states apart, and the posterior "
             "may have a mode for each way to name them"
         )
-    if (dimension := len(block.entries) - len(block.widths)) > MAX_DIMENSION:
+    dimension = len(block.entries) - len(block.widths)
+    if dimension > MAX_DIMENSION:
         raise Intractable(
             f"they tie {dimension:,} parameters together, where importance sampling takes {MAX_DIMENSION}"
         )
@@ -110,28 +129,37 @@ def _refuse_out_of_reach(block: Block, layout: Layout) -> None:
         )
 
 
-def _only_mode(block: Block, concentration: np.ndarray, layout: Layout) -> np.ndarray:
-    """Return the mode of the density of the log ratios, which lies inside the simplex for any prior."""
-    peaks = em.peaks_of(block, concentration, layout)
-    rivals = peaks.tables[peaks.is_settled & (peaks.heights > peaks.heights[0] - FAINT)]
-    if (differs := (np.abs(rivals - rivals[:1]) > em.SAME).any(axis=0)).any():
+def _only_mode(block: RowBlock, concentration: np.ndarray, layout: EntryLayout) -> np.ndarray:
+    """Return the mode of the density of the log ratios, which lies inside the simplex for any prior.
+
+    It raises ``Intractable`` if there is a second mode that matters.
+    """
+    climbs = em.climb_from_many_starts(block, concentration, layout)
+    rivals = climbs.tables[climbs.is_settled & (climbs.heights > climbs.heights[0] - NEGLIGIBLE_NATS)]
+    differs = (np.abs(rivals - rivals[:1]) > em.SAME).any(axis=0)
+    if differs.any():
         names = [layout.names[owner] for owner in np.unique(layout.owners(block.entries[differs]))]
         raise Intractable(
             f"the posterior has several modes, which differ in the tables of {listing(names)}, as when a "
             "variable is seen in too few cases to tell its states apart"
         )
-    return peaks.tables[0]
+    return climbs.tables[0]
 
 
-def _sources_by_table(parts: Sequence[Part], layout: Layout) -> dict[str, dict[int, Source]]:
-    found: dict[str, dict[int, Source]] = {}
+def _sources_by_table(
+    parts: Sequence[TiedPosterior], layout: EntryLayout
+) -> dict[str, dict[int, EntryMarginal]]:
+    """Return the marginals of the tied entries, by variable and then by flat index in its table."""
+    by_table: dict[str, dict[int, EntryMarginal]] = {}
     for part in parts:
         for entry, owner, source in zip(part.entries, layout.owners(part.entries), part.sources, strict=True):
-            found.setdefault(layout.names[owner], {})[int(entry - layout.offsets[owner])] = source
-    return found
+            by_table.setdefault(layout.names[owner], {})[int(entry - layout.offsets[owner])] = source
+    return by_table
 
 
-def _highest(counts: np.ndarray, blocks: Sequence[Block], layout: Layout) -> dict[str, np.ndarray]:
+def _mode_tables(
+    counts: np.ndarray, blocks: Sequence[RowBlock], layout: EntryLayout
+) -> dict[str, np.ndarray]:
     """Return the tables at which ∏ θ^counts times the blocks' likelihood is highest; NaN if not unique."""
     tables = {
         name: normalised(np.where((table >= 0).all(axis=-1, keepdims=True), table, np.nan))
@@ -144,19 +172,24 @@ def _highest(counts: np.ndarray, blocks: Sequence[Block], layout: Layout) -> dic
 
 
 def _log_evidence(prior: np.ndarray, counts: np.ndarray) -> float:
+    """Return the log probability of one table's counts, in the order seen, under its Dirichlet prior."""
     return float(log_rising(prior, counts).sum() - log_rising(prior.sum(axis=-1), counts.sum(axis=-1)).sum())
 
 
 def _log_beta(table: np.ndarray) -> float:
+    """Return the log normaliser of a table of Dirichlet rows."""
     return float(special.gammaln(table).sum() - special.gammaln(table.sum(axis=-1)).sum())
 
 
 def _log_density(
-    alphas: Mapping[str, np.ndarray], parts: Sequence[Part], layout: Layout, point: Values
+    alphas: Mapping[str, np.ndarray], parts: Sequence[TiedPosterior], layout: EntryLayout, point: Values
 ) -> float:
+    """Return the log posterior density at some tables: that of the Dirichlet base, plus each part's ratio."""
     tables = [np.asarray(point[name]) for name in alphas]
-    if any(table.min() < 0 or np.abs(table.sum(axis=-1) - 1).max() > 1e-9 for table in tables):
+    if any(table.min() < 0 or np.abs(table.sum(axis=-1) - 1).max() > _ROW_SUM_TOLERANCE for table in tables):
         return -np.inf
-    base = float(sum(special.xlogy(a - 1, point[name]).sum() - _log_beta(a) for name, a in alphas.items()))
+    base = float(
+        sum(special.xlogy(alpha - 1, point[name]).sum() - _log_beta(alpha) for name, alpha in alphas.items())
+    )
     entries = layout.flat(point)
     return base + sum(part.log_ratio(entries[part.entries]) for part in parts)

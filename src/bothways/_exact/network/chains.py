@@ -16,8 +16,8 @@ from bothways._problems.noisy import NoisyMax, Table, written_out
 
 
 def is_chained(table: Table) -> bool:
-    """Whether a table is compact, and its chain is smaller or more precise than its full form."""
-    return isinstance(table, NoisyMax) and (_entries(table) < table.size or table.can_underflow)
+    """Return whether a table is noisy, and its chain is smaller or more precise than its full form."""
+    return isinstance(table, NoisyMax) and (_chain_entries(table) < table.size or table.can_underflow)
 
 
 def unfolded(
@@ -33,15 +33,17 @@ def unfolded(
     # An effect that is off was off at every link, so its chain falls apart and ties no causes together.
     off = {name for name, table in noisy.items() if fixed.get(name) == table.off}
     chained = {name: table for name, table in noisy.items() if name in off or is_chained(table)}
-    sizes = {name: _entries(table) if name in chained else table.size for name, table in noisy.items()}
-    if (needed := 8 * sum(sizes.values())) > max_bytes:
+    sizes = {name: _chain_entries(table) if name in chained else table.size for name, table in noisy.items()}
+    needed = 8 * sum(sizes.values())
+    if needed > max_bytes:
         largest = max(sizes, key=sizes.__getitem__)
         raise too_large(
             "the noisy tables", needed, max_bytes, advice=f"give {largest} fewer states or causes"
         )
 
     states, parents, tables = dict(network.states), dict(network.parents), dict(network.tables)
-    fixed, order = dict(fixed), []
+    fixed = dict(fixed)
+    order = []
     prefix = "#" * max(map(len, states))  # No variable has so long a name.
     # Chains that read their shared causes in one order can be eliminated side by side.
     rank = {name: place for place, name in enumerate(topological_order(network))}
@@ -64,23 +66,27 @@ def unfolded(
 
 
 def tying_most(network: Network, names: Iterable[str], fixed: Mapping[str, int]) -> str:
-    """Return the chained variable that ties most of the named ones together as its causes, or ""."""
-    asked = set(names)
+    """Return the chained variable that has most of the named ones as its causes, or "" if none has two."""
+    named = set(names)
     counts = {
-        name: len(asked.intersection(network.parents[name]))
+        name: len(named.intersection(network.parents[name]))
         for name, table in network.tables.items()
         if isinstance(table, NoisyMax) and is_chained(table) and fixed.get(name) != table.off
     }
     return max((name for name in counts if counts[name] > 1), key=counts.__getitem__, default="")
 
 
-def _entries(table: NoisyMax) -> int:
-    """The entries in all the links of a table's chain."""
+def _chain_entries(table: NoisyMax) -> int:
+    """Return the number of entries in all the links of a table's chain."""
     return len(table.leak) ** 2 * sum(map(len, table.causes))
 
 
 def _link(rows: np.ndarray, rising: slice) -> np.ndarray:
-    """Return P(level after | level before, cause), shaped (before, state of the cause, after)."""
+    """Return P(level after | level before, cause), shaped (before, state of the cause, after).
+
+    ``rows`` is the law of the level that the cause brings, shaped (state of the cause, level). ``rising``
+    orders the levels from off upwards.
+    """
     chances = rows[:, rising]
     levels = np.arange(chances.shape[1])
     link = np.where(levels > levels[:, None, None], chances, 0.0)

@@ -26,133 +26,164 @@ from bothways._problems.network import Network, unchecked_copy
 from bothways._problems.structure import ancestral
 
 _ADVICE = "observe more variables, or ask joint() (--query) about a few"
+_BYTES_PER_INPUT = 16  # An entry of a table that is maximised over, and its logarithm.
 
 
 class Elimination:
-    """Answers about the variables that are not fixed. Each is planned, and its cost checked, when asked.
+    """The fast engine. It answers about the variables that are not fixed.
 
-    Their logarithms leave out ``evidence.log_scale``. In ``network`` and ``fixed``, noisy tables are chains.
+    Each answer is planned when it is asked for, and its cost is checked then. Logarithms leave out
+    ``evidence.log_scale``. In ``network`` and ``fixed``, noisy tables have been unfolded into chains.
     """
 
     def __init__(self, network: Network, fixed: Mapping[str, int], max_bytes: float) -> None:
         self.network, self.fixed = chains.unfolded(network, fixed, max_bytes)
-        self.max_bytes, self._given = max_bytes, network
+        self.max_bytes, self._compact_network = max_bytes, network
 
     @np.errstate(divide="ignore", under="ignore")
     def log_joint(self, names: Sequence[str], events: Sequence[Event] = ()) -> np.ndarray:
-        """log P(names, events, evidence), with one axis per name."""
+        """Return log P(names, events, evidence), with one axis per name."""
         if events:
             return self._log_joint_with(names, [gates.undecided(event, self.fixed) for event in events])
         relevant = self.relevant(names)
-        return Tree(self, relevant, names).log_joint() if relevant else np.zeros(())
+        return EliminationTree(self, relevant, names).log_joint() if relevant else np.zeros(())
 
     @np.errstate(divide="ignore", under="ignore")
-    def weights(self, groups: Sequence[Sequence[str]], *, few: bool = False) -> list[np.ndarray]:
-        """A table proportional to the posterior of each group: some of a variable's parents, then itself.
+    def weights(self, groups: Sequence[Sequence[str]], *, are_few: bool = False) -> list[np.ndarray]:
+        """Return a table proportional to the posterior of each group, with one axis per member.
 
-        If the groups are ``few``, it pays to plan for them alone. A chained variable must come by itself.
+        A group is some of a variable's parents, and then the variable; a chained variable must come by
+        itself. If the groups ``are_few``, a plan is made for them alone.
         """
-        if not few:
-            return self._whole.weights(groups)
+        if not are_few:
+            return self._full_tree.weights(groups)
         relevant = self.relevant([group[-1] for group in groups])
-        return Tree(self, relevant).weights(groups) if relevant else []
+        return EliminationTree(self, relevant).weights(groups) if relevant else []
 
     def best_first(self, names: Sequence[str]) -> Iterator[tuple[dict[str, int], float]]:
-        """The possible states of some variables with log P(states, evidence), most probable first."""
+        """Yield the possible state indices of some variables, most probable first.
+
+        Each assignment comes with log P(states, evidence).
+        """
         with np.errstate(divide="ignore", under="ignore"):
             if len(names) + len(self.fixed) == len(self.network.states):
-                passes: Passes = self._whole
-                names, logs = list(self._whole.numbers), [np.log2(table) for table in self._whole.inputs]
+                passes: Passes = self._full_tree
+                names = list(self._full_tree.numbers)
+                logs = [np.log2(table) for table in self._full_tree.inputs]
             else:
                 passes, logs = self._summed_down_to(names)
-        for best, score in passes.best_first(logs):
-            yield {name: best[number] for number, name in enumerate(names)}, score * math.log(2)
+        for indices, log2_joint in passes.best_first(logs):
+            yield {name: indices[number] for number, name in enumerate(names)}, log2_joint * math.log(2)
 
     def relevant(self, names: Collection[str]) -> list[str]:
-        """The variables that bear on some others. The table of any other sums to 1."""
+        """Return some variables, the evidence, and their ancestors. The table of any other sums to 1."""
         network = self.network
         # A variable with one state is fixed, but tells nothing.
-        seen = [name for name in self.fixed if len(network.states[name]) > 1]
-        found = ancestral(network.parents, [*names, *seen, *network.likelihoods])
-        return [name for name in network.states if name in found]
+        informative = [name for name in self.fixed if len(network.states[name]) > 1]
+        ancestors = ancestral(network.parents, [*names, *informative, *network.likelihoods])
+        return [name for name in network.states if name in ancestors]
 
     @cached_property
-    def _whole(self) -> "Tree":
-        return Tree(self, self.network.states)
+    def _full_tree(self) -> "EliminationTree":
+        return EliminationTree(self, self.network.states)
 
     def _log_joint_with(self, names: Sequence[str], events: Sequence[Sequence[Clause]]) -> np.ndarray:
-        """An event of one clause is plain evidence, and any other is evidence on gates."""
-        network, fixed, weights = self.network, dict(self.fixed), dict(self.network.likelihoods)
-        for name, mask in (item for event in events if len(event) == 1 for item in event[0].items()):
-            weights[name] = tuple(np.multiply(weights.get(name, 1.0), mask).tolist())
-            if sum(mask) == 1 and name not in names:
-                fixed[name] = mask.index(True)
-        if not all(events) or not all(map(any, weights.values())):
+        """Return log P(names, events, evidence), where each event is an "or" of clauses.
+
+        An event of one clause becomes plain evidence, and any other becomes evidence on gates.
+        """
+        network = self.network
+        fixed, likelihoods = dict(self.fixed), dict(network.likelihoods)
+        for clause in [event[0] for event in events if len(event) == 1]:
+            for name, mask in clause.items():
+                likelihoods[name] = tuple(np.multiply(likelihoods.get(name, 1.0), mask).tolist())
+                if sum(mask) == 1 and name not in names:
+                    fixed[name] = mask.index(True)
+        if not all(events) or not all(map(any, likelihoods.values())):
             raise evidence.impossible(network)
-        plain = Elimination(unchecked_copy(network, likelihoods=weights), fixed, self.max_bytes)
-        rescaled = evidence.log_scale(plain.network) - evidence.log_scale(network)
-        if not (compound := [event for event in events if len(event) > 1]):
-            return plain.log_joint(names) + rescaled
+        conditioned = Elimination(unchecked_copy(network, likelihoods=likelihoods), fixed, self.max_bytes)
+        log_rescaling = evidence.log_scale(conditioned.network) - evidence.log_scale(network)
+        compound = [event for event in events if len(event) > 1]
+        if not compound:
+            return conditioned.log_joint(names) + log_rescaling
         # Gates that follow the branches of the network's own plan widen it least.
         mentioned = {name for event in compound for clause in event for name in clause}
-        relevant = plain.relevant([*names, *mentioned])
-        order = [relevant[table] for table in Tree(plain, relevant).leaves() if table < len(relevant)]
-
-        return plain._through_gates(names, sorted(compound, key=len), order) + rescaled
+        relevant = conditioned.relevant([*names, *mentioned])
+        leaves = EliminationTree(conditioned, relevant).leaves()
+        order = [relevant[table] for table in leaves if table < len(relevant)]  # The rest are likelihoods.
+        return conditioned._through_gates(names, sorted(compound, key=len), order) + log_rescaling
 
     def _through_gates(
         self, names: Sequence[str], events: Sequence[Sequence[Clause]], order: Sequence[str]
     ) -> np.ndarray:
-        """By the quickest of three ways that fits in memory. The event with most clauses comes last."""
+        """Return log P(names, events, evidence), by the quickest of three ways that fits in memory.
 
-        def logs(
-            required: Sequence[Sequence[Clause]], forbidden: Sequence[Clause], apart: bool
+        The event with most clauses must come last. The gates read their variables in ``order``.
+        """
+
+        def gated_log_joint(
+            required: Sequence[Sequence[Clause]], forbidden: Sequence[Clause], by_clause: bool
         ) -> np.ndarray:
-            gated = gates.Gated(self.network, self.fixed, order)
+            gated = gates.GatedNetwork(self.network, self.fixed, order)
             for event in required:
-                gated.require(event, apart=apart)
+                gated.require(event, by_clause=by_clause)
             for clause in forbidden:
                 gated.forbid(clause)
             return Elimination(gated.network, gated.fixed, self.max_bytes).log_joint(names)
 
-        for apart in (False, True):
+        for by_clause in (False, True):
             with suppress(gates.TooTangled, TooLarge):
-                return logs(events, (), apart)
+                return gated_log_joint(events, (), by_clause)
         # A sum over which clause is the first to hold needs no chain over them. Its last term costs most.
         *others, clauses = events
         total = np.array(-np.inf)
         for first in reversed(range(len(clauses))):
             with suppress(ImpossibleEvidence):
-                total = np.logaddexp(total, logs([*others, [clauses[first]]], clauses[:first], apart=True))
+                term = gated_log_joint([*others, [clauses[first]]], clauses[:first], by_clause=True)
+                total = np.logaddexp(total, term)
         if total.max() == -np.inf:
             raise evidence.impossible(self.network)
         return total
 
     def _summed_down_to(self, names: Sequence[str]) -> tuple[Passes, list[np.ndarray]]:
-        """A plan over some variables, and its inputs: the log₂ of tables whose product is their joint."""
-        network, numbers = self.network, {name: number for number, name in enumerate(names)}
+        """Sum out all but some variables, and return a plan over those that are left, with its inputs.
+
+        The inputs are the log₂ of tables whose product is P(names, evidence).
+        """
+        network = self.network
+        numbers = {name: number for number, name in enumerate(names)}
         sizes = [len(network.states[name]) for name in names]
         direct, pieces = _pieces(network, self.relevant(names), numbers.keys() | self.fixed.keys())
         tables, scopes = evidence.factors(network, direct, self.fixed, numbers)
         for piece in pieces:
             members = {member for name in piece for member in (*network.parents[name], name)}
             scopes.append(sorted(numbers[name] for name in members if name in numbers))
-        work, advice = f"the most probable states of {len(names)} variables", "ask about fewer, or about all"
-        if noisy := chains.tying_most(self._given, names, self.fixed):
-            work, advice = f"{work}, among them causes of the noisy node {noisy},", "ask about fewer"
-        if (needed := 16 * sum(math.prod(sizes[v] for v in scope) for scope in scopes)) > self.max_bytes:
+
+        work = f"the most probable states of {len(names)} variables"
+        advice = "ask about fewer, or about all"
+        if noisy := chains.tying_most(self._compact_network, names, self.fixed):
+            work = f"{work}, among them causes of the noisy node {noisy},"
+            advice = "ask about fewer"
+        needed = _BYTES_PER_INPUT * sum(math.prod(sizes[number] for number in scope) for scope in scopes)
+        if needed > self.max_bytes:
             raise too_large(work, needed, self.max_bytes, advice=advice, bound="over")
         passes = Passes(sizes, scopes, (), math.inf, advice)
         unlimited = Elimination(network, self.fixed, math.inf)
-        borders = [[names[number] for number in scope] for scope in scopes[len(tables) :]]
-        trees = [Tree(unlimited, piece, border) for piece, border in zip(pieces, borders, strict=True)]
-        if (needed := needed + max(each.plan.bytes for each in (passes, *trees))) > self.max_bytes:
+        trees = []
+        for piece, border in zip(pieces, scopes[len(tables) :], strict=True):
+            trees.append(EliminationTree(unlimited, piece, [names[number] for number in border]))
+        needed += max(planned.plan.bytes for planned in (passes, *trees))
+        if needed > self.max_bytes:
             raise too_large(work, needed, self.max_bytes, advice=advice)
         return passes, [*map(np.log2, tables), *(tree.log_joint() / math.log(2) for tree in trees)]
 
 
 def _pieces(network: Network, names: Sequence[str], spared: Set[str]) -> tuple[list[str], list[list[str]]]:
-    """The tables that mention only spared variables, and the others in groups that share none but those."""
+    """Sort the named variables' tables by what must be summed out of them.
+
+    Return the tables that mention only ``spared`` variables, and the others in groups that share no variable
+    but spared ones.
+    """
     links = nx.utils.UnionFind()
     direct, others = [], []
     for name in names:
@@ -167,56 +198,75 @@ def _pieces(network: Network, names: Sequence[str], spared: Set[str]) -> tuple[l
     return direct, list(pieces.values())
 
 
-class Tree(Passes):
-    """The tables of some variables, and a plan for contracting them. Their other parents must be kept."""
+class EliminationTree(Passes):
+    """The tables of some variables, and a plan for summing out all but the ``kept`` ones.
 
-    def __init__(self, query: Elimination, names: Collection[str], kept: Sequence[str] = ()) -> None:
-        self.network = network = query.network
+    A parent of theirs that is neither named nor fixed must be kept.
+
+    Attributes
+    ----------
+    numbers
+        The number in the plan of each variable that is not fixed.
+    inputs
+        The tables in the order of ``names``, and then the likelihoods.
+    """
+
+    def __init__(self, engine: Elimination, names: Collection[str], kept: Sequence[str] = ()) -> None:
+        self.network = network = engine.network
         self.names, self.kept = names, kept
-        free = [name for name in names if name not in query.fixed]
+        free = [name for name in names if name not in engine.fixed]
         self.numbers = numbers = {name: number for number, name in enumerate(free)}
         axes = [numbers.setdefault(name, len(numbers)) for name in kept]
-        self.inputs, scopes = evidence.factors(network, names, query.fixed, numbers)
+        self.inputs, scopes = evidence.factors(network, names, engine.fixed, numbers)
         super().__init__(
-            [len(network.states[name]) for name in numbers], scopes, axes, query.max_bytes, _ADVICE
+            [len(network.states[name]) for name in numbers], scopes, axes, engine.max_bytes, _ADVICE
         )
 
     def axes_of(self, names: Sequence[str]) -> str:
+        """Return the einsum letters of some variables."""
         return "".join([self.plan.letters[self.numbers[name]] for name in names])
 
     def log_joint(self) -> np.ndarray:
-        tables, axes = self._tables(), self.axes_of(self.kept)
-        logs, power = np.zeros([len(self.network.states[name]) for name in self.kept]), 0
-        for root in filter(None, map(tables.__getitem__, self.plan.roots)):
-            missing = "".join([axis for axis in axes if axis not in root[1]])
-            values = scaling.logarithms(root)[(..., *[None] * len(missing))]
-            logs += arranged((values, root[1] + missing), axes)
-            power += root[3]
+        """Return the log of the summed product of the tables, with one axis per kept variable."""
+        tables = self._upward_tables()
+        axes = self.axes_of(self.kept)
+        logs = np.zeros([len(self.network.states[name]) for name in self.kept])
+        power = 0
+        for root in self.plan.roots:
+            if tables[root] is None:
+                continue
+            _, root_axes, _, root_power = tables[root]
+            missing = "".join([axis for axis in axes if axis not in root_axes])
+            root_logs = scaling.logarithms(tables[root])[(..., *[None] * len(missing))]
+            logs += arranged((root_logs, root_axes + missing), axes)
+            power += root_power
         if logs.max() == -math.inf:
             raise evidence.impossible(self.network)
         return (logs + power) * math.log(2)
 
     def weights(self, groups: Sequence[Sequence[str]]) -> list[np.ndarray]:
-        tables = self._tables()
+        """Return a table proportional to the posterior of each group, as ``Elimination.weights`` does."""
+        tables = self._upward_tables()
         if any(tables[root] and scaling.is_zero(tables[root]) for root in self.plan.roots):
             raise evidence.impossible(self.network)
-        own = {name: table for table, name in enumerate(self.names)}
-        asked: dict[int, list[tuple[int, str]]] = {}
+        table_of = {name: table for table, name in enumerate(self.names)}
+        readings: dict[int, list[tuple[int, str]]] = {}
         answers: list[Any] = []  # The axes of each, until it is known.
         for place, group in enumerate(groups):
             if len(group) == 1:
                 variable = self.numbers[group[0]]
-                table, axes = self.plan.cheapest.get(variable, own[group[0]]), self.plan.letters[variable]
+                table = self.plan.cheapest.get(variable, table_of[group[0]])
+                axes = self.plan.letters[variable]
             else:
-                table, axes = own[group[-1]], self.axes_of(group)
-            asked.setdefault(table, []).append((place, axes))
+                table, axes = table_of[group[-1]], self.axes_of(group)
+            readings.setdefault(table, []).append((place, axes))
             answers.append(axes)
-        for place, answer in self.downward(tables, asked, sum_product):
+        for place, answer in self.downward(tables, readings, sum_product):
             answers[place] = scaling.proportional(answer, answers[place])
         return answers
 
-    def _tables(self) -> list[Any]:
+    def _upward_tables(self) -> list[Any]:
+        """Return every table of the plan as a ``scaling.Scaled``, or None where it is all ones."""
         depths = scaling.depths(self.inputs)
-        return self.upward(
-            list(zip(self.inputs, self.axes, depths, [0] * len(depths), strict=False)), sum_product
-        )
+        powers = [0] * len(depths)
+        return self.upward(list(zip(self.inputs, self.axes, depths, powers, strict=False)), sum_product)

@@ -17,7 +17,7 @@ _EVERY_STATE = slice(None)
 
 
 def fixed_states(network: Network) -> dict[str, int]:
-    """The state index of each variable that cannot vary: it is observed, or has one state."""
+    """Return the state index of each variable that cannot vary, since it is observed or has one state."""
     certain = {name: 0 for name, states in network.states.items() if len(states) == 1}
     return {**certain, **observed_indices(network)}
 
@@ -25,9 +25,10 @@ def fixed_states(network: Network) -> dict[str, int]:
 def factors(
     network: Network, names: Collection[str], fixed: Mapping[str, int], numbers: Mapping[str, int]
 ) -> tuple[list[np.ndarray], list[list[int]]]:
-    """The named variables' tables at the fixed states, and the numbers of the variables on their axes.
+    """Return the named variables' tables at the fixed states, and the scope of each.
 
-    Their likelihoods follow, each divided by its largest weight: see ``log_scale``.
+    A scope holds the ``numbers`` of the variables on a table's axes. After the tables come those variables'
+    likelihoods, each divided by its largest weight: see ``log_scale``.
     """
     tables, scopes = [], []
     for name in names:
@@ -38,7 +39,9 @@ def factors(
             table = table[tuple([fixed.get(member, _EVERY_STATE) for member in family])]
         tables.append(table)
         scopes.append(scope)
-    for name in filter(network.likelihoods.__contains__, names) if network.likelihoods else ():
+    if not network.likelihoods:
+        return tables, scopes
+    for name in filter(network.likelihoods.__contains__, names):
         weights = network.likelihoods[name]
         tables.append(np.divide(weights, max(weights))[fixed.get(name, _EVERY_STATE)])
         scopes.append([] if name in fixed else [numbers[name]])
@@ -47,7 +50,8 @@ def factors(
 
 def log_entries(network: Network, name: str, states: Mapping[str, Any]) -> np.ndarray:
     """Return log P(variable | parents) at state indices, which are given by name and are broadcast."""
-    table, family = network.tables[name], tuple([states[member] for member in (*network.parents[name], name)])
+    table = network.tables[name]
+    family = tuple([states[member] for member in (*network.parents[name], name)])
     if isinstance(table, NoisyMax):
         return table.log_entries(family)
     with np.errstate(divide="ignore"):
@@ -55,7 +59,7 @@ def log_entries(network: Network, name: str, states: Mapping[str, Any]) -> np.nd
 
 
 def log_scale(network: Network) -> float:
-    """The log of what ``factors`` takes out of the likelihoods, to keep every entry within 1."""
+    """Return the log of what ``factors`` divides out of the likelihoods, to keep every entry within 1."""
     return math.fsum([math.log(max(weights)) for weights in network.likelihoods.values()])
 
 
@@ -72,7 +76,7 @@ def check_observed_families(network: Network, fixed: Mapping[str, int]) -> None:
 
 
 def impossible(network: Network) -> ImpossibleEvidence:
-    """The refusal for evidence whose probability came out as zero."""
+    """Return the error for evidence whose probability came out as zero."""
     return ImpossibleEvidence(
         f"the evidence is impossible: {evidence_text(network)} has probability 0; "
         "change the evidence or the tables"

@@ -4,9 +4,14 @@ import math
 
 from bothways._core.errors import TooLarge
 
+MOST_BYTES = 2**50  # No machine has so much, so a full table is refused past it whatever the user's limit.
+
 
 def too_large(work: str, needed: float, max_bytes: float, *, advice: str, bound: str = "about") -> TooLarge:
-    """The refusal for work that needs more bytes than the limit allows."""
+    """Return the error for work that needs more bytes than the limit allows.
+
+    ``bound`` is "about" if ``needed`` is an estimate, and "over" if it is a lower bound.
+    """
     return TooLarge(
         f"{work} would need {bound} {size_text(needed)} of memory, and the limit is {size_text(max_bytes)}; "
         f"raise max_bytes (--max-bytes), or {advice}"
@@ -14,7 +19,7 @@ def too_large(work: str, needed: float, max_bytes: float, *, advice: str, bound:
 
 
 def size_text(count: float) -> str:
-    """A number of bytes, for a message.
+    """Return a number of bytes as text, to three significant figures.
 
     >>> size_text(2_000_000_000), size_text(12), size_text(2**2000)
     ('2 GB', '12 bytes', '10^602 bytes')

@@ -17,7 +17,7 @@ Elimination = tuple[int, set[int]]
 
 
 def interaction_graph(count: int, scopes: Sequence[Sequence[int]]) -> Graph:
-    """The graph that joins variables which share a table."""
+    """Return the graph of ``count`` variables that joins those which share a table."""
     graph = {variable: {variable} for variable in range(count)}
     for scope in scopes:
         for variable in scope:
@@ -26,68 +26,77 @@ def interaction_graph(count: int, scopes: Sequence[Sequence[int]]) -> Graph:
 
 
 def peel(graph: Graph, kept: Collection[int]) -> list[Elimination]:
-    """Remove from the graph every variable that can go without adding an edge, which is never a loss."""
+    """Remove from the graph every variable that can go without adding an edge, which is never a loss.
+
+    Return them in order, each with its neighbours. The ``kept`` variables stay.
+    """
     order = []
     waiting = list(graph)
     while waiting:
         variable = waiting.pop()
-        around = graph.get(variable)
-        if around is None or variable in kept:
+        clique = graph.get(variable)
+        if clique is None or variable in kept:
             continue
-        for other in around:
-            if not around <= graph[other]:
+        for other in clique:
+            if not clique <= graph[other]:
                 break
         else:
             del graph[variable]
-            around.remove(variable)
-            for other in around:
+            clique.remove(variable)
+            for other in clique:
                 graph[other].remove(variable)
-            waiting += around
-            order.append((variable, around))
+            waiting += clique
+            order.append((variable, clique))
     return order
 
 
 def least_fill(graph: Graph, weights: Sequence[int], kept: Collection[int]) -> Iterator[Elimination]:
-    """Eliminate all but the kept variables from a copy of the graph."""
+    """Yield all but the kept variables in order, each with its neighbours. The graph is left as it is.
+
+    A variable's *fill* is the weight of the edges that eliminating it would add. Ties go to the least *mass*,
+    which is the total weight of its neighbours.
+    """
     weight = weights.__getitem__
-    near = {variable: around - {variable} for variable, around in graph.items()}
-    mass = {variable: sum(map(weight, around)) for variable, around in near.items()}
+    neighbours = {variable: around - {variable} for variable, around in graph.items()}
+    mass = {variable: sum(map(weight, around)) for variable, around in neighbours.items()}
     fill = {}
-    for variable, around in near.items():
-        twice = 0
+    for variable, around in neighbours.items():
+        twice_fill = 0
         for other in around:
-            apart = mass[variable] - weights[other] - sum(map(weight, around & near[other]))
-            twice += weights[other] * apart
-        fill[variable] = twice // 2
-    heap = [(fill[variable], mass[variable], variable) for variable in near if variable not in kept]
+            unjoined_mass = mass[variable] - weights[other] - sum(map(weight, around & neighbours[other]))
+            twice_fill += weights[other] * unjoined_mass
+        fill[variable] = twice_fill // 2
+    heap = [(fill[variable], mass[variable], variable) for variable in neighbours if variable not in kept]
     heapify(heap)
 
     while heap:
-        score, heaviness, variable = heappop(heap)
-        if variable not in near or score != fill[variable] or heaviness != mass[variable]:
-            continue
-        around = near[variable]
+        queued_fill, queued_mass, variable = heappop(heap)
+        if variable not in neighbours or queued_fill != fill[variable] or queued_mass != mass[variable]:
+            continue  # The entry is stale.
+        around = neighbours[variable]
         yield variable, around
         touched = set(around)
-        for first in around if score else ():
-            for second in around - near[first]:
+        to_join = around if queued_fill else ()
+        for first in to_join:
+            for second in around - neighbours[first]:
                 if second != first:
-                    common = near[first] & near[second]
-                    shared, edge = sum(map(weight, common)), weights[first] * weights[second]
+                    common = neighbours[first] & neighbours[second]
+                    common_mass = sum(map(weight, common))
+                    edge = weights[first] * weights[second]
                     for other in common:
                         fill[other] -= edge
                     touched |= common
-                    fill[first] += weights[second] * (mass[first] - shared)
-                    fill[second] += weights[first] * (mass[second] - shared)
+                    fill[first] += weights[second] * (mass[first] - common_mass)
+                    fill[second] += weights[first] * (mass[second] - common_mass)
                     mass[first] += weights[second]
                     mass[second] += weights[first]
-                    near[first].add(second)
-                    near[second].add(first)
-        del near[variable]
+                    neighbours[first].add(second)
+                    neighbours[second].add(first)
+        del neighbours[variable]
         for other in around:
-            near[other].remove(variable)
+            neighbours[other].remove(variable)
             mass[other] -= weights[variable]
-            fill[other] -= weights[variable] * (mass[other] + weights[other] - heaviness)
+            fill[other] -= weights[variable] * (mass[other] + weights[other] - queued_mass)
         for other in touched:
-            if other in near and other not in kept:
+            if other in neighbours and other not in kept:
                 heappush(heap, (fill[other], mass[other], other))

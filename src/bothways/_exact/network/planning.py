@@ -24,29 +24,35 @@ MOST_OPERANDS = 3
 # about as long as contracting a few thousand entries, and no search orders more variables than this in all.
 ENTRIES_PER_VARIABLE = 12_000
 _MOST_SEARCHED = 4_000
+_SEARCH_OVERHEAD = 20  # The fixed cost of trying an order, counted in variables.
+_PAIRING_CANDIDATES = 5  # The best pair to multiply is sought among so many of a bucket's smallest tables.
+_WORKING_COPIES = 5  # Of the largest table: a step's rearranged operands and its results.
 
 # The tables to multiply, the variables to sum out, and whether the step is small.
-Step = tuple[list[int], list[int], bool]
+ContractionStep = tuple[list[int], list[int], bool]
 
 
 class TooWide(Exception):
     """No order was found whose cliques have a letter for each variable. The argument is a table size."""
 
 
-class Plan(NamedTuple):
+class ContractionPlan(NamedTuple):
     """Steps in the order to run them. Tables are numbered: the inputs, then the result of each step."""
 
-    steps: list[Step]
+    steps: list[ContractionStep]
     scopes: list[Sequence[int]]  # The variables of every table.
     letters: list[str]  # An einsum letter for each variable; those that meet in a step differ.
     roots: list[int]  # The tables that no step consumes. Their product is the answer.
     cheapest: dict[int, int]  # For each variable, the smallest result that has it, if any does.
     entries: int  # In all the tables together.
-    bytes: int
+    bytes: int  # The most memory that running it takes.
 
 
-def plan(sizes: Sequence[int], inputs: Sequence[Sequence[int]], kept: Sequence[int] = ()) -> Plan:
-    """Plan to multiply tables over the ``inputs`` scopes, and to sum out every variable but the ``kept``."""
+def plan(sizes: Sequence[int], inputs: Sequence[Sequence[int]], kept: Sequence[int] = ()) -> ContractionPlan:
+    """Plan to multiply tables over the ``inputs`` scopes, and to sum out every variable but the ``kept``.
+
+    Variables go by number, and ``sizes`` holds the number of states of each.
+    """
     graph = ordering.interaction_graph(len(sizes), [*inputs, kept])
     start = ordering.peel(graph, kept)
     if len(graph) == len(kept):
@@ -54,17 +60,18 @@ def plan(sizes: Sequence[int], inputs: Sequence[Sequence[int]], kept: Sequence[i
     best, searched = None, 0
     for weights in _weightings(sizes):
         order = start.copy()
-        for variable, around in ordering.least_fill(graph, weights, kept):
-            order.append((variable, around))
-            if len(around) >= len(ascii_letters):
+        for variable, neighbours in ordering.least_fill(graph, weights, kept):
+            order.append((variable, neighbours))
+            if len(neighbours) >= len(ascii_letters):
                 if best is None:
-                    raise TooWide(prod(sizes[other] for other in around))
+                    raise TooWide(prod(sizes[other] for other in neighbours))
                 break
         else:
-            found = _from_order(sizes, inputs, kept, order)
-            best = found if best is None or found.bytes < best.bytes else best
+            candidate = _from_order(sizes, inputs, kept, order)
+            if best is None or candidate.bytes < best.bytes:
+                best = candidate
         assert best is not None
-        searched += len(sizes) + 20
+        searched += len(sizes) + _SEARCH_OVERHEAD
         if searched > min(best.entries / ENTRIES_PER_VARIABLE, _MOST_SEARCHED):
             break
     assert best is not None
@@ -72,7 +79,7 @@ def plan(sizes: Sequence[int], inputs: Sequence[Sequence[int]], kept: Sequence[i
 
 
 def _weightings(sizes: Sequence[int]) -> Iterator[Sequence[int]]:
-    """Weights for the greedy rule: the numbers of states, then variations that are the same on every run."""
+    """Yield weights for the greedy rule: the numbers of states, then variations with a fixed seed."""
     yield sizes
     rng = random.Random(0)
     while True:
@@ -82,9 +89,11 @@ def _weightings(sizes: Sequence[int]) -> Iterator[Sequence[int]]:
 
 def _from_order(
     sizes: Sequence[int], inputs: Sequence[Sequence[int]], kept: Sequence[int], order: list[Elimination]
-) -> Plan:
+) -> ContractionPlan:
+    """Return the plan that eliminates the variables in a given order."""
     size = sizes.__getitem__
-    first, last = len(inputs), len(order)
+    input_count = len(inputs)
+    last = len(order)  # The bucket of the tables that have no variable left to eliminate.
     positions = [last] * len(sizes)
     for place, (variable, _) in enumerate(order):
         positions[variable] = place
@@ -95,68 +104,75 @@ def _from_order(
 
     scopes = list(inputs)
     entries = [prod(map(size, scope)) for scope in scopes]
-    steps: list[Step] = []
-    for (variable, around), bucket in zip(order, buckets, strict=False):
-        count = prod(map(size, around))
-        if len(bucket) == 1 and bucket[0] >= first:
+    steps: list[ContractionStep] = []
+    for (variable, neighbours), bucket in zip(order, buckets, strict=False):
+        count = prod(map(size, neighbours))
+        if len(bucket) == 1 and bucket[0] >= input_count:
             # Nothing else mentions this variable, so the step that made the table can sum it out too.
             table = bucket[0]
-            steps[table - first][1].append(variable)
-            scopes[table], entries[table] = list(around), count
+            steps[table - input_count][1].append(variable)
+            scopes[table], entries[table] = list(neighbours), count
         else:
-            small = count * sizes[variable] <= SMALL
-            if len(bucket) > (MOST_OPERANDS if small else 2):
-                bucket = _thinned(bucket, small, sizes, scopes, entries, steps)
+            is_small = count * sizes[variable] <= SMALL
+            if len(bucket) > (MOST_OPERANDS if is_small else 2):
+                bucket = _thinned(bucket, is_small, sizes, scopes, entries, steps)
             table = len(scopes)
-            steps.append((bucket, [variable], small))
-            scopes.append(list(around))
+            steps.append((bucket, [variable], is_small))
+            scopes.append(list(neighbours))
             entries.append(count)
-        buckets[min(map(position, around)) if around else last].append(table)
+        buckets[min(map(position, neighbours)) if neighbours else last].append(table)
 
-    results = sorted(range(first, len(scopes)), key=entries.__getitem__, reverse=True)
+    results = sorted(range(input_count, len(scopes)), key=entries.__getitem__, reverse=True)
     cheapest = {variable: table for table in results for variable in scopes[table]}
-    # Every table is held for the pass back; a step also needs room for rearranged copies and results.
-    needed = 8 * (sum(entries) + 5 * max([*entries, prod(map(size, kept))]))
-    return Plan(
-        steps, scopes, _letters(len(sizes), kept, order), buckets[last], cheapest, sum(entries), needed
+    largest = max([*entries, prod(map(size, kept))])
+    needed = 8 * (sum(entries) + _WORKING_COPIES * largest)  # Every table is held for the pass back.
+    return ContractionPlan(
+        steps, scopes, _assign_letters(len(sizes), kept, order), buckets[last], cheapest, sum(entries), needed
     )
 
 
 def _thinned(
     bucket: list[int],
-    small: bool,
+    is_small: bool,
     sizes: Sequence[int],
     scopes: list[Sequence[int]],
     entries: list[int],
-    steps: list[Step],
+    steps: list[ContractionStep],
 ) -> list[int]:
-    """Add steps that multiply a bucket's smallest tables together, until one step can take the rest."""
+    """Multiply a bucket's smallest tables together until one step can take the rest, and return that rest.
+
+    The new steps and their tables are appended to ``steps``, ``scopes`` and ``entries``.
+    """
 
     def joined(tables: Sequence[int]) -> tuple[int, Sequence[int], set[int]]:
+        """Return the size of the product of some tables, those tables, and the product's scope."""
         scope = set().union(*[scopes[table] for table in tables])
         return prod(map(sizes.__getitem__, scope)), tables, scope
 
     bucket = sorted(bucket, key=entries.__getitem__, reverse=True)
-    while len(bucket) > (MOST_OPERANDS if small else 2):
-        few = bucket[-MOST_OPERANDS:]
-        count, group, scope = joined(few)
-        if count > SMALL or (not small and len(few) == len(bucket)):
-            few = bucket[-5:]
-            count, group, scope = min(map(joined, combinations(few, 2)))
-        bucket[-len(few) :] = [*[table for table in few if table not in group], len(scopes)]
+    while len(bucket) > (MOST_OPERANDS if is_small else 2):
+        smallest = bucket[-MOST_OPERANDS:]
+        count, group, scope = joined(smallest)
+        if count > SMALL or (not is_small and len(smallest) == len(bucket)):
+            smallest = bucket[-_PAIRING_CANDIDATES:]
+            count, group, scope = min(map(joined, combinations(smallest, 2)))
+        bucket[-len(smallest) :] = [*[table for table in smallest if table not in group], len(scopes)]
         steps.append((list(group), [], count <= SMALL))
         scopes.append(list(scope))
         entries.append(count)
     return bucket
 
 
-def _letters(count: int, kept: Sequence[int], order: list[Elimination]) -> list[str]:
-    """Colour the filled graph. In reverse order this takes only as many colours as its largest clique."""
+def _assign_letters(count: int, kept: Sequence[int], order: list[Elimination]) -> list[str]:
+    """Return an einsum letter for each variable, such that those which meet in a step differ.
+
+    This colours the filled graph. In reverse order, that takes only as many colours as its largest clique.
+    """
     letters = [""] * count
     for variable, letter in zip(kept, ascii_letters, strict=False):
         letters[variable] = letter
-    for variable, around in reversed(order):
-        taken = [letters[other] for other in around]
+    for variable, neighbours in reversed(order):
+        taken = [letters[other] for other in neighbours]
         for letter in ascii_letters:
             if letter not in taken:
                 letters[variable] = letter

@@ -25,55 +25,63 @@ Scaled = tuple[np.ndarray, str, float, int]
 
 
 def depths(tables: Sequence[np.ndarray]) -> list[float]:
-    """The depth of each table of probabilities, measured in one sweep."""
+    """Return the depth of each table of probabilities, measured in one sweep."""
     entries = np.concatenate(tables, axis=None)
     entries[entries == 0] = 1
     starts = [0, *accumulate([table.size for table in tables[:-1]])]
     return (-np.log2(np.minimum.reduceat(entries, starts))).tolist()
 
 
-def sum_product(tables: Sequence[Scaled], kept: str, small: bool) -> Scaled:
+def sum_product(tables: Sequence[Scaled], kept: str, is_small: bool) -> Scaled:
     """Multiply tables and sum out the axes not ``kept``. Those that remain come in any order."""
-    arrays, labels, depth, power = [], [], 0.0, 0
-    for table in tables:
-        arrays.append(table[0])
-        labels.append(table[1])
-        depth += table[2]
-        power += table[3]
+    arrays, labels = [], []
+    depth, power = 0.0, 0
+    for values, axes, table_depth, table_power in tables:
+        arrays.append(values)
+        labels.append(axes)
+        depth += table_depth
+        power += table_power
     if depth > DEEPEST:
         tables = [_rescaled(table) for table in tables]
-        arrays = [table[0] for table in tables]
-        depth, power = sum(table[2] for table in tables), sum(table[3] for table in tables)
+        arrays = [values for values, _, _, _ in tables]
+        depth = sum(table_depth for _, _, table_depth, _ in tables)
+        power = sum(table_power for _, _, _, table_power in tables)
         if depth > DEEPEST:
-            logs = [(logarithms(table), table[1]) for table in tables]
+            logs = list(zip(map(logarithms, tables), labels, strict=True))
             return *contract(logs, kept, LOG_SUM), math.inf, power
-    if not small:
+    if not is_small:
         return *contract(list(zip(arrays, labels, strict=True)), kept, SUM), depth, power
-    given = ",".join(labels)
+    subscripts = ",".join(labels)
     for axis in kept:
-        if axis not in given:
+        if axis not in subscripts:
             kept = kept.replace(axis, "")
-    return arrays[0] if given == kept else np.einsum(f"{given}->{kept}", *arrays), kept, depth, power
+    if subscripts == kept:
+        return arrays[0], kept, depth, power
+    return np.einsum(f"{subscripts}->{kept}", *arrays), kept, depth, power
 
 
 def logarithms(table: Scaled) -> np.ndarray:
-    """The base-2 logarithms of the values, without the table's power of two."""
-    return table[0] if table[2] == math.inf else np.log2(table[0])
+    """Return the base-2 logarithms of the values, without the table's power of two."""
+    values, _, depth, _ = table
+    return values if depth == math.inf else np.log2(values)
 
 
 def is_zero(table: Scaled) -> bool:
-    """Whether a table with no axes is zero."""
-    return float(table[0]) == (-math.inf if table[2] == math.inf else 0)
+    """Return whether a table with no axes is zero."""
+    value, _, depth, _ = table
+    return float(value) == (-math.inf if depth == math.inf else 0)
 
 
 def proportional(table: Scaled, axes: str) -> np.ndarray:
-    """Ordinary numbers in proportion to the table's, with the axes in the given order."""
-    values = table[0] if table[1] == axes else arranged(table[:2], axes)
-    return np.exp2(values - values.max()) if table[2] == math.inf else values
+    """Return ordinary numbers in proportion to the table's, with the axes in the given order."""
+    values, table_axes, depth, _ = table
+    if table_axes != axes:
+        values = arranged((values, table_axes), axes)
+    return np.exp2(values - values.max()) if depth == math.inf else values
 
 
 def _rescaled(table: Scaled) -> Scaled:
-    """The same table with its true depth, and a sum of at most 1 so that later sums cannot overflow."""
+    """Return the same table with its true depth, and a sum of at most 1 so that no later sum overflows."""
     values, axes, depth, power = table
     if depth == math.inf:
         peak = values.max()
@@ -88,5 +96,8 @@ def _rescaled(table: Scaled) -> Scaled:
     if total == 0:
         return values, axes, 0, 0
     shift = math.frexp(total)[1]
-    depth = shift - math.log2(values.min() or values.min(where=values > 0, initial=total))
+    smallest = values.min()
+    if smallest == 0:
+        smallest = values.min(where=values > 0, initial=total)
+    depth = shift - math.log2(smallest)
     return table if depth > DEEPEST else (np.ldexp(values, -shift), axes, depth, power + shift)

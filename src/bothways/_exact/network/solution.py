@@ -9,7 +9,6 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import islice
 from numbers import Real
 from typing import TYPE_CHECKING, Any, cast
 
@@ -21,11 +20,10 @@ from bothways._core.text import for_stdout
 from bothways._exact.answer import Answer
 from bothways._exact.draws import sample_container
 from bothways._exact.expectation import Expectation, Point
-from bothways._exact.network import chains, evidence, independence, text
+from bothways._exact.network import evidence, independence, text
 from bothways._exact.network.draws import draw_states
-from bothways._exact.network.elimination import Elimination
-from bothways._exact.network.enumeration import Enumeration
 from bothways._exact.network.memory import too_large
+from bothways._exact.network.queries import ENGINES, NetworkQueries
 from bothways._exact.network.states import NamedPoint
 from bothways._exact.summary import Entry
 from bothways._problems import values
@@ -46,12 +44,6 @@ if TYPE_CHECKING:
     import xarray
     from matplotlib.figure import Figure
 
-_ENGINES: dict[str, type[Elimination | Enumeration]] = {
-    "auto": Elimination,
-    "enumeration": Enumeration,
-    "elimination": Elimination,
-}
-_MOST_ROWS = 20
 _DRAW_BATCH = 2**20  # Cases drawn at once. Their working arrays take about 100 bytes each.
 _BYTES_PER_RANKED = 400  # For each variable of each assignment: its entries, and an alternative that waits.
 
@@ -59,7 +51,7 @@ _BYTES_PER_RANKED = 400  # For each variable of each assignment: its entries, an
 def solve_network(
     network: Network, *, method: str = "auto", max_bytes: float = DEFAULT_MAX_BYTES
 ) -> "NetworkExact":
-    """The exact answers about a network, each computed when first asked for.
+    """Return the exact answers about a network, each of which is computed when first asked for.
 
     Parameters
     ----------
@@ -75,9 +67,9 @@ def solve_network(
 
 
 def checked_options(method: object, max_bytes: object) -> None:
-    """Refuse a method or a limit that is not one."""
-    if not isinstance(method, str) or method not in _ENGINES:
-        raise unknown("method", method, _ENGINES)
+    """Raise ``BothwaysError`` unless ``method`` names an engine and ``max_bytes`` is a positive number."""
+    if not isinstance(method, str) or method not in ENGINES:
+        raise unknown("method", method, ENGINES)
     if not (isinstance(max_bytes, int | Real) and cast(float, max_bytes) > 0):
         raise BothwaysError(f"max_bytes must be a positive number of bytes; got {max_bytes!r}")
 
@@ -86,40 +78,55 @@ def checked_options(method: object, max_bytes: object) -> None:
 class NetworkExact(Answer):
     """The exact answers about a network, given its evidence.
 
-    Any of them may raise ``ImpossibleEvidence`` or ``TooLarge``.
+    Each is computed when first asked for, and may then raise ``ImpossibleEvidence`` or ``TooLarge``.
+
+    Attributes
+    ----------
+    problem
+        The network that was solved, with its evidence.
 
     Examples
     --------
-    >>> net = Network(
+    >>> import bothways as bw
+    >>> net = bw.Network(
     ...     states={"Rain": ["yes", "no"], "Wet": ["yes", "no"]},
     ...     parents={"Wet": ["Rain"]},
     ...     tables={"Rain": [0.2, 0.8], "Wet": [[0.9, 0.1], [0.1, 0.9]]},
     ... )
-    >>> print(solve_network(net.given(Wet="yes")))
+    >>> print(bw.solve(net.given(Wet="yes")))
     Exact posterior given Wet=yes
       Rain  yes 0.692308   no 0.307692
     log evidence -1.347074
+    >>> prior = bw.solve(net)
+    >>> round(prior.probability({"Rain": "yes"}, given={"Wet": "yes"}), 3)
+    0.692
+    >>> prior.joint("Rain", "Wet").values.round(2).tolist()
+    [[0.18, 0.02], [0.08, 0.72]]
+    >>> [states for states, probability in prior.most_probable(k=2)]
+    [{'Rain': 'no', 'Wet': 'no'}, {'Rain': 'yes', 'Wet': 'yes'}]
+    >>> prior.independent("Rain", "Wet")
+    False
+    >>> prior.refactor(["Wet", "Rain"]).parents["Rain"]
+    ('Wet',)
     """
 
     problem: Network
     _method: str
     _max_bytes: float
-    _engine: Elimination | Enumeration = field(init=False)
+    _queries: NetworkQueries = field(init=False)
 
     def __post_init__(self) -> None:
-        fixed = evidence.fixed_states(self.problem)
-        evidence.check_observed_families(self.problem, fixed)
-        assign(self, _engine=_ENGINES[self._method](self.problem, fixed, self._max_bytes))
+        assign(self, _queries=NetworkQueries(self.problem, self._method, self._max_bytes))
 
     @cached_property
     def posterior(self) -> Mapping[str, Mapping[str, float]]:
         """The probability of each state of each variable, observed ones included."""
-        return self._marginals(self.problem.states)
+        return self._queries.posterior
 
     @cached_property
     def log_evidence(self) -> float:
         """log P(evidence). Likelihoods count at the scale in which they were given."""
-        return self._log_total + evidence.log_scale(self.problem)
+        return self._queries.log_total + evidence.log_scale(self.problem)
 
     @property
     def log_evidence_error(self) -> float:
@@ -130,15 +137,17 @@ class NetworkExact(Answer):
     def map(self) -> Mapping[str, str]:
         """The most probable joint assignment of the unobserved variables; one of them, if there are ties."""
         states, observed = self.problem.states, self.problem.evidence
-        return FrozenDict({name: states[name][self._best[name]] for name in states if name not in observed})
+        return FrozenDict(
+            {name: states[name][self._map_indices[name]] for name in states if name not in observed}
+        )
 
     @cached_property
     def map_log_probability(self) -> float:
         """log P(map, evidence)."""
-        return math.fsum(self._log_entries(self._best))
+        return math.fsum(self._log_entries(self._map_indices))
 
     def probability(self, event: Written, *, given: Written | None = None) -> float:
-        """P(event | given, evidence). The joint of the event's variables is not built.
+        """Return the posterior probability of an event, without building the joint of its variables.
 
         Parameters
         ----------
@@ -147,54 +156,76 @@ class NetworkExact(Answer):
             of such dicts is "or".
         given
             A further condition, written in the same way. It raises ``ImpossibleEvidence`` if it cannot hold.
+
+        Returns
+        -------
+        float
+            P(event | given, evidence).
         """
         if event is None:
             raise BothwaysError('probability needs an event, such as {"Rain": "yes"}')
-        asked = parsed(event, self.problem.states)
+        target = parsed(event, self.problem.states)
+        engine = self._queries.engine
         with self._condition(given) as conditions:
-            total = float(self._engine.log_joint([], conditions)) if conditions else self._log_total
+            log_total = float(engine.log_joint([], conditions)) if conditions else self._queries.log_total
         try:
-            return math.exp(min(float(self._engine.log_joint([], [asked, *conditions])) - total, 0.0))
+            log_joint = float(engine.log_joint([], [target, *conditions]))
         except ImpossibleEvidence:
             return 0.0
+        return math.exp(min(log_joint - log_total, 0.0))
 
     def most_probable(self, *variables: str, k: int = 1) -> list[tuple[dict[str, str], float]]:
-        """The ``k`` most probable assignments of some variables, each with its posterior probability.
+        """Return the ``k`` most probable joint assignments of some variables.
 
         Parameters
         ----------
         *variables
-            The others are summed out, not maximised. By default, all that are not observed.
+            The variables to assign; by default, all that are not observed. The others are summed out, not
+            maximised.
         k
-            How many are wanted. Fewer come back if fewer are possible. Ties come in any order.
+            How many assignments are wanted. Fewer come back if fewer are possible.
+
+        Returns
+        -------
+        list of (dict, float)
+            The state of each variable, and the posterior probability of those states. The most probable
+            come first, and ties come in any order.
         """
-        states, count = self.problem.states, values.whole("k", k, least=1)
-        names = self._each_once(variables) or [name for name in states if name not in self.problem.evidence]
+        states = self.problem.states
+        count = values.whole("k", k, least=1)
+        names = self._distinct_names(variables) or self._unobserved
         count = min(count, math.prod(len(states[name]) for name in names))
-        if count > 1 and (needed := _BYTES_PER_RANKED * count * len(names)) > self._max_bytes:
+        needed = _BYTES_PER_RANKED * count * len(names)
+        if count > 1 and needed > self._max_bytes:
             raise too_large(f"the best {count:,} assignments", needed, self._max_bytes, advice="lower k")
-        return [
-            ({name: states[name][best[name]] for name in names}, math.exp(min(score - self._log_total, 0.0)))
-            for best, score in self._ranked(names, count)
-        ]
+        assignments = []
+        for indices, log_joint in self._ranked(names, count):
+            probability = math.exp(min(log_joint - self._queries.log_total, 0.0))
+            assignments.append(({name: states[name][indices[name]] for name in names}, probability))
+        return assignments
 
     def joint(self, *variables: str, given: Written | None = None) -> "xarray.DataArray":
-        """P(variables | given, evidence), with one labelled axis per variable.
+        """Return the joint posterior of some variables, as a table.
 
         Parameters
         ----------
         *variables
-            The axes, in order.
+            The variables on the table's axes, in order.
         given
             A further condition, written as for ``probability``.
+
+        Returns
+        -------
+        xarray.DataArray
+            P(variables | given, evidence). Each axis is labelled by its variable's states.
         """
         import xarray
 
-        names = self._each_once(variables)
+        names = self._distinct_names(variables)
         if not names:
             raise BothwaysError("joint needs at least one variable")
         with self._condition(given) as conditions:
-            table = self._joint(names, conditions)
+            table = self._queries.joint(names, conditions)
         return xarray.DataArray(
             table, dims=names, coords={name: list(self.problem.states[name]) for name in names}
         )
@@ -202,7 +233,6 @@ class NetworkExact(Answer):
     def sample(self, draws: int = 1000, chains: int = 4, seed: int | None = None) -> Any:
         """Return independent draws of the joint posterior, in the container that ``pm.sample`` returns.
 
-        Each variable that is not observed is given by the index of its state.
 
         Parameters
         ----------
@@ -210,6 +240,11 @@ class NetworkExact(Answer):
             The draws in each chain, and the number of chains.
         seed
             The same seed gives the same draws.
+
+        Returns
+        -------
+        xarray.DataTree or arviz.InferenceData
+            Its ``posterior`` has the index of each unobserved variable's state, shaped (chain, draw).
 
         Raises
         ------
@@ -221,31 +256,49 @@ class NetworkExact(Answer):
         )
 
     def independent(self, first: Names, second: Names, *, given: Names = ()) -> bool:
-        """Whether two sets are independent in the posterior, for every state of the variables ``given``.
+        """Test whether two sets of variables are independent in the posterior.
 
         Unlike ``Network.d_separated`` this reads the numbers, to a relative 1e-9, and counts the evidence.
+
+        Parameters
+        ----------
+        first, second
+            Each is a variable or a list of variables.
+        given
+            Further variables to condition on. The three sets must not overlap.
+
+        Returns
+        -------
+        bool
+            Whether the two sets are independent at every possible state of the variables ``given``.
         """
-        left, right, known = (
-            [name for name in group if name not in self._engine.fixed]
+        left, right, conditions = (
+            [name for name in group if name not in self._queries.engine.fixed]
             for group in disjoint_sets(self.problem, first, second, given)
         )
-        logs = self._log_joint(left + right + known)
-        return independence.holds(logs, range(len(left)), range(len(left), len(left + right)))
+        logs = self._queries.log_joint(left + right + conditions)
+        return independence.are_independent(logs, range(len(left)), range(len(left), len(left + right)))
 
     def refactor(self, order: Iterable[str]) -> Network:
-        """The same joint and evidence, factorised by the chain rule in another order of the variables.
+        """Factorise the same joint distribution by the chain rule, in another order of the variables.
 
-        Each variable keeps as parents only those earlier ones that it depends on.
+        Parameters
+        ----------
+        order
+            Every variable, once.
+
+        Returns
+        -------
+        Network
+            It has the same joint and evidence. Each variable has as parents only those earlier ones that it
+            depends on.
         """
-        names = self._each_once(order)
+        names = self._distinct_names(order)
         if missing := self.problem.states.keys() - set(names):
             raise BothwaysError(f"the order must list every variable; add {listing(sorted(missing))}")
-        prior = NetworkExact(
-            unchecked_copy(self.problem, evidence=FrozenDict(), likelihoods=FrozenDict()),
-            self._method,
-            self._max_bytes,
-        )
-        return independence.refactored(self.problem, names, prior._log_joint)
+        without_evidence = unchecked_copy(self.problem, evidence=FrozenDict(), likelihoods=FrozenDict())
+        prior = NetworkQueries(without_evidence, self._method, self._max_bytes)
+        return independence.refactored(self.problem, names, prior.log_joint)
 
     def expectation(self, function: Callable[[Mapping[str, Any]], Any]) -> Expectation:
         """Return the posterior mean of a function of the states, from exact draws, with a bound on its error.
@@ -270,14 +323,18 @@ class NetworkExact(Answer):
         return super().expectation(lambda point: function(NamedPoint(point, self.problem.states)))
 
     def plot(self, *variables: Any, var_names: Names | None = None) -> "Figure":  # type: ignore[override]
-        """Return a matplotlib figure of the graph with each posterior, or of some marginals alone.
+        """Draw the graph with each variable's posterior, or some marginals alone.
 
         Parameters
         ----------
         *variables
-            The graph is cut down to their neighbourhood.
+            If any are named, the graph is cut down to their neighbourhood.
         var_names
             In place of the graph, a panel of bars for each of these variables, chosen as for ``summary``.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
         """
         if var_names is None:
             from bothways._report.figures import pictures
@@ -297,7 +354,7 @@ class NetworkExact(Answer):
 
     def __str__(self) -> str:
         hidden = {name: row for name, row in self.posterior.items() if name not in self.problem.evidence}
-        return for_stdout(text.table(self.problem, hidden, self.log_evidence, most_rows=_MOST_ROWS))
+        return for_stdout(text.table(self.problem, hidden, self.log_evidence, most_rows=text.PRINTED_ROWS))
 
     def _heading(self) -> list[str]:
         return [text.title(self.problem)]
@@ -306,7 +363,11 @@ class NetworkExact(Answer):
         return [f"log evidence {self.log_evidence:.7g}"]
 
     def _shown(self) -> list[Entry]:
-        return self._entries([name for name in self.problem.states if name not in self.problem.evidence])
+        return self._entries(self._unobserved)
+
+    @property
+    def _unobserved(self) -> list[str]:
+        return [name for name in self.problem.states if name not in self.problem.evidence]
 
     @property
     def _variables(self) -> list[str]:
@@ -314,9 +375,9 @@ class NetworkExact(Answer):
 
     def _entries(self, names: Sequence[str]) -> list[Entry]:
         states, observed = self.problem.states, self.problem.evidence
-        is_whole = states.keys() <= {*names, *observed}
-        posterior = self.posterior if is_whole else self._marginals(names)
-        method = "enumeration" if isinstance(self._engine, Enumeration) else "elimination"
+        is_everything = states.keys() <= {*names, *observed}
+        posterior = self.posterior if is_everything else self._marginals(names)
+        method = "enumeration" if self._method == "enumeration" else "elimination"
         return [Entry.of_states(name, posterior[name], method) for name in names]
 
     def _point(self, rng: np.random.Generator, count: int, cluster: int) -> Point:
@@ -341,7 +402,7 @@ class NetworkExact(Answer):
         return drawn
 
     def _log_entries(self, states: Mapping[str, Any]) -> Iterator[Any]:
-        """The logarithms of the factors of P(x, evidence), at the state indices of every variable."""
+        """Yield the logarithm of each factor of P(x, evidence), given the state indices of every variable."""
         network = self.problem
         for name in network.states:
             yield evidence.log_entries(network, name, states)
@@ -349,117 +410,43 @@ class NetworkExact(Answer):
             yield np.log(np.take(weights, states[name]))
 
     def _log_posterior(self, points: Mapping[str, np.ndarray]) -> np.ndarray:
-        """log P(x | evidence) at (n,) state indices of the unobserved variables."""
+        """Return log P(x | evidence) at state indices of the unobserved variables, each shaped (point,)."""
         with np.errstate(divide="ignore"):
             terms = self._log_entries({**observed_indices(self.problem), **points})
             return np.atleast_1d(sum(terms) - self.log_evidence)
 
     @cached_property
-    def _best(self) -> dict[str, int]:
+    def _map_indices(self) -> dict[str, int]:
         return self._ranked(self.problem.variables, 1)[0][0]
 
     def _ranked(self, names: Sequence[str], count: int) -> list[tuple[dict[str, int], float]]:
-        """The best few state indices of some variables and the fixed ones, scored as by the engine."""
-        fixed = evidence.fixed_states(self.problem)
-        found = list(islice(self._engine.best_first([name for name in names if name not in fixed]), count))
-        if not found:
-            raise evidence.impossible(self.problem)
-        return [({**best, **fixed}, score) for best, score in found]
-
-    @cached_property
-    def _log_total(self) -> float:
-        """The log evidence as the engine has it, without the scale of the likelihoods."""
-        informed = self.problem.evidence or self.problem.likelihoods
-        return min(float(self._engine.log_joint([])), 0.0) if informed else 0.0
+        return self._queries.ranked(names, count)
 
     def _marginals(self, names: Collection[str]) -> Mapping[str, Mapping[str, float]]:
-        """The posteriors of some variables, at no cost for those that have no bearing on them."""
-        states, fixed = self.problem.states, self._engine.fixed
-        groups = [(name,) for name in names if name not in fixed]
-        weights, posterior = iter(self._engine.weights(groups, few=len(names) < len(states))), {}
-        for name in names:
-            if name in fixed:
-                row = [0.0] * len(states[name])
-                row[fixed[name]] = 1.0
-            else:
-                row = next(weights).tolist()
-                total = sum(row)
-                row = [weight / total for weight in row]
-            posterior[name] = FrozenDict(zip(states[name], row, strict=True))
-        return FrozenDict(posterior)
+        return self._queries.marginals(names)
 
     def _pair_joints(self, pairs: Iterable[Sequence[str]]) -> list[np.ndarray]:
-        """The posterior joint of each pair. All parent-child pairs with ordinary tables cost one pass."""
-        parents, fixed = self.problem.parents, self._engine.fixed
-        wanted = [(first, second) for first, second in pairs]
-        edges = [
-            (parent, child)
-            for pair in wanted
-            for parent, child in (pair, pair[::-1])
-            if parent in parents[child] and parent not in fixed and child not in fixed
-        ]
-        chained = {name for name, table in self.problem.tables.items() if chains.is_chained(table)}
-        plain = [edge for edge in edges if edge[1] not in chained]
-        found = dict(zip(plain, self._engine.weights(plain) if plain else [], strict=True))
-        for effect in chained.intersection(child for _, child in edges):
-            found |= self._joints_with(effect, [parent for parent, child in edges if child == effect])
-        joints = {}
-        for edge, weights in found.items():
-            joints[edge] = weights / weights.sum()
-            joints[edge[::-1]] = joints[edge].T
-        for first, second in wanted:
-            if first in fixed or second in fixed:
-                left, right = (list(self.posterior[name].values()) for name in (first, second))
-                joints[first, second] = np.outer(left, right)
-        return [joints[pair] if pair in joints else self._joint(pair) for pair in wanted]
-
-    def _joints_with(self, effect: str, causes: Sequence[str]) -> dict[tuple[str, str], np.ndarray]:
-        """The posterior joint of each cause with an effect, by one pass for each state of the effect."""
-        states = self.problem.states
-        joints = {(cause, effect): np.zeros((len(states[cause]), len(states[effect]))) for cause in causes}
-        for column, (state, chance) in enumerate(self.posterior[effect].items()):
-            if chance:
-                given = NetworkExact(self.problem.given({effect: state}), self._method, self._max_bytes)
-                for cause, row in given._marginals(causes).items():
-                    joints[cause, effect][:, column] = chance * np.array(list(row.values()))
-        return joints
-
-    def _joint(self, names: Sequence[str], events: Sequence[Event] = ()) -> np.ndarray:
-        logs = self._log_joint(names, events)
-        with np.errstate(under="ignore"):
-            weights = np.exp(logs - logs.max())
-            return weights / weights.sum()
-
-    def _log_joint(self, names: Sequence[str], events: Sequence[Event] = ()) -> np.ndarray:
-        """log P(names, events, evidence) as the engine has it. The names may include observed variables."""
-        shape, fixed = [len(self.problem.states[name]) for name in names], self._engine.fixed
-        # The table, and the copies that normalising it or testing it for independence will make.
-        if (needed := 64 * math.prod(shape)) > min(self._max_bytes, 2**50):
-            work = f"the joint of {len(names)} variables"
-            raise too_large(work, needed, self._max_bytes, advice="ask about fewer")
-        free = self._engine.log_joint([name for name in names if name not in fixed], events)
-        logs = np.full(shape, -np.inf)
-        logs[tuple(fixed.get(name, slice(None)) for name in names)] = free
-        return logs
+        return self._queries.pair_joints(pairs)
 
     @contextmanager
     def _condition(self, given: Written | None) -> Iterator[list[Event]]:
-        """A condition, as a list of events. If it proves impossible, the error says so."""
+        """Yield a condition as a list of no event or one, and name it in the error if it is impossible."""
         conditions = [] if given is None else [parsed(given, self.problem.states, argument="given")]
         try:
             yield conditions
         except ImpossibleEvidence:
-            self._log_total  # noqa: B018 (This raises if the evidence is impossible by itself.)
+            self._queries.log_total  # noqa: B018 (This raises if the evidence is impossible by itself.)
             advice = "; change it or the tables"
-            if known := evidence_text(self.problem):
+            if observed := evidence_text(self.problem):
                 advice = (
-                    f": it contradicts the evidence {known}; to replace evidence, solve network.given(...)"
+                    f": it contradicts the evidence {observed}; to replace evidence, solve network.given(...)"
                 )
             raise ImpossibleEvidence(
                 f"the condition {conditions[0].text} has probability 0{advice}"
             ) from None
 
-    def _each_once(self, variables: Iterable[str]) -> list[str]:
+    def _distinct_names(self, variables: Iterable[str]) -> list[str]:
+        """Return some variables' names as a list. One that is unknown or repeated is refused."""
         names = known_variables(self.problem, variables)
         if repeated := [name for name, count in Counter(names).items() if count > 1]:
             raise BothwaysError(f"{listing(repeated)} is listed twice; give each variable once")

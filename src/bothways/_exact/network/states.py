@@ -1,7 +1,7 @@
 """Draws of a network's variables as a user's function sees them: by the names of their states.
 
 An array of text would compare unequal to a misspelt state or to an index, and the mean would be a silent 0.
-These refuse whatever does not name a state.
+The classes here refuse whatever does not name a state.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -33,23 +33,23 @@ class StateDraws(NDArrayOperatorsMixin):
     def astype(self, dtype: DTypeLike) -> np.ndarray:
         """Return the states as text, or as the numbers that their names spell."""
         if np.dtype(dtype).kind == "b":  # Any text is true, "no" included.
-            raise self._misused()
+            raise self._misuse_error()
         try:
             return np.array(self._labels, object).astype(dtype)[self.indices]
         except ValueError:
-            raise self._misused() from None
+            raise self._misuse_error() from None
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
         return self.astype(str if dtype is None else dtype)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, /, *inputs: Any, **options: Any) -> np.ndarray:
         if ufunc not in (np.equal, np.not_equal) or method != "__call__" or options:
-            raise self._misused()
+            raise self._misuse_error()
         return ufunc(self.indices, self._indices_of(inputs[1] if inputs[0] is self else inputs[0]))
 
     def __array_function__(self, function: Any, types: Any, inputs: Any, options: Any) -> np.ndarray:
         if function is not np.isin or len(inputs) < 2 or inputs[0] is not self:
-            raise self._misused()
+            raise self._misuse_error()
         wanted = list(inputs[1]) if isinstance(inputs[1], set | frozenset) else inputs[1]
         return np.isin(self.indices, self._indices_of(wanted), *inputs[2:], **options)
 
@@ -63,13 +63,16 @@ class StateDraws(NDArrayOperatorsMixin):
         return len(self.indices)
 
     def __bool__(self) -> bool:
-        raise self._misused()
+        raise self._misuse_error()
 
     def __repr__(self) -> str:
         return f"<the states of {self._name} in {self.indices.size:,} draws>"
 
     def _indices_of(self, other: Any) -> np.ndarray:
-        """Return the indices that some states have here. Another variable's state that has none gets -1."""
+        """Return this variable's index for each of some states' names, or for another variable's draws.
+
+        An unknown name is refused. A state of another variable that this one lacks gets -1.
+        """
         places = {label: place for place, label in enumerate(self._labels)}
         if isinstance(other, StateDraws):
             if places.keys().isdisjoint(other._labels):
@@ -81,7 +84,8 @@ class StateDraws(NDArrayOperatorsMixin):
                 raise unknown("state", state, self._labels, where=self._name)
         return np.array([places[str(state)] for state in states.flat], int).reshape(states.shape)
 
-    def _misused(self) -> BothwaysError:
+    def _misuse_error(self) -> BothwaysError:
+        """Return the error for any use but a comparison with states, which says what to write instead."""
         drawn = f"point[{self._name!r}]"
         return BothwaysError(
             f"{drawn} holds the names of states: write {drawn} == {self._labels[0]!r} or np.isin({drawn}, "
@@ -90,7 +94,7 @@ class StateDraws(NDArrayOperatorsMixin):
 
 
 class NamedPoint(Mapping[str, StateDraws]):
-    """Some joint draws of state indices, seen by the names of the states."""
+    """A mapping from each variable to its ``StateDraws``, made from joint draws of state indices."""
 
     def __init__(self, point: Mapping[str, np.ndarray], states: Mapping[str, Sequence[str]]) -> None:
         self._point, self._states = point, states

@@ -6,7 +6,12 @@ from itertools import islice
 from bothways._core.text import printable
 from bothways._problems.network import Network, evidence_text
 
+PRINTED_ROWS = 20  # The variables that an answer shows when it is printed.
+# In characters: a line, the name of a variable, that of a state, and a short state with its probability.
 _WIDTH = 100
+_NAME_WIDTH = 30
+_STATE_WIDTH = 24
+_SHORT_CELL = 8
 
 
 def table(
@@ -16,8 +21,8 @@ def table(
     *,
     most_rows: int | None = None,
 ) -> str:
-    """A title that gives the evidence, a line for each variable, and the log evidence."""
-    shown = {name: printable(name, 30) for name in islice(posterior, most_rows)}
+    """Return a title that gives the evidence, a line for each variable, and the log evidence."""
+    shown = {name: printable(name, _NAME_WIDTH) for name in islice(posterior, most_rows)}
     width = max(map(len, shown.values()), default=0)
     lines = [title(network)]
     for name, label in shown.items():
@@ -28,19 +33,19 @@ def table(
 
 
 def title(network: Network) -> str:
-    """One line that gives the evidence."""
-    known = evidence_text(network)
-    return printable(f"Exact posterior given {known}" if known else "Exact prior", _WIDTH)
+    """Return one line that gives the evidence."""
+    observed = evidence_text(network)
+    return printable(f"Exact posterior given {observed}" if observed else "Exact prior", _WIDTH)
 
 
 def _row_text(row: Mapping[str, float], width: int) -> str:
-    """All the states in order if they fit, and otherwise the most probable."""
-    cells = {state: f"{printable(state, 24)} {probability:.6g}" for state, probability in row.items()}
-    text, count = "   ".join(cells.values()), min(len(cells), width // 8)
+    """Return all the states in order if they fit in ``width``, and otherwise the most probable."""
+    cells = {state: f"{printable(state, _STATE_WIDTH)} {chance:.6g}" for state, chance in row.items()}
+    text = "   ".join(cells.values())
     likeliest = sorted(row, key=row.__getitem__, reverse=True)
+    count = min(len(cells), width // _SHORT_CELL)
     while len(text) > width:
         count -= 1
-        text = "   ".join(
-            [*(cells[state] for state in islice(likeliest, count)), f"({len(row) - count} more)"]
-        )
+        shown = [cells[state] for state in islice(likeliest, count)]
+        text = "   ".join([*shown, f"({len(row) - count} more)"])
     return text

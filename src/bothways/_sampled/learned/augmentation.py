@@ -19,47 +19,57 @@ from bothways._core.sampler import CHAINS, stop_if_late
 from bothways._problems.learned import LearnedNetwork, case_codes
 from bothways._problems.learned_cases import BLANK
 from bothways._sampled.learned import kernel
-from bothways._sampled.learned.plan import Plan, plan_of
+from bothways._sampled.learned.plan import AugmentationPlan, plan_of
 from bothways._sampled.learned.renaming import Renaming, renamings_of
 
 NAME = "data augmentation"
-# Sweeps that are thrown away: at least so many, and this share of the draws.
-_LEAST_WARMUP, _WARMUP_SHARE = 300, 0.1
+_WARMUP_SHARE = 0.1  # The sweeps that are thrown away, as a share of the draws.
+_LEAST_WARMUP = 300
 
 
 class Augmentation:
     """The chains of one problem. Vectors of entries hold all the tables, and are shaped (chain, entry)."""
 
     def __init__(self, problem: LearnedNetwork) -> None:
-        self._problem, self._cases = problem, case_codes(problem)[(case_codes(problem) == BLANK).any(axis=1)]
-        priors = problem.prior_counts.values()
-        self._widths = np.concatenate([np.full(p.size // p.shape[-1], p.shape[-1]) for p in priors])
+        self._problem = problem
+        codes = case_codes(problem)
+        self._cases = codes[(codes == BLANK).any(axis=1)]  # Only those that have a blank.
+        shapes = [prior.shape for prior in problem.prior_counts.values()]
+        self._widths = np.concatenate([np.full(math.prod(shape[:-1]), shape[-1]) for shape in shapes])
         self._row_starts = np.cumsum(self._widths) - self._widths
 
     @interruptible()
     def run(
         self, *, draws: int, chains: int | None, rng: np.random.Generator, deadline: float = math.inf
     ) -> Draws:
-        """Run fresh chains. They are cut short at ``deadline``, or ``SamplingFailed`` if that is too soon."""
-        plan, known, chains = self._plan, self._known, chains or CHAINS
-        cases = np.repeat(np.maximum(self._cases, 0)[None], chains, axis=0)
-        log_entries = self._log_dirichlet(np.tile(known, (chains, 1)), rng)
-        kept, warmup = np.empty((chains, draws, len(known))), max(_LEAST_WARMUP, int(_WARMUP_SHARE * draws))
+        """Run fresh chains, and return the draws of each table, shaped (chain, draw, *table).
+
+        The chains are cut short at ``deadline``. If none has a draw by then, this raises ``SamplingFailed``.
+        """
+        plan, known_counts = self._plan, self._known_counts
+        chains = chains or CHAINS
+        cases = np.repeat(np.maximum(self._cases, 0)[None], chains, axis=0)  # Blanks start at state 0.
+        log_entries = self._log_dirichlet(np.tile(known_counts, (chains, 1)), rng)
+        kept = np.empty((chains, draws, len(known_counts)))
+        warmup = max(_LEAST_WARMUP, int(_WARMUP_SHARE * draws))
         for sweep in range(-warmup, draws):
             if sweep <= 0:
                 stop_if_late(deadline)
             elif time.monotonic() > deadline:
                 kept = kept[:, :sweep]
                 break
-            counts = [self._filled(own, logs, rng) for own, logs in zip(cases, log_entries, strict=True)]
-            log_entries = self._log_dirichlet(known + counts, rng)
+            counts = [self._fill_blanks(cases[chain], log_entries[chain], rng) for chain in range(chains)]
+            log_entries = self._log_dirichlet(known_counts + counts, rng)
             if sweep >= 0:
                 kept[:, sweep] = np.exp(log_entries)
-        tables = zip(self._problem.prior_counts.items(), np.split(kept, plan.offsets[1:-1], 2), strict=True)
-        return Draws({name: part.reshape(*kept.shape[:2], *p.shape) for (name, p), part in tables}, NAME)
+        by_table = np.split(kept, plan.offsets[1:-1], axis=2)
+        tables = {}
+        for (name, prior), entries in zip(self._problem.prior_counts.items(), by_table, strict=True):
+            tables[name] = entries.reshape(*kept.shape[:2], *prior.shape)
+        return Draws(tables, NAME)
 
     @cached_property
-    def _plan(self) -> Plan:
+    def _plan(self) -> AugmentationPlan:
         return plan_of(self._problem, self._cases)
 
     @cached_property
@@ -69,9 +79,10 @@ class Augmentation:
         return list(chances), np.cumsum(list(chances.values()))[:-1]
 
     @cached_property
-    def _known(self) -> np.ndarray:
-        """The prior counts, and those of the families that were seen whole."""
-        problem, tables = self._problem, []
+    def _known_counts(self) -> np.ndarray:
+        """The prior count of each entry, plus its count in the families that were seen whole."""
+        problem = self._problem
+        tables = []
         codes = dict(zip(problem.states, case_codes(problem).T, strict=True))
         for name, prior in problem.prior_counts.items():
             family = np.array([codes[member] for member in (*problem.parents[name], name)])
@@ -79,24 +90,29 @@ class Augmentation:
             np.add.at(tables[-1], tuple(family[:, (family != BLANK).all(axis=0)]), 1)
         return np.concatenate(tables, axis=None)
 
-    def _filled(self, cases: np.ndarray, log_entries: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """Fill one chain's blanks afresh, and return the counts that they add."""
+    def _fill_blanks(
+        self, cases: np.ndarray, log_entries: np.ndarray, rng: np.random.Generator
+    ) -> np.ndarray:
+        """Fill one chain's blanks afresh, offer one renaming, and return the counts that the blanks add."""
         kernel.fill(self._plan, cases, log_entries, rng.random(len(self._plan.blocks)))
         counts = kernel.tally(self._plan, cases)
         renamings, splits = self._renamings
         if not renamings:
             return counts
         renaming = renamings[np.searchsorted(splits, rng.random())]
-        variable, rows = renaming.variable, renaming.rows(self._cases, cases)
+        variable = renaming.variable
+        rows = renaming.moved_cases(self._cases, cases)
         before = cases[rows, variable]
         cases[rows, variable] = rng.permutation(self._plan.sizes[variable])[before]
         renamed = kernel.tally(self._plan, cases)
-        if self._log_beta(self._known + renamed) - self._log_beta(self._known + counts) > -rng.exponential():
+        log_ratio = self._log_beta(self._known_counts + renamed) - self._log_beta(self._known_counts + counts)
+        if log_ratio > -rng.exponential():  # That is the log of a uniform number.
             return renamed
         cases[rows, variable] = before
         return counts
 
     def _log_beta(self, concentration: np.ndarray) -> float:
+        """Return the log normaliser of the Dirichlet laws of all the rows."""
         totals = np.add.reduceat(concentration, self._row_starts)
         return float(special.gammaln(concentration).sum() - special.gammaln(totals).sum())
 

@@ -2,22 +2,26 @@
 
 import numpy as np
 
-from bothways._sampled.learned.plan import MOST_WHOLE, Plan
-from bothways._sampled.network.kernel import _compiled
+from bothways._sampled.learned.plan import MOST_IN_ONE_BLOCK, AugmentationPlan
+from bothways._sampled.network.kernel import compiled
 
 
-@_compiled
-def fill(plan: Plan, cases: np.ndarray, log_entries: np.ndarray, uniforms: np.ndarray) -> None:
-    """Draw each block afresh, given the tables and the rest of its case. It takes one uniform number."""
+@compiled
+def fill(plan: AugmentationPlan, cases: np.ndarray, log_entries: np.ndarray, uniforms: np.ndarray) -> None:
+    """Draw each block of blanks afresh in ``cases``, given the tables and the rest of its case.
+
+    ``log_entries`` holds the logs of all the tables' entries, and ``uniforms`` one number for each block.
+    """
     sizes, offsets, members, strides, blocks, items, _ = plan
-    weights = np.empty(max(MOST_WHOLE, sizes.max()))
+    weights = np.empty(max(MOST_IN_ONE_BLOCK, sizes.max()))
     for block in range(len(blocks)):
         case, start, middle, stop = blocks[block, 0], blocks[block, 1], blocks[block, 2], blocks[block, 3]
-        count, highest = 1, -np.inf
+        joint_states = 1
+        highest = -np.inf
         for item in range(start, middle):
-            count *= sizes[items[item]]
+            joint_states *= sizes[items[item]]
             cases[case, items[item]] = 0
-        for joint in range(count):
+        for joint in range(joint_states):
             total = 0.0
             for item in range(middle, stop):
                 table = items[item]
@@ -25,26 +29,27 @@ def fill(plan: Plan, cases: np.ndarray, log_entries: np.ndarray, uniforms: np.nd
                 for axis in range(members.shape[1]):
                     entry += strides[table, axis] * cases[case, members[table, axis]]
                 total += log_entries[entry]
-            weights[joint], highest = total, max(highest, total)
+            weights[joint] = total
+            highest = max(highest, total)
             for item in range(start, middle):  # Count on, with the first variable fastest.
                 cases[case, items[item]] += 1
                 if cases[case, items[item]] < sizes[items[item]]:
                     break
                 cases[case, items[item]] = 0
         total = 0.0
-        for joint in range(count):
+        for joint in range(joint_states):
             total += np.exp(weights[joint] - highest)
             weights[joint] = total
         chosen = 0
-        while chosen < count - 1 and weights[chosen] <= uniforms[block] * total:
+        while chosen < joint_states - 1 and weights[chosen] <= uniforms[block] * total:
             chosen += 1
         for item in range(start, middle):
             cases[case, items[item]] = chosen % sizes[items[item]]
             chosen //= sizes[items[item]]
 
 
-@_compiled
-def tally(plan: Plan, cases: np.ndarray) -> np.ndarray:
+@compiled
+def tally(plan: AugmentationPlan, cases: np.ndarray) -> np.ndarray:
     """Return how often the families with a filled blank use each entry."""
     _, offsets, members, strides, _, _, filled = plan
     counts = np.zeros(offsets[-1])

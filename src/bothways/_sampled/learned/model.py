@@ -22,22 +22,28 @@ from bothways._problems.names import model_names
 
 MOST_VALUES = 2**24  # In one product of tables, over all the distinct cases that have blanks.
 
-Factor = tuple[Any, list[str]]  # A tensor whose first axis runs over the cases, and its other axes.
+# A tensor whose first axis runs over the cases, and the variables on its other axes.
+CaseFactor = tuple[Any, list[str]]
 
 
 @interpreting()
 def build_learned(problem: LearnedNetwork) -> pm.Model:
+    """Return a model with a Dirichlet variable for each table, and a Potential for the cases.
+
+    It raises ``TooLarge`` if summing out the blanks would take too much memory.
+    """
     names = model_names(problem.states)
     has_blanks = (case_codes(problem) == BLANK).any(axis=1)
     codes = dict(zip(problem.states, case_codes(problem)[~has_blanks].T, strict=True))
     with pm.Model(model=None) as model:
         tables, terms = {}, []
         for name, prior in problem.prior_counts.items():
-            family, seen = (*problem.parents[name], name), np.zeros(prior.shape)
-            np.add.at(seen, tuple(codes[member] for member in family), 1)
+            family = (*problem.parents[name], name)
+            counts = np.zeros(prior.shape)
+            np.add.at(counts, tuple(codes[member] for member in family), 1)
             transform = LogRatios(prior.shape[-1])
             tables[name] = pm.Dirichlet(names[name], a=np.array(prior), default_transform=transform)
-            terms.append(pt.sum(seen * pt.log(tables[name])))
+            terms.append(pt.sum(counts * pt.log(tables[name])))
         if has_blanks.any():
             cases, repeats = np.unique(case_codes(problem)[has_blanks], axis=0, return_counts=True)
             terms.append(pt.sum(repeats.astype(float) * _log_chances(problem, tables, cases)))
@@ -52,12 +58,13 @@ def _log_chances(problem: LearnedNetwork, tables: Mapping[str, Any], cases: np.n
     """Return the log probability of what each case shows. ``cases`` are codes shaped (case, variable)."""
     codes = dict(zip(problem.states, cases.T, strict=True))
     sizes = {name: len(problem.states[name]) for name in codes if (codes[name] == BLANK).any()}
-    factors = [_looked_up(problem, name, table, codes, sizes) for name, table in tables.items()]
+    factors = [_factor_of_table(problem, name, table, codes, sizes) for name, table in tables.items()]
     for name, size in sizes.items():
         is_allowed = (codes[name][:, None] == np.arange(size)) | (codes[name][:, None] == BLANK)
         factors.append((pt.constant(is_allowed.astype(float)), [name]))
 
     def scope(name: str) -> list[str]:
+        """Return the variables of all the remaining factors that mention one."""
         return list(dict.fromkeys(member for _, axes in factors if name in axes for member in axes))
 
     waiting = list(sizes)
@@ -69,19 +76,23 @@ def _log_chances(problem: LearnedNetwork, tables: Mapping[str, Any], cases: np.n
                 f"in a PyMC model is {MOST_VALUES:,}; bothways.sample(problem) needs no such model"
             )
         joined = scope(name)
-        product = reduce(mul, [_spread(factor, joined) for factor in factors if name in factor[1]])
-        summed = product.sum(axis=1 + joined.index(name)), [member for member in joined if member != name]
-        factors = [*(factor for factor in factors if name not in factor[1]), summed]
+        product = reduce(
+            mul, [_broadcastable(tensor, axes, joined) for tensor, axes in factors if name in axes]
+        )
+        summed = product.sum(axis=1 + joined.index(name))
+        factors = [(tensor, axes) for tensor, axes in factors if name not in axes]
+        factors.append((summed, [member for member in joined if member != name]))
         waiting.remove(name)
     return sum(pt.log(chances) for chances, _ in factors)
 
 
-def _looked_up(
+def _factor_of_table(
     problem: LearnedNetwork, name: str, table: Any, codes: Mapping[str, np.ndarray], sizes: Mapping[str, int]
-) -> Factor:
+) -> CaseFactor:
     """Return a table at each case's states of the variables that are never blank. The rest have ``sizes``."""
     family = [*problem.parents[name], name]
-    shown, summed = [m for m in family if m not in sizes], [m for m in family if m in sizes]
+    shown = [member for member in family if member not in sizes]
+    summed = [member for member in family if member in sizes]
     if not shown:
         return pt.expand_dims(table, 0), summed
     shape = [len(problem.states[member]) for member in shown]
@@ -90,7 +101,6 @@ def _looked_up(
     return rows[np.ravel_multi_index(tuple(codes[member] for member in shown), shape)], summed
 
 
-def _spread(factor: Factor, axes: list[str]) -> Any:
-    """Return a factor's tensor with an axis for each of some variables, to broadcast."""
-    tensor, own = factor
-    return tensor.dimshuffle([0, *(1 + own.index(name) if name in own else "x" for name in axes)])
+def _broadcastable(tensor: Any, axes: list[str], joined: list[str]) -> Any:
+    """Return a factor's tensor with an axis for each ``joined`` variable, of length 1 where it had none."""
+    return tensor.dimshuffle([0, *(1 + axes.index(name) if name in axes else "x" for name in joined)])

@@ -14,12 +14,14 @@ from bothways._problems.learned import LearnedNetwork
 from bothways._problems.learned_cases import BLANK
 from bothways._problems.structure import ancestral
 
-# Connected blanks with up to so many joint states are one block. More are covered by overlapping small ones.
-MOST_WHOLE, MOST_OVERLAPPING = 256, 64
+MOST_IN_ONE_BLOCK = 256  # Connected blanks with up to so many joint states are one block.
+MOST_OVERLAPPING = 64  # More are covered by overlapping blocks of up to so many joint states.
 
 
-class Plan(NamedTuple):
-    """Variables go by number, and all the tables lie in one vector of entries.
+class AugmentationPlan(NamedTuple):
+    """What the compiled loops need to know of the tables and the blanks.
+
+    Variables go by number, and all the tables lie in one vector of entries.
 
     Attributes
     ----------
@@ -44,7 +46,7 @@ class Plan(NamedTuple):
     filled: np.ndarray
 
 
-def plan_of(problem: LearnedNetwork, cases: np.ndarray) -> Plan:
+def plan_of(problem: LearnedNetwork, cases: np.ndarray) -> AugmentationPlan:
     """Return the plan for some cases, which are codes shaped (case, variable)."""
     names = list(problem.states)
     number = {name: i for i, name in enumerate(names)}
@@ -60,22 +62,25 @@ def plan_of(problem: LearnedNetwork, cases: np.ndarray) -> Plan:
     items: list[int] = []
     blocks: list[tuple[int, int, int, int]] = []
     filled: list[tuple[int, int]] = []
+    # Cases with the same blanks share their blocks' spans in ``items``, and the tables that have a blank.
     patterns: dict[tuple[int, ...], tuple[list[tuple[int, int, int]], list[int]]] = {}
     for case, is_blank in enumerate(cases == BLANK):
         blanks = tuple(np.flatnonzero(is_blank).tolist())
         if blanks not in patterns:
-            kept = ancestral(problem.parents, [names[i] for i in np.flatnonzero(~is_blank)])
-            scopes = {number[name]: set(blanks).intersection(families[number[name]]) for name in kept}
+            relevant = ancestral(problem.parents, [names[i] for i in np.flatnonzero(~is_blank)])
+            scopes = {number[name]: set(blanks).intersection(families[number[name]]) for name in relevant}
             scopes = {table: scopes[table] for table in sorted(scopes) if scopes[table]}
             spans = []
             for block in _blocks(scopes, sizes):
                 tables = [table for table, scope in scopes.items() if not scope.isdisjoint(block)]
-                spans.append((len(items), len(items) + len(block), len(items) + len(block) + len(tables)))
+                middle = len(items) + len(block)
+                spans.append((len(items), middle, middle + len(tables)))
                 items += [*block, *tables]
             patterns[blanks] = spans, list(scopes)
-        blocks += [(case, *span) for span in patterns[blanks][0]]
-        filled += [(case, table) for table in patterns[blanks][1]]
-    return Plan(
+        spans, tables = patterns[blanks]
+        blocks += [(case, *span) for span in spans]
+        filled += [(case, table) for table in tables]
+    return AugmentationPlan(
         sizes=np.array(sizes, np.int64),
         offsets=np.cumsum([0, *(prior.size for prior in problem.prior_counts.values())], dtype=np.int64),
         members=members,
@@ -94,8 +99,9 @@ def _blocks(scopes: Mapping[int, Set[int]], sizes: Sequence[int]) -> Iterator[tu
             neighbours.setdefault(blank, set()).update(scope)
 
     def grown(first: int, most: float) -> tuple[int, ...]:
-        """The blanks nearest to one, while they have no more than so many joint states."""
-        block, states = [first], sizes[first]
+        """Return the blanks nearest to one, for as long as they have at most ``most`` joint states."""
+        block = [first]
+        states = sizes[first]
         for blank in block:
             for other in sorted(neighbours[blank].difference(block)):
                 if states * sizes[other] <= most:
@@ -104,7 +110,7 @@ def _blocks(scopes: Mapping[int, Set[int]], sizes: Sequence[int]) -> Iterator[tu
         return tuple(sorted(block))
 
     for connected in dict.fromkeys(grown(blank, math.inf) for blank in sorted(neighbours)):
-        if math.prod(sizes[blank] for blank in connected) <= MOST_WHOLE:
+        if math.prod(sizes[blank] for blank in connected) <= MOST_IN_ONE_BLOCK:
             yield connected
         else:
             yield from dict.fromkeys(grown(blank, MOST_OVERLAPPING) for blank in connected)

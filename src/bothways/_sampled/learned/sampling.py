@@ -22,10 +22,14 @@ def by_augmentation(problem: LearnedNetwork, of_model: Callable[[], Sampling]) -
 
 
 class _LazyTarget:
-    """The chains need no PyMC model, which may be too large to build. So it is built on first use."""
+    """A ``Target`` that builds the PyMC model only when more than names and shapes are asked of it.
+
+    The chains need no model, and it may be too large to build.
+    """
 
     def __init__(self, problem: LearnedNetwork, of_model: Callable[[], Sampling]) -> None:
-        self._of_model, self.free = of_model, list(problem.states)
+        self._of_model = of_model
+        self.free = list(problem.states)
         self.shapes = {name: prior.shape for name, prior in problem.prior_counts.items()}
 
     def __getattr__(self, name: str) -> Any:

@@ -15,69 +15,84 @@ import pytensor
 import pytensor.tensor as pt
 from pytensor.graph.basic import Constant
 
-Known = Mapping[Any, np.ndarray]
+KnownValues = Mapping[Any, np.ndarray]  # By variable of the graph.
 
 
 def model_log_joint(model: pm.Model, points: Mapping[str, np.ndarray]) -> np.ndarray:
-    """The model's logp at each point; -inf where it contradicts a Deterministic."""
+    """Return the model's logp at each point, or -inf where the point contradicts a Deterministic.
+
+    ``points`` has the state indices of the free variables and the Deterministics, each shaped (point,).
+    """
     count = max(map(len, points.values()), default=1)
-    known = {v: np.asarray(points[v.name], dtype=v.dtype) for v in (*model.free_RVs, *model.deterministics)}
-    for v in model.observed_RVs:
-        known[v] = np.full(count, _value(model.rvs_to_values[v], {}))
+    known = {
+        variable: np.asarray(points[variable.name], dtype=variable.dtype)
+        for variable in (*model.free_RVs, *model.deterministics)
+    }
+    for variable in model.observed_RVs:
+        known[variable] = np.full(count, _evaluate(model.rvs_to_values[variable], {}))
 
     total = np.zeros(count)
     logps: dict[type, Callable[..., np.ndarray]] = {}
-    for v in model.basic_RVs:
-        op = v.owner.op
+    for variable in model.basic_RVs:
+        op = variable.owner.op
         if type(op) not in logps:
-            logps[type(op)] = _batched_logp(v)
-        total += logps[type(op)](known[v], *(values_at(p, known, count) for p in op.dist_params(v.owner)))
+            logps[type(op)] = _batched_logp(variable)
+        parameters = [values_at(parameter, known, count) for parameter in op.dist_params(variable.owner)]
+        total += logps[type(op)](known[variable], *parameters)
     for potential in model.potentials:
         total += values_at(potential, known, count).reshape(count, -1).sum(axis=1)
-    for v in model.deterministics:
-        claimed = known.pop(v)
-        total[values_at(v, known, count) != claimed] = -np.inf
-        known[v] = claimed
+    for variable in model.deterministics:
+        claimed = known.pop(variable)
+        total[values_at(variable, known, count) != claimed] = -np.inf
+        known[variable] = claimed
     return total
 
 
 def _batched_logp(variable: Any) -> Callable[..., np.ndarray]:
-    """PyMC's logp for the variable's distribution, of values and parameters that have a batch axis."""
+    """Compile PyMC's logp of a variable's distribution, for values and parameters with a batch axis."""
     op = variable.owner.op
     value, *parameters = (
-        pt.tensor(dtype=v.dtype, shape=(None,) * (v.ndim + 1))
-        for v in (variable, *op.dist_params(variable.owner))
+        pt.tensor(dtype=argument.dtype, shape=(None,) * (argument.ndim + 1))
+        for argument in (variable, *op.dist_params(variable.owner))
     )
     logp = pm.logp(op.make_node(op.rng_param(variable.owner), None, *parameters).outputs[-1], value)
     return pytensor.function([value, *parameters], logp, mode=pytensor.compile.Mode("py", None))
 
 
-def values_at(output: Any, known: Known, count: int) -> np.ndarray:
-    """A graph's value at each point. It is evaluated once for each distinct state of its inputs."""
+def values_at(output: Any, known: KnownValues, count: int) -> np.ndarray:
+    """Return a graph's value at each point, by evaluating it once for each distinct state of its inputs."""
     inputs = inputs_among(output, known)
-    code = np.zeros(count, dtype=np.int64)
-    first = code[:1]
-    for v in inputs:
-        _, first, code = np.unique(code << 32 | known[v], return_index=True, return_inverse=True)
-    return np.array([_value(output, {v: np.asarray(known[v][i]) for v in inputs}) for i in first])[code]
+    groups = np.zeros(count, dtype=np.int64)  # Points that agree on the inputs so far share a number.
+    examples = groups[:1]  # One point of each group.
+    for variable in inputs:
+        _, examples, groups = np.unique(
+            groups << 32 | known[variable], return_index=True, return_inverse=True
+        )
+    values = []
+    for point in examples:
+        values.append(
+            _evaluate(output, {variable: np.asarray(known[variable][point]) for variable in inputs})
+        )
+    return np.array(values)[groups]
 
 
 def inputs_among(variable: Any, known: Container[Any]) -> list[Any]:
-    """The known variables that a graph reads, looking no further back than those."""
+    """Return the known variables that a graph reads, looking no further back than those."""
     if variable in known:
         return [variable]
     sources = variable.owner.inputs if variable.owner else []
-    return [v for source in sources for v in inputs_among(source, known)]
+    return [ancestor for source in sources for ancestor in inputs_among(source, known)]
 
 
-def _value(variable: Any, given: Known) -> Any:
-    if variable in given:
-        return given[variable]
+def _evaluate(variable: Any, known: KnownValues) -> Any:
+    """Return a graph's value at one point, by running each Op's Python method."""
+    if variable in known:
+        return known[variable]
     if isinstance(variable, Constant):
         return variable.data
     if variable.owner is None:
         return variable.get_value()
     node = variable.owner
     results: list[list[Any]] = [[None] for _ in node.outputs]
-    node.op.perform(node, [_value(v, given) for v in node.inputs], results)
+    node.op.perform(node, [_evaluate(source, known) for source in node.inputs], results)
     return results[variable.index][0]

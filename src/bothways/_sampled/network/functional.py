@@ -11,28 +11,25 @@ from bothways._sampled.network import noisy
 
 
 def functional_nodes(network: Network) -> dict[str, np.ndarray]:
-    """The state that each such node takes, indexed by its parents' states. Parents come first.
+    """Return the state that each such node takes, indexed by its parents' states. Parents come first.
 
     A node with no unobserved parent stays random, so that there is always something for PyMC to sample.
     So does a wide noisy node.
     """
     wide = noisy.wide_nodes(network)
-    tables = {
-        name: written_out(name, network.tables[name])
-        for name in topological_order(network)
-        if name not in wide
-    }
-    return {
-        name: table.argmax(axis=-1)
-        for name, table in tables.items()
-        if name not in network.evidence
-        and any(parent not in network.evidence for parent in network.parents[name])
-        and (np.count_nonzero(table, axis=-1) == 1).all()
-    }
+    functions = {}
+    for name in topological_order(network):
+        if name in wide:
+            continue
+        table = written_out(name, network.tables[name])
+        has_free_parent = any(parent not in network.evidence for parent in network.parents[name])
+        if name not in network.evidence and has_free_parent and (np.count_nonzero(table, axis=-1) == 1).all():
+            functions[name] = table.argmax(axis=-1)
+    return functions
 
 
 def has_free_zeros(network: Network) -> bool:
-    """Whether some state of the model's free variables may be impossible."""
+    """Return whether some state of the model's free variables may be impossible."""
     functions, wide = functional_nodes(network), noisy.wide_nodes(network)
     observed = {name: slice(state, state + 1) for name, state in observed_indices(network).items()}
 
@@ -46,7 +43,7 @@ def has_free_zeros(network: Network) -> bool:
 def completed(
     network: Network, functions: Mapping[str, np.ndarray], free: Mapping[str, Any]
 ) -> dict[str, Any]:
-    """The states of all variables, from those of the free ones."""
+    """Return the state indices of all the variables, given those of the free ones."""
     states = {**observed_indices(network), **free}
     for name, function in functions.items():
         states[name] = function[tuple(states[parent] for parent in network.parents[name])]

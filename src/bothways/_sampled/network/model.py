@@ -84,4 +84,5 @@ def _noisy_row(table: NoisyMax, parents: Sequence[pt.TensorVariable]) -> pt.Tens
 
 
 def _looks_like_another_index(labels: Sequence[str]) -> bool:
+    """Return whether some state's name starts like a number, and is not that state's own index."""
     return any(label.lstrip("+-")[:1].isdigit() and label != str(i) for i, label in enumerate(labels))

@@ -19,8 +19,8 @@ from bothways._problems.noisy import MOST_ENTRIES, NoisyMax
 # Entries. A table up to this size is written out, since it leaves its parents free to move one at a time.
 NARROW = 2**12
 
-Member = str | int  # A variable's name, or the number of an auxiliary one. Those have no names.
-Family = tuple[tuple[Member, ...], np.ndarray]  # Some parents and then their child, and its table.
+FamilyMember = str | int  # A variable's name, or the number of an auxiliary one. Those have no names.
+FamilyTable = tuple[tuple[FamilyMember, ...], np.ndarray]  # Some parents and then their child, and its table.
 
 
 def wide_nodes(network: Network) -> dict[str, NoisyMax]:
@@ -28,7 +28,8 @@ def wide_nodes(network: Network) -> dict[str, NoisyMax]:
     return {
         name: table
         for name, table in network.tables.items()
-        if isinstance(table, NoisyMax) and (table.size > max(NARROW, _entries(table)) or table.can_underflow)
+        if isinstance(table, NoisyMax)
+        and (table.size > max(NARROW, _divorced_entries(table)) or table.can_underflow)
     }
 
 
@@ -37,12 +38,12 @@ def auxiliary_count(table: NoisyMax) -> int:
     return 2 * len(table.causes)
 
 
-def divorced(network: Network, name: str, table: NoisyMax, first: int) -> Iterator[Family]:
+def divorced(network: Network, name: str, table: NoisyMax, first: int) -> Iterator[FamilyTable]:
     """Yield small tables whose product, summed over variables numbered from ``first``, is a node's table.
 
     Parents come before their children, and the node itself is last.
     """
-    if _entries(table) > MOST_ENTRIES:
+    if _divorced_entries(table) > MOST_ENTRIES:
         raise TooLarge(
             f"{name}: sampling a noisy node of {len(table.causes):,} causes and {len(table.leak):,} states "
             f"needs over {MOST_ENTRIES:,} table entries; give it fewer states"
@@ -53,22 +54,25 @@ def divorced(network: Network, name: str, table: NoisyMax, first: int) -> Iterat
     # Nodes that share causes take them in one order, which keeps the tables of a block small.
     laws = dict(zip(network.parents[name], table.causes, strict=True))
     causes = [parent for parent in topological_order(network) if parent in laws]
-    running: list[Member] = [*range(first, first + auxiliary_count(table), 2), name]
+    running: list[FamilyMember] = [*range(first, first + auxiliary_count(table), 2), name]
     yield (first,), table.leak
     for place, cause in enumerate(causes):
-        own_level = first + 2 * place + 1
-        yield (cause, own_level), laws[cause]
-        yield (running[place], own_level, running[place + 1]), maximum
+        level = first + 2 * place + 1
+        yield (cause, level), laws[cause]
+        yield (running[place], level, running[place + 1]), maximum
 
 
 def has_zeros(table: NoisyMax, family: Sequence[slice]) -> bool:
-    """Whether some entry is zero. ``family`` has a slice of states for each parent, and then for the node."""
-    *parents, own = family
+    """Return whether some entry of a part of the table is zero.
+
+    ``family`` chooses the part, with a slice of states for each parent, and then one for the node.
+    """
+    *parents, node_states = family
     laws = [table.leak[None], *(rows[states] for rows, states in zip(table.causes, parents, strict=True))]
     # A level is ruled out if one cause is sure to pass it, or if none can bring just that level.
     is_passed = np.any([(_at_most(rows, table) == 0).any(axis=0) for rows in laws], axis=0)
     is_missed = np.all([(rows == 0).any(axis=0) for rows in laws], axis=0)
-    return bool((is_passed | is_missed)[own].any())
+    return bool((is_passed | is_missed)[node_states].any())
 
 
 def log_terms(table: NoisyMax) -> tuple[np.ndarray, np.ndarray]:
@@ -98,10 +102,11 @@ def underflows(network: Network, states: Mapping[str, Any]) -> np.ndarray:
     return is_lost
 
 
-def _entries(table: NoisyMax) -> int:
-    """The entries in all the tables of the running maximum."""
+def _divorced_entries(table: NoisyMax) -> int:
+    """Return the number of entries in all the tables of the running maximum."""
     return len(table.causes) * len(table.leak) ** 3
 
 
 def _at_most(laws: np.ndarray, table: NoisyMax) -> np.ndarray:
+    """Return F, the chance of at most each level, given laws shaped (row, state)."""
     return laws[:, table.rising].cumsum(axis=1)[:, table.rising]

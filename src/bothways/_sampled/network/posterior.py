@@ -28,7 +28,7 @@ class NoPossibleState(SamplingFailed, ImpossibleEvidence):
         super().__init__(message or "the evidence is impossible: every state has probability zero given it")
 
 
-class Factor(NamedTuple):
+class LogFactor(NamedTuple):
     """A table of logarithms, with an axis for each variable in its scope."""
 
     scope: tuple[int, ...]
@@ -40,7 +40,7 @@ class Factor(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Posterior:
+class FactorisedPosterior:
     """The posterior of a network. Variable ``v`` in state ``s`` means ``names[v]`` in ``domains[v][s]``.
 
     Attributes
@@ -61,100 +61,111 @@ class Posterior:
     names: tuple[str, ...]
     domains: tuple[np.ndarray, ...]
     core: tuple[int, ...]
-    factors: tuple[Factor, ...]
-    forward: tuple[Factor, ...]
+    factors: tuple[LogFactor, ...]
+    forward: tuple[LogFactor, ...]
 
     @property
     def sizes(self) -> list[int]:
+        """The number of states that each variable has left."""
         return [len(domain) for domain in self.domains]
 
     def named(self, values: Any) -> dict[str, Any]:
-        """Return by name the entries along a first axis of variables, without the auxiliary ones."""
+        """Return each named variable's item of ``values``, whose first axis runs over all the variables."""
         return dict(zip(self.names, values[: len(self.names)], strict=True))
 
-    def possible(self, states: np.ndarray) -> np.ndarray:
-        """Which rows of a (chain, variable) array have a core of positive probability."""
-        found = np.ones(len(states), dtype=bool)
+    def is_possible(self, states: np.ndarray) -> np.ndarray:
+        """Return whether each chain's core is possible, given states shaped (chain, variable)."""
+        is_positive = np.ones(len(states), dtype=bool)
         for scope, logs in self.factors:
-            found &= logs[tuple(states[:, v] for v in scope)] > -np.inf
-        return found
+            is_positive &= logs[tuple(states[:, variable] for variable in scope)] > -np.inf
+        return is_positive
 
 
-def posterior_of(network: Network) -> Posterior:
+def posterior_of(network: Network) -> FactorisedPosterior:
     """Fix the evidence in every table, and drop the states and axes that no longer matter."""
     network = with_hard_evidence(network)
     observed = observed_indices(network)
     names = tuple(name for name in topological_order(network) if name not in observed)
-    number: dict[noisy.Member, int] = {name: v for v, name in enumerate(names)}
-    index: dict[noisy.Member, int] = dict(observed.items())
-    owners, wide = list(names), noisy.wide_nodes(network)  # An auxiliary variable belongs to its noisy node.
+    number: dict[noisy.FamilyMember, int] = {name: variable for variable, name in enumerate(names)}
+    observed_index: dict[noisy.FamilyMember, int] = dict(observed.items())
+    wide = noisy.wide_nodes(network)
+    owners = list(names)  # An auxiliary variable belongs to its noisy node.
     upstream = ancestral(network.parents, observed)
-    linked: list[Factor] = []
-    forward: list[Factor] = []
+    core_factors: list[LogFactor] = []
+    forward: list[LogFactor] = []
     for name in topological_order(network):
-        families: Iterable[noisy.Family]
+        families: Iterable[noisy.FamilyTable]
         if name in wide:
             first = len(owners)
             owners += [name] * noisy.auxiliary_count(wide[name])
-            number |= {v: v for v in range(first, len(owners))}
+            number |= {variable: variable for variable in range(first, len(owners))}
             families = noisy.divorced(network, name, wide[name], first)
         else:
             families = [((*network.parents[name], name), written_out(name, network.tables[name]))]
         for family, table in families:
             with np.errstate(divide="ignore"):
-                logs = np.log(table[tuple(index.get(member, slice(None)) for member in family)])
-            factor = Factor(tuple(number[member] for member in family if member in number), logs)
-            (linked if name in upstream else forward).append(factor)
+                logs = np.log(table[tuple(observed_index.get(member, slice(None)) for member in family)])
+            factor = LogFactor(tuple(number[member] for member in family if member in number), logs)
+            if name in upstream:
+                core_factors.append(factor)
+            else:
+                forward.append(factor)
 
     domains = [np.arange(len(network.states[name])) for name in owners]
-    _remove_impossible_states([factor for factor in linked if factor.has_zeros], domains)
-    return Posterior(
+    _remove_impossible_states([factor for factor in core_factors if factor.has_zeros], domains)
+    return FactorisedPosterior(
         names,
         tuple(domains),
-        core=tuple(v for v, name in enumerate(owners) if name in upstream and len(domains[v]) > 1),
-        factors=_merged(without_idle_axes(_restricted(factor, domains)) for factor in linked),
+        core=tuple(
+            variable
+            for variable, name in enumerate(owners)
+            if name in upstream and len(domains[variable]) > 1
+        ),
+        factors=_merged(without_idle_axes(_restricted(factor, domains)) for factor in core_factors),
         forward=tuple(_restricted(factor, domains) for factor in forward),
     )
 
 
-def without_idle_axes(factor: Factor) -> Factor:
-    """The same function, without the variables on which it does not depend."""
+def without_idle_axes(factor: LogFactor) -> LogFactor:
+    """Return the same function, without the variables on which it does not depend."""
     scope, logs = list(factor.scope), factor.logs
     for axis in reversed(range(len(scope))):
         if (logs == logs.take([0], axis)).all():
             logs = logs.take(0, axis)
             del scope[axis]
-    return Factor(tuple(scope), logs)
+    return LogFactor(tuple(scope), logs)
 
 
-def _restricted(factor: Factor, domains: list[np.ndarray]) -> Factor:
+def _restricted(factor: LogFactor, domains: list[np.ndarray]) -> LogFactor:
+    """Return a factor at only the states that are in the variables' domains."""
     logs = factor.logs
-    for axis, v in enumerate(factor.scope):
-        if len(domains[v]) < logs.shape[axis]:
-            logs = logs.take(domains[v], axis)
-    return Factor(factor.scope, logs)
+    for axis, variable in enumerate(factor.scope):
+        if len(domains[variable]) < logs.shape[axis]:
+            logs = logs.take(domains[variable], axis)
+    return LogFactor(factor.scope, logs)
 
 
-def _remove_impossible_states(constraints: list[Factor], domains: list[np.ndarray]) -> None:
+def _remove_impossible_states(constraints: list[LogFactor], domains: list[np.ndarray]) -> None:
+    """Shrink ``domains`` in place until every state that is left has a positive entry in each constraint."""
     touching: Mapping[int, list[int]] = defaultdict(list)
-    for i, factor in enumerate(constraints):
-        for v in factor.scope:
-            touching[v].append(i)
+    for number, factor in enumerate(constraints):
+        for variable in factor.scope:
+            touching[variable].append(number)
     waiting = set(range(len(constraints)))
     while waiting:
         scope, logs = _restricted(constraints[waiting.pop()], domains)
         allowed = logs > -np.inf
         if not allowed.any():
             raise NoPossibleState
-        for axis, v in enumerate(scope):
+        for axis, variable in enumerate(scope):
             supported = allowed.any(axis=tuple(other for other in range(len(scope)) if other != axis))
             if not supported.all():
-                domains[v] = domains[v][supported]
-                waiting.update(touching[v])
+                domains[variable] = domains[variable][supported]
+                waiting.update(touching[variable])
 
 
-def _merged(factors: Iterable[Factor]) -> tuple[Factor, ...]:
-    """One factor per set of variables. Constants are dropped."""
+def _merged(factors: Iterable[LogFactor]) -> tuple[LogFactor, ...]:
+    """Return the product of the factors on each set of variables. Constants are dropped."""
     sums: dict[tuple[int, ...], np.ndarray] = {}
     for scope, logs in factors:
         if scope:
@@ -162,4 +173,4 @@ def _merged(factors: Iterable[Factor]) -> tuple[Factor, ...]:
             sums[key] = sums.get(key, 0.0) + logs.transpose(np.argsort(scope))
     if any(logs.max() == -np.inf for logs in sums.values()):
         raise NoPossibleState
-    return tuple(Factor(scope, logs) for scope, logs in sums.items())
+    return tuple(LogFactor(scope, logs) for scope, logs in sums.items())

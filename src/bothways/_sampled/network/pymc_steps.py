@@ -10,20 +10,21 @@ from bothways._problems.names import model_names
 from bothways._problems.network import Network
 from bothways._sampled.network.functional import completed, functional_nodes
 
-WARM_UP = 200
+WARM_UP = 200  # The sweeps that are thrown away.
 
 
 class PymcSteps:
     """The steps that PyMC gives to categorical variables, compiled once for many runs."""
 
     def __init__(self, network: Network, model: pm.Model) -> None:
-        self._network, self._functions = network, functional_nodes(network)
-        free = {v.name for v in model.free_RVs}
+        self._network = network
+        self._functions = functional_nodes(network)
+        free = {variable.name for variable in model.free_RVs}
         self._free = {name: key for name, key in model_names(network.variables).items() if key in free}
         sizes = {model[key]: len(network.states[name]) for name, key in self._free.items()}
         groups = {
-            pm.BinaryGibbsMetropolis: [v for v, size in sizes.items() if size == 2],
-            pm.CategoricalGibbsMetropolis: [v for v, size in sizes.items() if size > 2],
+            pm.BinaryGibbsMetropolis: [variable for variable, size in sizes.items() if size == 2],
+            pm.CategoricalGibbsMetropolis: [variable for variable, size in sizes.items() if size > 2],
         }
         with model:
             self._steps = [method(variables) for method, variables in groups.items() if variables]
@@ -34,7 +35,10 @@ class PymcSteps:
     def sample(
         self, starts: list[dict[str, int]], draws: int, rng: np.random.Generator, deadline: float
     ) -> dict[str, np.ndarray]:
-        """(chain, draw) states of the unobserved variables. Chains take turns, so as to end together."""
+        """Return the state indices of the unobserved variables, each shaped (chain, draw).
+
+        The chains take turns, so that all are equally long if ``deadline`` cuts them short.
+        """
         points = [{key: np.array(start[name]) for name, key in self._free.items()} for start in starts]
         for step in self._steps:
             step.rng = rng
@@ -51,5 +55,5 @@ class PymcSteps:
         states = completed(
             self._network, self._functions, dict(zip(self._free, np.array(kept).T, strict=True))
         )
-        kind = np.min_scalar_type(-max(map(len, self._network.states.values())))
-        return {name: states[name].astype(kind) for name in (*self._free, *self._functions)}
+        dtype = np.min_scalar_type(-max(map(len, self._network.states.values())))
+        return {name: states[name].astype(dtype) for name in (*self._free, *self._functions)}

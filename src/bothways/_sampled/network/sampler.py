@@ -23,11 +23,11 @@ SAMPLERS = ("auto", "gibbs", "pymc")
 
 
 def network_sampling(network: Network, sampler: str) -> Sampling:
-    """The sampled side of a network."""
+    """Return the sampled side of a network: its target, its chains, and its scattered states."""
     chains = NetworkSampler(network, sampler=sampler)
     auxiliary = sum(map(noisy.auxiliary_count, noisy.wide_nodes(network).values()))
-    size = 1 + math.ceil(auxiliary / max(len(chains.target.free), 1))  # Their draws are held too.
-    return Sampling(chains.target, chains.run, chains.target.scattered, bytes_per_value=size)
+    bytes_per_value = 1 + math.ceil(auxiliary / max(len(chains.target.free), 1))  # Their draws are held too.
+    return Sampling(chains.target, chains.run, chains.target.scattered, bytes_per_value=bytes_per_value)
 
 
 class NetworkSampler:
@@ -36,7 +36,8 @@ class NetworkSampler:
     def __init__(self, network: Network, *, sampler: str) -> None:
         if sampler not in SAMPLERS:
             raise unknown("sampler", sampler, SAMPLERS)
-        self.target, self.sampler = NetworkTarget(network), sampler
+        self.target = NetworkTarget(network)
+        self.sampler = sampler
 
     @interruptible()
     def run(
@@ -50,7 +51,9 @@ class NetworkSampler:
             If no start is found, or time runs out before the first draw. When the evidence is proven
             impossible, the error is also an ``ImpossibleEvidence``.
         """
-        gibbs, chains, free = self._gibbs, chains or CHAINS, self.target.free
+        gibbs = self._gibbs
+        chains = chains or CHAINS
+        free = self.target.free
         if self.sampler == "pymc" and gibbs.posterior.names:
             starts = gibbs.starts.complete(chains, rng, deadline)
             trouble = ""
@@ -58,12 +61,12 @@ class NetworkSampler:
                 trouble = 'zeros in the tables can trap PyMC\'s single-site steps; use sampler="gibbs"'
             states = self._pymc_steps.sample(starts, draws, rng, deadline)
             return Draws({name: states[name] for name in free}, str(self._pymc_steps), trouble=trouble)
-        out, moves = gibbs.sample(draws, chains, rng, deadline)
-        states = gibbs.posterior.named(out)
+        indices, moves = gibbs.sample(draws, chains, rng, deadline)
+        states = gibbs.posterior.named(indices)
         return Draws(
             {name: states[name] for name in free},
             str(moves),
-            independent=moves.plan.independent,
+            independent=moves.plan.is_independent,
             seen_to_mix=True,
             trouble=moves.trouble,
         )

@@ -42,7 +42,7 @@ def _(op: StartedCategoricalRV, variable: Any, rng: Any, size: Any, p: Any) -> A
 
 
 class _NotANetwork(BothwaysError):
-    pass
+    """The model is not one that ``BlockedGibbs`` can read as a network."""
 
 
 def register(model: pm.Model, network: Network) -> None:
@@ -55,6 +55,7 @@ def _terms(model: pm.Model) -> int:
 
 
 def _network_of(model: pm.Model) -> Network | None:
+    """Return the network that a model stands for, or None if it stands for none."""
     network, terms = getattr(model, "_bothways_origin", (None, None))
     return network if terms == _terms(model) else network_in(model)
 
@@ -82,6 +83,21 @@ class BlockedGibbs(BlockedStep):
         If the model has a random variable that is not one Categorical, or a potential on its variables.
     TooLarge
         If the model has been changed, and one of its tables is too large to be read back.
+
+    Examples
+    --------
+    >>> import bothways as bw
+    >>> net = bw.Network(
+    ...     states={"Rain": ["yes", "no"], "Wet": ["yes", "no"]},
+    ...     parents={"Wet": ["Rain"]},
+    ...     tables={"Rain": [0.2, 0.8], "Wet": [[0.9, 0.1], [0.1, 0.9]]},
+    ... )
+    >>> model = bw.build_model(net.given(Wet="yes"))
+    >>> step = bw.BlockedGibbs(model=model, rng=1)
+    >>> point, statistics = step.step({"Rain": np.array(0)})
+    >>> int(point["Rain"]) in (0, 1)
+    True
+    >>> draws = pm.sample(step=step, model=model)  # doctest: +SKIP
     """
 
     name = "blocked_gibbs"
@@ -104,15 +120,20 @@ class BlockedGibbs(BlockedStep):
                 "BlockedGibbs needs a model that build_model made from a Network, with no other kind of "
                 "random variable or potential added since; use PyMC's own steps for any other"
             )
-        self.vars, self.rng = model.value_vars, np.random.default_rng(rng)
-        self._network, free = network, {v.name for v in model.free_RVs}
+        self.vars = model.value_vars
+        self.rng = np.random.default_rng(rng)
+        self._network = network
+        free = {variable.name for variable in model.free_RVs}
+        # The model's name for each free variable, by its name in the network.
         self._free = {name: key for name, key in model_names(network.variables).items() if key in free}
         self._functions = {
             name: network.tables[name].argmax(axis=-1)
             for name in topological_order(network)
             if name not in self._free and name not in network.evidence
         }
-        self._data = [(v, v.get_value()) for v in model.data_vars if hasattr(v, "get_value")]
+        self._data = [
+            (variable, variable.get_value()) for variable in model.data_vars if hasattr(variable, "get_value")
+        ]
         self._gibbs = Gibbs(Starts(posterior_of(network)))
         # A fixed seed here leaves pm.sample's random_seed in sole charge of the draws.
         self._moves = self._gibbs.tuned(np.random.default_rng(0), math.inf)
@@ -122,32 +143,45 @@ class BlockedGibbs(BlockedStep):
             warnings.warn(self._moves.trouble, RuntimeWarning, stacklevel=2)
 
     def step(self, point: dict[str, np.ndarray]) -> tuple[dict[str, np.ndarray], list[dict[str, Any]]]:
-        """One draw, given the last."""
+        """Return the next draw of a chain.
+
+        Parameters
+        ----------
+        point
+            The last draw: the index of each free variable's state, by its name in the model.
+
+        Returns
+        -------
+        point : dict
+            The next draw, in the same form.
+        statistics : list of dict
+            One empty dict, since the step reports no statistics.
+        """
         free = {name: int(point[key]) for name, key in self._free.items()}
-        if not all(np.array_equal(v.get_value(borrow=True), value) for v, value in self._data):
+        if not all(np.array_equal(data.get_value(borrow=True), value) for data, value in self._data):
             raise BothwaysError("the model's data have changed since this step was made; make a new one")
         if free != self._last:
             self._state = self._state_at(free)
-        out = self._moves.plan.run(self._state, 1, self._moves.thin, self.rng)
-        drawn = self._gibbs.posterior.named(out.ravel().tolist())
+        indices = self._moves.plan.run(self._state, 1, self._moves.thin, self.rng)
+        drawn = self._gibbs.posterior.named(indices.ravel().tolist())
         self._last = {name: drawn[name] for name in self._free}
         moved = {key: np.array(drawn[name], point[key].dtype) for name, key in self._free.items()}
         return point | moved, [{}]
 
     def _state_at(self, free: dict[str, int]) -> np.ndarray:
-        """The kernel's form of a point, or a fresh start if the point is impossible."""
+        """Return a point as the kernel's states, shaped (1, variable); a fresh start if it is impossible."""
         posterior = self._gibbs.posterior
         if all(0 <= state < len(self._network.states[name]) for name, state in free.items()):
             states = completed(self._network, self._functions, free)
             domains = posterior.named(posterior.domains)
-            found = np.concatenate(
+            positions = np.concatenate(
                 [np.flatnonzero(domain == states[name]) for name, domain in domains.items()]
             )
-            if len(found) == len(domains):
+            if len(positions) == len(domains):
                 state = np.zeros((1, len(posterior.domains)), np.uint32)
-                state[0, : len(found)] = found
+                state[0, : len(positions)] = positions
                 self._gibbs.draw_auxiliary(state, self.rng)
-                if posterior.possible(state).all():
+                if posterior.is_possible(state).all():
                     return state
         return self._gibbs.warm_states(self._moves, 1, self.rng, math.inf)
 
@@ -167,8 +201,8 @@ class _DefaultStep(BlockedStep):
 
     @staticmethod
     def competence(var: Any, has_grad: bool = False) -> int:
-        ours = isinstance(var.owner.op, StartedCategoricalRV)
-        return Competence.IDEAL + 1 if ours else Competence.INCOMPATIBLE
+        is_ours = isinstance(var.owner.op, StartedCategoricalRV)
+        return Competence.IDEAL + 1 if is_ours else Competence.INCOMPATIBLE
 
 
 STEP_METHODS.append(_DefaultStep)

@@ -30,10 +30,12 @@ class NetworkTarget:
         With each likelihood as an observed child, which is how the samplers take it.
     """
 
-    coords, noise = Coords(), ""
+    coords = Coords()
+    noise = ""
 
     def __init__(self, network: Network) -> None:
-        self._problem, self.network = network, with_hard_evidence(network)
+        self._problem = network
+        self.network = with_hard_evidence(network)
         self.free = [name for name in network.variables if name not in network.evidence]
         self.shapes: dict[str, Shape] = dict.fromkeys(self.free, ())
 
@@ -51,7 +53,7 @@ class NetworkTarget:
     def unconstrained(self) -> Unconstrained:
         def vectors(points: Points) -> np.ndarray:
             rows = np.array([points[name] for name in self.free], dtype=float)
-            return rows.reshape(len(self.free), _count(points)).T
+            return rows.reshape(len(self.free), _point_count(points)).T
 
         def log_density(rows: np.ndarray) -> np.ndarray:
             return self.log_joint(dict(zip(self.free, rows.T, strict=True)))
@@ -59,29 +61,32 @@ class NetworkTarget:
         return Unconstrained(vectors, log_density, np.ones(len(self.free), dtype=bool), self.free)
 
     def log_joint(self, points: Points) -> np.ndarray:
-        """With every variable observed there is one point, the evidence itself.
+        """Return the PyMC model's log density at each point.
 
         It is NaN where the model cannot tell, because a noisy node's probability is too small for a double.
+        With every variable observed there is one point, the evidence itself.
         """
         from bothways._sampled.network.density import model_log_joint
 
-        names, allowed = model_names(self.network.variables), self.allows(points)
-        inside = {name: np.where(allowed, points[name], 0).astype(int) for name in self.free}
+        names = model_names(self.network.variables)
+        is_allowed = self.allows(points)
+        inside = {name: np.where(is_allowed, points[name], 0).astype(int) for name in self.free}
         logs = model_log_joint(self.model, {names[name]: states for name, states in inside.items()})
         is_lost = noisy.underflows(self.network, {**observed_indices(self.network), **inside})
-        return np.where(allowed, np.where(is_lost, np.nan, logs), -np.inf)
+        return np.where(is_allowed, np.where(is_lost, np.nan, logs), -np.inf)
 
     def rounding(self, points: Points) -> np.ndarray:
-        return np.zeros(_count(points))
+        return np.zeros(_point_count(points))
 
     def allows(self, points: Points) -> np.ndarray:
-        allowed = np.ones(_count(points), dtype=bool)
+        """Return whether each point gives every variable the index of one of its states."""
+        is_allowed = np.ones(_point_count(points), dtype=bool)
         for name in self.free:
-            allowed &= np.isin(points[name], np.arange(len(self.network.states[name])))
-        return allowed
+            is_allowed &= np.isin(points[name], np.arange(len(self.network.states[name])))
+        return is_allowed
 
     def scattered(self, count: int, rng: np.random.Generator) -> Points:
-        """Possible states, found without a chain on the posterior."""
+        """Return ``count`` possible states, found without a chain on the posterior."""
         starts = self.starts.complete(count, rng, math.inf) if self.free else []
         return {name: np.array([start[name] for start in starts]) for name in self.free}
 
@@ -97,5 +102,5 @@ class NetworkTarget:
         return self
 
 
-def _count(points: Points) -> int:
+def _point_count(points: Points) -> int:
     return max(map(len, points.values()), default=1)
