@@ -20,9 +20,9 @@ from bothways._exact.graph.posterior.bounds import RISK
 from bothways._exact.learned.likelihood import EntryLayout
 from bothways._exact.learned.part import TiedPosterior
 from bothways._exact.network.cases import solve_cases
-from bothways._exact.network.solution import solve_network
+from bothways._exact.network.queries import NetworkQueries
 from bothways._exact.network.text import PRINTED_ROWS, table
-from bothways._problems.network import Network
+from bothways._problems.network import DEFAULT_MAX_BYTES, Network
 
 _REPLICATES = 32  # Into which draws are split, for a standard error.
 _LEVERAGE = 4.0  # Mass that the draws misplace is taken to lie so many sds from the mean.
@@ -83,9 +83,9 @@ def predicted(means: Network, parts: Sequence[TiedPosterior], layout: EntryLayou
     chances = []
     for replicate in range(count):
         network, log_scale = _extended_network(means, parts, layout, slice(replicate, None, count))
-        exact = solve_network(network)
+        exact = NetworkQueries(network, "elimination", DEFAULT_MAX_BYTES)
         log_totals[replicate] = exact.log_evidence + log_scale
-        chances.append([chance for row in exact._marginals(layout.names).values() for chance in row.values()])
+        chances.append([chance for row in exact.marginals(layout.names).values() for chance in row.values()])
     shares = special.softmax(log_totals)
     pooled = shares @ chances
 

@@ -14,6 +14,7 @@ import pytensor.tensor as pt
 from bothways._core.errors import Intractable, listing
 from bothways._core.laws import law_of
 from bothways._exact.graph.solve import solve_model
+from bothways._exact.interface import joint_of
 from bothways._exact.learned.likelihood import EntryLayout, RowBlock
 from bothways._exact.learned.part import EntryMarginal
 from bothways._model.evaluation import interpreting
@@ -55,13 +56,13 @@ class SolvedBlocks:
         assert solution.log_evidence is not None
         self.log_evidence, self.log_evidence_error = solution.log_evidence, solution.log_evidence_error
         self.error, self.untested = solution.error, solution.untested
-        self._solution = solution
-        self.draw_error = solution._error_of_draws
+        self._joint = joint_of(solution)
+        self.draw_error = self._joint.error
         self.components = self.draw(np.random.default_rng(0), PREDICTING_DRAWS)
         self.weights = np.full(PREDICTING_DRAWS, 1 / PREDICTING_DRAWS)
 
     def draw(self, rng: np.random.Generator, count: int) -> np.ndarray:
-        drawn = self._solution._draw(rng, count)
+        drawn = self._joint.draw(rng, count)
         return np.hstack([drawn[name].reshape(count, -1) for name in self._names])
 
     def log_ratio(self, tables: np.ndarray) -> float:

@@ -74,9 +74,8 @@ def _draw_from_tree(
                 [letters[variable] for variable in (*earlier, *removed) if letters[variable] in axes]
             )
             part = arranged(tables[operand], order)[tuple(drawn[variable][examples] for variable in earlier)]
-            logs += part.reshape(
-                -1, *(sizes[variable] if letters[variable] in axes else 1 for variable in removed)
-            )
+            broadcast_shape = [sizes[variable] if letters[variable] in axes else 1 for variable in removed]
+            logs += part.reshape(-1, *broadcast_shape)
         logs = logs.reshape(len(examples), -1)
         logs -= logs.max(axis=1, keepdims=True)
         picks = np.unravel_index(_draw_columns(np.exp2(logs), rows, rng), shape)

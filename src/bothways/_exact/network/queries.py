@@ -29,7 +29,7 @@ _BYTES_PER_JOINT_STATE = 64
 
 
 class NetworkQueries:
-    """The posterior of one network. Its logarithms leave out ``evidence.log_scale``, as the engine's do."""
+    """The posterior of one network. All its logarithms but ``log_evidence`` leave out ``log_scale``."""
 
     def __init__(self, network: Network, method: str, max_bytes: float) -> None:
         fixed = evidence.fixed_states(network)
@@ -48,6 +48,11 @@ class NetworkQueries:
         if not self._network.evidence and not self._network.likelihoods:
             return 0.0
         return min(float(self.engine.log_joint([])), 0.0)
+
+    @property
+    def log_evidence(self) -> float:
+        """log P(evidence), with the likelihoods at the scale in which they were given."""
+        return self.log_total + evidence.log_scale(self._network)
 
     def marginals(self, names: Collection[str]) -> Mapping[str, Mapping[str, float]]:
         """Return the posteriors of some variables, at no cost for those that have no bearing on them."""

@@ -126,7 +126,7 @@ class NetworkExact(Answer):
     @cached_property
     def log_evidence(self) -> float:
         """log P(evidence). Likelihoods count at the scale in which they were given."""
-        return self._queries.log_total + evidence.log_scale(self.problem)
+        return self._queries.log_evidence
 
     @property
     def log_evidence_error(self) -> float:
@@ -136,10 +136,8 @@ class NetworkExact(Answer):
     @cached_property
     def map(self) -> Mapping[str, str]:
         """The most probable joint assignment of the unobserved variables; one of them, if there are ties."""
-        states, observed = self.problem.states, self.problem.evidence
-        return FrozenDict(
-            {name: states[name][self._map_indices[name]] for name in states if name not in observed}
-        )
+        states = self.problem.states
+        return FrozenDict({name: states[name][self._map_indices[name]] for name in self._unobserved})
 
     @cached_property
     def map_log_probability(self) -> float:
