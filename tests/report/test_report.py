@@ -102,9 +102,9 @@ def test_netcdf_keeps_every_type_label_and_group(tmp_path):
     arrays = {"µ a": real, "k": real[..., 0].astype("int8"), "on": real > 0, "word": real.astype("U3")}
     coords = Coords({"µ a": ["place"]}, {"place": ["Kent", "Fife", "Åre"]})
     stats = {"diverging": real[..., 0] > 1, "lp": np.where(real[..., 1] > 0, np.nan, 1).astype("float32")}
-    given = containers.container_of(Draws(arrays | {"none": real[..., :0]}, stats=stats, coords=coords))
-    netcdf.write(given, tmp_path / "r.nc")
-    for name, group in containers.groups_of(given).items():
+    container = containers.container_of(Draws(arrays | {"none": real[..., :0]}, stats=stats, coords=coords))
+    netcdf.write(container, tmp_path / "r.nc")
+    for name, group in containers.groups_of(container).items():
         read = xr.load_dataset(tmp_path / "r.nc", group=name, engine="h5netcdf")
         assert read.identical(group) and dict(read.dtypes) == dict(group.dtypes)
 

@@ -35,9 +35,9 @@ def by_arviz(values):
 def assert_is_arvizs(values):
     if version("arviz").startswith(("1.1.", "1.2.")):
         pytest.skip("these versions' summaries depart from those of ArviZ 0.23 and 1.3")
-    found, expected = summary_of(Draws({"x": values}), {}), by_arviz(values)
+    summary, expected = summary_of(Draws({"x": values}), {}), by_arviz(values)
     expected.iloc[-1, 2:4] = np.nan  # ArviZ's shortest interval of values with a NaN means nothing.
-    pd.testing.assert_frame_equal(found, expected, rtol=1e-7, atol=1e-12)
+    pd.testing.assert_frame_equal(summary, expected, rtol=1e-7, atol=1e-12)
 
 
 @pytest.mark.parametrize("shape", [(4, 500), (3, 333), (1, 400), (24, 26), (2, 9), (2, 6), (2, 4), (2, 3)])
@@ -54,13 +54,13 @@ def test_the_interval_follows_arvizs_settings():
 
 def test_a_state_has_the_plain_ess_and_r_hat_of_its_indicator():
     indices = np.digitize(ar1(0, 0.7, (4, 301)), [-0.5, 1])
-    found = summary_of(Draws({"sky": indices}), {"sky": ["sun", "cloud", "rain", "snow"]})
+    summary = summary_of(Draws({"sky": indices}), {"sky": ["sun", "cloud", "rain", "snow"]})
     visits = containers.dataset({"x": (indices[..., None] == np.arange(4)).astype(float)})
-    assert list(found.index) == ["sky=sun", "sky=cloud", "sky=rain", "sky=snow"]
+    assert list(summary.index) == ["sky=sun", "sky=cloud", "sky=rain", "sky=snow"]
     with stack.quietly():
-        np.testing.assert_allclose(found.ess_bulk, stack.arviz().ess(visits, method="mean")["x"])
-        np.testing.assert_allclose(found.r_hat, stack.arviz().rhat(visits, method="split")["x"])
-    np.testing.assert_allclose(found.sd, visits["x"].std(["chain", "draw"]))
+        np.testing.assert_allclose(summary.ess_bulk, stack.arviz().ess(visits, method="mean")["x"])
+        np.testing.assert_allclose(summary.r_hat, stack.arviz().rhat(visits, method="split")["x"])
+    np.testing.assert_allclose(summary.sd, visits["x"].std(["chain", "draw"]))
 
 
 def test_it_takes_less_memory_than_the_draws():

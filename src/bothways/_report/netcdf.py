@@ -15,17 +15,23 @@ def write(draws: Any, path: Path) -> None:
     import h5py
 
     groups = containers.groups_of(draws) or {}
-    plain = {
-        name: [n for n, v in group.data_vars.items() if v.dtype.kind in "iuf" and v.size and not v.attrs]
-        for name, group in groups.items()
+    by_h5py = {
+        group_name: [name for name, array in group.data_vars.items() if _is_bare_numbers(array)]
+        for group_name, group in groups.items()
     }
-    for i, (name, group) in enumerate(groups.items()):
-        group.drop_vars(plain[name]).to_netcdf(path, "a" if i else "w", group=name, engine="h5netcdf")
+    for i, (group_name, group) in enumerate(groups.items()):
+        mode = "w" if i == 0 else "a"
+        group.drop_vars(by_h5py[group_name]).to_netcdf(path, mode, group=group_name, engine="h5netcdf")
     with h5py.File(path, "r+") as file:
-        for name, group in groups.items():
-            axes = {dim: file[name][dim] for dim in group.dims}
-            for label in plain[name]:
-                variable = group.variables[label]
-                written = file[name].create_dataset(label, data=variable.values)
-                for axis, dim in zip(written.dims, variable.dims, strict=True):
-                    axis.attach_scale(axes[dim])
+        for group_name, group in groups.items():
+            scales = {dim: file[group_name][dim] for dim in group.dims}  # HDF5's word for an axis's labels.
+            for name in by_h5py[group_name]:
+                variable = group.variables[name]
+                dataset = file[group_name].create_dataset(name, data=variable.values)
+                for axis, dim in zip(dataset.dims, variable.dims, strict=True):
+                    axis.attach_scale(scales[dim])
+
+
+def _is_bare_numbers(array: Any) -> bool:
+    """Return whether a DataArray holds some integers or floats and no attributes, so needs no encoding."""
+    return array.dtype.kind in "iuf" and array.size > 0 and not array.attrs

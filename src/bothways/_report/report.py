@@ -1,4 +1,4 @@
-"""The result of a check."""
+"""``Report``, the result of a check. Its text, page, plots and files are made by the modules beside it."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -24,7 +24,8 @@ from bothways._judge.verdict import Verdict
 from bothways._problems.frozen import FrozenDict
 from bothways._problems.names import model_names
 from bothways._report import netcdf, saved, text
-from bothways._report.figures.marginals import Chosen, among
+from bothways._report.figures.marginals import Chosen, of_saved
+from bothways._report.figures.panels import Panel
 from bothways._report.summary import summary_of
 
 if TYPE_CHECKING:
@@ -33,29 +34,61 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Report:
-    """A verdict, and the grounds for it.
+    """A verdict, and the grounds for it. ``check``, ``compare`` and the other checks return one.
+
+    Print a report to read it; in a notebook it shows as a page with plots. It is true only if its verdict is
+    "agree". Two reports are equal if all the attributes below are.
 
     Attributes
     ----------
-    verdict
+    verdict : Verdict
         "agree", "disagree" or "inconclusive".
-    title, reason, advice
-        What was checked, why the verdict is what it is, and what to do about it.
-    table
-        A row per quantity. ``error`` is sampled minus exact, and ``bound`` the upper limit on its size, both
-        in posterior sds. ``p_value`` is the chance of so large an error if the exact answer is right.
-    bound
-        The largest bound in the table.
-    findings, untested
-        What else was found, and what could not be checked.
-    density
+    title : str
+        What was checked.
+    reason : str
+        Why the verdict is what it is.
+    advice : str
+        What to do about it, or "".
+    table : pandas.DataFrame
+        A row for each quantity that was tested on the draws, such as a mean or a probability. Its columns:
+
+        - ``variable``: what the quantity belongs to.
+        - ``exact``, ``sampled``: its exact value, and its average over the draws.
+        - ``mcse``, ``ess``, ``r_hat``: that average's Monte Carlo standard error, effective sample size and
+          R-hat.
+        - ``error``, ``bound``: sampled minus exact, and the upper limit on its size, both in posterior sds.
+        - ``p_value``: the chance of so large an error if the exact answer is right.
+        - ``status``: "confirmed", "contradicted" or "undecided".
+    bound : float
+        The largest bound in the table. It is inf if the table is empty, or if there is no exact answer.
+    findings : tuple of str
+        What else was found, as sentences.
+    untested : tuple of str
+        What could not be checked.
+    density : mapping or None
         The figures of the density check; None if it was not made.
-    divergences
+    divergences : int or None
         How many draws diverged; None if the sampler does not say.
-    settings, versions
-        What is needed to repeat the check.
-    error
-        In a batch, the error that stopped this check.
+    settings, versions : mapping
+        What is needed to repeat the check: its options and any seed, and the versions of the libraries.
+    error : str or None
+        In a batch, the message of the error that stopped this check; otherwise None.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import bothways as bw
+    >>> problem = bw.GaussianMean([1.0, 3.0], noise_sd=1)  # The posterior of mu is normal, with mean 2.
+    >>> mu = np.random.default_rng(0).normal(2, np.sqrt(0.5), size=(4, 1000))
+    >>> report = bw.compare(problem, {"mu": mu})
+    >>> print(report.verdict)
+    agree
+    >>> report.require_agreement()
+    >>> shifted = bw.compare(problem, {"mu": mu + 0.5})
+    >>> print(shifted.verdict, bool(shifted))
+    disagree False
+    >>> shifted.distances.mean_error.round(1).to_dict()
+    {'mu': 0.7}
     """
 
     verdict: Verdict
@@ -71,40 +104,68 @@ class Report:
     settings: Mapping[str, Any] = field(default_factory=dict)
     versions: Mapping[str, str] = field(default_factory=dict)
     error: str | None = None
+    # The draws that were judged, and the labels of the states of any whose values are indices of states.
     _given: Draws = field(default_factory=lambda: Draws({}))
     _states: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    _make_panels: Callable[[], list[Any]] = list
-    _make_marginals: Callable[[Chosen], list[Any]] = field(default_factory=lambda: partial(among, []))
+    # These take time, and so are called only when their results are wanted. They make the numbers behind the
+    # problem's own plots, those behind plots of scalars, the distances, and ML and MAP beside full Bayes.
+    _make_panels: Callable[[], list[Panel]] = list
+    _make_marginals: Callable[[Chosen], list[Panel]] = field(default_factory=lambda: partial(of_saved, []))
     _make_distances: Callable[[], pd.DataFrame] = no_distances
     _make_shortcuts: Callable[[], Mapping[str, Any]] = dict
 
     @cached_property
     def summary(self) -> pd.DataFrame:
-        """The summary that ArviZ would give. A network's has a row for each state, with its share."""
+        """The summary that ArviZ would give of the draws, unrounded.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each element, with its mean, sd, interval, MCSE, ESS and R-hat. A network's has a row
+            for each state instead, whose ``mean`` is the share of draws in that state. That of weighted
+            draws respects the weights, and has no R-hat.
+        """
         return summary_of(self._given, self._states)
 
     @cached_property
     def distances(self) -> pd.DataFrame:
-        """How far off each scalar's draws are: a row for each element, or for each state of a network.
+        """How far each scalar's draws are from its exact marginal, or from a second sampler's draws.
 
-        ``mean_error`` and ``wasserstein`` are in posterior sds, ``sd_ratio`` is sampled over exact, and
-        ``kolmogorov`` is the largest gap between the CDFs. Each has a ``_noise`` column beside it: how far
-        from 0, or from 1 for the ratio, Monte Carlo error alone leaves it in about 95% of runs.
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each element, or for each state of a network. ``mean_error`` and ``wasserstein`` are in
+            posterior sds, ``sd_ratio`` is sampled over exact, and ``kolmogorov`` is the largest gap between
+            the CDFs. Each has a ``_noise`` column beside it: how far from 0, or from 1 for the ratio, Monte
+            Carlo error alone leaves it in about 95% of runs.
         """
         return self._make_distances()
 
     @cached_property
     def draws(self) -> Any:
-        """The draws that were judged, as ArviZ holds them; None in a loaded report."""
+        """The draws that were judged, ready for ArviZ's functions.
+
+        Returns
+        -------
+        xarray.DataTree, arviz.InferenceData or None
+            The kind of container that the installed ``pm.sample`` returns. It is None if the check used no
+            draws, and in a loaded report.
+        """
         if not self._given.count:
             return None
-        names = model_names(self._given.posterior)
-        return containers.container_of(
-            replace(self._given, posterior={names[name]: v for name, v in self._given.posterior.items()})
-        )
+        aliases = model_names(self._given.posterior)
+        posterior = {aliases[name]: values for name, values in self._given.posterior.items()}
+        return containers.container_of(replace(self._given, posterior=posterior))
 
     def require_agreement(self) -> None:
-        """Raise an ``AssertionError`` unless the verdict is "agree". Its ``report`` is this report."""
+        """Fail a test unless the verdict is "agree".
+
+        Raises
+        ------
+        AssertionError
+            If the verdict is "disagree" or "inconclusive". Its message is the text of this report, and its
+            attribute ``report`` is the report itself.
+        """
         __tracebackhide__ = True  # pytest then shows the caller's line.
         if self.verdict != Verdict.AGREE:
             error = AssertionError(str(self))
@@ -112,22 +173,54 @@ class Report:
             raise error
 
     def plot(self, var_names: str | Sequence[str] | None = None) -> "Figure":
-        """A matplotlib figure that suits the problem. It belongs to pyplot, so ``plt.show()`` shows it.
+        """Plot the draws against the exact answer.
 
         Parameters
         ----------
-        var_names
+        var_names : str or sequence of str, optional
             Show only these variables, or elements such as ``"w[0]"``. Of more than 12 scalars, those that fit
-            worst are shown. A loaded report has no draws, so it shows the rows of its table instead.
+            worst are shown. A discrete variable is shown by its rows of the table. So is any scalar of a
+            loaded report whose plot was not saved. By default the figure has the plots that suit the
+            problem, such as a network's graph, and those of the two continuous scalars that fit worst.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+            It belongs to pyplot, so ``plt.show()`` shows it.
+
+        Raises
+        ------
+        BothwaysError
+            If ``var_names`` is empty, or names something that the report does not cover.
         """
         from matplotlib import pyplot
 
         from bothways._report.figures.plots import figure
 
-        return figure(self, pyplot.figure, [var_names] if isinstance(var_names, str) else var_names)
+        if var_names is None:
+            return figure(self, self._panels, pyplot.figure)
+        names = [var_names] if isinstance(var_names, str) else list(var_names)
+        if not names:
+            raise BothwaysError("var_names must list at least one variable")
+        return figure(self, saved.plain(self._make_marginals(names)), pyplot.figure, names)
 
     def save(self, path: str | PathLike[str]) -> None:
-        """Write the report as ``.json`` or ``.html``, or its draws as ``.nc``. The write is atomic."""
+        """Write the report, or its draws, to a file. If that fails, any old file is left as it was.
+
+        Parameters
+        ----------
+        path : str or path-like
+            Its ending chooses the format:
+
+            - ``.json``: everything but the draws, for ``Report.load``.
+            - ``.html`` or ``.htm``: a page with plots, which needs no other file.
+            - ``.nc``: the draws alone as netCDF, for ArviZ or ``compare``.
+
+        Raises
+        ------
+        BothwaysError
+            If the ending is none of these, if there are no draws for ``.nc``, or if the write fails.
+        """
         ending = checked_ending(path)
         if ending == ".nc" and self.draws is None:
             raise BothwaysError(f"{path}: this report holds no draws to save")
@@ -140,23 +233,39 @@ class Report:
 
     @classmethod
     def load(cls, path: str | PathLike[str]) -> "Report":
-        """Read a report that was saved as JSON. It has everything but the draws."""
-        fields, lazy = saved.read(path)
-        report = cls(**fields, _make_marginals=partial(among, lazy["_panels"]))
-        vars(report).update(lazy)
+        """Read a report that was saved as JSON.
+
+        Parameters
+        ----------
+        path : str or path-like
+            A ``.json`` file that ``save`` wrote.
+
+        Returns
+        -------
+        Report
+            It equals the one that was saved, and has its summary, distances and plots, but not its draws.
+
+        Raises
+        ------
+        BothwaysError
+            If the file cannot be read, is not a report, or is in a newer format than this version knows.
+        """
+        fields, cached = saved.read(path)
+        report = cls(**fields, _make_marginals=partial(of_saved, cached["_panels"]))
+        vars(report).update(cached)  # A cached_property looks there before it computes anything.
         return report
 
     def __repr__(self) -> str:
         return for_stdout(text.render(self))
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Report) and saved.core(self) == saved.core(other)
+        return isinstance(other, Report) and saved.plain_fields(self) == saved.plain_fields(other)
 
     def __hash__(self) -> int:
         return hash((self.verdict, self.title, self.reason))
 
     def __bool__(self) -> bool:
-        """True only for "agree", so that ``assert check(...)`` cannot pass on any other verdict."""
+        """Return whether the verdict is "agree", so that ``assert check(...)`` passes on no other."""
         return self.verdict == Verdict.AGREE
 
     def _repr_html_(self) -> str:
@@ -168,16 +277,18 @@ class Report:
         return render(self, whole_page=whole_page)
 
     @cached_property
-    def _panels(self) -> list[Any]:
+    def _panels(self) -> list[Panel]:
+        """The numbers behind the default plots, in JSON's types."""
         return saved.plain([*self._make_panels(), *self._make_marginals(None)])
 
     @cached_property
     def _shortcuts(self) -> dict[str, Any]:
+        """ML and MAP beside full Bayes, in JSON's types. It is empty for most problems."""
         return saved.plain(self._make_shortcuts())
 
 
 def checked_ending(path: Any) -> str:
-    """The ending of a path that a report can be saved to."""
+    """Return a path's ending in lower case. Raise unless a report can be saved under that ending."""
     ending = Path(path).suffix.lower() if isinstance(path, str | PathLike) else ""
     if ending not in (".json", ".html", ".htm", ".nc"):
         raise BothwaysError(f"{path}: a report is saved as .json or .html, and its draws as .nc")
@@ -185,7 +296,7 @@ def checked_ending(path: Any) -> str:
 
 
 def failure(title: str, error: Exception) -> Report:
-    """The report of a check that raised."""
+    """Return the inconclusive report that stands in a batch for a check that raised ``error``."""
     message = str(error) if isinstance(error, BothwaysError) else f"{type(error).__name__}: {error}"
     return Report(
         verdict=Verdict.INCONCLUSIVE,
@@ -199,6 +310,7 @@ def failure(title: str, error: Exception) -> Report:
 
 @cache
 def library_versions() -> Mapping[str, str]:
+    """Return the versions of Python and of the installed libraries on which a result depends."""
     versions = {"python": python_version()}
     for name in ("bothways", "pymc", "pytensor", "arviz", "numpy", "scipy", "numba"):
         with suppress(PackageNotFoundError):

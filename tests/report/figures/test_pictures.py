@@ -79,7 +79,7 @@ def test_an_edge_through_a_box_is_noticed():
     drawn = layout.layered(dict.fromkeys("abc", (1, 0.5)), [("a", "b"), ("b", "c"), ("a", "c")])
     assert layout._collisions(drawn) == 0
     line = np.linspace(drawn.boxes["a"].get_points().mean(0), drawn.boxes["c"].get_points().mean(0), 4)
-    drawn.routes["a", "c"] = layout.Route(Path(line, [Path.MOVETO, *[Path.CURVE4] * 3]), line[-1])
+    drawn.routes["a", "c"] = layout.ArrowRoute(Path(line, [Path.MOVETO, *[Path.CURVE4] * 3]), line[-1])
     drawn.boxes["b"] = drawn.boxes["a"].translated(*(line[-1] - line[0]) / 2)
     assert layout._collisions(drawn) == 1
 

@@ -14,25 +14,32 @@ from bothways._core.errors import BothwaysError, listing
 from bothways._core.marginal import Marginal
 from bothways._core.text import resolved
 from bothways._exact.summary import Entry
-from bothways._report.figures.style import EXACT, label
+from bothways._report.figures.style import EXACT, label, tidy
 
-Draw = Callable[[Axes, Entry], None]
+DrawPanel = Callable[[Axes, Entry], None]
 
-_MOST_PANELS, _COLUMNS = 24, 3
-_PANEL_WIDTH, _PANEL_HEIGHT, _FOREST_ROW, _FOREST_MARGIN = 3.4, 2.3, 0.16, 0.8  # Inches.
-# A vector has a panel for each element up to the first of these sizes, and a labelled forest up to the
-# second. Past that, its forest shows at most the third number of elements, evenly spaced.
-_MOST_APART, _MOST_LABELLED, _MOST_IN_FOREST = 3, 30, 200
+_MOST_PANELS = 24
+_COLUMNS = 3
+# Lengths, in inches.
+_PANEL_WIDTH = 3.4
+_PANEL_HEIGHT = 2.3
+_FOREST_ROW = 0.16
+_FOREST_MARGIN = 0.8
+# How a vector is shown, by its number of elements.
+_MOST_APART = 3  # Up to here, each element has a panel.
+_MOST_LABELLED = 30  # Up to here, each has a label in a forest.
+_MOST_IN_FOREST = 200  # Past this, a forest shows evenly spaced elements.
 _FOREST_LEVELS = np.array([[0.025], [0.25], [0.5], [0.75], [0.975]])
-# A density is drawn at so many places, and out to these tails unless that is this many times wider.
-_PLACES, _FAR_TAIL, _WIDEST = 200, 0.001, 2.5
-_MOST_BARS = 60
+_DENSITY_POINTS = 200
+_FAR_TAIL = 0.001  # The probability that a scalar's plot leaves out on each side,
+_WIDEST = 2.5  # unless the plot would then be over so many times as wide as the central 95%.
+_MOST_BARS = 60  # Within so narrow a range, every integer has a bar.
 _RESOLUTION = 0.1  # The ends of an interval have the digits to show this share of its width.
 
 
 def figure(entries: Sequence[Entry]) -> Figure:
-    """Return a figure that belongs to pyplot, with the scalars first."""
-    entries = sorted((each for each in entries if each.labels), key=lambda entry: len(entry.labels) > 1)
+    """Return a figure of some marginals, with the scalars first. It belongs to pyplot."""
+    entries = sorted((entry for entry in entries if entry.labels), key=lambda entry: len(entry.labels) > 1)
     panels = [panel for entry in entries for panel in _panels(entry)]
     if not panels:
         raise BothwaysError("the answer has no marginal to plot")
@@ -42,12 +49,11 @@ def figure(entries: Sequence[Entry]) -> Figure:
     heights = [max(_height(entry) for _, entry in row) for row in rows]
     result = pyplot.figure(figsize=(_PANEL_WIDTH * columns + 0.6, sum(heights) + 0.4), layout="constrained")
     grid = result.add_gridspec(len(rows), columns, height_ratios=heights)
-    for place, (draw, entry) in enumerate(panels):
-        axes = result.add_subplot(grid[divmod(place, columns)])
+    for position, (draw, entry) in enumerate(panels):
+        axes = result.add_subplot(grid[divmod(position, columns)])
         with np.errstate(all="ignore"):
             draw(axes, entry)
-        axes.spines[["top", "right"]].set_visible(False)
-        axes.tick_params(labelsize=8)
+        tidy(axes)
     title = "Exact posterior"
     if omitted:
         names = listing(dict.fromkeys(entry.name for _, entry in omitted))
@@ -56,35 +62,38 @@ def figure(entries: Sequence[Entry]) -> Figure:
     return result
 
 
-def _panels(entry: Entry) -> list[tuple[Draw, Entry]]:
+def _panels(entry: Entry) -> list[tuple[DrawPanel, Entry]]:
+    """Return a variable's panels, each as the function that draws it and the elements that it shows."""
     if entry.has_states:
-        return [(_states, entry)]
+        return [(_draw_states, entry)]
     if len(entry.labels) > _MOST_APART:
-        return [(_forest, entry)]
-    draw = _bars if entry.marginal.discrete else _density
+        return [(_draw_forest, entry)]
+    draw = _draw_bars if entry.marginal.discrete else _draw_density
     return [
-        (draw, replace(entry, labels=[name], marginal=entry.at(np.array([place]))))
-        for place, name in enumerate(entry.labels)
+        (draw, replace(entry, labels=[name], marginal=entry.at(np.array([index]))))
+        for index, name in enumerate(entry.labels)
     ]
 
 
 def _height(entry: Entry) -> float:
+    """Return the height of a panel in inches, with room for a label on each row that has one."""
     rows = len(entry.labels) if len(entry.labels) <= _MOST_LABELLED else 0
     return max(_PANEL_HEIGHT, _FOREST_MARGIN + _FOREST_ROW * rows)
 
 
 def _ends(law: Marginal) -> tuple[float, float, float, float]:
-    """Return the limits of a scalar's plot, and between them those of its central 95%."""
+    """Return the start of a scalar's plot, the two ends of its central 95%, and the end of the plot."""
     lowest, low, high, highest = law.ppf(np.array([[_FAR_TAIL], [0.025], [0.975], [1 - _FAR_TAIL]]))[:, 0]
     margin = (_WIDEST - 1) / 2 * (high - low) if high > low else math.inf
     return max(lowest, low - margin), low, high, min(highest, high + margin)
 
 
-def _density(axes: Axes, entry: Entry) -> None:
+def _draw_density(axes: Axes, entry: Entry) -> None:
+    """Draw a continuous scalar's density with its central 95% shaded, or one line for a constant."""
     start, low, high, stop = _ends(entry.marginal)
     if start < stop:
         # The slope of the cdf shows atoms and poles too, and the area under it is right.
-        edges = np.linspace(start - (stop - start) / _PLACES, stop, _PLACES + 1)
+        edges = np.linspace(start - (stop - start) / _DENSITY_POINTS, stop, _DENSITY_POINTS + 1)
         heights = np.diff(entry.marginal.cdf(edges[:, None])[:, 0]) / np.diff(edges)
         x = (edges[1:] + edges[:-1]) / 2
         axes.plot(x, heights, color=EXACT)
@@ -98,11 +107,12 @@ def _density(axes: Axes, entry: Entry) -> None:
     axes.set_xlabel(f"95% from {' to '.join(ends)}", fontsize=8)
 
 
-def _bars(axes: Axes, entry: Entry) -> None:
+def _draw_bars(axes: Axes, entry: Entry) -> None:
+    """Draw the probability of each likely value of a discrete scalar."""
     law = entry.marginal
     values = np.unique(law.ppf(np.linspace(_FAR_TAIL, 1 - _FAR_TAIL, 1000)[:, None]))
-    is_whole = (values % 1 == 0).all()
-    if is_whole and np.ptp(values) < _MOST_BARS:
+    is_integer = (values % 1 == 0).all()
+    if is_integer and np.ptp(values) < _MOST_BARS:
         values = np.arange(values[0], values[-1] + 1)
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     chances = np.exp(law.log_density(values[:, None]))[:, 0]
@@ -112,23 +122,27 @@ def _bars(axes: Axes, entry: Entry) -> None:
     axes.set_title(label(entry.labels[0]), fontsize=10)
 
 
-def _states(axes: Axes, entry: Entry) -> None:
+def _draw_states(axes: Axes, entry: Entry) -> None:
+    """Draw a bar for the probability of each named state."""
     axes.barh(np.arange(len(entry.labels)), entry.marginal.mean(), color=EXACT)
     _label_rows(axes, entry)
     axes.set_xlabel("probability", fontsize=8)
 
 
-def _forest(axes: Axes, entry: Entry) -> None:
+def _draw_forest(axes: Axes, entry: Entry) -> None:
+    """Draw a row for each element of a vector, with its median and its central 50% and 95%."""
     size = len(entry.labels)
-    places = np.arange(0, size, math.ceil(size / _MOST_IN_FOREST))
-    lowest, low, median, high, highest = entry.at(places).ppf(_FOREST_LEVELS)
-    width = min(1, 2 * _MOST_LABELLED / len(places))
-    axes.hlines(places, lowest, highest, color=EXACT, lw=0.8 * width)
-    axes.hlines(places, low, high, color=EXACT, lw=2.5 * width)
-    axes.plot(median, places, "o", color="white", markeredgecolor=EXACT, markersize=3.5 * width)
+    shown = np.arange(0, size, math.ceil(size / _MOST_IN_FOREST))
+    lowest, low, median, high, highest = entry.at(shown).ppf(_FOREST_LEVELS)
+    thickness = min(1, 2 * _MOST_LABELLED / len(shown))
+    axes.hlines(shown, lowest, highest, color=EXACT, lw=0.8 * thickness)
+    axes.hlines(shown, low, high, color=EXACT, lw=2.5 * thickness)
+    axes.plot(median, shown, "o", color="white", markeredgecolor=EXACT, markersize=3.5 * thickness)
     _label_rows(axes, entry)
-    some = f" of {len(places)} elements in {size:,}" if len(places) < size else ""
-    axes.set_xlabel(f"median, 50% and 95%{some}", fontsize=8)
+    caption = "median, 50% and 95%"
+    if len(shown) < size:
+        caption += f" of {len(shown)} elements in {size:,}"
+    axes.set_xlabel(caption, fontsize=8)
 
 
 def _label_rows(axes: Axes, entry: Entry) -> None:

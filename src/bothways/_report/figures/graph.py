@@ -16,16 +16,27 @@ from matplotlib.textpath import text_to_path
 from bothways._core import stack
 from bothways._core.errors import listing
 from bothways._core.text import printable
-from bothways._report.figures.layout import layered
+from bothways._report.figures.layout import POINTS_PER_INCH, layered
 from bothways._report.figures.style import EXACT, PALE, SAMPLED, label
 
-MOST_NODES, MOST_EDGES = 100, 200  # Past either, edges cannot be followed, and a neighbourhood is drawn.
-MOST_DETAILED = 40  # Nodes. Past this, a node shows only its most probable state.
-MOST_BARS = 6
-NEAREST = 25  # Nodes, in a neighbourhood that nobody chose.
-_LINE, _BAR, _NUMBER, _MARGIN, _ARROW = 0.15, 0.34, 0.4, 0.06, 0.07  # Inches, like all lengths here.
-_FONT, _NAME_LETTERS, _STATE_LETTERS = 7.5, 32, 18
-_GREY, _EVIDENCE = "#555555", "#FBE7BD"
+# Past either of these, edges cannot be followed, and only a neighbourhood is drawn.
+_MOST_NODES = 100
+_MOST_EDGES = 200
+_NEIGHBOURHOOD_NODES = 25  # In a neighbourhood that nobody chose.
+_MOST_DETAILED_NODES = 40  # Among more, a node shows only its most probable state.
+_MOST_BARS = 6  # In one box.
+# Lengths are in inches.
+_LINE_HEIGHT = 0.15
+_BAR_WIDTH = 0.34
+_NUMBER_WIDTH = 0.4
+_MARGIN = 0.06
+_ARROW_WIDTH = 0.07
+_FONT_SIZE = 7.5  # In points.
+_TEXT_SLACK = 1.08  # Text is a little wider in pixels than in outline, and a report may shrink the boxes.
+_NAME_LETTERS = 32
+_STATE_LETTERS = 18
+_GREY = "#555555"
+_PALE_ORANGE = "#FBE7BD"
 # Among many edges, those from one parent share a colour. Orange is kept for evidence.
 _FEW_EDGES = 15
 _EDGE_COLOURS = (
@@ -40,99 +51,123 @@ _EDGE_COLOURS = (
     "#CC3311",
 )
 
-Node = Mapping[str, Any]
+NodeData = Mapping[str, Any]  # What ``Drawing`` is told of one variable.
 
 
-class Row(NamedTuple):
-    """A line of a box, under its name."""
+class BoxLine(NamedTuple):
+    """A line of a box, under the variable's name. With a ``chance``, it has a bar and a number too."""
 
     text: str
     chance: float | None = None
 
 
 class Drawing:
-    """The boxes of a network's nodes, the routes of its edges, and the size of the whole.
+    """A network's picture, laid out and ready to draw.
 
-    A node has a ``name``, its ``parents``, the state ``observed`` or None, its ``states``, their ``chances``
-    (empty for a picture of the structure alone) and perhaps a ``likelihood``, a weight for each state.
+    Parameters
+    ----------
+    nodes
+        Each has a ``name``, its ``parents``, the state ``observed`` or None, its ``states``, their
+        ``chances`` (empty for a picture of the structure alone) and perhaps a ``likelihood``, a weight for
+        each state.
+    around
+        If there are any, only these variables and their Markov blankets are drawn.
+
+    Attributes
+    ----------
+    layout
+        The boxes of the nodes, and the routes of the edges.
+    size
+        The width and the height in inches, without the title.
+    title
+        The lines of the title.
     """
 
     def __init__(
-        self, nodes: Sequence[Node], around: Sequence[str] = (), title: str = "Exact posterior"
+        self, nodes: Sequence[NodeData], around: Sequence[str] = (), title: str = "Exact posterior"
     ) -> None:
-        named = {node["name"]: node for node in nodes}
-        self._whole = nx.DiGraph({name: node["parents"] for name, node in named.items()}).reverse()
+        by_name = {node["name"]: node for node in nodes}
+        parents = {name: node["parents"] for name, node in by_name.items()}
+        self._graph = nx.DiGraph(parents).reverse()
         self._evidence = [
-            n for n, node in named.items() if node["observed"] is not None or node.get("likelihood")
+            name for name, node in by_name.items() if node["observed"] is not None or node.get("likelihood")
         ]
-        shown, around = _neighbourhood(self._whole, around, self._evidence)
-        bars = MOST_BARS if len(shown) <= MOST_DETAILED else 1
-        self._rows = {name: _rows(node, bars) for name, node in named.items() if name in shown}
+        shown, centres = _neighbourhood(self._graph, around, self._evidence)
+        most_bars = _MOST_BARS if len(shown) <= _MOST_DETAILED_NODES else 1
+        self._lines = {name: _box_lines(node, most_bars) for name, node in by_name.items() if name in shown}
         with stack.quietly():  # A name may have letters that the font lacks.
-            boxes = {
-                name: _box(name, rows, len(shown.intersection(named[name]["parents"])))
-                for name, rows in self._rows.items()
+            sizes = {
+                name: _box_size(name, lines, len(shown.intersection(parents[name])))
+                for name, lines in self._lines.items()
             }
-        self.layout = layered(
-            boxes, [(p, name) for name in boxes for p in named[name]["parents"] if p in shown]
-        )
+        edges = [(parent, name) for name in sizes for parent in parents[name] if parent in shown]
+        self.layout = layered(sizes, edges)
         self.size = self.layout.size
 
         if shown.intersection(self._evidence):
             title += "; evidence in orange"
-        if bars == 1 and any(len(named[name]["chances"]) for name in shown):
+        if most_bars == 1 and any(len(by_name[name]["chances"]) for name in shown):
             title += "; most probable states only"
         self.title = [title]
         if len(shown) < len(nodes):
             self.title += [
-                f"{len(shown)} of {len(nodes):,} variables, around {printable(listing(around, 3), 50)}",
+                f"{len(shown)} of {len(nodes):,} variables, around {printable(listing(centres, 3), 50)}",
                 "A dashed box has edges that are not shown",
             ]
 
     def draw(self, axes: Axes) -> None:
-        shapes = self._arrows() + [shape for name in self._rows for shape in self._node(axes, name)]
+        """Draw the picture and its title. The text fits its boxes if the axes are about ``size`` inches."""
+        shapes = self._arrows()
+        for name in self._lines:
+            shapes += self._write_box(axes, name)
         axes.add_collection(PatchCollection(shapes, match_original=True, clip_on=False))
         axes.set(xlim=(0, self.size[0]), ylim=(0, self.size[1]), aspect="equal")
         axes.set_title("\n".join(label(line, len(line)) for line in self.title), fontsize=9)
         axes.set_axis_off()
 
     def _arrows(self) -> list[Patch]:
+        """Return a curve and an arrowhead for each edge."""
         routes = self.layout.routes
-        busiest_first = [parent for parent, _ in Counter(parent for parent, _ in routes).most_common()]
-        colours = dict(zip(busiest_first, cycle(_EDGE_COLOURS if len(routes) > _FEW_EDGES else [_GREY])))
+        child_counts = Counter(parent for parent, _ in routes)
+        busiest_first = [parent for parent, _ in child_counts.most_common()]
+        palette = _EDGE_COLOURS if len(routes) > _FEW_EDGES else [_GREY]
+        colours = dict(zip(busiest_first, cycle(palette)))
         shapes: list[Patch] = []
         for (parent, _), (curve, tip) in routes.items():
             base = np.asarray(curve.vertices)[-1]
-            side = 0.3 * np.array([tip[1] - base[1], base[0] - tip[0]])
+            to_corner = 0.3 * np.array([tip[1] - base[1], base[0] - tip[0]])  # Square to the arrow.
             shapes.append(PathPatch(curve, fill=False, color=colours[parent], lw=0.8))
-            shapes.append(Polygon([tip, base + side, base - side], color=colours[parent], lw=0.3))
+            shapes.append(Polygon([tip, base + to_corner, base - to_corner], color=colours[parent], lw=0.3))
         return shapes
 
-    def _node(self, axes: Axes, name: str) -> list[Patch]:
+    def _write_box(self, axes: Axes, name: str) -> list[Patch]:
+        """Write a variable's text on the axes, and return its frame and its bars, which are yet to draw."""
         box = self.layout.boxes[name]
         left, centre, right = box.x0 + _MARGIN, box.intervalx.mean(), box.x1 - _MARGIN
-        face, edge = (_EVIDENCE, SAMPLED) if name in self._evidence else ("white", _GREY)
-        line = "-" if all(other in self._rows for other in nx.all_neighbors(self._whole, name)) else "--"
-        shapes: list[Patch] = [Rectangle((box.x0, box.y0), *box.size, fc=face, ec=edge, lw=0.9, ls=line)]
-        text: dict[str, Any] = {"va": "center", "fontsize": _FONT, "in_layout": False}
-        y = box.intervaly.mean() + _LINE * len(self._rows[name]) / 2
-        axes.text(centre, y, label(name, _NAME_LETTERS), ha="center", weight="bold", **text)
-        for words, chance in self._rows[name]:
-            y -= _LINE
+        fill, border = (_PALE_ORANGE, SAMPLED) if name in self._evidence else ("white", _GREY)
+        has_hidden_edges = any(other not in self._lines for other in nx.all_neighbors(self._graph, name))
+        dashes = "--" if has_hidden_edges else "-"
+        shapes: list[Patch] = [Rectangle((box.x0, box.y0), *box.size, fc=fill, ec=border, lw=0.9, ls=dashes)]
+        style: dict[str, Any] = {"va": "center", "fontsize": _FONT_SIZE, "in_layout": False}
+        y = box.intervaly.mean() + _LINE_HEIGHT * len(self._lines[name]) / 2
+        axes.text(centre, y, label(name, _NAME_LETTERS), ha="center", weight="bold", **style)
+        for text, chance in self._lines[name]:
+            y -= _LINE_HEIGHT
             if chance is None:
-                axes.text(centre, y, label(words, len(words)), ha="center", **text)
+                axes.text(centre, y, label(text, len(text)), ha="center", **style)
                 continue
-            axes.text(left, y, label(words, len(words)), **text)
-            axes.text(right, y, _rounded(chance), ha="right", **text)
-            for length, colour in ((_BAR, PALE), (_BAR * chance, EXACT)):
-                shapes.append(Rectangle((right - _NUMBER - _BAR, y - 0.045), length, 0.1, fc=colour, lw=0))
+            axes.text(left, y, label(text, len(text)), **style)
+            axes.text(right, y, _rounded(chance), ha="right", **style)
+            corner = (right - _NUMBER_WIDTH - _BAR_WIDTH, y - 0.045)
+            shapes.append(Rectangle(corner, _BAR_WIDTH, 0.1, fc=PALE, lw=0))
+            shapes.append(Rectangle(corner, _BAR_WIDTH * chance, 0.1, fc=EXACT, lw=0))
         return shapes
 
 
 def _neighbourhood(
     graph: nx.DiGraph, around: Sequence[str], evidence: Sequence[str]
 ) -> tuple[set[str], Sequence[str]]:
-    """The nodes to draw, and those on which they centre.
+    """Return the nodes to draw, and those on which they centre.
 
     Chosen nodes come with their Markov blankets. Otherwise a graph that is too large is cut down to the
     nodes nearest its first evidence or, with none, its best-connected node.
@@ -140,52 +175,70 @@ def _neighbourhood(
     if around:
         children = [child for name in around for child in graph.succ[name]]
         parents = [parent for name in around for parent in graph.pred[name]]
-        nearest = [*around, *parents, *children, *(p for child in children for p in graph.pred[child])]
-    elif len(graph) <= MOST_NODES and graph.number_of_edges() <= MOST_EDGES:
+        co_parents = [parent for child in children for parent in graph.pred[child]]
+        nearest = [*around, *parents, *children, *co_parents]
+    elif len(graph) <= _MOST_NODES and graph.number_of_edges() <= _MOST_EDGES:
         return set(graph), ()
     else:
-        around = evidence[:1] or [max(graph, key=graph.degree)]
-        nearest = list(islice(nx.bfs_tree(graph.to_undirected(), around[0]), NEAREST))
-    nearest = list(dict.fromkeys(nearest))[:MOST_NODES]
-    while graph.subgraph(nearest).number_of_edges() > MOST_EDGES:
+        around = [evidence[0] if evidence else max(graph, key=graph.degree)]
+        nearest = list(islice(nx.bfs_tree(graph.to_undirected(), around[0]), _NEIGHBOURHOOD_NODES))
+    nearest = list(dict.fromkeys(nearest))[:_MOST_NODES]
+    while graph.subgraph(nearest).number_of_edges() > _MOST_EDGES:
         nearest.pop()
     return set(nearest), around
 
 
-def _rows(node: Node, bars: int) -> list[Row]:
+def _box_lines(node: NodeData, most_bars: int) -> list[BoxLine]:
+    """Return the lines of a node's box: its evidence, then its most probable states in their own order.
+
+    If the states are too many, the last of several bars stands for all the rest.
+    """
     if node["observed"] is not None:
-        return [Row(printable(f"= {node['observed']}", _NAME_LETTERS))]
-    states, chances, rows = node["states"], node["chances"], []
+        return [BoxLine(printable(f"= {node['observed']}", _NAME_LETTERS))]
+    states, chances = node["states"], node["chances"]
+    lines = []
     if weights := node.get("likelihood"):
-        words = "likelihood " + " : ".join(f"{weight:.3g}" for weight in weights)
-        if set(weights) <= {0, 1}:
-            words = "= " + " or ".join(state for state, weight in zip(states, weights, strict=True) if weight)
-        rows.append(Row(printable(words, _NAME_LETTERS)))
-    order = np.argsort(np.negative(chances), kind="stable")
-    pooled = len(chances) > bars > 1
-    rows += [Row(printable(states[i], _STATE_LETTERS), chances[i]) for i in sorted(order[: bars - pooled])]
-    if pooled:
-        rest = [chances[i] for i in order[bars - 1 :]]
-        rows.append(Row(f"({len(rest):,} others)", sum(rest)))
-    return rows
+        lines.append(BoxLine(printable(_likelihood_text(states, weights), _NAME_LETTERS)))
+    likeliest_first = np.argsort(np.negative(chances), kind="stable")
+    pools_the_rest = len(chances) > most_bars > 1
+    named_count = most_bars - 1 if pools_the_rest else most_bars
+    for state in sorted(likeliest_first[:named_count]):
+        lines.append(BoxLine(printable(states[state], _STATE_LETTERS), chances[state]))
+    if pools_the_rest:
+        rest = [chances[state] for state in likeliest_first[named_count:]]
+        lines.append(BoxLine(f"({len(rest):,} others)", sum(rest)))
+    return lines
+
+
+def _likelihood_text(states: Sequence[str], weights: Sequence[float]) -> str:
+    """Return uncertain evidence as the ratio of its weights or, if it only rules states out, those left."""
+    if set(weights) <= {0, 1}:
+        return "= " + " or ".join(state for state, weight in zip(states, weights, strict=True) if weight)
+    return "likelihood " + " : ".join(f"{weight:.3g}" for weight in weights)
 
 
 def _rounded(chance: float) -> str:
-    """Never 0 or 1 for what is neither."""
+    """Return a probability to three decimals. It reads 0 or 1 only if it is exactly that."""
     if 0 < chance < 0.0005:
         return "<.001"
-    return ">.999" if 0.9995 <= chance < 1 else f"{chance:.3f}"
+    if 0.9995 <= chance < 1:
+        return ">.999"
+    return f"{chance:.3f}"
 
 
-def _box(name: str, rows: Sequence[Row], parents: int) -> tuple[float, float]:
-    """Room for the text, and for an arrow from each parent along any side."""
+def _box_size(name: str, lines: Sequence[BoxLine], parent_count: int) -> tuple[float, float]:
+    """Return a width and a height with room for the text, and for each parent's arrow along any one side."""
+    widths = [_BAR_WIDTH, _text_width(printable(name, _NAME_LETTERS), "bold")]
+    for text, chance in lines:
+        beside_text = 0 if chance is None else _MARGIN + _BAR_WIDTH + _NUMBER_WIDTH
+        widths.append(_text_width(text) + beside_text)
+    width = max(widths) + 2 * _MARGIN
+    height = _LINE_HEIGHT * (len(lines) + 1) + 2 * _MARGIN
+    for_arrows = _ARROW_WIDTH * parent_count
+    return max(for_arrows, width), max(for_arrows, height)
 
-    def width(text: str, weight: Literal["normal", "bold"] = "normal") -> float:
-        font = FontProperties(size=_FONT, weight=weight)
-        # Text is a little wider in pixels than in outline, and a report may shrink the boxes.
-        return 1.08 * text_to_path.get_text_width_height_descent(text, font, ismath=False)[0] / 72
 
-    lines = [width(row.text) + (0 if row.chance is None else _MARGIN + _BAR + _NUMBER) for row in rows]
-    widest = max([_BAR, width(printable(name, _NAME_LETTERS), "bold"), *lines])
-    least = _ARROW * parents
-    return max(least, widest + 2 * _MARGIN), max(least, _LINE * (len(rows) + 1) + 2 * _MARGIN)
+def _text_width(text: str, weight: Literal["normal", "bold"] = "normal") -> float:
+    font = FontProperties(size=_FONT_SIZE, weight=weight)
+    points, _, _ = text_to_path.get_text_width_height_descent(text, font, ismath=False)
+    return _TEXT_SLACK * points / POINTS_PER_INCH

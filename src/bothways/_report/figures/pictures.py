@@ -11,16 +11,26 @@ from matplotlib.figure import Figure
 from bothways._core import stack
 from bothways._core.errors import BothwaysError
 from bothways._problems.network import Network, known_variables
-from bothways._report.figures.graph import Drawing, Node
+from bothways._report.figures.graph import Drawing, NodeData
 
-Posterior = Mapping[str, Mapping[str, float]]
+StateChances = Mapping[str, Mapping[str, float]]  # The probability of each state, by variable.
 
-_BORDER, _TITLE_LINE, _TITLE_LETTER = 0.15, 0.2, 0.07  # Inches.
-_DPI, _SCREEN_DPI = 160, 110  # Drawn finer than it is shown, for sharp screens.
+# Lengths, in inches.
+_BORDER = 0.15
+_TITLE_LINE_HEIGHT = 0.2
+_TITLE_LETTER_WIDTH = 0.07
+# A picture is drawn finer than it is shown, for sharp screens.
+_DRAWN_DPI = 160
+_SHOWN_DPI = 110
 
 
-def plot(network: Network, posterior: Posterior | None, variables: Sequence[str | Iterable[str]]) -> Figure:
-    """A figure that belongs to pyplot, so that ``plt.show()`` shows it."""
+def plot(
+    network: Network, posterior: StateChances | None, variables: Sequence[str | Iterable[str]]
+) -> Figure:
+    """Return a figure of a network, with bars if there is a ``posterior``. It belongs to pyplot.
+
+    If any ``variables`` are named, singly or in lists, only they and their Markov blankets are drawn.
+    """
     from matplotlib import pyplot
 
     around = [name for names in variables for name in known_variables(network, names)]
@@ -28,24 +38,31 @@ def plot(network: Network, posterior: Posterior | None, variables: Sequence[str 
 
 
 def html(network: Network, exact: Any, table: Callable[[], str] | None = None) -> str:
-    """The picture, and under it an answer's ``table`` or what the network is. It needs no other file."""
+    """Return a network's picture as HTML that needs no other file, with bars unless ``exact`` is None.
+
+    Under it goes the HTML that ``table`` returns, or else the network's own text.
+    """
     try:
-        figure = _figure(network, exact and exact.posterior, (), Figure)
-        caption = table() if table else _text(str(network))
+        posterior = None if exact is None else exact.posterior
+        figure = _figure(network, posterior, (), Figure)
+        caption = table() if table else _preformatted(str(network))
     except BothwaysError as error:  # Showing an object must not raise.
-        return _text(f"{exact or network!r}\n{error}")
+        subject = network if exact is None else exact
+        return _preformatted(f"{subject!r}\n{error}")
     picture = io.BytesIO()
     with stack.quietly():  # A name may have letters that the font lacks.
-        figure.savefig(picture, format="png", dpi=_DPI)
-    encoded, width = base64.b64encode(picture.getvalue()).decode(), figure.get_figwidth() * _SCREEN_DPI
+        figure.savefig(picture, format="png", dpi=_DRAWN_DPI)
+    encoded = base64.b64encode(picture.getvalue()).decode()
+    width = figure.get_figwidth() * _SHOWN_DPI
     return (
         f'<img alt="The graph of the network" width="{width:.0f}" style="max-width: 100%" '
         f'src="data:image/png;base64,{encoded}">{caption}'
     )
 
 
-def nodes_of(network: Network, posterior: Posterior | None) -> list[Node]:
-    """What ``Drawing`` needs of each variable."""
+def nodes_of(network: Network, posterior: StateChances | None) -> list[NodeData]:
+    """Return what ``Drawing`` needs to know of each variable."""
+    posterior = posterior or {}
     return [
         {
             "name": name,
@@ -53,26 +70,33 @@ def nodes_of(network: Network, posterior: Posterior | None) -> list[Node]:
             "observed": network.evidence.get(name),
             "likelihood": network.likelihoods.get(name),
             "states": states,
-            "chances": list((posterior or {}).get(name, {}).values()),
+            "chances": list(posterior.get(name, {}).values()),
         }
         for name, states in network.states.items()
     ]
 
 
 def _figure(
-    network: Network, posterior: Posterior | None, around: Sequence[str], new_figure: Callable[..., Figure]
+    network: Network, posterior: StateChances | None, around: Sequence[str], new_figure: Callable[..., Figure]
 ) -> Figure:
-    informed = network.evidence or network.likelihoods
-    title = "Network" if posterior is None else "Exact posterior" if informed else "Exact prior"
+    """Return a figure, made by ``new_figure``, that is just large enough for the drawing and its title."""
+    if posterior is None:
+        title = "Network"
+    elif network.evidence or network.likelihoods:
+        title = "Exact posterior"
+    else:
+        title = "Exact prior"
     drawing = Drawing(nodes_of(network, posterior), around, title)
-    (across, down), lines = drawing.size, drawing.title
-    width = max(across, _TITLE_LETTER * max(map(len, lines))) + 2 * _BORDER
-    height = down + 2 * _BORDER + _TITLE_LINE * len(lines)
-    # The axes have the drawing's own size, so that the text fits the boxes.
+    drawing_width, drawing_height = drawing.size
+    title_width = _TITLE_LETTER_WIDTH * max(map(len, drawing.title))
+    width = max(drawing_width, title_width) + 2 * _BORDER
+    height = drawing_height + 2 * _BORDER + _TITLE_LINE_HEIGHT * len(drawing.title)
     figure = new_figure(figsize=(width, height), layout="none")
-    drawing.draw(figure.add_axes(((1 - across / width) / 2, _BORDER / height, across / width, down / height)))
+    # The axes have the drawing's own size, so that the text fits the boxes.
+    left, bottom = (1 - drawing_width / width) / 2, _BORDER / height
+    drawing.draw(figure.add_axes((left, bottom, drawing_width / width, drawing_height / height)))
     return figure
 
 
-def _text(words: str) -> str:
+def _preformatted(words: str) -> str:
     return f"<pre>{escape(words)}</pre>"
