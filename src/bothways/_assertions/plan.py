@@ -1,4 +1,7 @@
-"""An answer in the form in which it is tested, and the circumstances that shape it."""
+"""``TestPlan``, an answer in the form in which it is tested, and ``CheckOptions``, which shape the plan.
+
+A function named ``of_x`` in this folder returns the plan, the assertions or the quantities that test an x.
+"""
 
 import math
 import time
@@ -14,10 +17,10 @@ from bothways._core.marginal import Marginal
 from bothways._core.sampler import Sampling
 from bothways._sampled.sampling import sampling_of
 
-Side = Callable[[], Sampling]  # The sampled side, which is built when it is first needed.
-Labels = Callable[[str, Shape], list[str]]  # A name for each element of a variable.
+Side = Callable[[], Sampling]  # Returns the sampled side, which is built when it is first needed.
+Labels = Callable[[str, Shape], list[str]]  # Takes a variable's name and shape, and labels its elements.
 
-# Nobody's favourite. With the seed that made the user's draws, our random numbers would depend on them.
+# A seed that no user is likely to choose. With the seed of their draws, our numbers would depend on them.
 _SEED = 0x626F746877617973
 SOLVING_TIME = 0.75  # The share of max_seconds after which the clock stops solving, if more must follow.
 
@@ -28,18 +31,22 @@ class CheckOptions:
 
     Attributes
     ----------
+    rng
+        The source of the tests' own random numbers.
     sampler
-        The name of the one that bothways is to run.
+        The name of the sampler that bothways is to run.
     foreign
         Whether the draws will come from the user instead.
     runs_model
         Whether the model is going to be run in any case, so that density checks cost little.
+    deadline
+        When the check should end, on the clock of ``time.monotonic``.
     solve_options
-        For ``solve``.
+        The keyword arguments that the user gave for ``solve``.
     max_seconds
-        For solving a PyMC model.
+        The time allowed for solving a PyMC model or a learned network.
     variables
-        The only ones that are to be judged, if the user chose some.
+        The only variables that are to be judged, if the user chose some.
     """
 
     rng: np.random.Generator = field(default_factory=lambda: np.random.default_rng(_SEED))
@@ -54,24 +61,35 @@ class CheckOptions:
 
     @property
     def about_draws(self) -> bool:
-        """Whoever hands in draws, or chooses a sampler, is asking about them."""
+        """Whether the draws themselves are in question: the user handed them in, or chose their sampler."""
         return self.foreign or self.sampler != "auto"
 
     def stop_joint_if_late(self) -> None:
+        """End a test of the joint as undecided, if the deadline has passed."""
         if time.monotonic() > self.deadline:
             cause = "time ran out before the joint was tested"
             raise Untestable(cause, "Raise max_seconds.", Status.UNDECIDED)
 
     def is_about(self, name: str) -> bool:
+        """Return whether a variable is among those to be judged."""
         return self.variables is None or name in self.variables
 
     def side(self, problem: object, keep: Sequence[str]) -> Side:
+        """Return a function that builds the sampled side once. Its draws will hold the names in ``keep``."""
         return cache(partial(sampling_of, problem, self.sampler, keep, self.deadline))
 
 
 @dataclass(frozen=True)
 class Prediction:
-    """How to draw a new observation for each draw of the posterior, and how many values that makes."""
+    """How to make predictive draws of one observed variable.
+
+    Attributes
+    ----------
+    size
+        Returns the number of values in one new observation, or 0 if it cannot be drawn or is too large.
+    draw
+        Takes draws of the posterior and a generator, and returns a new observation for each draw.
+    """
 
     size: Callable[[], int]
     draw: Callable[[Arrays, np.random.Generator], np.ndarray]
@@ -79,19 +97,31 @@ class Prediction:
 
 @dataclass(frozen=True, kw_only=True)
 class TestPlan:
-    """All that an answer asserts.
+    """All that an answer asserts, and what is needed to test it and to report on it.
 
     Attributes
     ----------
+    assertions
+        Each comes after any that it needs or follows from.
+    side
+        Returns the sampled side.
+    about_draws
+        Whether the draws themselves are in question, and not only the answer.
     wanted
-        What the draws must have, or may.
+        The variables to look for in the draws, each marked as required or not.
+    predictions
+        How to make predictive draws, by variable.
     marginals
-        By variable, for plots. One of no shape stands for every element, and one that is flat for any shape.
+        The exact marginals by variable, for plots. A scalar one stands for every element, and a flat one for
+        a variable of any shape.
+    coords, labels
+        The labels of the variables' axes, and the function that labels their elements.
     problem
-        For plots; None for a PyMC model, which stays out of reports.
+        The problem to plot; None for a PyMC model, which stays out of reports.
     log_evidence
-        The true one and a bound on its error, for a sampler's estimate to be held to. It is None unless the
-        answer is about a PyMC model, since another model of the same posterior may have another evidence.
+        Returns the exact log evidence and a bound on its error, for a sampler's estimate to be held to. It is
+        None unless the answer is about a PyMC model, since another model of the same posterior may have
+        another evidence.
     refusal
         Why ``solve`` has no answer for a PyMC model; None if there is an answer or a claim.
     """
@@ -116,22 +146,30 @@ class TestPlan:
         """Whether draws would serve any test, if only as points at which to compare densities."""
         return any(assertion.test.uses_draws for assertion in self.assertions)
 
-    def only(self, wanted: Callable[[Assertion], bool], cause: str) -> "TestPlan":
-        """The same, testing only some assertions and those that they need. The rest get a cause."""
-        chosen = {each for a in self.assertions if wanted(a) for each in (a, *a.needs)}
-        new: dict[Assertion, Assertion] = {}
-        for a in self.assertions:
-            new[a] = replace(
-                a,
-                test=a.test if a in chosen else no_test(cause),
-                required=a.required and a in chosen,
-                follows_from=tuple(new[premise] for premise in a.follows_from),
-                needs=tuple(new[premise] for premise in a.needs if a in chosen),
+    def only(self, is_wanted: Callable[[Assertion], bool], cause: str) -> "TestPlan":
+        """Return a plan that tests only some assertions, and those that they need.
+
+        The rest stay in it, to be listed as untested for the given ``cause``.
+        """
+        tested: set[Assertion] = set()
+        for assertion in filter(is_wanted, self.assertions):
+            tested.update((assertion, *assertion.needs))
+        # Assertions refer to one another by identity, so each copy must refer to the copies of its premises.
+        copies: dict[Assertion, Assertion] = {}
+        for assertion in self.assertions:
+            is_tested = assertion in tested
+            copies[assertion] = replace(
+                assertion,
+                test=assertion.test if is_tested else no_test(cause),
+                required=assertion.required and is_tested,
+                follows_from=tuple(copies[premise] for premise in assertion.follows_from),
+                needs=tuple(copies[premise] for premise in assertion.needs) if is_tested else (),
             )
-        return replace(self, assertions=list(new.values()))
+        return replace(self, assertions=list(copies.values()))
 
 
 def title_of(problem: object) -> str:
-    return (
-        repr(problem).strip("<>") if type(problem).__repr__ is not object.__repr__ else type(problem).__name__
-    )
+    """Return a problem's ``repr`` without angle brackets, or the name of its class if it defines none."""
+    if type(problem).__repr__ is object.__repr__:
+        return type(problem).__name__
+    return repr(problem).strip("<>")

@@ -97,8 +97,8 @@ def test_check_takes_the_users_sampler_and_puts_a_contradiction_to_a_second_roun
         return exact_draws((chains, draws), seed)
 
     def wide(model, draws, chains, seed):
-        found = right(model, draws, chains, seed)
-        return {"rate": found["rate"], "k": found["k"], "x": 1.3 * found["x"] - 0.3 * found["rate"]}
+        exact = right(model, draws, chains, seed)
+        return {"rate": exact["rate"], "k": exact["k"], "x": 1.3 * exact["x"] - 0.3 * exact["rate"]}
 
     reports = [bw.check(model, sampler=sampler, seed=1, **REFUSED) for sampler in (right, wide)]
     assert [(r.verdict, r.settings["rounds"]) for r in reports] == [("inconclusive", 1), ("disagree", 2)]

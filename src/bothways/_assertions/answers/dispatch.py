@@ -1,4 +1,4 @@
-"""The statement of a problem of any family, of a PyMC model, or of a claim."""
+"""The way in to this folder: it turns a problem, a PyMC model, a claim or an answer into a ``TestPlan``."""
 
 import math
 from functools import singledispatch
@@ -23,11 +23,10 @@ from bothways._problems.pymc_models import is_model
 
 
 def plan_tests(problem: Any, options: CheckOptions) -> TestPlan:
-    """Solve a problem, or read a claim."""
+    """Return the plan for a claim as it stands, or for a problem or a PyMC model after solving it."""
     subject = problem.model if isinstance(problem, Claim) else problem
-    if set(options.solve_options) - ({"max_bytes"} if is_model(subject) else set()) and not isinstance(
-        subject, Network
-    ):
+    applicable = {"max_bytes"} if is_model(subject) else set()
+    if not isinstance(subject, Network) and set(options.solve_options) - applicable:
         raise BothwaysError("method applies only to networks, and max_bytes only to networks and PyMC models")
     if isinstance(problem, Claim):
         return of_claim(problem, options)
@@ -40,7 +39,7 @@ def plan_tests(problem: Any, options: CheckOptions) -> TestPlan:
 
 
 def plan_tests_of_answer(exact: Exact | NetworkExact, options: CheckOptions) -> TestPlan:
-    """The same for an answer that ``solve`` has already returned."""
+    """Return the plan for an answer that ``solve`` has already returned."""
     if options.solve_options:
         raise BothwaysError(
             f"this answer is already solved, so leave out {' and '.join(options.solve_options)}"
@@ -55,7 +54,10 @@ def plan_tests_of_answer(exact: Exact | NetworkExact, options: CheckOptions) -> 
 
 
 def _of_bare_model(model: Any, options: CheckOptions) -> TestPlan:
-    """With a deadline, solving leaves some of the time for sampling, which serves even if it fails."""
+    """Return the plan for a PyMC model's exact answer or, if ``solve`` refuses it, for its density alone.
+
+    With a deadline, solving leaves some of the time for sampling, which is of use even if solving fails.
+    """
     has_deadline = options.deadline < math.inf
     seconds = options.max_seconds * (SOLVING_TIME if has_deadline else 1)
     try:
@@ -76,6 +78,7 @@ def _of_bare_model(model: Any, options: CheckOptions) -> TestPlan:
 
 @singledispatch
 def _of_answer(exact: object, problem: object, options: CheckOptions) -> TestPlan:
+    """Return the plan for what ``solve`` gave, by the class of that answer."""
     raise BothwaysError(f"solve must return a bothways.Exact for a {type(problem).__name__}")
 
 

@@ -39,53 +39,56 @@ from bothways._judge import health
 if TYPE_CHECKING:
     import pymc as pm
 
-_TRIED = 64  # Points, at one of which a model's density must be finite.
-_JUDGING = 0.1  # The share of max_seconds that is kept from the flows, for judging them.
+_TRIED_POINTS = 64  # At one of which a model's density must be finite.
+_JUDGING_TIME = 0.1  # The share of max_seconds that is kept back from Stein's identities, for judging them.
 
 
 def of_unsolved(refusal: Intractable, model: "pm.Model", options: CheckOptions) -> TestPlan:
-    """Return the tests that need only the density. ``Intractable`` if the model has none."""
-    sampling, is_possible = _examined(options.side(model, ()), options, refusal)
-    target, nowhere = sampling.target, _malformed("is not finite at any point that was tried", refusal)
-    if not (is_possible or options.foreign):
-        raise nowhere
-    labels, observed = target.coords.names, list(dict.fromkeys(v.name for v in model.observed_RVs))
+    """Return a plan of the tests that need only the density. Raise ``Intractable`` if the model has none."""
+    sampling, is_possible = _examine_density(options.side(model, ()), options, refusal)
+    target = sampling.target
+    nowhere_finite = _no_density_error("is not finite at any point that was tried", refusal)
+    if not (is_possible or options.foreign):  # A user's draws may yet show where it is finite.
+        raise nowhere_finite
+    labels = target.coords.names
+    observed = list(dict.fromkeys(variable.name for variable in model.observed_RVs))
 
-    def mixed(draws: Draws, earlier: Outcomes) -> Outcome:
+    def check_health(draws: Draws, earlier: Outcomes) -> Outcome:
         if not (is_possible or _is_possible_at(target, draws)):
-            raise nowhere
-        if fault := health.fault_of_chains(draws, [n for n in target.free if options.is_about(n)]):
+            raise nowhere_finite
+        if fault := health.fault_of_chains(draws, [name for name in target.free if options.is_about(name)]):
             return Outcome(Status.UNDECIDED, fault.reason, advice=fault.advice, growth=fault.growth)
         return Outcome(Status.CONFIRMED, "the chains are healthy")
 
-    healthy = Assertion("the chains' health", Part.CHAINS, Direct(mixed, Witness.DRAWS, uses_draws=True))
+    health_test = Direct(check_health, Witness.DRAWS, uses_draws=True)
+    healthy = Assertion("the chains' health", Part.CHAINS, health_test)
     balanced = Assertion(
         "the draws against the model's density",
         Part.POSTERIOR,
-        ByDraws(partial(_balanced, target, options)),
+        ByDraws(partial(_of_balance, target, options)),
         needs=(healthy,),
         variables=tuple(target.free),
     )
     lacking = no_test("they need an exact answer", against=Witness.ANSWER)
-    computed = of_formulas(model, labels, options)
+    formulas = of_formulas(model, labels, options)
     return TestPlan(
         title=f"PyMC model: {counted(len(target.free), 'free variable')}, with no exact answer",
         assertions=[
             # It is required and never tested, so the verdict cannot be "agree".
             Assertion("the marginals", Part.POSTERIOR, lacking),
             *(
-                Assertion(f"predictive draws of {n}", Part.PREDICTIVE, lacking, required=False)
-                for n in observed
+                Assertion(f"predictive draws of {name}", Part.PREDICTIVE, lacking, required=False)
+                for name in observed
             ),
             healthy,
             balanced,
-            *computed.values(),
+            *formulas.values(),
         ],
-        side=partial(replace, sampling, draw=partial(_or_failure, sampling.draw)),
+        side=partial(replace, sampling, draw=partial(_sample_or_fail, sampling.draw)),
         about_draws=True,
         wanted={
             **{name: Variable(target.shapes[name]) for name in target.free},
-            **dict.fromkeys(computed, Variable(None, required=False)),
+            **dict.fromkeys(formulas, Variable(None, required=False)),
             **dict.fromkeys(observed, Variable(None, required=False, predicted=True)),
         },
         coords=target.coords,
@@ -94,28 +97,33 @@ def of_unsolved(refusal: Intractable, model: "pm.Model", options: CheckOptions) 
     )
 
 
-def _examined(side: Side, options: CheckOptions, refusal: Intractable) -> tuple[Sampling, bool]:
-    """The sampled side, and whether the model's density is finite at its start or near it."""
+def _examine_density(side: Side, options: CheckOptions, refusal: Intractable) -> tuple[Sampling, bool]:
+    """Return the sampled side, and whether the model's density is finite at its start or near it."""
     try:
-        return side(), can_start(side().target, _TRIED, options.rng)
+        return side(), can_start(side().target, _TRIED_POINTS, options.rng)
     except BothwaysError:
         raise
     except Exception as error:  # PyMC, and a user's Op, may raise anything.
-        raise _malformed(f"cannot be evaluated ({_first_line(error)})", refusal) from error
+        raise _no_density_error(f"cannot be evaluated ({_first_line(error)})", refusal) from error
 
 
-def _malformed(fault: str, refusal: Intractable) -> Intractable:
+def _no_density_error(fault: str, refusal: Intractable) -> Intractable:
+    """Return the error for a model that has neither an exact answer nor a usable density."""
     return Intractable(
         f"no draws can be judged, since the model's log density {fault}, and solve refused: {refusal}"
     )
 
 
 def _first_line(error: Exception) -> str:
+    """Return the name of an error's class, and the first line of its message if it has one."""
     return ": ".join([type(error).__name__, *str(error).strip().splitlines()[:1]])
 
 
-def _or_failure(sampler: Sampler, **options: Any) -> Draws:
-    """What stopped solve, such as a variable that nothing determines, may stop the sampler too."""
+def _sample_or_fail(sampler: Sampler, **options: Any) -> Draws:
+    """Run a sampler, and turn any error from outside bothways into ``SamplingFailed``.
+
+    What stopped ``solve``, such as a variable that nothing determines, may stop the sampler too.
+    """
     try:
         return sampler(**options)
     except BothwaysError:
@@ -125,16 +133,21 @@ def _or_failure(sampler: Sampler, **options: Any) -> Draws:
 
 
 def _is_possible_at(target: Target, draws: Draws) -> bool:
+    """Return whether the model's density is finite at any of some evenly spaced draws."""
     if not all(name in draws.posterior for name in target.free):
         return False
     points = points_of(draws, {name: target.shapes[name] for name in target.free})
-    some = {name: values[:: 1 + draws.count // _TRIED] for name, values in points.items()}
-    return bool(np.isfinite(heights(target.unconstrained, some)).any())
+    stride = 1 + draws.count // _TRIED_POINTS
+    thinned = {name: values[::stride] for name, values in points.items()}
+    return bool(np.isfinite(heights(target.unconstrained, thinned)).any())
 
 
-def _balanced(target: Target, options: CheckOptions, draws: Draws) -> Iterator[Quantities]:
-    """Where nothing else sets a deadline, the flows have ``max_seconds`` of their own."""
+def _of_balance(target: Target, options: CheckOptions, draws: Draws) -> Iterator[Quantities]:
+    """Return the quantities that hold the draws against the density alone.
+
+    Where nothing sets an earlier deadline, they have ``max_seconds`` of their own.
+    """
     end = min(options.deadline, time.monotonic() + options.max_seconds)
     if options.max_seconds < np.inf:
-        options = replace(options, deadline=end - _JUDGING * options.max_seconds)
+        options = replace(options, deadline=end - _JUDGING_TIME * options.max_seconds)
     return by_density(target, options, draws, explore=dict)
