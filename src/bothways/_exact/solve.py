@@ -22,8 +22,8 @@ from bothways._problems.regression import LinearRegression
 def solve(problem: Any, **options: Any) -> Any:
     """Return the exact posterior of a model or a problem, found without a Markov chain.
 
-    For a built-in problem, this imports neither PyMC, ArviZ nor matplotlib. Add a family of your own with
-    ``@solve.register``.
+    For a built-in problem, this imports neither PyMC, ArviZ nor matplotlib, unless it is a learned network
+    whose blanks need numerical integration. Add a family of your own with ``@solve.register``.
 
     Parameters
     ----------

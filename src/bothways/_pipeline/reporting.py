@@ -53,7 +53,7 @@ def report_of(
         divergences=_divergences(record),
         settings={**settings, **_sizes(record)},
         versions=library_versions(),
-        _given=draws,
+        _judged_draws=draws,
     )
 
 

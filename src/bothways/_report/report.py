@@ -105,7 +105,7 @@ class Report:
     versions: Mapping[str, str] = field(default_factory=dict)
     error: str | None = None
     # The draws that were judged, and the labels of the states of any whose values are indices of states.
-    _given: Draws = field(default_factory=lambda: Draws({}))
+    _judged_draws: Draws = field(default_factory=lambda: Draws({}))
     _states: Mapping[str, Sequence[str]] = field(default_factory=dict)
     # These take time, and so are called only when their results are wanted. They make the numbers behind the
     # problem's own plots, those behind plots of scalars, the distances, and ML and MAP beside full Bayes.
@@ -125,7 +125,7 @@ class Report:
             for each state instead, whose ``mean`` is the share of draws in that state. That of weighted
             draws respects the weights, and has no R-hat.
         """
-        return summary_of(self._given, self._states)
+        return summary_of(self._judged_draws, self._states)
 
     @cached_property
     def distances(self) -> pd.DataFrame:
@@ -151,11 +151,11 @@ class Report:
             The kind of container that the installed ``pm.sample`` returns. It is None if the check used no
             draws, and in a loaded report.
         """
-        if not self._given.count:
+        if not self._judged_draws.count:
             return None
-        aliases = model_names(self._given.posterior)
-        posterior = {aliases[name]: values for name, values in self._given.posterior.items()}
-        return containers.container_of(replace(self._given, posterior=posterior))
+        aliases = model_names(self._judged_draws.posterior)
+        posterior = {aliases[name]: values for name, values in self._judged_draws.posterior.items()}
+        return containers.container_of(replace(self._judged_draws, posterior=posterior))
 
     def require_agreement(self) -> None:
         """Fail a test unless the verdict is "agree".

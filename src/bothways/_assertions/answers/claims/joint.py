@@ -4,7 +4,6 @@ Unless the question is about the draws, they are spared these tests wherever a d
 """
 
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 
 from bothways._assertions.answers.claims.context import ClaimContext
@@ -17,7 +16,6 @@ from bothways._core.draws import Draws
 from bothways._core.laws import Joint
 from bothways._core.quantities import Quantities
 from bothways._exact.interface import ExactJoint, joint_of, joint_of_model
-from bothways._problems.network import Network
 from bothways._problems.pymc_models import is_model
 
 MOST_REFERENCE_ERROR = 0.005  # Of marginals that nobody claimed. More would only stand in the way of a bound.
@@ -91,10 +89,8 @@ def _solved_joint(context: ClaimContext, draws: Draws) -> ExactJoint | None:
     model = context.claim.model
     if is_model(model):
         solved = joint_of_model(exact, context.side().target.free, with_density=True)
-    elif isinstance(model, Network):
-        solved = joint_of(exact)
     else:
-        solved = replace(joint_of(exact), error=exact.error)
+        solved = joint_of(exact)
     return solved if solved.error <= MOST_REFERENCE_ERROR else None
 
 
