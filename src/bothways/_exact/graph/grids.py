@@ -214,6 +214,22 @@ class WeightedDraws:
 
 
 @dataclass(frozen=True, eq=False)
+class Strays:
+    """Weighted draws from the components of a mixture, some of which a grid may have missed.
+
+    Attributes
+    ----------
+    values
+        Coordinates, shaped (point, 1, ...).
+    log_weights
+        The part of the integral that each stands for, shaped (point,).
+    """
+
+    values: Values
+    log_weights: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
 class Rays:
     """Paths from the mode into the tails. Arrays are shaped (ray, stage).
 
@@ -226,8 +242,14 @@ class Rays:
     log_masses
         Roughly, the log share of the posterior's mass in a unit of that distance. NaN where it cannot be
         trusted.
+    log_shares
+        The log share of a random step's points that fall there. None for a grid, which follows the mass.
+    strays
+        Of the components that no ray need cross.
     """
 
     values: Values
     distances: np.ndarray
     log_masses: np.ndarray
+    log_shares: np.ndarray | None = None
+    strays: Strays | None = None

@@ -5,7 +5,7 @@ rays are followed out for as long as the density can be trusted, and what is int
 ends.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
@@ -41,6 +41,10 @@ _PLATEAU, _OVERFLOW, _BELOW_PEAK = 1e-6, 300, 5
 _LEVEL_SHORT, _LEVEL_LONG, _LONG, _LEVEL_MOMENT = -2e-4, -2e-6, 32, -0.01
 # A slope that has fallen by more than this since the stage before is still bending down.
 _BENDING = 0.02
+# A crest is sought at these shares of the way across its stages, and so many times about the best of them.
+_ACROSS, _ZOOMS = np.linspace(0, 1, 17), 2
+# The slopes at the end of a ray rest on so many stages.
+_END_STAGES = 4
 
 
 def noise(density: LogDensity, points: np.ndarray, is_logarithmic: np.ndarray) -> np.ndarray:
@@ -81,6 +85,25 @@ def follow(density: LogDensity, points: np.ndarray, is_logarithmic: np.ndarray) 
     is_spoilt = np.isnan(logs) & np.logical_or.accumulate(np.isfinite(logs), axis=1)
     is_spoilt[is_doubtful] = is_noisy(density, points[is_doubtful], logs[is_doubtful], is_logarithmic)
     return np.where(np.logical_or.accumulate(is_spoilt, axis=1), np.nan, logs)
+
+
+def crests(log_masses: np.ndarray, between: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> np.ndarray:
+    """Return the ``RADII`` of each ray, but with a stage moved onto each crest of its second moment.
+
+    A wide component may lie between two stages, and be hundreds of times heavier than either shows.
+    ``log_masses`` is shaped (ray, stage), as the result is. ``between`` gives them for some rays, shaped
+    (ray,), at other radii, shaped (ray, place).
+    """
+    radii, rises = np.tile(RADII, (len(log_masses), 1)), np.diff(log_masses + 2 * RADII)
+    is_crest = (rises[:, :-1] > 0) & (rises[:, 1:] < 0)
+    is_inner = np.isfinite(log_masses[:, 1 + _END_STAGES :])
+    rays, before = np.nonzero(is_crest[:, : is_inner.shape[1]] & is_inner)
+    each, low, high = np.arange(len(rays)), RADII[before], RADII[before + 2]
+    for _ in range(_ZOOMS if len(rays) else 0):
+        places = low[:, None] + (high - low)[:, None] * _ACROSS
+        best = 1 + np.fmax(between(rays, places) + 2 * places, -np.inf)[:, 1:-1].argmax(axis=1)
+        low, radii[rays, before + 1], high = (places[each, best + shift] for shift in (-1, 0, 1))
+    return radii
 
 
 def end_slopes(distances: np.ndarray, logs: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

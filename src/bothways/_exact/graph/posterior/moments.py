@@ -17,7 +17,7 @@ from bothways._exact.graph.expr.dependence import dependence
 from bothways._exact.graph.expr.margins import Feature, find_landmarks, margins
 from bothways._exact.graph.expr.nodes import Node, Program, Values, elementwise
 from bothways._exact.graph.expr.scalars import stable_log
-from bothways._exact.graph.grids import Points, Rays, Resolution
+from bothways._exact.graph.grids import Points, Resolution, Strays
 from bothways._exact.graph.laplace import tails
 from bothways._exact.graph.laplace.integrand import FARTHEST, reach_of
 from bothways._exact.graph.model.factor_graph import Variable
@@ -30,8 +30,10 @@ ORDERS = np.array([1, 2, 4])
 
 # A component of one of these families can lack a moment. Another's is infinite only by overflow.
 _HEAVY_TAILED = ("t", "cauchy", "halfcauchy", "invgamma", "pareto")
-# A value is far out if it is this many times the size of the mean and the sd together.
+# A value is far out if it is this many sds from the mean.
 _FAR_OUT = 10
+# Strays are few, and a grid may hold some of them by luck. So those that it misses count this many times.
+_STRAY_SAFETY = 3.0
 # So many elements of a variable are moved in turn: as many as this much work pays for, within these limits.
 _ELEMENT_WORK, _FEWEST_ELEMENTS, _MOST_ELEMENTS = 3e7, 4, 128
 # Poles are looked for along at most so many elements, at so many places, and so many are approached.
@@ -61,10 +63,16 @@ class FarField:
         Shaped (ray, stage).
     log_moments
         The log of E|x|^order given each point, shaped (order, element, ray, stage).
+    log_shares
+        Of the points that fall at each stage. If None, they follow the mass.
+    strays
+        For each part that has any, their log masses, and their log moments shaped (order, element, point).
     """
 
     log_masses: np.ndarray
     log_moments: np.ndarray
+    log_shares: np.ndarray | None = None
+    strays: Sequence[tuple["_Unheld", np.ndarray]] = ()
 
     def diverges(self) -> np.ndarray:
         """Return whether each moment is infinite, shaped (order, element)."""
@@ -85,15 +93,55 @@ class FarField:
         return np.where(self.diverges()[1:], draws ** (-1 / self.slowness), 0)
 
     def beyond(self, law: Law, depth: float) -> np.ndarray:
-        """Return about how much of the first two moments lies past a valley below some depth."""
-        logs = self.log_masses + self.log_moments[:2]
-        is_rising = np.diff(logs, prepend=np.inf) > 0
-        is_far = (
-            self.log_moments[0]
-            > np.log(_FAR_OUT * (np.abs(law.means) + np.sqrt(law.variances)))[:, None, None]
-        )
-        counted = np.where(is_rising & is_far & (self.log_masses < -depth), logs, -np.inf)
+        """Return about how much of the first two moments lies past a valley, where the points do not reach.
+
+        They reach where their share is less than ``depth`` nats down.
+        """
+        log_gaps = _log_gaps(self.log_moments, law)
+        logs = self.log_masses + log_gaps
+        is_rising = np.diff(self.log_masses + self.log_moments[:2], prepend=np.inf) > 0
+        is_far = log_gaps[0] > np.log(_FAR_OUT * np.sqrt(law.variances))[:, None, None]
+        log_shares = self.log_masses if self.log_shares is None else self.log_shares
+        counted = np.where(is_rising & is_far & (log_shares < -depth), logs, -np.inf)
         return np.exp(counted.max(axis=(2, 3), initial=-np.inf))
+
+    def missed(self, law: Law, resolution: Resolution) -> np.ndarray:
+        """Return a bound on the mass and the first two moments of the strays that some grids do not hold."""
+        totals = np.zeros((3, self.log_moments.shape[1]))
+        for unheld, log_moments in self.strays:
+            log_masses = unheld.at(resolution)
+            totals[0] += np.exp(log_masses).sum()
+            totals[1:] += np.nansum(np.exp(log_masses + _log_gaps(log_moments, law)), axis=2)
+        return _STRAY_SAFETY * totals
+
+
+def _log_gaps(log_moments: np.ndarray, law: Law) -> np.ndarray:
+    """Return about log E|x - mean|^order for the first two orders, from arrays shaped (order, element, ...)."""
+    orders = ORDERS[:2].reshape(-1, *(1,) * (log_moments.ndim - 1))
+    sizes, means = log_moments[:2] / orders, np.log(np.abs(law.means)).reshape(-1, *orders.shape[2:])
+    larger = np.fmax(sizes, means)
+    gaps = larger + np.log(-np.expm1(-np.fmin(np.abs(sizes - means), np.inf)))
+    return np.where(np.isnan(sizes), np.nan, orders * gaps)
+
+
+class _Unheld:
+    """The share of the posterior that each stray of a part stands for, where a grid has no mass."""
+
+    def __init__(self, posterior: Posterior, part: Part, parts: Sequence[Part], strays: Strays) -> None:
+        self._posterior, self._step, self._strays = posterior, part[0], strays
+        self._dimensions = [each[0].dimension for each in parts if each[0].dimension]
+        self._known: dict[Resolution, np.ndarray] = {}
+
+    def at(self, resolution: Resolution) -> np.ndarray:
+        """Return their logs, shaped (point,)."""
+        if len(self._dimensions) > 1:  # The grids of a product are coarser.
+            resolution = replace(resolution, dimension=sum(self._dimensions))
+        if resolution not in self._known:
+            root, strays = self._posterior.root(self._step, resolution), self._strays
+            logs = root.log_density({node: x.swapaxes(0, 1) for node, x in strays.values.items()})[0]
+            log_masses = strays.log_weights - root.log_normaliser[0]
+            self._known[resolution] = np.where(logs > -np.inf, -np.inf, log_masses)
+        return self._known[resolution]
 
 
 def far_fields(asked: Mapping[str, Query]) -> dict[str, FarField]:
@@ -108,26 +156,34 @@ def far_fields(asked: Mapping[str, Query]) -> dict[str, FarField]:
             groups.setdefault((query.parts, alone), {})[name] = query
     fields = {}
     for (parts, _), group in groups.items():
-        queries, masses, moments = list(group.values()), [], []
+        queries = list(group.values())
+        posterior, masses, shares, moments, strays = queries[0].posterior, [], [], [], []
         for part in parts:
-            if rays := queries[0].posterior.root(part[0], Resolution()).rays():
+            if rays := posterior.root(part[0], Resolution()).rays():
                 masses.append(rays.log_masses)
-                moments.append(_along(rays, part, queries))
+                shares.append(rays.log_masses if rays.log_shares is None else rays.log_shares)
+                moments.append(_along(rays.values, rays.log_masses, part, queries))
+            if rays and rays.strays:
+                sizes = _along(rays.strays.values, np.zeros(len(rays.strays.log_weights)), part, queries)
+                strays.append((_Unheld(posterior, part, parts, rays.strays), sizes))
         for place, name in enumerate(group if masses else ()):
             own = np.concatenate([of_part[place] for of_part in moments], axis=2)
-            fields[name] = FarField(np.concatenate(masses), own)
+            own_strays = [(unheld, sizes[place]) for unheld, sizes in strays]
+            fields[name] = FarField(np.concatenate(masses), own, np.concatenate(shares), own_strays)
     return fields
 
 
-def _along(rays: Rays, part: Part, queries: Sequence[ComponentQuery]) -> list[np.ndarray]:
-    """Return each query's log moments, shaped (order, element, ray, stage)."""
-    posterior, log_masses = queries[0].posterior, rays.log_masses.ravel()
+def _along(
+    places: Values, masses: np.ndarray, part: Part, queries: Sequence[ComponentQuery]
+) -> list[np.ndarray]:
+    """Return each query's log moments at places with these log masses, shaped (order, element, ...)."""
+    posterior, log_masses = queries[0].posterior, masses.ravel()
     sizes = [_GroupSizes(query) if isinstance(query, GroupQuery) else _LogSizes(query) for query in queries]
     noises = list(map(_rim_noise, queries))
     log_moments = [np.full((log_masses.size, len(ORDERS), query.size), -np.inf) for query in queries]
     known = np.flatnonzero(log_masses > sizes[0].least_log_mass)
     if len(known):
-        starts = replace(Points.single()[0 * known], values=at_rows(rays.values, known), parent=known)
+        starts = replace(Points.single()[0 * known], values=at_rows(places, known), parent=known)
         points, fixed = posterior.expanded(part, starts, np.inf), _elsewhere(part, queries[0])
         shared = Program(dict.fromkeys(node for each in sizes for node in each.shared))
         width = max(query.program.width * len(noise) for query, noise in zip(queries, noises, strict=True))
@@ -140,7 +196,7 @@ def _along(rays: Rays, part: Part, queries: Sequence[ComponentQuery]) -> list[np
                 np.logaddexp.at(totals, own.parent, logs.swapaxes(0, 1))
     for totals in log_moments:
         totals[np.setdiff1d(np.arange(log_masses.size), known)] = np.nan
-    return [np.moveaxis(x, 0, -1).reshape(*x.shape[1:], *rays.log_masses.shape) for x in log_moments]
+    return [np.moveaxis(x, 0, -1).reshape(*x.shape[1:], *masses.shape) for x in log_moments]
 
 
 def _rim_noise(query: ComponentQuery) -> Points:

@@ -39,7 +39,7 @@ _LEAST_COUNT, _COUNT_PER_AXIS, _TEMPERING = 100, 3, 0.8
 
 def adapted(firsts: Sequence[Proposal]) -> Proposal:
     """Return the best of some proposals, after some rounds of fitting."""
-    proposal = kept = _most_even(firsts)
+    proposal = kept = most_even(firsts)[0]
     dimension, rng = proposal.integrand.dimension, np.random.default_rng(1)
     wanted = min(
         max(_USUAL_POINTS, _POINTS_PER_AXIS * dimension),
@@ -69,17 +69,24 @@ def adapted(firsts: Sequence[Proposal]) -> Proposal:
     return kept
 
 
-def _most_even(proposals: Sequence[Proposal]) -> Proposal:
-    """Return the one whose weights have the highest entropy, or the first that is even enough."""
-    best, chosen = 0.0, proposals[0]
+def most_even(proposals: Sequence[Proposal]) -> tuple[Proposal, np.ndarray]:
+    """Return the one whose weights have most entropy, or the first that is even enough, and their logs."""
+    best, trials = 0.0, []
     for proposal in proposals:
-        uniforms = Scramble(proposal, np.random.default_rng(1)).uniforms(0, _TRIAL_POINTS // proposal.probes)
-        weights = special.softmax(np.fmax(proposal.weighed(uniforms)[1], -np.inf))
-        if (evenness := np.exp(special.entr(weights).sum()) / _TRIAL_POINTS) > best:
-            best, chosen = evenness, proposal
+        log_weights = trial_weights(proposal)
+        evenness = np.exp(special.entr(special.softmax(log_weights)).sum()) / _TRIAL_POINTS
+        if evenness > best or not trials:
+            best = np.fmax(evenness, 0)
+            trials.append((proposal, log_weights))
         if best > _EVEN_ENOUGH:
             break
-    return chosen
+    return trials[-1]
+
+
+def trial_weights(proposal: Proposal) -> np.ndarray:
+    """Return the log weights of a few points, shaped (point, probe)."""
+    uniforms = Scramble(proposal, np.random.default_rng(1)).uniforms(0, _TRIAL_POINTS // proposal.probes)
+    return np.fmax(proposal.weighed(uniforms)[1], -np.inf)
 
 
 def _refitted(proposal: Proposal, points: np.ndarray, weights: np.ndarray) -> Proposal:

@@ -5,23 +5,19 @@ lies near its centre, and yet in many dimensions it has all its mass where the o
 of a node that blends log densities is climbed by itself.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bothways._exact.graph.expr import nodes
-from bothways._exact.graph.expr.nodes import Node
+from bothways._exact.graph.laplace.blends import branch_terms
 from bothways._exact.graph.laplace.integrand import Integrand
 from bothways._exact.graph.laplace.newton import Mode
-from bothways._exact.graph.methods.importance.modes import FAINT, NoPeak, highest_mode
+from bothways._exact.graph.methods.importance.modes import NoPeak, highest_mode
+from bothways._exact.graph.methods.importance.outlying import may_count
 from bothways._exact.graph.methods.importance.surface import Surface
 
-# At most so many branches are climbed, the smallest first.
-_MOST_BRANCHES = 16
-# A node with no more elements than this blends whole densities, and not those of single rows.
-_WHOLE = 4
 # A branch is a known mode if their centres are within this many sds, and their log sds within this, in all.
 _SAME_CENTRE, _SAME_SHAPE = 1.0, 1.0
 # The mass about a branch's peak is judged at so many draws.
@@ -37,14 +33,8 @@ class Branch:
 
 
 def branches(integrand: Integrand) -> list[Branch]:
-    terms, result = integrand.program.outputs, []
-    for blend, part in sorted(_parts(terms), key=lambda pair: pair[1].size)[:_MOST_BRANCHES]:
-        if blend.kind == "exp":  # It is a bump on something else, so all that holds it is left out.
-            own = [part, *(term for term in terms if blend not in nodes.ancestors([term]))]
-        else:
-            own = nodes.substitute(terms, {blend: nodes.broadcast(part, blend.shape)})
-        result.append(Branch(Surface.of(integrand, own), is_whole=blend.size <= _WHOLE))
-    return result
+    every = branch_terms(integrand.program.outputs)
+    return [Branch(Surface.of(integrand, each.terms), each.is_whole) for each in every]
 
 
 def hidden_modes(surface: Surface, known: list[Mode], parts: Sequence[Surface]) -> list[tuple[Mode, Surface]]:
@@ -59,7 +49,7 @@ def hidden_modes(surface: Surface, known: list[Mode], parts: Sequence[Surface]) 
             heights = surface.heights(mode.point + normals @ mode.frame.T) + (normals**2).sum(axis=1) / 2
             mode = replace(mode, height=float(np.median(heights)))
             is_new = not any(_are_alike(mode, other) for other in [*known, *(each for each, _ in hidden)])
-            if mode.is_settled and is_new and mode.log_mass > known[0].log_mass - FAINT:
+            if mode.is_settled and is_new and may_count(mode, known[0]):
                 hidden.append((mode, part))
     return hidden
 
@@ -72,22 +62,3 @@ def is_component(part: Surface, whole: Surface, point: np.ndarray) -> bool:
 def _are_alike(first: Mode, second: Mode) -> bool:
     sizes = np.linalg.svd(np.linalg.solve(first.frame, second.frame), compute_uv=False)
     return bool(first.distance(second.point) < _SAME_CENTRE and np.linalg.norm(np.log(sizes)) < _SAME_SHAPE)
-
-
-def _parts(terms: Sequence[Node]) -> Iterator[tuple[Node, Node]]:
-    """Yield each node that chooses among log densities or blends them, with one of those."""
-    for node in nodes.ancestors(terms):
-        is_small = node.size <= _WHOLE
-        if node.kind in ("logaddexp", "maximum") or (node.kind == "switch" and is_small):
-            is_guard = any(arg.equals(-np.inf) for arg in node.args)
-            yield from ((node, arg) for arg in node.args if arg.inputs and not (arg.is_integer or is_guard))
-        elif node.kind in ("logsumexp", "max"):
-            places = np.moveaxis(nodes.positions(node.args[0]), node.detail, range(len(node.detail)))
-            for row in places.reshape(-1, *node.shape)[:_MOST_BRANCHES]:
-                yield node, nodes.take(node.args[0], np.asarray(row))
-        elif node.kind in ("exp", "softplus") and is_small and _has_sum(node):
-            yield node, node.args[0]
-
-
-def _has_sum(node: Node) -> bool:
-    return any(each.kind in ("sum", "matmul") for each in nodes.ancestors(node.args))

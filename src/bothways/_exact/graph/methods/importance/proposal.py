@@ -12,7 +12,7 @@ from bothways._exact.graph.expr import nodes
 from bothways._exact.graph.expr.nodes import Node
 from bothways._exact.graph.grids import Resolution
 from bothways._exact.graph.laplace.integrand import Integrand
-from bothways._exact.graph.methods.importance.surface import is_within_reach
+from bothways._exact.graph.methods.importance.surface import Surface, is_within_reach
 
 # This share of the points is spread over the components by this power of their masses, so more evenly.
 _EVEN_SHARE, _EVEN_POWER = 0.2, 0.15
@@ -44,6 +44,8 @@ class Proposal:
         The coordinates that are the same for all the probes of a point.
     shared_work
         Of one component, for those.
+    ceiling
+        If it is aimed at one part of the posterior alone, the log density of that.
     """
 
     integrand: Integrand
@@ -52,6 +54,7 @@ class Proposal:
     shared: Sequence[Node] = ()
     probes: int = 1
     shared_work: float = 0.0
+    ceiling: Surface | None = None
 
     @property
     def work(self) -> float:
@@ -103,6 +106,8 @@ class Proposal:
             values = nodes.split_vectors(integrand.inputs, points[batch])
             values |= {node: values[node][:, :1] for node in self.shared}
             logs[batch] = nodes.total(program({**Resolution().values, **values}))
+        if self.ceiling:
+            logs = np.minimum(logs, self.ceiling(points))
         return np.where(is_known & (logs < np.inf), logs, np.nan)
 
 

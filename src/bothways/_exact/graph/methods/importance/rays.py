@@ -5,8 +5,10 @@ of a hierarchy with the latents following it.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
+from scipy import special
 
 from bothways._exact.graph.grids import Rays
 from bothways._exact.graph.laplace import tails
@@ -22,8 +24,10 @@ _ABYSS = 500.0
 _MOVING = 0.3
 
 
-def around(integrand: Integrand, centre: np.ndarray, frame: np.ndarray) -> Rays:
+def around(integrand: Integrand, centre: np.ndarray, frame: np.ndarray, level: float | None = None) -> Rays:
     """Return rays from a mode, the columns of whose frame are steps of one sd.
+
+    ``level`` is the log density at which a peak of that shape has all the mass, if not that at the centre.
 
     Raises
     ------
@@ -39,13 +43,45 @@ def around(integrand: Integrand, centre: np.ndarray, frame: np.ndarray) -> Rays:
     directions[dimension:] *= is_linear
     directions = directions[: dimension + _RANDOM_DIRECTIONS * is_linear.any()]
     widths = np.tile(np.where(np.arange(len(directions)) < dimension, 1, is_linear.sum()), 2)
-    steps, stretches = _along_coordinates(sds, integrand.is_logarithmic)
-    steps = np.vstack([steps, np.vstack([directions, -directions])[:, None] * np.sinh(tails.RADII)[:, None]])
-    stretches = np.vstack([stretches, widths[:, None] * tails.RADII])
-    falls = tails.follow(integrand, centre + steps, integrand.is_logarithmic) - integrand(centre[None])
+    units = np.vstack([np.eye(dimension), -np.eye(dimension)])
+    # A step is the first of these times the radius, and the second times its hyperbolic sine.
+    by_radius = np.vstack([units * ~is_linear, np.zeros((len(widths), dimension))])
+    by_sine = np.vstack([units * sds * is_linear, directions, -directions])
+    widths = np.append(np.tile(is_linear, 2), widths)[:, None]
+    top = integrand(centre[None]) if level is None else level
+
+    def steps_to(rays: np.ndarray, radii: np.ndarray) -> np.ndarray:
+        return by_radius[rays, None] * radii[..., None] + by_sine[rays, None] * np.sinh(radii)[..., None]
+
+    def falls_at(rays: np.ndarray, radii: np.ndarray) -> np.ndarray:
+        return integrand((centre + steps_to(rays, radii)).reshape(-1, dimension)).reshape(radii.shape) - top
+
+    every = np.arange(len(widths))
+    steps = steps_to(every, tails.RADII[None])
+    falls = tails.follow(integrand, centre + steps, integrand.is_logarithmic) - top
     is_leaping = (np.abs(steps[:, -1, integrand.is_logarithmic]) > tails.RADII[-1]).any(axis=1)
     falls[is_leaping & _ends_in_ripple(falls)] = np.nan
-    return _checked(integrand, centre + steps, falls, stretches, np.abs(steps[:, 0]) / sds)
+    checked = _checked(integrand, centre + steps, falls, widths * tails.RADII, np.abs(steps[:, 0]) / sds)
+
+    radii = tails.crests(checked.log_masses, lambda rays, radii: falls_at(rays, radii) + widths[rays] * radii)
+    rays, stages = np.nonzero(radii != tails.RADII)
+    falls[rays, stages] = falls_at(rays, radii[rays, stages, None])[:, 0]
+    log_masses = falls + widths * radii
+    if (is_cone := widths[:, 0] > 1).any():
+        log_masses[is_cone] += _log_cone(by_sine[is_cone][:, is_linear], frame[is_linear])[:, None]
+    values = integrand.values((centre + steps_to(every, radii)).reshape(-1, dimension))
+    return replace(checked, values=values, log_masses=log_masses)
+
+
+def _log_cone(directions: np.ndarray, frame: np.ndarray) -> np.ndarray:
+    """Return the log volume of the shell through each direction at a radius of 0, beside a normal peak's.
+
+    That is for a unit of the radius, and with half of its exponential in place of its hyperbolic sine.
+    """
+    dimension = len(frame)
+    root = np.linalg.qr(frame.T, mode="r").T
+    lengths = np.linalg.norm(np.linalg.solve(root, directions.T), axis=0)
+    return dimension * np.log(lengths / 2) - (dimension / 2 - 1) * np.log(2) - special.gammaln(dimension / 2)
 
 
 def of_scales(peak: Peak) -> Rays:

@@ -9,10 +9,11 @@ from bothways._exact.graph.grids import Rays
 from bothways._exact.graph.laplace import tails
 from bothways._exact.graph.laplace.integrand import Integrand, NoMass
 from bothways._exact.graph.laplace.newton import Mode
-from bothways._exact.graph.methods.importance import modes, rays
+from bothways._exact.graph.methods.importance import modes, outlying, rays
 from bothways._exact.graph.methods.importance.branches import branches, hidden_modes, is_component
 from bothways._exact.graph.methods.importance.flow import LAYOUTS
 from bothways._exact.graph.methods.importance.hierarchy import Hierarchy
+from bothways._exact.graph.methods.importance.outlying import Outlier, Part
 from bothways._exact.graph.methods.importance.proposal import Proposal
 from bothways._exact.graph.methods.importance.surface import Surface, ascend
 from bothways._exact.graph.methods.importance.two_level import Peak, TwoLevel, joined
@@ -27,9 +28,10 @@ _SAME_PEAK = 2.5
 
 @dataclass(frozen=True, eq=False)
 class Search:
-    """A proposal in each layout, a typical point shaped (axis,), and the rays."""
+    """A proposal in each layout, what is fitted apart from it, a typical point shaped (axis,), and rays."""
 
     proposals: list[Proposal]
+    outliers: list[Outlier]
     centre: np.ndarray
     rays: Rays
 
@@ -61,25 +63,54 @@ def _flat(integrand: Integrand, surface: Surface, starts: np.ndarray) -> Search:
     every = modes.every_mode(surface, first, np.vstack([integrand.hints, *leads]))
     peaks = [(mode, _share_of(mode, every, surface)) for mode in every]
     peaks += hidden_modes(surface, every, [part.surface for part in parts if part.is_whole])
-    masses = special.softmax([mode.log_mass for mode, _ in peaks])
-    flows = [[layout(*peak) for peak in peaks] for layout in LAYOUTS]
+    peaks += outlying.shells(surface, every[0], [own for _, own in peaks[1:]])
+    flows = [[layout(*peak) for layout in LAYOUTS] for peak in peaks]
     paths = rays.around(integrand, every[0].point, flows[0][0].matrix)
-    return Search([Proposal(integrand, each, masses) for each in flows], every[0].point, paths)
+    found = [
+        Part(mode, [Proposal(integrand, [flow], np.ones(1), ceiling=own) for flow in layouts])
+        for (mode, own), layouts in zip(peaks, flows, strict=True)
+    ]
+    return _gathered(found, [paths])
 
 
 def _of_hierarchy(hierarchy: Hierarchy, surface: Surface, starts: np.ndarray) -> Search:
     integrand = hierarchy.integrand
     peaks = sorted(_peaks(hierarchy, surface, starts[0]), key=lambda peak: -peak.scales.log_mass)
-    peaks = [peak for peak in peaks if peak.scales.log_mass > peaks[0].scales.log_mass - tails.NEGLIGIBLE]
+    bulk, least = _whole_mode(peaks[0]), peaks[0].scales.log_mass - tails.NEGLIGIBLE
+    peaks = [
+        peak
+        for peak in peaks
+        if peak.scales.log_mass > least
+        or (peak.scales.is_settled and outlying.may_count(_whole_mode(peak), bulk))
+    ]
     if len(peaks) > modes.MOST_MODES:
         raise modes.NoPeak(modes.TOO_MANY)
-    paths = [rays.around(integrand, peaks[0].point, _whole_frame(peaks[0])), rays.of_scales(peaks[0])]
-    masses = special.softmax([peak.scales.log_mass for peak in peaks])
-    proposals = [
-        Proposal(integrand, components, masses, hierarchy.scales, _probes(hierarchy), hierarchy.work)
-        for components in zip(*map(TwoLevel.layouts, peaks), strict=True)
+    paths = [rays.around(integrand, bulk.point, bulk.frame), rays.of_scales(peaks[0])]
+    blank = Proposal(integrand, [], np.ones(1), hierarchy.scales, _probes(hierarchy), hierarchy.work)
+    found = [
+        Part(
+            _whole_mode(peak),
+            [replace(blank, components=[each], ceiling=peak.surface) for each in TwoLevel.layouts(peak)],
+        )
+        for peak in peaks
     ]
-    return Search(proposals, peaks[0].point, rays.joined(paths))
+    return _gathered(found, paths)
+
+
+def _gathered(found: list[Part], paths: list[Rays]) -> Search:
+    """Return the search that found some parts, of which the first is the bulk, and some rays from that."""
+    together, outliers = outlying.parted(found)
+    masses = special.softmax([part.mode.log_mass for part in together])
+    proposals = [
+        replace(alike[0], components=[each.components[0] for each in alike], masses=masses, ceiling=None)
+        for alike in zip(*(part.layouts for part in together), strict=True)
+    ]
+    integrand, bulk = proposals[0].integrand, found[0].mode
+    for mode in (outlier.part.mode for outlier in outliers):
+        # Heights are taken from that at which a peak of this width would have the bulk's mass.
+        level = mode.height + bulk.log_mass - mode.log_mass
+        paths = [*paths, rays.around(integrand, mode.point, mode.frame, level)]
+    return Search(proposals, outliers, bulk.point, rays.joined(paths))
 
 
 def _peaks(hierarchy: Hierarchy, surface: Surface, start: np.ndarray) -> list[Peak]:
@@ -114,6 +145,12 @@ def _probes(hierarchy: Hierarchy) -> int:
     """Return how many draws share one value of the scales. It is a power of 2."""
     ratio = hierarchy.work / hierarchy.integrand.work
     return 2 ** int(np.clip(np.log2(ratio), 0, np.log2(_MOST_PROBES)))
+
+
+def _whole_mode(peak: Peak) -> Mode:
+    """Return a mode over every axis that has a peak's place, shape and mass."""
+    frame = _whole_frame(peak)
+    return Mode(peak.point, frame, peak.scales.log_mass - np.linalg.slogdet(frame)[1], peak.scales.is_settled)
 
 
 def _whole_frame(peak: Peak) -> np.ndarray:

@@ -16,11 +16,13 @@ from bothways._exact.graph.expr.gradient import Gradient
 from bothways._exact.graph.expr.nodes import Values
 from bothways._exact.graph.grids import FIRST_COUNT, REPLICATES, Rays, Resolution, WeightedDraws
 from bothways._exact.graph.grids import MAX_DIMENSION as MAX_LATTICE_DIMENSION
+from bothways._exact.graph.laplace import tails
 from bothways._exact.graph.laplace.integrand import Integrand
 from bothways._exact.graph.methods.importance.adaptation import adapted
 from bothways._exact.graph.methods.importance.chart import Chart
 from bothways._exact.graph.methods.importance.hierarchy import Hierarchy
 from bothways._exact.graph.methods.importance.modes import NoPeak
+from bothways._exact.graph.methods.importance.outlying import with_outliers
 from bothways._exact.graph.methods.importance.proposal import WORK_PER_AXIS, Proposal, Scramble
 from bothways._exact.graph.methods.importance.search import Search, search
 from bothways._exact.graph.model.factor_graph import FactorGraph
@@ -40,6 +42,8 @@ _NUMBERS_AT_ONCE, _BYTES_PER_NUMBER = 2**21, 200
 _TRACED, _HALVINGS = 16, 8
 # Draws are accepted under the least bound on the weights that leaves only this share of the mass above it.
 _EXCESS = 1e-3
+# No point is taken to fall where a ray's mass is this many nats down.
+_UNREACHED = 2 * tails.NEGLIGIBLE
 
 
 def match(graph: FactorGraph, budget: Budget) -> Step | None:
@@ -93,15 +97,19 @@ class ImportanceStep(Step):
         try:
             return search(Hierarchy(self.integrand))
         except NoPeak as cause:
-            raise NotConverged(
-                f"importance sampling cannot cover {listing(self.names)}: {cause}", self
-            ) from None
+            raise self._uncovered(cause) from None
 
     @cached_property
     def proposal(self) -> Proposal:
-        firsts = self.search.proposals
+        found = self.search
         self.budget.begin("fitting a proposal to", self.names)
-        return adapted(firsts)
+        try:
+            return with_outliers(adapted(found.proposals), found.outliers)
+        except NoPeak as cause:
+            raise self._uncovered(cause) from None
+
+    def _uncovered(self, cause: NoPeak) -> NotConverged:
+        return NotConverged(f"importance sampling cannot cover {listing(self.names)}: {cause}", self)
 
     @cached_property
     def scrambles(self) -> list[Scramble]:
@@ -196,8 +204,14 @@ class WeightedPosterior(Conditional):
         return self._values(self._step.search.centre[None])
 
     def rays(self) -> Rays:
-        rays = self._step.search.rays
-        return replace(rays, values=self._step.chart.outward(rays.values))
+        rays, proposal = self._step.search.rays, self._step.proposal
+        is_heavy = rays.log_masses > -_UNREACHED
+        points = self._integrand.vectors(rays.values)[is_heavy.ravel()]
+        log_shares = np.full(is_heavy.shape, -np.inf)
+        if len(points):
+            log_weights = proposal.log_posterior(points) - self._log_total - proposal.log_density(points)
+            log_shares[is_heavy] = np.fmax(rays.log_masses[is_heavy] - log_weights[:, 0], -np.inf)
+        return replace(rays, values=self._step.chart.outward(rays.values), log_shares=log_shares)
 
     def log_density(self, values: Values) -> np.ndarray:
         """The answer has no mass where a single point would outweigh all that it has."""
