@@ -398,3 +398,72 @@ def test_a_moment_whose_standard_error_does_not_exist_is_charged_for_its_unseen_
     field = FarField(-freedom * logs[None], ORDERS[:, None, None, None] * logs)
     judged = 1 + (freedom > 2)
     np.testing.assert_allclose(field.unseen(1e6)[:judged, 0], expected[:judged])
+
+
+def normal_logs(share, mean, sd, y):
+    return np.log(share) + pm.logp(pm.Normal.dist(mean, sd), y).sum()
+
+
+def contaminated(share, sd, *, wide=8, gap=0.0, size=8, form="blend"):
+    """Return a rotated standard normal law with a faint second component, and its true means and sds.
+
+    That is ``gap`` away along one axis, and has this sd along ``wide`` of them.
+    """
+    rotation = stats.ortho_group.rvs(size, random_state=0)
+    sds, means = np.where(np.arange(size) < wide, sd, 1.0), gap * np.eye(size)[0]
+    with pm.Model() as model:
+        y = rotation @ pm.Flat("x", shape=size)
+        bulk, faint = normal_logs(1 - share, 0, 1, y), normal_logs(share, means, sds, y)
+        match form:
+            case "blend":
+                pm.Potential("density", pt.logaddexp(bulk, faint))
+            case "rows":  # Like a mixture for each row of some data, it shows no component.
+                pm.Potential("density", pt.logaddexp(bulk + np.arange(5), faint + np.arange(5)).mean())
+            case "indicator":
+                is_faint = pm.Bernoulli("is_faint", share)
+                law = pm.Logistic.dist(is_faint * means, pt.switch(is_faint, sds, 1) * np.sqrt(3) / np.pi)
+                pm.Potential("density", pm.logp(law, y).sum())
+    variances = 1 - share + share * sds**2 + share * (1 - share) * means**2
+    return model, share * means @ rotation, np.sqrt(variances @ rotation**2)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("share", "sd", "options"),
+    [
+        (1e-8, 1e4, {}),
+        (1e-14, 1e7, {"wide": 3}),
+        (1e-14, 1, {"gap": 1e7}),
+        (1e-4, 1e4, {"form": "rows"}),
+        (1e-8, 1e4, {"wide": 3, "form": "indicator"}),
+        (1e-14, 1e3, {}),
+    ],
+)
+def test_a_faint_component_counts_for_what_it_adds_to_the_variance(share, sd, options):
+    model, mean, true_sd = contaminated(share, sd, **options)
+    assert_within(bw.solve(model).posterior["x"], mean, true_sd)
+
+
+@pytest.mark.slow
+def test_an_sd_is_withheld_if_rays_show_a_component_that_the_proposal_lacks(monkeypatch):
+    monkeypatch.setattr(search.outlying, "shells", lambda *_: [])
+    law = bw.solve(contaminated(1e-12, 5e5, size=20, wide=20, form="rows")[0]).posterior["x"]
+    assert np.isnan(law.std()).all() and np.abs(law.mean()).max() <= law.error
+
+
+def test_a_stage_moves_onto_a_crest_that_lies_between_two():
+    """Along a line, the second moment of a normal law in a unit of log distance is greatest at √3 sds."""
+
+    def between(_, radii):
+        return radii - np.minimum(np.exp(radii - 13), 1e5) ** 2 / 2
+
+    radii = tails.crests(between(None, tails.RADII[None]), between)
+    assert radii[radii != tails.RADII] == pytest.approx([13 + np.log(3) / 2], abs=0.04)
+
+
+def test_a_tail_is_charged_from_where_the_proposal_ends():
+    """With 1.5 degrees of freedom, the mass of e^-9 that lies past a radius of 6 holds e^-3 of the mean."""
+    log_masses = -1.5 * tails.RADII[None]
+    log_shares = np.where(tails.RADII <= 6, log_masses, -np.inf)
+    field = FarField(log_masses, ORDERS[:, None, None, None] * tails.RADII, log_shares)
+    assert field.unseen(1e6)[0, 0] == pytest.approx(np.exp(-3))

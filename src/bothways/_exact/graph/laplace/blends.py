@@ -1,12 +1,15 @@
 """The branches of the mixtures that a log density's graph shows, and how far a component reaches."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 
 from bothways._exact.graph.expr import nodes
 from bothways._exact.graph.expr.nodes import Node
+from bothways._exact.graph.laplace.integrand import Integrand
 from bothways._exact.graph.laplace.newton import Mode
 
 # At most so many branches are taken, the smallest first.
@@ -31,6 +34,24 @@ def branch_terms(terms: Sequence[Node]) -> list[BranchTerms]:
         else:
             own = nodes.substitute(terms, {blend: nodes.broadcast(part, blend.shape)})
         result.append(BranchTerms(own, is_whole=blend.size <= _WHOLE))
+    return result
+
+
+def state_terms(integrand: Integrand) -> list[Sequence[Node]]:
+    """Return a log density's terms at each joint state of a few discrete variables that were summed out."""
+    model, kept = integrand.graph.original, set(integrand.inputs)
+    needed = {node for factor in model.touching(integrand.graph.variables) for node in factor.node.inputs}
+    summed = [v for v in model.variables if v.is_discrete and v.coordinate in needed - kept]
+    terms = [factor.node for factor in model.touching([*integrand.graph.variables, *summed])]
+    if not summed or not all(term.inputs <= kept | {v.coordinate for v in summed} for term in terms):
+        return []
+    states = [integrand.graph.states[v].values for v in summed for _ in range(v.coordinate.size)]
+    if math.prod(map(len, states)) > _MOST_BRANCHES:
+        return []
+    result: list[Sequence[Node]] = []
+    for case in product(*states):
+        values = nodes.split_vectors([v.coordinate for v in summed], np.array(case)[None, None])
+        result.append(nodes.substitute(terms, {node: nodes.constant(x[0, 0]) for node, x in values.items()}))
     return result
 
 

@@ -13,7 +13,7 @@ from scipy.stats import qmc
 
 from bothways._exact.graph.expr.nodes import Program
 from bothways._exact.graph.grids import Strays
-from bothways._exact.graph.laplace.blends import branch_terms, reach
+from bothways._exact.graph.laplace.blends import branch_terms, reach, state_terms
 from bothways._exact.graph.laplace.integrand import Integrand
 from bothways._exact.graph.laplace.newton import Mode, climb
 
@@ -55,12 +55,12 @@ class Components:
 
     @classmethod
     def beyond(cls, bulk: Mode, integrand: Integrand) -> Self:
+        wholes = [each.terms for each in branch_terms(integrand.program.outputs) if each.is_whole]
         found = []
-        for each in branch_terms(integrand.program.outputs):
-            if each.is_whole:
-                branch = _Branch(integrand, Program(each.terms))
-                peaks = climb(branch, bulk.point[None], [], bulk.frame[None])
-                found += [(branch, peak) for peak in peaks if peak.is_settled and reach(peak, bulk) > _FAR]
+        for terms in [*wholes, *state_terms(integrand)]:
+            branch = _Branch(integrand, Program(terms))
+            peaks = climb(branch, bulk.point[None], [], bulk.frame[None])
+            found += [(branch, peak) for peak in peaks if peak.is_settled and reach(peak, bulk) > _FAR]
         return cls(integrand, found)
 
     @property
@@ -73,7 +73,9 @@ class Components:
             return None
         dimension = self.integrand.dimension
         uniforms = qmc.Sobol(dimension + 1, rng=np.random.default_rng(0)).random(_DRAWS)
-        scores = special.ndtri(uniforms[:, 1:]) * np.sqrt(_FREEDOM / stats.chi2.ppf(uniforms[:, :1], _FREEDOM))
+        scores = special.ndtri(uniforms[:, 1:]) * np.sqrt(
+            _FREEDOM / stats.chi2.ppf(uniforms[:, :1], _FREEDOM)
+        )
         log_proposal = stats.multivariate_t(np.zeros(dimension), df=_FREEDOM).logpdf(scores) + np.log(_DRAWS)
         points, log_weights = [], []
         for branch, mode in self.found:

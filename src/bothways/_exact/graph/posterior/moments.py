@@ -32,6 +32,8 @@ ORDERS = np.array([1, 2, 4])
 _HEAVY_TAILED = ("t", "cauchy", "halfcauchy", "invgamma", "pareto")
 # A value is far out if it is this many sds from the mean.
 _FAR_OUT = 10
+# A moment that falls this many times more slowly than the mass has no standard error, or barely has one.
+_SLOW = 1.9
 # Strays are few, and a grid may hold some of them by luck. So those that it misses count this many times.
 _STRAY_SAFETY = 3.0
 # So many elements of a variable are moved in turn: as many as this much work pays for, within these limits.
@@ -81,16 +83,32 @@ class FarField:
     @cached_property
     def slowness(self) -> np.ndarray:
         """How many times more slowly than the mass the first two moments fall, shaped (order, element)."""
+        return np.fmax.reduce(self._slowness_by_ray, axis=2, initial=1)
+
+    @cached_property
+    def _slowness_by_ray(self) -> np.ndarray:
         mass_slopes = tails.end_slopes(tails.RADII, self.log_masses)[0]
         slopes = tails.end_slopes(tails.RADII, self.log_masses + self.log_moments[:2])[0]
-        return np.fmax.reduce(np.where(slopes < 0, mass_slopes / slopes, 1), axis=2, initial=1)
+        return np.where(slopes < 0, mass_slopes / slopes, 1)
 
     def unseen(self, draws: float) -> np.ndarray:
         """Return the share of the first two moments that lies beyond so many draws, shaped (order, element).
 
         It is 0 where the moment of twice the order exists, since a standard error then covers it.
         """
-        return np.where(self.diverges()[1:], draws ** (-1 / self.slowness), 0)
+        slowness = self._slowness_by_ray
+        by_ray = np.where(slowness > _SLOW, np.exp(self._log_masses_past(draws) / slowness), 0)
+        shares = np.fmax(draws ** (-1 / self.slowness), np.fmax.reduce(by_ray, axis=2, initial=0))
+        return np.where(self.diverges()[1:], shares, 0)
+
+    def _log_masses_past(self, draws: float) -> np.ndarray:
+        """Return the log mass on each ray where the last of so many draws falls; NaN if that is unknown."""
+        log_shares = self.log_masses if self.log_shares is None else self.log_shares
+        spare, each = log_shares + np.log(draws), np.arange(len(log_shares))
+        last = np.where(spare[:, :-1] > 0, np.arange(len(tails.RADII) - 1), 0).max(axis=1)
+        way = spare[each, last] / (spare[each, last] - spare[each, last + 1])
+        log_masses = (1 - way) * self.log_masses[each, last] + way * self.log_masses[each, last + 1]
+        return np.where((spare[each, last] > 0) & (way <= 1), np.minimum(log_masses, 0), np.nan)
 
     def beyond(self, law: Law, depth: float) -> np.ndarray:
         """Return about how much of the first two moments lies past a valley, where the points do not reach.
@@ -116,7 +134,7 @@ class FarField:
 
 
 def _log_gaps(log_moments: np.ndarray, law: Law) -> np.ndarray:
-    """Return about log E|x - mean|^order for the first two orders, from arrays shaped (order, element, ...)."""
+    """Return about log E|x - mean|^order for orders 1 and 2, from arrays shaped (order, element, ...)."""
     orders = ORDERS[:2].reshape(-1, *(1,) * (log_moments.ndim - 1))
     sizes, means = log_moments[:2] / orders, np.log(np.abs(law.means)).reshape(-1, *orders.shape[2:])
     larger = np.fmax(sizes, means)

@@ -6,7 +6,7 @@ there is no Markov chain.
 
 - ``chart`` chooses the coordinates.
 - ``surface``, ``modes``, ``corners`` and ``branches`` find the mass, and ``rays`` tests the tails.
-  ``search`` runs them.
+  ``search`` runs them. ``outlying`` sets apart what is faint and far, and fits it by itself.
 - ``flow`` is the proposal for one mode. ``hierarchy`` and ``two_level`` make one for a hierarchy.
 - ``proposal`` mixes those, ``adaptation`` fits the mixture, and ``step`` is both halves of the protocol.
 

@@ -71,16 +71,14 @@ def adapted(firsts: Sequence[Proposal]) -> Proposal:
 
 def most_even(proposals: Sequence[Proposal]) -> tuple[Proposal, np.ndarray]:
     """Return the one whose weights have most entropy, or the first that is even enough, and their logs."""
-    best, trials = 0.0, []
+    trials, evenness = [], []
     for proposal in proposals:
-        log_weights = trial_weights(proposal)
-        evenness = np.exp(special.entr(special.softmax(log_weights)).sum()) / _TRIAL_POINTS
-        if evenness > best or not trials:
-            best = np.fmax(evenness, 0)
-            trials.append((proposal, log_weights))
-        if best > _EVEN_ENOUGH:
+        trials.append(trial_weights(proposal))
+        evenness.append(np.exp(special.entr(special.softmax(trials[-1])).sum()) / _TRIAL_POINTS)
+        if evenness[-1] > _EVEN_ENOUGH:
             break
-    return trials[-1]
+    best = int(np.nan_to_num(evenness).argmax())
+    return proposals[best], trials[best]
 
 
 def trial_weights(proposal: Proposal) -> np.ndarray:

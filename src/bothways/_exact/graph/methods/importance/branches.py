@@ -11,11 +11,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bothways._exact.graph.laplace.blends import branch_terms
+from bothways._exact.graph.laplace.blends import branch_terms, reach, state_terms
 from bothways._exact.graph.laplace.integrand import Integrand
 from bothways._exact.graph.laplace.newton import Mode
 from bothways._exact.graph.methods.importance.modes import NoPeak, highest_mode
-from bothways._exact.graph.methods.importance.outlying import may_count
+from bothways._exact.graph.methods.importance.outlying import FAR, may_count
 from bothways._exact.graph.methods.importance.surface import Surface
 
 # A branch is a known mode if their centres are within this many sds, and their log sds within this, in all.
@@ -37,14 +37,26 @@ def branches(integrand: Integrand) -> list[Branch]:
     return [Branch(Surface.of(integrand, each.terms), each.is_whole) for each in every]
 
 
-def hidden_modes(surface: Surface, known: list[Mode], parts: Sequence[Surface]) -> list[tuple[Mode, Surface]]:
-    """Return the peak of each part that stands for mass unlike that of the known modes, and the part."""
+def states(integrand: Integrand) -> list[Surface]:
+    """Return the log density at each joint state of the discrete variables that were summed out, if few."""
+    return [Surface.of(integrand, terms) for terms in state_terms(integrand)]
+
+
+def hidden_modes(
+    surface: Surface, known: list[Mode], parts: Sequence[Surface], given_states: Sequence[Surface]
+) -> list[tuple[Mode, Surface]]:
+    """Return the peak of each part that stands for mass unlike that of the known modes, and the part.
+
+    Most states differ too little to need a component each, so those count only if they reach far.
+    """
     normals = np.random.default_rng(0).normal(size=(_DRAWS, surface.dimension))
     hidden: list[tuple[Mode, Surface]] = []
-    for part in parts:
+    for part in [*parts, *given_states]:
         with suppress(NoPeak):
             mode = highest_mode(part, known[0].point[None], known[0].frame)
             if not is_component(part, surface, mode.point):
+                continue
+            if part in given_states and min(reach(mode, other) for other in known) < FAR:
                 continue
             heights = surface.heights(mode.point + normals @ mode.frame.T) + (normals**2).sum(axis=1) / 2
             mode = replace(mode, height=float(np.median(heights)))

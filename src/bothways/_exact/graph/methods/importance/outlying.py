@@ -22,7 +22,7 @@ from bothways._exact.graph.methods.importance.proposal import Proposal
 from bothways._exact.graph.methods.importance.surface import Surface
 
 # A component is outlying if it reaches so many sds from the bulk, with less than this share of its mass.
-_FAR, _LIGHT = 10.0, 1e-3
+FAR, _LIGHT = 10.0, 1e-3
 # It is fitted by itself if it adds this much to a fourth moment, in sds, on which the sd of a square rests.
 _LEAST_FOURTH_MOMENT = 1e-2
 # Together they have at most this share of the points, and each by this power of what it adds to a variance.
@@ -73,7 +73,7 @@ class Outlier:
 def may_count(mode: Mode, bulk: Mode) -> bool:
     """Return whether a mode may matter, even if Laplace's method misjudges it by half a nat for each axis."""
     span = reach(mode, bulk)
-    allowance = 4 * math.log(span) + len(mode.point) / 2 if span > _FAR else 0
+    allowance = 4 * math.log(span) + len(mode.point) / 2 if span > FAR else 0
     return mode.log_mass + allowance > bulk.log_mass - FAINT
 
 
@@ -81,7 +81,7 @@ def parted(parts: Sequence[Part]) -> tuple[list[Part], list[Outlier]]:
     """Return the parts that are fitted together, and the outliers. The first part is the bulk."""
     bulk, together, outliers = parts[0], [parts[0]], []
     for part in parts[1:]:
-        if (span := reach(part.mode, bulk.mode)) > _FAR:
+        if (span := reach(part.mode, bulk.mode)) > FAR:
             outlier = Outlier(part, part.best[1] - bulk.best[1], span)
             is_light = min(outlier.log_mass, part.mode.log_mass - bulk.mode.log_mass) < math.log(_LIGHT)
             if is_light and outlier.log_moment(4) > math.log(_LEAST_FOURTH_MOMENT):

@@ -1,7 +1,7 @@
 """Rays into the tails, whose number is linear in the dimension.
 
-They run along each coordinate, along the mode's own axes, in a few directions at random, and along each scale
-of a hierarchy with the latents following it.
+They run along each coordinate, along the mode's own axes, in a few directions at random, both across the
+variables and within each, and along each scale of a hierarchy with the latents following it.
 """
 
 from collections.abc import Sequence
@@ -16,7 +16,8 @@ from bothways._exact.graph.laplace.integrand import Integrand
 from bothways._exact.graph.methods.importance.two_level import Peak
 from bothways._exact.graph.methods.importance.two_level import joined as whole_points
 
-_RANDOM_DIRECTIONS = 8
+# So many directions span all the variables, and so many span each.
+_RANDOM_DIRECTIONS, _OWN_DIRECTIONS = 8, 3
 # An oblique ray takes a logarithm out of reach in a few leaps. If it is then this many nats down, a rise in
 # its last leap is a ripple and not a tail.
 _ABYSS = 500.0
@@ -34,20 +35,15 @@ def around(integrand: Integrand, centre: np.ndarray, frame: np.ndarray, level: f
     Intractable
         If the mass does not die away along one of them.
     """
-    dimension, sds = integrand.dimension, np.linalg.norm(frame, axis=1)
-    random = np.random.default_rng(0).normal(size=(_RANDOM_DIRECTIONS, dimension)) / np.sqrt(dimension)
-    directions = np.vstack([np.eye(dimension), random]) @ frame.T
-    # A ray along an axis stands for a line of mass, and one at random for a cone. That leaves the logarithms
-    # where they are, since along them the density changes far faster than the cone's volume.
-    is_linear = ~integrand.is_logarithmic
-    directions[dimension:] *= is_linear
-    directions = directions[: dimension + _RANDOM_DIRECTIONS * is_linear.any()]
-    widths = np.tile(np.where(np.arange(len(directions)) < dimension, 1, is_linear.sum()), 2)
-    units = np.vstack([np.eye(dimension), -np.eye(dimension)])
+    dimension, sds, is_linear = integrand.dimension, np.linalg.norm(frame, axis=1), ~integrand.is_logarithmic
+    # A ray along an axis stands for a line of mass, and one at random for a cone.
+    cones, cone_widths, log_volumes = _cones(integrand, frame)
     # A step is the first of these times the radius, and the second times its hyperbolic sine.
-    by_radius = np.vstack([units * ~is_linear, np.zeros((len(widths), dimension))])
-    by_sine = np.vstack([units * sds * is_linear, directions, -directions])
-    widths = np.append(np.tile(is_linear, 2), widths)[:, None]
+    by_radius = np.vstack([np.diag(1.0 - is_linear), np.zeros((dimension + len(cones), dimension))])
+    by_sine = np.vstack([np.diag(sds * is_linear), frame.T, cones])
+    by_radius, by_sine = np.vstack([by_radius, -by_radius]), np.vstack([by_sine, -by_sine])
+    widths = np.tile(np.concatenate([is_linear, np.ones(dimension), cone_widths]), 2)[:, None]
+    log_volumes = np.tile(np.append(np.zeros(2 * dimension), log_volumes), 2)[:, None]
     top = integrand(centre[None]) if level is None else level
 
     def steps_to(rays: np.ndarray, radii: np.ndarray) -> np.ndarray:
@@ -66,22 +62,38 @@ def around(integrand: Integrand, centre: np.ndarray, frame: np.ndarray, level: f
     radii = tails.crests(checked.log_masses, lambda rays, radii: falls_at(rays, radii) + widths[rays] * radii)
     rays, stages = np.nonzero(radii != tails.RADII)
     falls[rays, stages] = falls_at(rays, radii[rays, stages, None])[:, 0]
-    log_masses = falls + widths * radii
-    if (is_cone := widths[:, 0] > 1).any():
-        log_masses[is_cone] += _log_cone(by_sine[is_cone][:, is_linear], frame[is_linear])[:, None]
     values = integrand.values((centre + steps_to(every, radii)).reshape(-1, dimension))
+    log_masses = falls + widths * radii + log_volumes
+    # A heavy-tailed peak has far more mass than a normal one, but no shell has more than all of it.
+    log_masses -= (widths > 1) * np.fmax.reduce(log_masses, axis=1, keepdims=True, initial=0)
     return replace(checked, values=values, log_masses=log_masses)
 
 
-def _log_cone(directions: np.ndarray, frame: np.ndarray) -> np.ndarray:
-    """Return the log volume of the shell through each direction at a radius of 0, beside a normal peak's.
+def _cones(integrand: Integrand, frame: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return directions at random, shaped (ray, axis), how many axes each spans, and its log volume.
 
-    That is for a unit of the radius, and with half of its exponential in place of its hyperbolic sine.
+    Some span every linear axis, and the others one variable. They leave the logarithms where they are, since
+    along those the density changes far faster than a cone's volume. A volume is that of a unit of the radius,
+    beside a normal peak's, and over the exponential of the radius times the number of axes.
     """
-    dimension = len(frame)
-    root = np.linalg.qr(frame.T, mode="r").T
-    lengths = np.linalg.norm(np.linalg.solve(root, directions.T), axis=0)
-    return dimension * np.log(lengths / 2) - (dimension / 2 - 1) * np.log(2) - special.gammaln(dimension / 2)
+    rng, is_linear, dimension = np.random.default_rng(0), ~integrand.is_logarithmic, integrand.dimension
+    if not is_linear.any():
+        return np.zeros((0, dimension)), np.zeros(0), np.zeros(0)
+    sds = np.linalg.norm(frame, axis=1)
+    whitening = np.linalg.pinv(frame / sds[:, None], rcond=0) / sds
+    random = rng.normal(size=(_RANDOM_DIRECTIONS, dimension)) / np.sqrt(dimension)
+    directions, widths = [*(random @ frame.T * is_linear)], [is_linear.sum()] * _RANDOM_DIRECTIONS
+    for variable in integrand.graph.variables:
+        is_own = is_linear & [each is variable for each in integrand.axes]
+        if 1 < (count := is_own.sum()) < is_linear.sum():
+            own, root = np.zeros((_OWN_DIRECTIONS, dimension)), np.linalg.qr(whitening[:, is_own], mode="r")
+            signs = rng.choice([-1.0, 1.0], (count, _OWN_DIRECTIONS))
+            own[:, is_own] = np.linalg.lstsq(root, signs / np.sqrt(count), rcond=0)[0].T
+            directions += list(own)
+            widths += [count] * _OWN_DIRECTIONS
+    lengths, halves = np.linalg.norm(np.array(directions) @ whitening.T, axis=1), np.array(widths) / 2
+    log_volumes = 2 * halves * np.log(lengths / 2) - (halves - 1) * np.log(2) - special.gammaln(halves)
+    return np.array(directions), np.array(widths), log_volumes
 
 
 def of_scales(peak: Peak) -> Rays:

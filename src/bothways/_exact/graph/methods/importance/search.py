@@ -10,7 +10,7 @@ from bothways._exact.graph.laplace import tails
 from bothways._exact.graph.laplace.integrand import Integrand, NoMass
 from bothways._exact.graph.laplace.newton import Mode
 from bothways._exact.graph.methods.importance import modes, outlying, rays
-from bothways._exact.graph.methods.importance.branches import branches, hidden_modes, is_component
+from bothways._exact.graph.methods.importance.branches import branches, hidden_modes, is_component, states
 from bothways._exact.graph.methods.importance.flow import LAYOUTS
 from bothways._exact.graph.methods.importance.hierarchy import Hierarchy
 from bothways._exact.graph.methods.importance.outlying import Outlier, Part
@@ -62,7 +62,9 @@ def _flat(integrand: Integrand, surface: Surface, starts: np.ndarray) -> Search:
     leads = [ascend(part.surface, first.point[None], first.frame) for part in parts]
     every = modes.every_mode(surface, first, np.vstack([integrand.hints, *leads]))
     peaks = [(mode, _share_of(mode, every, surface)) for mode in every]
-    peaks += hidden_modes(surface, every, [part.surface for part in parts if part.is_whole])
+    peaks += hidden_modes(
+        surface, every, [part.surface for part in parts if part.is_whole], states(integrand)
+    )
     peaks += outlying.shells(surface, every[0], [own for _, own in peaks[1:]])
     flows = [[layout(*peak) for layout in LAYOUTS] for peak in peaks]
     paths = rays.around(integrand, every[0].point, flows[0][0].matrix)
@@ -75,13 +77,12 @@ def _flat(integrand: Integrand, surface: Surface, starts: np.ndarray) -> Search:
 
 def _of_hierarchy(hierarchy: Hierarchy, surface: Surface, starts: np.ndarray) -> Search:
     integrand = hierarchy.integrand
-    peaks = sorted(_peaks(hierarchy, surface, starts[0]), key=lambda peak: -peak.scales.log_mass)
-    bulk, least = _whole_mode(peaks[0]), peaks[0].scales.log_mass - tails.NEGLIGIBLE
+    peaks = sorted(_peaks(hierarchy, surface, starts[0]), key=lambda peak: -peak.whole.log_mass)
+    bulk, least = peaks[0].whole, peaks[0].whole.log_mass - tails.NEGLIGIBLE
     peaks = [
         peak
         for peak in peaks
-        if peak.scales.log_mass > least
-        or (peak.scales.is_settled and outlying.may_count(_whole_mode(peak), bulk))
+        if peak.whole.log_mass > least or (peak.scales.is_settled and outlying.may_count(peak.whole, bulk))
     ]
     if len(peaks) > modes.MOST_MODES:
         raise modes.NoPeak(modes.TOO_MANY)
@@ -89,7 +90,7 @@ def _of_hierarchy(hierarchy: Hierarchy, surface: Surface, starts: np.ndarray) ->
     blank = Proposal(integrand, [], np.ones(1), hierarchy.scales, _probes(hierarchy), hierarchy.work)
     found = [
         Part(
-            _whole_mode(peak),
+            peak.whole,
             [replace(blank, components=[each], ceiling=peak.surface) for each in TwoLevel.layouts(peak)],
         )
         for peak in peaks
@@ -118,7 +119,7 @@ def _peaks(hierarchy: Hierarchy, surface: Surface, start: np.ndarray) -> list[Pe
     integrand, latent_axes, scale_axes = hierarchy.integrand, hierarchy.latent_axes, hierarchy.scale_axes
     first, parts = Peak.above(start, hierarchy, surface), branches(integrand)
     centre, given = first.point, surface.along(latent_axes, first.point)
-    leads = np.vstack([centre, *(ascend(part.surface, centre[None], _whole_frame(first)) for part in parts)])
+    leads = np.vstack([centre, *(ascend(part.surface, centre[None], first.whole.frame) for part in parts)])
     nearest = modes.highest_mode(given, centre[None, latent_axes], first.frame)
     every = modes.every_mode(given, nearest, leads[:, latent_axes])
 
@@ -134,10 +135,11 @@ def _peaks(hierarchy: Hierarchy, surface: Surface, start: np.ndarray) -> list[Pe
             if all(_are_apart(new, known) for known in peaks):
                 peaks.append(new)
     wholes = {part.surface.along(latent_axes, centre): part.surface for part in parts if part.is_whole}
-    for mode, part in hidden_modes(given, every, list(wholes)):
-        peak = Peak.above(at(mode), hierarchy, wholes[part])
+    at_states = {each.along(latent_axes, centre): each for each in states(integrand)}
+    for mode, part in hidden_modes(given, every, list(wholes), list(at_states)):
+        peak = Peak.above(at(mode), hierarchy, (wholes | at_states)[part])
         if is_component(peak.surface, surface, peak.point):
-            peaks.append(peak)
+            peaks.append(peak.widened())
     return peaks
 
 
@@ -145,21 +147,6 @@ def _probes(hierarchy: Hierarchy) -> int:
     """Return how many draws share one value of the scales. It is a power of 2."""
     ratio = hierarchy.work / hierarchy.integrand.work
     return 2 ** int(np.clip(np.log2(ratio), 0, np.log2(_MOST_PROBES)))
-
-
-def _whole_mode(peak: Peak) -> Mode:
-    """Return a mode over every axis that has a peak's place, shape and mass."""
-    frame = _whole_frame(peak)
-    return Mode(peak.point, frame, peak.scales.log_mass - np.linalg.slogdet(frame)[1], peak.scales.is_settled)
-
-
-def _whole_frame(peak: Peak) -> np.ndarray:
-    """Return steps of about one sd for every axis. The scales' are short, since the latents do not follow."""
-    hierarchy = peak.surrogate.hierarchy
-    frame = np.zeros((hierarchy.integrand.dimension,) * 2)
-    frame[np.ix_(hierarchy.latent_axes, hierarchy.latent_axes)] = peak.frame
-    frame[np.ix_(hierarchy.scale_axes, hierarchy.scale_axes)] = peak.scales.frame / 2
-    return frame
 
 
 def _are_apart(first: Peak, second: Peak) -> bool:

@@ -4,11 +4,13 @@ Points are shaped (point, probe, axis). The probes of one point share its scales
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import product
 from typing import Self
 
 import numpy as np
 
+from bothways._exact.graph.laplace.blends import reach
 from bothways._exact.graph.laplace.newton import Mode
 from bothways._exact.graph.methods.importance.flow import LAYOUTS, Flow
 from bothways._exact.graph.methods.importance.hierarchy import Hierarchy, Normals, Surrogate
@@ -17,6 +19,8 @@ from bothways._exact.graph.methods.importance.surface import Surface
 
 # The latents' mode and the scales' are found in turn, at most so often, until the scales move this many sds.
 _MOST_TURNS, _SETTLED = 8, 0.7
+# A surrogate stands for latents that reach up to so many of its sds.
+_MOST_REACH = 5.0
 # A surrogate is fitted at so many points.
 _FITTED_AT = 512
 # The latents' scores lean on those of the scales, as far out as this.
@@ -29,11 +33,15 @@ _MOST_ROUNDING = 0.05
 
 @dataclass(frozen=True, eq=False)
 class Peak:
-    """A mode of the scales' marginal density, and the surrogate that is fitted there to some surface."""
+    """A mode of the scales' marginal density, and the surrogate that is fitted there to some surface.
+
+    ``latents`` is their mode at those scales, if it is far wider than the surrogate can be.
+    """
 
     surrogate: Surrogate
     scales: Mode
     surface: Surface
+    latents: Mode | None = None
 
     @classmethod
     def above(cls, point: np.ndarray, hierarchy: Hierarchy, surface: Surface) -> Self:
@@ -60,10 +68,41 @@ class Peak:
 
     def inner_flow(self) -> Flow:
         """Return a flow for the latents' scores that follows their density at these scales."""
-        given, frame = self.surface.along(self.surrogate.hierarchy.latent_axes, self.point), self.frame
+        normal = self._normal
+        flow = Flow.turned(self.latents or normal, self._given)
+        centre = np.linalg.solve(normal.frame, flow.centre - normal.point)
+        return replace(flow, centre=centre, matrix=np.linalg.solve(normal.frame, flow.matrix))
+
+    def widened(self) -> Self:
+        """Return it with the latents' own mode, if needed. A surrogate is never wider than a prior."""
+        normal = self._normal
+        own = highest_mode(self._given, normal.point[None], normal.frame)
+        return replace(self, latents=own) if own.is_settled and reach(own, normal) > _MOST_REACH else self
+
+    @cached_property
+    def whole(self) -> Mode:
+        """A mode over every axis, with its place and mass.
+
+        The scales' steps in its frame are short, since the latents do not follow.
+        """
+        hierarchy, normal = self.surrogate.hierarchy, self._normal
+        latents, frame = self.latents or normal, np.zeros((hierarchy.integrand.dimension,) * 2)
+        frame[np.ix_(hierarchy.latent_axes, hierarchy.latent_axes)] = latents.frame
+        frame[np.ix_(hierarchy.scale_axes, hierarchy.scale_axes)] = self.scales.frame / 2
+        log_mass = self.scales.log_mass + (self.latents.log_mass - normal.log_mass if self.latents else 0)
+        point = joined(hierarchy, self.scales.point[None], latents.point[None, None])[0, 0]
+        return Mode(point, frame, log_mass - np.linalg.slogdet(frame)[1], self.scales.is_settled)
+
+    @cached_property
+    def _given(self) -> Surface:
+        """The latents' density at these scales."""
+        return self.surface.along(self.surrogate.hierarchy.latent_axes, self.point)
+
+    @cached_property
+    def _normal(self) -> Mode:
+        """The surrogate's law of the latents there."""
         mean = self.point[self.surrogate.hierarchy.latent_axes]
-        flow = Flow.turned(Mode(mean, frame, float(given(mean)), is_settled=True), given)
-        return replace(flow, centre=np.zeros(len(mean)), matrix=np.linalg.solve(frame, flow.matrix))
+        return Mode(mean, self.frame, float(self._given(mean)), is_settled=True)
 
     @property
     def point(self) -> np.ndarray:
@@ -119,7 +158,8 @@ class TwoLevel:
         count, order = len(peak.scales.point), len(peak.surrogate.sds)
         # With one scale, the layouts agree.
         outers = [layout(peak.scales, peak.marginal) for layout in LAYOUTS[:count]]
-        inners = Flow.standard(order), peak.inner_flow()
+        own = peak.inner_flow()
+        inners = own if peak.latents else Flow.standard(order), own
         return [cls(peak.surrogate, *flows, np.zeros((count, order))) for flows in product(outers, inners)]
 
     def sample(self, uniforms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
