@@ -46,7 +46,8 @@ def follow_rays(
     logs = tails.follow(integrand, points, is_log)
     falls = logs - integrand(centre[None])
     # Along a ray, a coordinate that is not logarithmic covers ever more ground.
-    stretches = (np.abs(signs) @ ~is_log)[:, None] * tails.RADII
+    widths = (np.abs(signs) @ ~is_log)[:, None]
+    stretches = widths * tails.RADII
     is_level = tails.is_level(integrand.graph, points[:central], falls[:central], stretches[:central])
     if is_level.any():
         moving = min(signs[:central][is_level], key=np.count_nonzero)
@@ -56,6 +57,17 @@ def follow_rays(
     is_unfinished = tails.end_slopes(tails.RADII, falls + stretches)[0] > _RISING
     is_unfinished[:central] = False
     falls[is_unfinished] = np.nan
-    points = points.reshape(-1, dimension)
-    rays = Rays(integrand.values(points), np.broadcast_to(tails.RADII, logs.shape), falls + stretches)
+
+    def places(rays: np.ndarray, radii: np.ndarray) -> np.ndarray:
+        lengths = np.where(is_log, radii[..., None], sds * np.sinh(radii[..., None]))
+        return (centre + origins[rays, None] + signs[rays, None] * lengths).reshape(-1, dimension)
+
+    def between(rays: np.ndarray, radii: np.ndarray) -> np.ndarray:
+        return integrand(places(rays, radii)).reshape(radii.shape) + widths[rays] * radii
+
+    radii = tails.crests(falls + stretches, between)
+    points, is_moved = places(np.arange(len(signs)), radii), radii != tails.RADII
+    logs[is_moved] = integrand(points[is_moved.ravel()])
+    log_masses = np.where(is_moved, logs - integrand(centre[None]), falls) + widths * radii
+    rays = Rays(integrand.values(points), np.broadcast_to(tails.RADII, logs.shape), log_masses)
     return rays, points, logs.ravel()

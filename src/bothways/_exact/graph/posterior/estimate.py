@@ -186,6 +186,7 @@ class Estimate:
         if self.far_field:
             beyond[1:] *= self.far_field.slowness
             beyond[1:] += self.far_field.beyond(result.law, level.resolution.depth(level.dimension))
+            beyond += self.far_field.missed(result.law, level.resolution)
         tail = self._counted(
             np.array([beyond[1] / moved.scale, beyond[2] / moved.scale**2, beyond[0] * moved.leverage])
         )

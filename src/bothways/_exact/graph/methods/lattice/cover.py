@@ -1,6 +1,6 @@
 """Lattices that together cover all the mass, and none of it twice."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -16,6 +16,7 @@ from bothways._exact.graph.laplace.integrand import Integrand
 from bothways._exact.graph.laplace.modes import Survey
 from bothways._exact.graph.laplace.newton import Mode, climb, pooled
 from bothways._exact.graph.laplace.rays import follow_rays
+from bothways._exact.graph.laplace.strays import Components
 from bothways._exact.graph.laplace.transport import TransportMap
 from bothways._exact.graph.methods.lattice import edges, walls
 from bothways._exact.graph.methods.lattice.growth import Lattice, Unending
@@ -66,6 +67,8 @@ class Cover:
     def __init__(self, integrand: Integrand) -> None:
         self.integrand = integrand
         survey = modes.search(integrand)
+        components = Components.beyond(survey.modes[0], integrand)
+        survey = replace(survey, modes=climb(survey.box, components.peaks, survey.modes))
         breaks = walls.find_breaks(survey)
         places = walls.choose_walls([each for _, some in breaks for each in some], integrand.dimension)
         self._windows = [
@@ -80,7 +83,8 @@ class Cover:
             raise modes.no_peak(integrand)
         self._height, mode = best.modes[0].height, best.modes[0]
         self.centre, *ends = best.box.forward(mode.point + np.outer([0, -1, 1], mode.sds))[0]
-        self.rays, points, logs = follow_rays(integrand, self.centre, (ends[1] - ends[0]) / 2)
+        rays, points, logs = follow_rays(integrand, self.centre, (ends[1] - ends[0]) / 2)
+        self.rays = replace(rays, strays=components.strays())
         self._known: dict[Box, tuple[np.ndarray, np.ndarray]] = {}
         self._patches: list[_Patch] = []
         self._least_mass = mode.log_mass - tails.NEGLIGIBLE

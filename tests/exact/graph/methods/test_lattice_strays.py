@@ -1,0 +1,34 @@
+"""A faint component in two dimensions, which lies askew or far off."""
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+import pytest
+
+import bothways as bw
+
+ROTATION = np.array([[0.8, 0.6], [-0.6, 0.8]])
+
+
+def solved(share, mean, sd):
+    """Return the law of x, and its true sds. The faint component differs along one axis."""
+    means, sds = np.array([mean, 0.0]), np.array([sd, 1.0])
+    with pm.Model() as model:
+        y = ROTATION @ pm.Flat("x", shape=2)
+        bulk, faint = (pm.logp(pm.Normal.dist(*each), y).sum() for each in ((0, 1), (means, sds)))
+        pm.Potential("density", pt.logaddexp(np.log1p(-share) + bulk, np.log(share) + faint))
+    variances = 1 - share + share * sds**2 + share * (1 - share) * means**2
+    return bw.solve(model).posterior["x"], np.sqrt(variances @ ROTATION**2)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("share", "mean", "sd"), [(1e-14, 1e7, 1), (1e-12, 0, 1e4)])
+def test_the_error_covers_a_faint_component(share, mean, sd):
+    law, true_sd = solved(share, mean, sd)
+    assert np.abs(law.std() / true_sd - 1).max() <= law.error < 1e-3
+
+
+@pytest.mark.slow
+def test_an_sd_is_withheld_if_it_rests_on_a_sheet_that_passes_between_the_points():
+    law, _ = solved(1e-8, 0, 1e4)
+    assert np.isnan(law.std()).all() and np.abs(law.mean()).max() <= law.error
