@@ -40,13 +40,19 @@ def test_the_predictive_draws_are_blamed_if_the_predictive_is_known_to_be_right(
     report = bw.compare(problem(), draws(name, 0.5))
     assert set(report.table.variable[report.table.status == "contradicted"]) == {f"predicted {name}"}
     assert report.reason.startswith(f"predicted {name} is too narrow in the draws")
-    assert "the predictive draws are at fault" in report.advice and "formula" not in report.advice
+    assert "the draws are at fault" in report.advice and "formula" not in report.advice
+
+
+def test_posterior_draws_that_were_not_tested_are_not_cleared():
+    shifted = {name: values + 0.5 for name, values in draws("y", 1).items()}
+    report = bw.compare(model(), shifted, variables=["y"])
+    assert report.verdict == "disagree" and "or the posterior draws" in report.advice
 
 
 def test_a_claimed_predictive_that_nothing_vouches_for_shares_the_blame():
     report = bw.compare(bw.Claim(None, {"mu": POSTERIOR}, predictive={"y": PREDICTIVE}), draws("y", 0.5))
     assert report.reason.startswith("predicted y is narrower in the draws than in the exact answer")
-    assert "the predictive formula or the predictive draws are at fault" in report.advice
+    assert "The predictive formula or the draws are at fault" in report.advice
 
 
 def test_a_claimed_predictive_that_solve_refutes_is_blamed_alone():

@@ -42,6 +42,13 @@ def test_a_fault_of_the_sampler_is_said_of_the_draws(b, opening):
     assert "the exact b" not in " ".join(report.findings)
 
 
+@pytest.mark.parametrize(("chance", "words"), [(0.8, "higher"), (0.6, "lower")])
+def test_a_binary_variable_is_faulted_for_its_probability_and_not_its_width(chance, words):
+    coins = (np.random.default_rng(1).random(SHAPE) < chance).astype(int)
+    report = bw.compare(bw.Claim(None, {"k": stats.bernoulli(0.7)}), {"k": coins})
+    assert report.reason.startswith(f"k is {words} in the draws")
+
+
 def test_a_fault_of_a_claim_is_said_of_the_claim():
     report = bw.compare(bw.Claim(pair(), {"a": stats.norm(0.5, 0.7)}), {"a": A, "b": B})
     assert report.reason.startswith("a is too high and too narrow in the claim")

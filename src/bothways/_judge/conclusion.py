@@ -3,7 +3,7 @@
 Both "contradicted" and "confirmed" have to be earned. A quantity is contradicted when its error is too large
 for Monte Carlo noise, at a level shared among all quantities. It is confirmed when the error's upper
 confidence limit is under the tolerance. Agreement needs every quantity confirmed, so that test needs no
-sharing. ``docs/verdict.md`` gives the reasons for each rule.
+sharing. ``docs/method.md`` gives the reasons for each rule.
 
 Reference: Berger and Hsu, "Bioequivalence trials, intersection-union tests and equivalence confidence
 sets" (1996).
@@ -75,9 +75,8 @@ def conclude(
         if (bounds <= tolerance).all():
             finding = replace(finding, remark=f"; the difference is real but small, {within(bounds)}")
         outcome = Outcome(Status.CONTRADICTED, wording.difference(finding, sides), finding=finding)
-    elif (
-        is_lost.any()
-    ):  # This comes second, since draws outside the support can leave a predictive undefined.
+    elif is_lost.any():
+        # This comes second, since draws outside the support can leave a predictive undefined.
         outcome = Outcome(Status.UNDECIDED, f"{rows.index[is_lost][0]} is NaN or infinite")
     elif is_confirmed.all():
         subject = f"{rows.index[0]} is" if len(rows) == 1 else f"all {len(rows):,} quantities are"

@@ -28,6 +28,8 @@ _PLAINNESS_RANK = {aspect: rank for rank, aspects in enumerate(_PLAINEST_FIRST) 
 BY_DENSITY = _PLAINEST_FIRST[-1]
 _LOCATION_OF = {Aspect.WIDTH: Aspect.LOCATION, Aspect.DENSITY_WIDTH: Aspect.DENSITY_LOCATION}
 _SLIGHT = 1 / 3  # Of the largest error. A shift of some sds moves a tail's quantity twice as far as the mean.
+# Of a variance's error, once a shift is taken out. A binary variable's then yields to that of its mean.
+_MOST_KEPT = 0.99
 _GROSS_SHIFT = 1.0  # In the table's units. Past this, a test of width by ranks or flows sees only the shift.
 
 
@@ -79,7 +81,7 @@ def _candidate(
             gap = abs(sampled - exact)
             sampled -= (columns["sampled"][mean_row] - meaning.centre) ** 2
             exact -= (columns["exact"][mean_row] - meaning.centre) ** 2
-            size *= abs(sampled - exact) / gap
+            size *= min(abs(sampled - exact) / gap, _MOST_KEPT)
         sampled, exact = np.sqrt(np.maximum([sampled, exact], 0))
     elif meaning.aspect in _LOCATION_OF:
         location_row = row_of.get((_LOCATION_OF[meaning.aspect], meaning.subject))

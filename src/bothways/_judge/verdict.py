@@ -142,17 +142,17 @@ def _disagreement(wrong: list[Assertion], outcomes: Outcomes, blamed: Blamed, ad
 
 
 def _blame_for_new_observations(wrong: list[Assertion], outcomes: Outcomes) -> tuple[Blamed, str]:
-    """Return the side that is at fault and why, if nothing is contradicted but a user's predictive draws."""
+    """Return the side that is at fault and why, if nothing is contradicted but the new observations.
+
+    Their fault may still come from the posterior's draws, in a part of those that was not tested.
+    """
     # Only a claimed predictive is required. Any other comes from solve, and the user has no formula to mend.
     if all(not assertion.required or is_proved(assertion, outcomes) for assertion in wrong):
         return Blamed.DRAWS, (
-            "The posterior is not contradicted, so the predictive draws are at fault. "
-            "Check the code that makes the new observations."
+            "The exact predictive is right, so the draws are at fault: "
+            "either the new observations, or the posterior draws from which they were made."
         )
-    advice = (
-        "The posterior is not contradicted, so the predictive formula or the predictive draws are at fault."
-    )
-    return Blamed.EITHER, advice
+    return Blamed.EITHER, "The predictive formula or the draws are at fault."
 
 
 def _blame(wrong: list[Assertion], outcomes: Outcomes) -> tuple[Blamed, str]:

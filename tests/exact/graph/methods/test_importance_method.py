@@ -419,6 +419,9 @@ def contaminated(share, sd, *, wide=8, gap=0.0, size=8, form="blend"):
                 pm.Potential("density", pt.logaddexp(bulk, faint))
             case "rows":  # Like a mixture for each row of some data, it shows no component.
                 pm.Potential("density", pt.logaddexp(bulk + np.arange(5), faint + np.arange(5)).mean())
+            case "elements":
+                logs = [pm.logp(pm.Normal.dist(0, scale), y) for scale in (1, sds)]
+                pm.Potential("density", pt.logaddexp(np.log1p(-share) + logs[0], np.log(share) + logs[1]))
             case "indicator":
                 is_faint = pm.Bernoulli("is_faint", share)
                 law = pm.Logistic.dist(is_faint * means, pt.switch(is_faint, sds, 1) * np.sqrt(3) / np.pi)
@@ -436,6 +439,7 @@ def contaminated(share, sd, *, wide=8, gap=0.0, size=8, form="blend"):
         (1e-14, 1, {"gap": 1e7}),
         (1e-4, 1e4, {"form": "rows"}),
         (1e-8, 1e4, {"wide": 3, "form": "indicator"}),
+        (1e-8, 1e4, {"wide": 2, "form": "elements"}),
         (1e-14, 1e3, {}),
     ],
 )

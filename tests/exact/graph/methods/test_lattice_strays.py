@@ -10,12 +10,14 @@ import bothways as bw
 ROTATION = np.array([[0.8, 0.6], [-0.6, 0.8]])
 
 
-def solved(share, mean, sd):
+def solved(share, mean, sd, *, by_element=False):
     """Return the law of x, and its true sds. The faint component differs along one axis."""
     means, sds = np.array([mean, 0.0]), np.array([sd, 1.0])
     with pm.Model() as model:
         y = ROTATION @ pm.Flat("x", shape=2)
-        bulk, faint = (pm.logp(pm.Normal.dist(*each), y).sum() for each in ((0, 1), (means, sds)))
+        bulk, faint = (pm.logp(pm.Normal.dist(*each), y) for each in ((0, 1), (means, sds)))
+        if not by_element:
+            bulk, faint = bulk.sum(), faint.sum()
         pm.Potential("density", pt.logaddexp(np.log1p(-share) + bulk, np.log(share) + faint))
     variances = 1 - share + share * sds**2 + share * (1 - share) * means**2
     return bw.solve(model).posterior["x"], np.sqrt(variances @ ROTATION**2)
@@ -29,6 +31,7 @@ def test_the_error_covers_a_faint_component(share, mean, sd):
 
 
 @pytest.mark.slow
-def test_an_sd_is_withheld_if_it_rests_on_a_sheet_that_passes_between_the_points():
-    law, _ = solved(1e-8, 0, 1e4)
+@pytest.mark.parametrize("by_element", [False, True])
+def test_an_sd_is_withheld_if_it_rests_on_a_sheet_that_passes_between_the_points(by_element):
+    law, _ = solved(1e-8, 0, 1e4, by_element=by_element)
     assert np.isnan(law.std()).all() and np.abs(law.mean()).max() <= law.error

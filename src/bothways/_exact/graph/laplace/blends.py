@@ -8,7 +8,8 @@ from itertools import product
 import numpy as np
 
 from bothways._exact.graph.expr import nodes
-from bothways._exact.graph.expr.nodes import Node
+from bothways._exact.graph.expr.nodes import Node, Program
+from bothways._exact.graph.grids import Resolution
 from bothways._exact.graph.laplace.integrand import Integrand
 from bothways._exact.graph.laplace.newton import Mode
 
@@ -16,6 +17,10 @@ from bothways._exact.graph.laplace.newton import Mode
 _MOST_BRANCHES = 16
 # A node with no more elements than this blends whole densities, and not those of single rows.
 _WHOLE = 4
+# One with up to so many elements for each axis may have a row that alone decides some direction.
+_MOST_ROWS_PER_AXIS = 2
+# Points find a row's branch by themselves if it has more than this share of the density at the peak.
+_FAINT_SHARE = 1e-3
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +57,29 @@ def state_terms(integrand: Integrand) -> list[Sequence[Node]]:
     for case in product(*states):
         values = nodes.split_vectors([v.coordinate for v in summed], np.array(case)[None, None])
         result.append(nodes.substitute(terms, {node: nodes.constant(x[0, 0]) for node, x in values.items()}))
+    return result
+
+
+def faint_row_terms(integrand: Integrand, peak: np.ndarray) -> list[Sequence[Node]]:
+    """Return a log density's terms with one row of a mixture in a branch that is faint at a peak, for each.
+
+    If each element of a vector has a mixture of its own, these are the components that differ least from the
+    bulk. ``peak`` is shaped (axis,).
+    """
+    terms, values = integrand.program.outputs, {**Resolution().values, **integrand.values(peak[None])}
+    result: list[Sequence[Node]] = []
+    for blend, part in _parts(terms):
+        is_mixture = blend.kind in ("logaddexp", "logsumexp")
+        if not (is_mixture and 1 < blend.size <= _MOST_ROWS_PER_AXIS * integrand.dimension):
+            continue
+        branch = nodes.broadcast(part, blend.shape)
+        log_blend, log_branch = Program([blend, branch])(values)
+        log_shares = np.ravel(log_branch - log_blend)
+        both = nodes.join([blend, branch])
+        for row in np.flatnonzero(np.isfinite(log_shares) & (log_shares < math.log(_FAINT_SHARE))):
+            places = np.arange(blend.size)
+            places[row] += blend.size
+            result.append(nodes.substitute(terms, {blend: nodes.take(both, places.reshape(blend.shape))}))
     return result
 
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bothways._exact.graph.laplace.blends import branch_terms, reach, state_terms
+from bothways._exact.graph.laplace.blends import branch_terms, faint_row_terms, reach, state_terms
 from bothways._exact.graph.laplace.integrand import Integrand
 from bothways._exact.graph.laplace.newton import Mode
 from bothways._exact.graph.methods.importance.modes import NoPeak, highest_mode
@@ -37,9 +37,13 @@ def branches(integrand: Integrand) -> list[Branch]:
     return [Branch(Surface.of(integrand, each.terms), each.is_whole) for each in every]
 
 
-def states(integrand: Integrand) -> list[Surface]:
-    """Return the log density at each joint state of the discrete variables that were summed out, if few."""
-    return [Surface.of(integrand, terms) for terms in state_terms(integrand)]
+def states(integrand: Integrand, peak: np.ndarray) -> list[Surface]:
+    """Return the log density at some states of the indicators that were summed out.
+
+    These are all the joint states of a few discrete variables, and each faint branch of one row of a mixture.
+    """
+    every = [*state_terms(integrand), *faint_row_terms(integrand, peak)]
+    return [Surface.of(integrand, terms) for terms in every]
 
 
 def hidden_modes(
