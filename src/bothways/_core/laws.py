@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
+from bothways._core import internals
 from bothways._core.draws import Shape
 from bothways._core.errors import BothwaysError
 from bothways._core.marginal import Marginal
@@ -75,7 +76,7 @@ class Joint(Law):
 
     @property
     def family(self) -> str:
-        return type(self.source).__name__.removesuffix("_frozen")
+        return internals.multivariate_family(self.source)
 
     @cached_property
     def shape(self) -> Shape:
@@ -129,7 +130,7 @@ def law_of(name: str, given: Any) -> Law:
         given = given.freeze()
     if hasattr(given, "icdf") and hasattr(given, "sample"):
         law = Law(Modern(given), given)
-    elif not (hasattr(given, "rvs") and type(given).__name__.endswith("_frozen")):
+    elif not internals.is_frozen(given):
         raise BothwaysError(
             f"{name} needs a frozen scipy.stats distribution, such as scipy.stats.norm(0, 1), "
             f"not {type(given).__name__}"
@@ -137,7 +138,7 @@ def law_of(name: str, given: Any) -> Law:
     elif not hasattr(given, "ppf"):
         return Joint(_margins(given), given)
     elif isinstance(given.dist, stats.rv_histogram):
-        step = float(np.diff(given.dist._hcdf).max())
+        step = internals.largest_bin_probability(given.dist)
         law = Law(Frozen(given, min(step, MOST_GRID_ERROR)), given, step)
     else:
         law = Law(Frozen(given), given)
@@ -207,7 +208,7 @@ def _table(name: str, given: Any) -> Table:
 
 
 def _margins(d: Any) -> Marginal | None:
-    match type(d).__name__.removesuffix("_frozen"):
+    match internals.multivariate_family(d):
         case "multivariate_normal":
             return Frozen(stats.norm(d.mean, np.sqrt(np.diag(d.cov))))
         case "multivariate_t":

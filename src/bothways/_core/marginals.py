@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from bothways._core import internals
 from bothways._core.draws import Shape
 from bothways._core.marginal import Marginal, SamplingErrors
 
@@ -78,7 +79,7 @@ class Modern:
 
     @property
     def discrete(self) -> bool:
-        return any(kind.__name__ == "DiscreteDistribution" for kind in type(self.source).__mro__)
+        return internals.is_discrete_variable(self.source)
 
     def mean(self) -> np.ndarray:
         return np.where(self._light, self.source.mean(), np.nan)

@@ -12,12 +12,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bothways._core.internals import inlined as inlined
+
 OLD_ARVIZ = version("arviz").startswith("0.")
 OLD_PYMC = version("pymc").startswith("5.")
 
 # ArviZ 0.23 announces its successor on import, and PyMC 5 imports it.
 _ANNOUNCEMENT = r"\s*ArviZ is undergoing a major refactor"
-warnings.filterwarnings("ignore", _ANNOUNCEMENT, FutureWarning)
 
 # What the libraries say that a report says better, or that is about our use of them and not the user's.
 _CHATTER = [
@@ -64,6 +65,14 @@ def quietly() -> Iterator[None]:
                 filters.remove(entry)  # type: ignore[attr-defined]
 
 
+@contextmanager
+def without_announcement() -> Iterator[None]:
+    """Silence only ArviZ's announcement, for a program that owns its process and its warning filters."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", _ANNOUNCEMENT, FutureWarning)
+        yield
+
+
 def arviz() -> Any:
     """The module that holds ``ess``, ``rhat`` and ``summary``."""
     with quietly():
@@ -100,12 +109,6 @@ def summary_style() -> SummaryStyle:
     kind = settings["stats.ci_kind"]
     ends = f"{kind}{int(100 * probability)}_lb", f"{kind}{int(100 * probability)}_ub"
     return SummaryStyle(kind == "hdi", probability, ends, 1 - probability, mixing + errors)
-
-
-def inlined(node: Any) -> list[Any]:
-    """The outputs of a PyTensor ``OpFromGraph`` node, as an ordinary graph of its inputs."""
-    home = "pytensor.tensor.rewriting.ofg" if OLD_PYMC else "pytensor.compile.rewriting"
-    return import_module(home).inline_ofg_node(node)
 
 
 def if_else_class() -> type:

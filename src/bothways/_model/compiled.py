@@ -19,10 +19,11 @@ from pytensor.graph.basic import equal_computations
 from pytensor.graph.replace import clone_replace
 from pytensor.graph.traversal import graph_inputs
 
+from bothways._core import internals
 from bothways._core.draws import Points
 from bothways._model import sums
-from bothways._model.evaluation import BOUNDS, FOLDING, Rowwise, generators, interpreting, simplified
-from bothways._model.precision import in_double_precision, shaken, shielded, unrounded_logps
+from bothways._model.evaluation import Rowwise, generators, interpreting, simplified
+from bothways._model.precision import in_double_precision, shaken, unrounded_logps
 
 Detached = tuple[list[Any], list[Any], list[Any]]  # Inputs, arguments and outputs.
 Functions = dict[tuple[str, ...], Rowwise]
@@ -81,7 +82,7 @@ class Compiled:
                 self._functions = _recent.functions(
                     outline, clone_replace(graph, inputs), list(inputs.values())
                 )
-            if any(getattr(v.owner.op, "inline_logprob", False) for v in model.basic_RVs):
+            if any(internals.has_derived_logp(v.owner.op) for v in model.basic_RVs):
                 _ = self._natural_terms  # First: PyMC 5's own logp rounds a CustomDist's constants for good.
 
     # On the unconstrained scale, where a point is one vector.
@@ -126,7 +127,7 @@ class Compiled:
 
     def _logp(self, *, jacobian: bool) -> list[Any]:
         raw = [v for v in self._observed if v not in self._few]
-        with shielded([*self.free, *raw]):
+        with internals.protecting_inner_graphs([*self.free, *raw]):
             terms = self.model.logp([*self.free, *raw, *self._potentials], jacobian=jacobian, sum=False)
         few = [pm.logp(stand_in, rows) * weights for stand_in, rows, weights in self._few.values()]
         limits = [term for v in self.free for term in _unstated_limits(v, self._values[v])]
@@ -141,7 +142,7 @@ class Compiled:
                 inputs, arguments, outputs = self._detached(like, graph(key[1:]), self.data)
                 if key[0] == "gradient":
                     # The gradient of the switches to -inf can take PyTensor 2 minutes to rewrite.
-                    outputs = simplified(outputs, exclude=[BOUNDS])
+                    outputs = simplified(outputs, exclude=[internals.BOUNDS_REWRITE])
                     real = [v for v in inputs if v.dtype == "float64"]
                     outputs += pt.grad(outputs[0], real, disconnected_inputs="ignore")
                 outputs = simplified(outputs)
@@ -244,7 +245,7 @@ class Compiled:
             with interpreting():
                 inputs, arguments, outputs = self.at_points(graph(), self.data)
                 # Folding would hide the cancellation between large constants, as in a binomial coefficient.
-                outputs = simplified(outputs, exclude=FOLDING if trial else ())
+                outputs = simplified(outputs, exclude=internals.FOLDING_REWRITES if trial else ())
                 if trial:
                     single = "float32" in (pytensor.config.floatX, *(v.dtype for v in self.free))
                     arguments.append(pt.dscalar())

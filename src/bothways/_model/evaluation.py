@@ -32,7 +32,7 @@ from pytensor.tensor.random.type import RandomGeneratorType
 from pytensor.tensor.utils import import_func_from_string
 from scipy import special
 
-from bothways._core import stack
+from bothways._core import internals, stack
 from bothways._model.ragged import RaggedError, stack_strictly
 
 # PyTensor's settings are global, so threads take turns to build and compile graphs. They run them freely.
@@ -42,20 +42,11 @@ MOST_INTERPRETED = 20_000  # Values in one step of a graph, past which native co
 _CHUNK_VALUES, _CHUNK_ROWS = 2**18, 2048  # In one step of a vectorised graph.
 _FAILURES = (ArithmeticError, IndexError, ValueError)  # LinAlgError is a ValueError.
 
-# The rewrites that turn an invalid parameter into -inf, and that fold constants.
-BOUNDS, FOLDING = "local_check_parameter_to_ninf_switch", ("constant_folding", "topo_constant_folding")
-# Of the later rewrites, those that keep log(1 - sigmoid(x)) finite, square without a power, and multiply a
-# matrix by all points at once.
-_SPECIAL = optdb["specialize"].query(
-    "+log1p_neg_sigmoid",
-    "+local_mul_specialize",
-    "+local_pow_specialize",
-    "+local_batched_matmul_to_core_matmul_with_reshape",
-)
+_SPECIAL = optdb["specialize"].query(*(f"+{name}" for name in internals.SPECIALISING_REWRITES))
 
 # PyTensor 2 gives 0 / x the shape of the quotient itself, which it then rewrites again, without end. It does
 # so wherever shapes are not tracked. ``_zero_quotient`` takes that rewrite's place.
-_ENDLESS = ["local_zero_div"] if stack.OLD_PYMC else []
+_ENDLESS = [internals.ZERO_QUOTIENT_REWRITE] if stack.OLD_PYMC else []
 
 # Steps that PyTensor's Python mode would take one element at a time.
 _KERNELS: dict[str, Callable[..., Any]] = {
@@ -105,7 +96,7 @@ def simplified(outputs: Sequence[Any], *, exclude: Sequence[str] = ()) -> list[A
     graphs = [copies[v] for v in outputs]
     if not own:  # A random graph's nodes must stay whole, for their generators to be advanced.
         graphs = rewrite_graph(graphs, include=[], custom_rewrite=in2out(_inline, ignore_newtrees=False))
-    names = ["canonicalize", "stabilize", "merge", BOUNDS]
+    names = ["canonicalize", "stabilize", "merge", internals.BOUNDS_REWRITE]
     if "pytensor.xtensor" in sys.modules:  # Asking for it any sooner would take the name that it needs.
         names.append("lower_xtensor")
     last = SequentialGraphRewriter(in2out(_zero_quotient), _SPECIAL) if _ENDLESS else _SPECIAL
@@ -238,7 +229,7 @@ def _linked(
 
 @node_rewriter([OpFromGraph])
 def _inline(graph: Any, node: Apply) -> list[Any]:
-    return stack.inlined(node)
+    return internals.inlined(node)
 
 
 @node_rewriter([pt.true_div, pt.int_div])

@@ -17,7 +17,7 @@ import pytensor
 import pytensor.tensor as pt
 from pymc.backends.arviz import find_constants
 from pymc.distributions.distribution import support_point
-from pymc.distributions.transforms import Interval, _default_transform
+from pymc.distributions.transforms import Interval
 from pymc.logprob.transforms import CircularTransform
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Constant, Variable, clone_get_equiv
@@ -25,6 +25,7 @@ from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import ancestors, graph_inputs, toposort
 from pytensor.tensor.random.type import RandomType
 
+from bothways._core import internals
 from bothways._core.draws import Coords
 from bothways._core.errors import BothwaysError, Intractable, unknown
 from bothways._model.batches import Batched
@@ -134,7 +135,7 @@ class ModelGraphs:
     def has_own_transform(self, name: str) -> bool:
         """Return whether a free variable has a transform of another kind than its distribution's."""
         rv, transform = self._variables[name], self.free[name].transform
-        return transform is not None and type(transform) is not type(_default_transform(rv.owner.op, rv))
+        return transform is not None and type(transform) is not type(internals.default_transform(rv))
 
     def support_point(self, name: str) -> Any:
         """Return the graph of the point at which PyMC starts a free variable by default."""

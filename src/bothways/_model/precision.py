@@ -10,19 +10,16 @@ last place, and the logp is seen to move. That finds cancellation and ill-condit
 Reference: Parker, "Monte Carlo arithmetic" (1997).
 """
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pytensor
 import pytensor.tensor as pt
-from pymc.distributions.distribution import SymbolicRandomVariable, inline_symbolic_random_variable
+from pymc.distributions.distribution import SymbolicRandomVariable
 from pymc.logprob.basic import transformed_conditional_logp
-from pymc.logprob.rewriting import logprob_rewrites_basic_query, logprob_rewrites_db
 from pytensor.compile.builders import OpFromGraph
 from pytensor.graph.basic import Constant
-from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.op import HasInnerGraph
 from pytensor.graph.rewriting.basic import SequentialGraphRewriter, graph_rewriter, in2out, node_rewriter
 from pytensor.graph.traversal import graph_inputs, toposort
@@ -30,7 +27,7 @@ from pytensor.scalar import BinaryScalarOp, Cast, float64
 from pytensor.tensor.basic import MakeVector
 from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
 
-from bothways._core import stack
+from bothways._core import internals
 from bothways._model.evaluation import interpreting
 
 _UNITS = 16  # In the last place. A real error is under one, which leaves room for an unlucky trial.
@@ -43,25 +40,11 @@ def unrounded_logps(variables: Sequence[Any], values: Mapping[Any, Any]) -> list
     rewriter = SequentialGraphRewriter(
         in2out(_unfold),
         _hide_constants,
-        logprob_rewrites_db.query(logprob_rewrites_basic_query),
+        internals.logp_rewriter(),
     )
     return transformed_conditional_logp(
         variables, rvs_to_values=dict(values), rvs_to_transforms={}, ir_rewriter=rewriter
     )
-
-
-@contextmanager
-def shielded(variables: Sequence[Any]) -> Iterator[None]:
-    """Lend each ``CustomDist`` a copy of its inside, whose constants older PyMC's logp rounds for good."""
-    ops = [v.owner.op for v in variables if getattr(v.owner.op, "inline_logprob", False)]
-    insides = [(op, op.fgraph) for op in ops if isinstance(op.fgraph, FunctionGraph)]
-    try:
-        for op, inside in insides:
-            op.fgraph = inside.clone()
-        yield
-    finally:
-        for op, inside in insides:
-            op.fgraph = inside
 
 
 def in_double_precision(output: Any) -> Any:
@@ -121,7 +104,7 @@ def _is_real(variable: Any) -> bool:
 def _rebuilt(outputs: Sequence[Any], known: dict[Any, Any]) -> list[Any]:
     for node in toposort(outputs, blockers=list(known)):
         if isinstance(node.op, OpFromGraph) and any(map(_is_narrow, [*node.inputs, *node.outputs])):
-            results = _rebuilt(stack.inlined(node), known)
+            results = _rebuilt(internals.inlined(node), known)
         else:
             results = _widened(node, [known.get(v, v) for v in node.inputs])
         known.update(zip(node.outputs, results, strict=True))
@@ -156,10 +139,8 @@ def _is_operand(node: Any, variable: Any) -> bool:
 
 @node_rewriter([SymbolicRandomVariable])
 def _unfold(graph: Any, node: Any) -> list[Any] | None:
-    """A copy of the inside of a ``CustomDist``. PyMC 5 would take the user's own nodes, and rewrite them."""
-    if not node.op.inline_logprob:
-        return None
-    return inline_symbolic_random_variable.transform(graph, node.op.clone().make_node(*node.inputs))
+    """Replace a ``CustomDist`` by a copy of its inner graph."""
+    return internals.inlined_distribution(graph, node) if internals.has_derived_logp(node.op) else None
 
 
 @graph_rewriter

@@ -4,11 +4,13 @@ from typing import Any
 
 import pymc as pm
 
+from bothways._core import internals
+
 
 def view_of(model: pm.Model, **attributes: Any) -> pm.Model:
     """Return a model that shares its variables and data with another, but for some attributes."""
     view = object.__new__(type(model))
-    vars(view).update(vars(model), **attributes)
+    vars(view).update(internals.model_attributes(model), **attributes)
     return view
 
 

@@ -3,7 +3,6 @@
 import math
 import re
 import time
-import traceback
 from contextlib import ExitStack, suppress
 from functools import cached_property
 from typing import Any
@@ -14,13 +13,12 @@ import pytensor
 import pytensor.tensor as pt
 from pymc.exceptions import SamplingError
 
-from bothways._core import containers, stack
+from bothways._core import containers, internals, stack
 from bothways._core.draws import Draws
 from bothways._core.errors import SamplingFailed
 from bothways._core.interrupts import POLL_SECONDS, Interrupted, interruptible
 from bothways._core.sampler import stop_if_late
 from bothways._model.evaluation import COMPILING
-from bothways._model.precision import shielded
 from bothways._model.target import ModelTarget
 
 TUNE = 1000
@@ -44,7 +42,7 @@ def by_pymc(
     with stack.quietly(), ExitStack() as compiling:
         compiling.enter_context(COMPILING)
         compiling.enter_context(pytensor.config.change_flags(traceback__limit=0))
-        compiling.enter_context(shielded(model.basic_RVs))
+        compiling.enter_context(internals.protecting_inner_graphs(model.basic_RVs))
         clock = _Clock(tune + draws, chains, deadline, compiling)
         try:
             result = pm.sample(
@@ -68,8 +66,7 @@ def by_pymc(
             cause = re.split("[:!\n]", str(error))[0]
             raise SamplingFailed(f"PyMC could not start: {cause}. Set initval") from error
         except ValueError as error:
-            # PyMC's complaint that no chain got past its tuning, which only an interrupt brings about.
-            if traceback.extract_tb(error.__traceback__)[-1].name != "_choose_chains":
+            if not internals.is_lack_of_draws(error):  # Only an interrupt brings that about.
                 raise
     if clock.finished < chains:
         raise Interrupted  # pm.sample swallowed it in the last chain.
@@ -131,8 +128,13 @@ class Nutpie:
     def _compiled(self) -> Any:
         import nutpie
 
-        with COMPILING, pytensor.config.change_flags(traceback__limit=0):
-            return nutpie.compile_pymc_model(self.target.model, var_names=self.target.kept)
+        model = self.target.model
+        with (
+            COMPILING,
+            pytensor.config.change_flags(traceback__limit=0),
+            internals.protecting_inner_graphs(model.basic_RVs),
+        ):
+            return nutpie.compile_pymc_model(model, var_names=self.target.kept)
 
 
 def _awaited(job: Any, deadline: float) -> Any:

@@ -10,11 +10,10 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
-from pymc.sampling.mcmc import assign_step_methods, instantiate_steppers
 from pymc.step_methods.compound import BlockedStep, CompoundStep, flatten_steps
 from pytensor.graph.traversal import ancestors
 
-from bothways._core import stack
+from bothways._core import internals, stack
 from bothways._core.draws import Draws
 from bothways._core.errors import BothwaysError
 from bothways._model.evaluation import COMPILING
@@ -107,7 +106,7 @@ class _Method:
     def _built(self) -> Any:
         model, options, trials = self._swappable.model, {}, [()]
         if not isinstance(self._given, type):
-            (variables, *others), options = self._given.__getnewargs_ex__()
+            (variables, *others), options = internals.step_arguments(self._given)
             if options["model"] is not self._original:
                 raise BothwaysError(f"{self.name} was built for another model")
             others = [model if value is self._original else value for value in others]
@@ -119,7 +118,7 @@ class _Method:
         errors = []
         for arguments in trials:
             try:
-                with model, COMPILING, stack.quietly():
+                with model, COMPILING, stack.quietly(), internals.protecting_inner_graphs(model.basic_RVs):
                     step = self._kind(*arguments, **options)
                 step.stop_tuning()
                 return step
@@ -154,10 +153,9 @@ class _Chain:
         self._simulator = simulated = simulator(original)
         self._swappable = Swappable(original, next(rows(simulated.pilot, simulated.observed)))
         model = self._swappable.model
-        with COMPILING, model:
+        with COMPILING, model, internals.protecting_inner_graphs(model.basic_RVs):
             self._start = model.initial_point(random_seed=0)
-            step = instantiate_steppers(model, *assign_step_methods(model), initial_point=self._start)
-        self._step = CompoundStep(step) if isinstance(step, list) else step
+            self._step = internals.default_step(model, self._start)
         self._fresh = self._step.sampling_state
         self._names = {v.name: model.rvs_to_values[v].name for v in model.free_RVs}
         self._real = [v.name for v in model.continuous_value_vars]

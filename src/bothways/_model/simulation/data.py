@@ -9,9 +9,11 @@ from pytensor.compile import SharedVariable
 from pytensor.graph.basic import Constant
 from pytensor.tensor import TensorType
 
+from bothways._core import internals
 from bothways._core.draws import Points
 from bothways._model.evaluation import interpreted
 from bothways._model.simulation.graphs import numbers_read
+from bothways._model.views import view_of
 
 _MOST_TYPED, _TYPED_DIGITS = 3, 4  # Numbers in an array, and their significant digits, if chosen by hand.
 
@@ -46,10 +48,12 @@ class Swappable:
 
     def __init__(self, original: pm.Model, data: Mapping[str, np.ndarray]) -> None:
         # PyMC's own copy would make new variables, and refuses a model that has initial values.
-        self.model = model = object.__new__(type(original))
-        for name, value in vars(original).items():
-            if name != "_cache":
-                vars(model)[name] = dict(value) if isinstance(value, dict) else value
+        mappings = {
+            name: dict(value)
+            for name, value in internals.model_attributes(original).items()
+            if isinstance(value, dict)
+        }
+        self.model = model = view_of(original, **mappings)
         self._values = {}
         for v in dict.fromkeys(original.observed_RVs):
             value = np.array(data[v.name], v.dtype)

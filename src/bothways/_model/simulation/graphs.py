@@ -23,7 +23,7 @@ from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomGeneratorType
 from pytensor.tensor.shape import Shape, Shape_i
 
-from bothways._core import stack
+from bothways._core import internals, stack
 from bothways._model.evaluation import COMPILING, Rowwise, interpreted, interpreting
 
 Columns = Sequence[np.ndarray]  # Each with the replicates along its first axis.
@@ -72,7 +72,7 @@ def is_handwritten(graphs: Sequence[Any]) -> bool:
     for node in toposort(graphs):
         op = node.op
         if isinstance(op, CustomSymbolicDistRV):
-            is_own = not op.inline_logprob  # Otherwise PyMC derives the logp from the draws' graph.
+            is_own = not internals.has_derived_logp(op)
         else:
             is_foreign = type(op).__module__.partition(".")[0] not in ("pymc", "pytensor")
             is_own = isinstance(op, CustomDistRV | SimulatorRV) or (
@@ -176,11 +176,14 @@ def _rebuilt(
     inline: bool = True,
 ) -> list[Any]:
     known = {} if known is None else known
+    inner = {"clone_inner_graph": True} if stack.OLD_PYMC else {}  # PyTensor 2 rewrites a loop in place.
     for node in toposort(outputs, blockers=list(known)):
         if inline and isinstance(node.op, OpFromGraph):
-            results: Sequence[Any] = _rebuilt(stack.inlined(node), change, known)
+            results: Sequence[Any] = _rebuilt(internals.inlined(node), change, known)
         else:
-            results = change(node.clone_with_new_inputs([known.get(v, v) for v in node.inputs], strict=False))
+            results = change(
+                node.clone_with_new_inputs([known.get(v, v) for v in node.inputs], strict=False, **inner)
+            )
         for old, new in zip(node.outputs, results, strict=True):
             known.setdefault(old, new)
     return [known.get(v, v) for v in outputs]

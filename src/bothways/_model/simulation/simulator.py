@@ -19,10 +19,10 @@ from pymc.distributions.distribution import PartialObservedRV
 from pytensor.gradient import NullTypeGradError
 from pytensor.graph.traversal import graph_inputs
 
-from bothways._core import stack
+from bothways._core import internals, stack
 from bothways._core.draws import Coords, Points
 from bothways._core.errors import BothwaysError, TooLarge
-from bothways._model.evaluation import BOUNDS, interpreting, simplified
+from bothways._model.evaluation import interpreting, simplified
 from bothways._model.precision import in_double_precision, unrounded_logps
 from bothways._model.simulation.graphs import (
     Drawer,
@@ -226,7 +226,7 @@ class Simulator:
         by_name = {v.name: v for v in self._inputs}
         with suppress(NotImplementedError, NullTypeGradError), interpreting():
             if wanted := [by_name[name] for name in self.continuous]:
-                total = simplified([pt.add(*self._terms, 0.0)], exclude=[BOUNDS])[0]
+                total = simplified([pt.add(*self._terms, 0.0)], exclude=[internals.BOUNDS_REWRITE])[0]
                 return self._batched(simplified(pt.grad(total, wanted, disconnected_inputs="ignore")))
         return None
 
@@ -294,7 +294,7 @@ def _refuse_by_form(model: pm.Model) -> None:
     for v in model.basic_RVs:
         if isinstance(v.owner.op, pm.Flat | pm.HalfFlat):
             raise _refusal(f"{v.name} has a flat prior; give it a proper one for this check")
-        if type(v.owner.op).__name__ == "MinibatchRandomVariable":
+        if internals.has_total_size(v):
             raise _refusal(f"{v.name} has a total_size; give it all the data")
         if isinstance(v.owner.op, PartialObservedRV) and v.owner.inputs[0].owner.op.ndim_supp:
             raise _refusal(
