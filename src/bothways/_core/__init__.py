@@ -1,1 +1,1 @@
-"""What every other folder stands on: the five types, errors, text, and what differs between the stacks."""
+"""The types that all other folders share, with errors, text, and differences between library versions."""

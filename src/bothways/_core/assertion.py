@@ -1,4 +1,4 @@
-"""What is said to be true, and what came of testing it.
+"""Assertions, which are what an answer says is true, and the outcomes of testing them.
 
 An answer is a list of assertions, and each gets exactly one outcome. The verdict, the blame and the list of
 what was not checked all follow from the outcomes.
@@ -33,6 +33,8 @@ class Witness(Enum):
 
 
 class Status(StrEnum):
+    """How the test of an assertion ended."""
+
     CONFIRMED = "confirmed"
     CONTRADICTED = "contradicted"
     UNDECIDED = "undecided"
@@ -46,10 +48,10 @@ class Outcome:
     Attributes
     ----------
     cause
-        Why, as a clause for the report.
+        The reason for the status, as a clause for the report.
     notes
         What else was found, as sentences.
-    mend
+    advice
         What to do about it, if the test knows better than the judge.
     growth
         If undecided, by what factor to multiply the draws; inf if more would not help.
@@ -78,14 +80,14 @@ class Outcome:
 
 
 class Explanation(NamedTuple):
-    """How a marginal is off, and sentences on the slips that would account for it."""
+    """How a marginal is off, and sentences on the known mistakes that would account for it."""
 
     misfit: Misfit | None = None
     notes: tuple[str, ...] = ()
 
 
 class Untestable(Exception):
-    """Ends a test that cannot be made, with its outcome."""
+    """Raised inside a test that cannot be made. Its ``outcome`` becomes that of the test."""
 
     def __init__(
         self, cause: str, advice: str = "", status: Status = Status.UNTESTED, *, is_partial: bool = False
@@ -95,16 +97,18 @@ class Untestable(Exception):
 
 @dataclass(frozen=True)
 class ByDraws:
-    """A test of some quantities' averages over the draws.
+    """A test that compares some quantities' averages over the draws with their exact means.
 
     Attributes
     ----------
     quantities
-        If it breaks off undecided, those that it gave first can still contradict the assertion.
+        A function from the draws to the quantities to test. If it yields some and then ends the test as
+        undecided, those can still contradict the assertion.
     explain
-        How the draws differ, if they do. It is told whether the formula is known to be right.
+        A function that says how the draws differ, if they do. It takes the draws, and whether the formula
+        is known to be right.
     note
-        What to say if they do not.
+        What to say if the draws do not differ.
     """
 
     quantities: Callable[[Draws], Iterable[Quantities]]
@@ -116,7 +120,7 @@ class ByDraws:
 
 @dataclass(frozen=True)
 class Direct:
-    """A test that has no Monte Carlo error. It sees any draws, and the outcomes before it."""
+    """A test with no Monte Carlo error. ``run`` takes any draws, and the outcomes of earlier tests."""
 
     run: Callable[[Draws, "Outcomes"], Outcome]
     against: Witness = Witness.MODEL
@@ -130,7 +134,11 @@ class Assertion:
     Attributes
     ----------
     name
-        As it would be listed, if it were not checked.
+        The words under which a report lists it, if it is not checked.
+    part
+        What it is about.
+    test
+        How it is tested.
     required
         Whether "agree" needs it tested. If it is tested, it must hold in any case.
     follows_from
@@ -138,7 +146,7 @@ class Assertion:
     needs
         Assertions that must be confirmed before its test means anything.
     variables, predicted
-        Those whose draws it needs: from the posterior, and as new observations.
+        The names whose draws it needs: from the posterior, and as new observations.
     """
 
     name: str
@@ -156,5 +164,5 @@ Outcomes = Mapping[Assertion, Outcome]
 
 
 def no_test(cause: str, advice: str = "", against: Witness = Witness.MODEL) -> Direct:
-    """The test of an assertion that cannot be tested."""
+    """Return a test whose outcome is always "untested", for a reason that is known beforehand."""
     return Direct(lambda draws, earlier: Outcome(Status.UNTESTED, cause, advice=advice), against)

@@ -13,7 +13,7 @@ from bothways._core.errors import BothwaysError
 @contextmanager
 def replacing(path: str | PathLike[str]) -> Iterator[Path]:
     """Yield a scratch path that takes the place of ``path`` if the block ends without an error."""
-    with _beside(path) as (scratch, target):
+    with _scratch_beside(path) as (scratch, target):
         yield scratch
         if target.is_file():
             shutil.copymode(target, scratch)
@@ -22,12 +22,13 @@ def replacing(path: str | PathLike[str]) -> Iterator[Path]:
 
 def refuse_unwritable(path: str | PathLike[str]) -> None:
     """Raise now the error that ``replacing`` would raise after a long run. Nothing is left behind."""
-    with _beside(path) as (scratch, _):
+    with _scratch_beside(path) as (scratch, _):
         scratch.touch()
 
 
 @contextmanager
-def _beside(path: str | PathLike[str]) -> Iterator[tuple[Path, Path]]:
+def _scratch_beside(path: str | PathLike[str]) -> Iterator[tuple[Path, Path]]:
+    """Yield a path in a temporary folder beside a file, and the file's own resolved path."""
     try:
         target = Path(path).resolve()
         if target.is_dir():

@@ -14,25 +14,31 @@ from bothways._core.draws import groups_of as groups_of
 def dataset(
     arrays: Arrays, coords: Coords | None = None, *, leading: Sequence[str] = ("chain", "draw")
 ) -> xr.Dataset:
-    """Arrays labelled as ArviZ labels them. An axis never takes the name of a variable."""
-    coords, variables = coords or Coords(), {}
+    """Return arrays as a Dataset, labelled as ArviZ would. ``leading`` names the first axes of every array.
+
+    An axis whose name is taken, by a variable or by an axis of another length, gets a trailing underscore.
+    """
+    coords = coords or Coords()
+    variables = {}
     labels: dict[str, Any] = {}
     for name, array in arrays.items():
-        shape, dims = array.shape[len(leading) :], list(leading)
+        shape = array.shape[len(leading) :]
+        dims = list(leading)
         labels.update(zip(leading, map(np.arange, array.shape), strict=False))
-        named = coords.dims.get(name, ())
-        for axis, along in enumerate(coords.along(name, shape)):
-            dim = (len(named) == len(shape) and named[axis]) or f"{name}_dim_{axis}"
-            while dim in arrays or dim in dims or len(labels.get(dim, along)) != len(along):
+        model_dims = coords.dims.get(name, ())
+        for axis, axis_labels in enumerate(coords.along(name, shape)):
+            model_dim = model_dims[axis] if len(model_dims) == len(shape) else None
+            dim = model_dim or f"{name}_dim_{axis}"
+            while dim in arrays or dim in dims or len(labels.get(dim, axis_labels)) != len(axis_labels):
                 dim += "_"
             dims.append(dim)
-            labels[dim] = [str(label) if isinstance(label, tuple) else label for label in along]
+            labels[dim] = [str(label) if isinstance(label, tuple) else label for label in axis_labels]
         variables[name] = dims, array
     return xr.Dataset(variables, labels)
 
 
 def container(groups: Mapping[str, xr.Dataset]) -> Any:
-    """What ``pm.sample`` would return."""
+    """Return some groups in the kind of container that the installed ``pm.sample`` returns."""
     if not stack.OLD_ARVIZ:
         return xr.DataTree.from_dict(dict(groups))
     data = stack.arviz().InferenceData()
@@ -42,11 +48,19 @@ def container(groups: Mapping[str, xr.Dataset]) -> Any:
 
 
 def container_of(draws: Draws, library: str = OURS) -> Any:
-    """Draws in a container that reads back as the same draws. Their names must suit ArviZ."""
-    attrs = {"inference_library": library, "bothways_notes": "\n".join(draws.notes)}
-    attrs["bothways_ensemble"] = "yes" * draws.ensemble
-    weights = {} if draws.log_weights is None else {"log_weight": draws.log_weights}
-    others = {"posterior_predictive": draws.predicted, "sample_stats": {**draws.stats, **weights}}
-    posterior = dataset(draws.posterior, draws.coords).assign_attrs({k: v for k, v in attrs.items() if v})
-    groups = {group: dataset(arrays, draws.coords) for group, arrays in others.items() if arrays}
-    return container({"posterior": posterior, **groups})
+    """Return a container that reads back as the same draws. Their names must be ones that ArviZ accepts."""
+    attrs = {
+        "inference_library": library,
+        "bothways_notes": "\n".join(draws.notes),
+        "bothways_ensemble": "yes" if draws.ensemble else "",
+    }
+    attrs = {key: text for key, text in attrs.items() if text}
+    groups = {"posterior": dataset(draws.posterior, draws.coords).assign_attrs(attrs)}
+    if draws.predicted:
+        groups["posterior_predictive"] = dataset(draws.predicted, draws.coords)
+    stats = dict(draws.stats)
+    if draws.log_weights is not None:
+        stats["log_weight"] = draws.log_weights
+    if stats:
+        groups["sample_stats"] = dataset(stats, draws.coords)
+    return container(groups)

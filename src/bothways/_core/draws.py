@@ -1,4 +1,4 @@
-"""Draws, whoever made them, and what an answer needs of them."""
+"""Posterior draws from any sampler, with the labels of their axes and what an answer needs of them."""
 
 import math
 from collections.abc import Hashable, Mapping, Sequence
@@ -22,9 +22,9 @@ STATE_INDICES = "bothways_state_indices"
 
 @dataclass(frozen=True)
 class Coords:
-    """A model's names for the axes of its variables, and for the places along them.
+    """A model's names for the axes of its variables, and its labels along them.
 
-    Others' draws are fitted to these, and must have been made for the same ``setting``.
+    Draws from outside are arranged to match these, and must have been made for the same ``setting``.
     """
 
     dims: Mapping[str, Sequence[str | None]] = field(default_factory=dict)
@@ -33,23 +33,24 @@ class Coords:
 
     @classmethod
     def of_model(cls, model: Any) -> "Coords":
-        """Those of a ``pm.Model``."""
+        """Return the dims, labels and setting of a ``pm.Model``."""
         labels = {dim: labels for dim, labels in model.coords.items() if labels is not None}
         return cls(dict(model.named_vars_to_dims), labels, Setting.of_model(model))
 
     def along(self, name: str, shape: Shape) -> list[Sequence[Hashable]]:
-        """The labels along each axis of a variable, or else its positions."""
+        """Return the labels along each axis of a variable, or positions where it has no distinct labels."""
         dims = self.dims.get(name, ())
-        found = [self.labels.get(dim or "", ()) for dim in dims] if len(dims) == len(shape) else []
-        return [
-            found[axis]
-            if found and len(found[axis]) == len(set(map(str, found[axis]))) == size
-            else range(size)
-            for axis, size in enumerate(shape)
-        ]
+        if len(dims) != len(shape):
+            return [range(size) for size in shape]
+        axes: list[Sequence[Hashable]] = []
+        for dim, size in zip(dims, shape, strict=True):
+            labels = self.labels.get(dim or "", ())
+            has_distinct_labels = len(labels) == len(set(map(str, labels))) == size
+            axes.append(labels if has_distinct_labels else range(size))
+        return axes
 
     def names(self, name: str, shape: Shape) -> list[str]:
-        """A name for each element of a variable, in the order of ``ravel``.
+        """Return a name for each element of a variable, in the order of ``ravel``.
 
         >>> Coords({"mu": ["county"]}, {"county": ["Kent", "Fife"]}).names("mu", (2,))
         ['mu[Kent]', 'mu[Fife]']
@@ -65,7 +66,7 @@ class Variable:
     Attributes
     ----------
     shape
-        None for any shape.
+        The shape of one draw, or None if any will do.
     states
         Its labels, if its values are their indices.
     observed
@@ -95,13 +96,13 @@ class Grain:
     decimals: float = math.inf
 
     def error(self, values: np.ndarray) -> np.ndarray:
-        """How far rounding may have moved each value.
+        """Return how far rounding may have moved each value.
 
         >>> Grain(digits=4).error(np.array([61.91, 5002.0]))
         array([0.005, 0.5  ])
         """
-        leading = np.floor(np.log10(np.maximum(np.abs(values, dtype=float), 1e-300)))
-        return 0.5 * 10.0 ** np.maximum(leading + 1 - self.digits, -self.decimals)
+        exponents = np.floor(np.log10(np.maximum(np.abs(values, dtype=float), 1e-300)))
+        return 0.5 * 10.0 ** np.maximum(exponents + 1 - self.digits, -self.decimals)
 
 
 @dataclass(frozen=True)
@@ -124,12 +125,14 @@ class Draws:
     stats
         Sampler statistics shaped (chain, draw), such as ``diverging``.
     log_weights
-        Importance weights shaped (chain, draw), up to a constant. A draw of weight zero only fills up its
+        Importance weights shaped (chain, draw), up to a constant. A draw of weight zero only pads its
         chain, and is a copy of one that counts.
-    grain
+    print_precision
         The rounding of each variable that has fewer digits than a double.
     sampler
-        The kernel, in words for the report.
+        The sampler, in words for the report.
+    coords
+        The names and labels of the variables' axes.
     independent
         Whether the draws are independent by construction, so that their ESS is their number.
     ensemble
@@ -143,7 +146,7 @@ class Draws:
     origin
         By group of the container that they were read from, a Dataset that shows what they were made for.
     mismatch
-        Where that is not the model's data, or may not be.
+        How what they were made for differs from the model, or may differ.
     evidence
         The sampler's own estimates of the log evidence, if it makes any.
     """
@@ -173,10 +176,12 @@ class Draws:
 
     @property
     def count(self) -> int:
+        """The number of draws in all chains together."""
         return math.prod(self.shape)
 
     @property
     def divergences(self) -> int | None:
+        """The number of divergent transitions, or None if the sampler does not record them."""
         return int(self.stats["diverging"].sum()) if "diverging" in self.stats else None
 
     @property
@@ -189,19 +194,19 @@ class Draws:
         return weights / weights.mean()
 
     def resampled(self) -> "Draws":
-        """Draws of equal weight, by systematic resampling. They are for plots and words, not for tests."""
+        """Return draws of equal weight, by systematic resampling. They suit plots, but not tests."""
         if (places := self._resampling()) is None:
             return self
-        posterior, predicted = (
-            {n: v[places] for n, v in g.items()} for g in (self.posterior, self.predicted)
-        )
+        posterior = {name: values[places] for name, values in self.posterior.items()}
+        predicted = {name: values[places] for name, values in self.predicted.items()}
         return replace(self, posterior=posterior, predicted=predicted, stats={}, log_weights=None)
 
     def resample(self, values: np.ndarray) -> np.ndarray:
-        """The same for one function of the draws, shaped (chain, draw, ...)."""
+        """Return one function of the draws, shaped (chain, draw, ...), resampled in the same way."""
         return values if (places := self._resampling()) is None else values[places]
 
     def _resampling(self) -> tuple[np.ndarray, ...] | None:
+        """Return the chain and the draw that each place takes, or None if there are no finite weights."""
         if (weights := self.weights) is None or not np.isfinite(weights).all():
             return None
         rows = np.searchsorted(weights.cumsum()[:-1], np.arange(self.count) + 0.5)
@@ -209,11 +214,11 @@ class Draws:
 
 
 def groups_of(draws: Any) -> dict[str, Any] | None:
-    """The groups of either kind of ArviZ container, as Datasets; None for anything else."""
+    """Return the groups of either kind of ArviZ container as Datasets, and None for anything else."""
     if type(draws).__name__ == "DataTree":
-        return {name: child.to_dataset() for name, child in draws.children.items()} or {
-            "posterior": draws.to_dataset()
-        }
+        if not draws.children:
+            return {"posterior": draws.to_dataset()}
+        return {name: child.to_dataset() for name, child in draws.children.items()}
     if type(draws).__name__ == "InferenceData":
         return {name: draws[name] for name in draws.groups()}
     return None

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 
 class Blamed(Enum):
-    """The side of which a fault is said."""
+    """The side to which a report attributes a fault."""
 
     DRAWS = auto()
     ANSWER = auto()
@@ -16,13 +16,13 @@ class Blamed(Enum):
 
 
 class Aspect(Enum):
-    """What a quantity measures of its subject. Where the quantity is higher, so is that."""
+    """What a quantity measures of its subject. A higher quantity means a higher value of the aspect."""
 
     SUPPORT = auto()  # The chance of a value that should never be seen.
     MEAN = auto()
     VARIANCE = auto()
-    LOCATION = auto()  # Going by ranks, which give no figure on the variable's own scale.
-    WIDTH = auto()  # Likewise.
+    LOCATION = auto()  # Judged by ranks, which give no figure on the variable's own scale.
+    WIDTH = auto()  # Judged by ranks too.
     TAIL = auto()
     SHAPE = auto()  # It has no direction.
     CORRELATION = auto()
@@ -66,7 +66,7 @@ class Finding:
     Attributes
     ----------
     variable, quantity
-        As in its row of the table.
+        The names in its row of the report's table.
     is_high
         Whether the subject is higher, wider or heavier in the draws than it should be.
     sampled, exact
@@ -105,7 +105,7 @@ class Misfit(NamedTuple):
 
     @property
     def factor(self) -> float:
-        """The greater width over the lesser."""
+        """The ratio of the greater width to the lesser."""
         return max(self.exact_sd / self.sd, self.sd / self.exact_sd)
 
 
@@ -116,14 +116,16 @@ def meanings(aspect: Aspect, subjects: Iterable[str]) -> list[Meaning]:
 
 def of_variances(names: Iterable[str], centres: Iterable[float]) -> list[Meaning]:
     """Return the meanings of some elements' mean squares about fixed centres."""
-    return [Meaning(Aspect.VARIANCE, name, centre=at) for name, at in zip(names, centres, strict=True)]
+    return [
+        Meaning(Aspect.VARIANCE, name, centre=centre) for name, centre in zip(names, centres, strict=True)
+    ]
 
 
 TAIL_MASS = 0.05  # Past a cut with more than this beyond it, a heavy tail may hold too little mass.
 
 
 def of_cdf(name: str, chance: float) -> Meaning:
-    """Return the meaning of P(name ≤ cut), where that should be ``chance``."""
+    """Return the meaning of the quantity P(name ≤ cut), whose exact value is ``chance``."""
     if chance < TAIL_MASS:
         return Meaning(Aspect.TAIL, f"the lower tail of {name}")
     if chance > 1 - TAIL_MASS:

@@ -1,4 +1,4 @@
-"""Ctrl-C that ends the whole run.
+"""Making Ctrl-C end the whole run, although the libraries catch it.
 
 PyMC and nutpie catch a ``KeyboardInterrupt`` and go on: to the next chain, or with the draws or the optimum
 that they have so far. So inside a run it travels as ``Interrupted``, which they do not catch. Python itself
@@ -17,7 +17,7 @@ from typing import TypeVar
 
 T = TypeVar("T")
 
-POLL_SECONDS = 0.1  # Between looks, by whatever waits where an interrupt cannot reach it.
+POLL_SECONDS = 0.1  # How often to look for an interrupt, in a wait that no signal can end.
 REPEAT_SECONDS = 2.0  # An interrupt that has not ended the run by then was lost. Cleaning up takes less.
 
 
@@ -29,15 +29,15 @@ class Interrupted(BaseException):
 def interruptible() -> Iterator[None]:
     """End in ``KeyboardInterrupt`` if Ctrl-C is pressed, whatever the code inside makes of it."""
     previous = signal.getsignal(signal.SIGINT)
-    hears_signals = threading.current_thread() is threading.main_thread() and callable(previous)
+    is_handling = threading.current_thread() is threading.main_thread() and callable(previous)
     handler = _Handler(previous)  # type: ignore[arg-type]
     try:
         try:
-            if hears_signals:
+            if is_handling:
                 signal.signal(signal.SIGINT, handler)
             yield
         finally:
-            if hears_signals and signal.getsignal(signal.SIGINT) is handler:
+            if is_handling and signal.getsignal(signal.SIGINT) is handler:
                 signal.signal(signal.SIGINT, previous)
             if handler.repeat:
                 handler.repeat.cancel()
@@ -47,10 +47,11 @@ def interruptible() -> Iterator[None]:
 
 
 class _Handler:
-    """Of SIGINT. The handler before it still decides whether the signal interrupts anything."""
+    """A handler of SIGINT. The handler before it still decides whether the signal interrupts anything."""
 
     def __init__(self, previous: Callable[[int, FrameType | None], object]) -> None:
-        self._previous, self._process = previous, os.getpid()
+        self._previous = previous
+        self._process = os.getpid()
         self.repeat: threading.Timer | None = None  # Set once there has been an interrupt.
 
     def __call__(self, number: int, frame: FrameType | None) -> None:
@@ -68,8 +69,13 @@ class _Handler:
 
 
 def unless_stopped(task: Callable[[], T], is_stopped: Callable[[], bool]) -> T:
-    """Run a task in this thread, which no signal need reach. ``KeyboardInterrupt`` once ``is_stopped()``."""
-    running, stopped, thread = threading.Lock(), threading.Event(), threading.get_ident()
+    """Run a task in this thread, and end it with ``KeyboardInterrupt`` once ``is_stopped()`` is true.
+
+    It needs no signal, and so works in any thread.
+    """
+    running = threading.Lock()
+    stopped = threading.Event()
+    thread = threading.get_ident()
 
     def watch() -> None:
         while not running.acquire(timeout=REPEAT_SECONDS if stopped.is_set() else POLL_SECONDS):

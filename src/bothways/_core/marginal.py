@@ -9,14 +9,14 @@ from numpy.typing import ArrayLike
 class SamplingErrors(NamedTuple):
     """Confidence bounds on a law that was found from weighted draws.
 
-    Its ``error`` is set by its quantiles, and these are often several times smaller.
+    The law's ``error`` is set by its quantiles. These bounds are often several times smaller.
 
     Attributes
     ----------
     mean, sd
-        In sds of the variable.
+        The errors of the mean and of the sd, in sds of the variable.
     chance
-        Of a probability, in sds of the event's indicator.
+        The error of a probability, in sds of the event's indicator.
     """
 
     mean: float
@@ -26,7 +26,9 @@ class SamplingErrors(NamedTuple):
 
 @runtime_checkable
 class Marginal(Protocol):
-    """Results have the variable's shape, and arguments broadcast against it, as in SciPy.
+    """The distribution of each element of a variable.
+
+    Results have the variable's shape, and arguments broadcast against it, as in SciPy.
 
     A moment that does not exist is NaN or infinite.
     """
@@ -45,24 +47,24 @@ class Marginal(Protocol):
 
     @property
     def sampling_errors(self) -> SamplingErrors | None:
-        """None unless it was found from weighted draws."""
+        """The confidence bounds of a law that was found from weighted draws, and None for any other."""
 
     def mean(self) -> np.ndarray: ...
 
     def var(self) -> np.ndarray: ...
 
     def kurtosis(self) -> np.ndarray:
-        """The excess kurtosis. It only sets a scale, so ``error`` need not cover it."""
+        """Return the excess kurtosis. It only sets a scale, so ``error`` need not cover it."""
 
     def cdf(self, x: ArrayLike) -> np.ndarray: ...
 
     def ppf(self, q: ArrayLike) -> np.ndarray: ...
 
     def log_density(self, x: ArrayLike) -> np.ndarray:
-        """The log of the density or, if it is discrete, of the probability."""
+        """Return the log of the density or, for a discrete variable, of the probability."""
 
     def support(self) -> tuple[np.ndarray, np.ndarray]:
-        """Limits that the variable cannot pass, even with a tiny probability."""
+        """Return lower and upper limits that the variable cannot pass, even with a tiny probability."""
 
     def elements(self, index: np.ndarray) -> "Marginal":
-        """Some elements, by a vector of flat indices, which may repeat. It has the index's shape."""
+        """Return the marginal of some elements, given a vector of flat indices, which may repeat."""

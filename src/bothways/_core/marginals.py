@@ -13,6 +13,10 @@ from bothways._core import internals
 from bothways._core.draws import Shape
 from bothways._core.marginal import Marginal, SamplingErrors
 
+_SUM_ROUNDING = 1e-9  # By which the probabilities in a complete table may miss a sum of 1.
+# From the quantiles at 1e-4 to those at 1e-8, tails that fall as x⁻⁴ widen tenfold, and lighter ones less.
+_MOST_WIDENING = 9
+
 
 @dataclass(frozen=True, eq=False)
 class Frozen:
@@ -24,8 +28,10 @@ class Frozen:
 
     @cached_property
     def parameters(self) -> dict[str, np.ndarray]:
-        shapes = (self.source.dist.shapes or "").replace(",", " ").split()
-        return {**dict(zip([*shapes, "loc", "scale"], self.source.args, strict=False)), **self.source.kwds}
+        """The parameters that were given, by name, whether they were passed by position or by keyword."""
+        shape_names = (self.source.dist.shapes or "").replace(",", " ").split()
+        positional = dict(zip([*shape_names, "loc", "scale"], self.source.args, strict=False))
+        return {**positional, **self.source.kwds}
 
     @property
     def shape(self) -> Shape:
@@ -82,13 +88,13 @@ class Modern:
         return internals.is_discrete_variable(self.source)
 
     def mean(self) -> np.ndarray:
-        return np.where(self._light, self.source.mean(), np.nan)
+        return np.where(self._has_light_tails, self.source.mean(), np.nan)
 
     def var(self) -> np.ndarray:
-        return np.where(self._light, self.source.variance(), np.nan)
+        return np.where(self._has_light_tails, self.source.variance(), np.nan)
 
     def kurtosis(self) -> np.ndarray:
-        return np.where(self._light, self.source.kurtosis() - 3, np.nan)
+        return np.where(self._has_light_tails, self.source.kurtosis() - 3, np.nan)
 
     def cdf(self, x: ArrayLike) -> np.ndarray:
         return self.source.cdf(np.floor(x) if self.discrete else np.asarray(x, float))
@@ -106,17 +112,17 @@ class Modern:
         return Picked(self, index)
 
     @cached_property
-    def _light(self) -> np.ndarray:
-        """SciPy may find a number for a moment that does not exist. Four need tails steeper than x⁻⁴."""
-        far, near = (self.source.iccdf(q) - self.source.icdf(q) for q in (1e-8, 1e-4))
-        return far <= 9 * np.maximum(near, self.discrete)
+    def _has_light_tails(self) -> np.ndarray:
+        """Whether each element has four moments. SciPy may find a number for one that does not exist."""
+        far_width, near_width = (self.source.iccdf(q) - self.source.icdf(q) for q in (1e-8, 1e-4))
+        return far_width <= _MOST_WIDENING * np.maximum(near_width, self.discrete)
 
 
 @dataclass(frozen=True, eq=False)
 class Picked:
-    """Some elements of a marginal that cannot itself be cut up. Only those of a scalar may repeat."""
+    """Some elements of a ``parent`` that cannot itself be cut up. Only those of a scalar may repeat."""
 
-    whole: Marginal
+    parent: Marginal
     index: np.ndarray
 
     @property
@@ -125,53 +131,58 @@ class Picked:
 
     @property
     def discrete(self) -> bool:
-        return self.whole.discrete
+        return self.parent.discrete
 
     @property
     def error(self) -> float:
-        return self.whole.error
+        return self.parent.error
 
     @property
     def sampling_errors(self) -> SamplingErrors | None:
-        return self.whole.sampling_errors
+        return self.parent.sampling_errors
 
     def mean(self) -> np.ndarray:
-        return np.ravel(self.whole.mean())[self.index]
+        return np.ravel(self.parent.mean())[self.index]
 
     def var(self) -> np.ndarray:
-        return np.ravel(self.whole.var())[self.index]
+        return np.ravel(self.parent.var())[self.index]
 
     def kurtosis(self) -> np.ndarray:
-        return np.ravel(self.whole.kurtosis())[self.index]
+        return np.ravel(self.parent.kurtosis())[self.index]
 
     def cdf(self, x: ArrayLike) -> np.ndarray:
-        return self._at(self.whole.cdf, x)
+        return self._applied(self.parent.cdf, x)
 
     def ppf(self, q: ArrayLike) -> np.ndarray:
-        return self._at(self.whole.ppf, q)
+        return self._applied(self.parent.ppf, q)
 
     def log_density(self, x: ArrayLike) -> np.ndarray:
-        return self._at(self.whole.log_density, x)
+        return self._applied(self.parent.log_density, x)
 
     def support(self) -> tuple[np.ndarray, np.ndarray]:
-        low, high = (np.ravel(end)[self.index] for end in self.whole.support())
+        low, high = (np.ravel(end)[self.index] for end in self.parent.support())
         return low, high
 
     def elements(self, index: np.ndarray) -> Marginal:
-        return Picked(self.whole, self.index[index])
+        return Picked(self.parent, self.index[index])
 
-    def _at(self, function: Callable[[ArrayLike], np.ndarray], x: ArrayLike) -> np.ndarray:
+    def _applied(self, function: Callable[[ArrayLike], np.ndarray], x: ArrayLike) -> np.ndarray:
+        """Return a method of the parent at values for the picked elements. The others are given 0.5."""
         shape = np.broadcast_shapes(np.shape(x), self.shape)
-        if not self.whole.shape:
+        if not self.parent.shape:
             return np.broadcast_to(function(x), shape)
-        filled = np.full((*shape[:-1], math.prod(self.whole.shape)), 0.5)
+        filled = np.full((*shape[:-1], math.prod(self.parent.shape)), 0.5)
         filled[..., self.index] = x
-        return function(filled.reshape(shape[:-1] + self.whole.shape)).reshape(filled.shape)[..., self.index]
+        results = function(filled.reshape(shape[:-1] + self.parent.shape))
+        return results.reshape(filled.shape)[..., self.index]
 
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """The probabilities, along the last axis, of some values in rising order. Others may be left out."""
+    """A discrete distribution: ``values`` in rising order, and ``chances`` shaped (..., value).
+
+    Some values may be left out, and the table is then not ``complete``.
+    """
 
     values: np.ndarray
     chances: np.ndarray
@@ -185,16 +196,17 @@ class Table:
 
     @property
     def complete(self) -> bool:
-        return bool(np.abs(self.chances.sum(axis=-1) - 1).max() < 1e-9)
+        """Whether the probabilities of every element sum to 1."""
+        return bool(np.abs(self.chances.sum(axis=-1) - 1).max() < _SUM_ROUNDING)
 
     def mean(self) -> np.ndarray:
         return self.chances @ self.values
 
     def var(self) -> np.ndarray:
-        return self._central(2)
+        return self._central_moment(2)
 
     def kurtosis(self) -> np.ndarray:
-        return self._central(4) / self._central(2) ** 2 - 3
+        return self._central_moment(4) / self._central_moment(2) ** 2 - 3
 
     def cdf(self, x: ArrayLike) -> np.ndarray:
         return (self.chances * (self.values <= np.asarray(x)[..., None])).sum(axis=-1)
@@ -212,10 +224,10 @@ class Table:
     def elements(self, index: np.ndarray) -> "Table":
         return Table(self.values, self.chances.reshape(-1, len(self.values))[index])
 
-    def _central(self, power: int) -> np.ndarray:
+    def _central_moment(self, power: int) -> np.ndarray:
         return (self.chances * (self.values - self.mean()[..., None]) ** power).sum(axis=-1)
 
 
 def each(marginal: Marginal, size: int) -> Marginal:
-    """A marginal as a flat vector of some size. That of a scalar stands for every element."""
+    """Return a marginal as a flat vector of ``size`` elements. That of a scalar stands for them all."""
     return marginal.elements(np.arange(size) % math.prod(marginal.shape))

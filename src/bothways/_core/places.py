@@ -1,4 +1,4 @@
-"""A point, as a message names it."""
+"""Describing a point in a message."""
 
 import numpy as np
 
@@ -7,12 +7,14 @@ from bothways._core.errors import listing
 
 
 def place(points: Points, index: int | np.integer) -> str:
-    """One of some points.
+    """Return the values of the variables at one of some points, as short text.
 
     >>> place({"mu": np.array([0.5, 1.5]), "z": np.array([[0, 1], [1, 1]])}, 1)
     'mu = 1.5, z = [1 1]'
     """
-    shown = (
-        np.array2string(np.asarray(c[index]), precision=4, threshold=4, edgeitems=2) for c in points.values()
-    )
-    return listing(f"{name} = {' '.join(text.split())}" for name, text in zip(points, shown, strict=True))
+    return listing(f"{name} = {_one_line(column[index])}" for name, column in points.items())
+
+
+def _one_line(value: np.ndarray) -> str:
+    text = np.array2string(np.asarray(value), precision=4, threshold=4, edgeitems=2)
+    return " ".join(text.split())

@@ -13,19 +13,23 @@ Values = Callable[[Draws], np.ndarray]  # Shaped (chain, draw, quantity).
 
 NEAREST_ZERO = 1e-30  # A draw that is any smaller may have underflowed.
 NEARLY_WHOLE = 1e-6  # Arithmetic may leave a whole number this far off.
-LEAST_SD = 0.1  # Of an event. One of probability 1e-6 could otherwise never be confirmed.
+LEAST_SD = 0.1  # The floor on an event's sd. One of probability 1e-6 could otherwise never be confirmed.
 
 
 @dataclass(frozen=True)
 class Quantities:
-    """Some quantities that are evaluated together. Each number is one for all, or one for each.
+    """Some quantities that are evaluated together. Each figure is a scalar, or has one value for each.
 
     Attributes
     ----------
     variable
         The variable that they describe, or a word for their kind where they span several.
+    names
+        A name for each quantity.
+    values
+        A function from the draws to their values, shaped (chain, draw, quantity).
     mean, variance
-        What the exact answer says of them. A NaN variance is taken from the draws.
+        Their moments according to the exact answer. A NaN variance is taken from the draws.
     probability
         Whether the values lie between 0 and 1.
     least_sd
@@ -71,7 +75,7 @@ def events(
     reference_error: ArrayLike = 0.0,
     meanings: Sequence[Meaning] = (),
 ) -> Quantities:
-    """Indicators of events with known probabilities."""
+    """Return the indicators of some events as ``Quantities``, given their exact probabilities."""
     chance = np.clip(np.asarray(chance, dtype=float), 0, 1)
     return Quantities(
         variable,
@@ -89,9 +93,10 @@ def events(
 
 
 def error_of_chance(error: float, chance: ArrayLike) -> np.ndarray:
-    """How far off a probability may be, if it was summed over weighted points whose means have an error.
+    """Return a bound on the error of probabilities that were summed over weighted points.
 
-    That is so many sds of the event's indicator, and the square of it for an event that no point showed.
+    ``error`` is that of the points' means, in sds. The bound is so many sds of the event's indicator, plus
+    its square, which covers an event that no point showed.
 
     >>> error_of_chance(0.02, [0.5, 0.0])
     array([0.0104, 0.0004])
@@ -101,7 +106,7 @@ def error_of_chance(error: float, chance: ArrayLike) -> np.ndarray:
 
 
 def portions(count: int, size: int) -> list[slice]:
-    """Cut so many quantities into runs of a size, so that no run's values are much larger than the draws.
+    """Return slices that cut ``count`` quantities into runs of ``size``, to bound the memory in use.
 
     >>> portions(5, 2)
     [slice(0, 2, None), slice(2, 4, None), slice(4, 6, None)]
@@ -111,5 +116,5 @@ def portions(count: int, size: int) -> list[slice]:
 
 
 def flat(values: np.ndarray) -> np.ndarray:
-    """A variable's draws, shaped (chain, draw, element)."""
+    """Return a variable's draws, shaped (chain, draw, element)."""
     return values.reshape(*values.shape[:2], -1)

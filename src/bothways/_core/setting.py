@@ -1,4 +1,6 @@
-"""What a PyMC model's answer is for: its data, and what its intercepts mean. Draws may be for something else.
+"""What a PyMC model's answer is for: its data, and what its intercepts mean.
+
+Draws may have been made for other data, or with other intercepts, and this is what shows it.
 
 A model is read through its attributes alone, so that PyMC need not be imported.
 """
@@ -13,7 +15,7 @@ import numpy as np
 BAMBI_ROWS = "__obs__"  # Bambi's name for the axis of the observations.
 REWRITTEN_ROWS = "__row__"  # The same axis, once the model is in the variables that Bambi's fit returns.
 
-_ZERO_MEAN = 1e-6  # Of a centred column's largest value. Centring numbers far from zero leaves some rounding.
+_ZERO_MEAN = 1e-6  # As a share of a column's largest value. Centring large numbers leaves some rounding.
 
 
 class Intercepts(Enum):
@@ -76,13 +78,11 @@ class Setting:
 
     @classmethod
     def of_model(cls, model: Any) -> "Setting":
-        """Return that of a ``pm.Model``, as it stands. No array is copied."""
-        sources = {v.name: _uncast(model.rvs_to_values.get(v, v)) for v in model.observed_RVs}
-        constant, observed = (
-            {name: array for name, v in variables.items() if (array := _array_of(v)) is not None}
-            for variables in ({v.name: v for v in model.data_vars}, sources)
-        )
-        responses = {name: v.name for name, v in sources.items() if v.name in constant}
+        """Return the setting of a ``pm.Model``, as it stands. No array is copied."""
+        observations = {v.name: _uncast(model.rvs_to_values.get(v, v)) for v in model.observed_RVs}
+        constant = _arrays_of({v.name: v for v in model.data_vars})
+        observed = _arrays_of(observations)
+        responses = {name: v.name for name, v in observations.items() if v.name in constant}
         inputs = {name: data - {responses.get(name, "")} for name, data in _inputs_of(model).items()}
         intercepts = _intercepts_of(model, observed.values())
         return cls(True, constant, observed, responses, inputs, intercepts=intercepts)
@@ -90,11 +90,14 @@ class Setting:
 
 def _inputs_of(model: Any) -> dict[str, frozenset[str]]:
     """Return the ``pm.Data`` among the ancestors of each observed variable and each ``Deterministic``."""
-    if not (found := {v: frozenset([v.name]) for v in model.data_vars}):
+    data_names = {v: frozenset([v.name]) for v in model.data_vars}
+    if not data_names:
         return {}
     for v in (*model.deterministics, *model.observed_RVs):
-        found[v] = frozenset().union(*(found.get(leaf, ()) for leaf in _leaves([v], ends=found)))
-    return {v.name: found[v] for v in (*model.deterministics, *model.observed_RVs)}
+        data_names[v] = frozenset().union(
+            *(data_names.get(leaf, ()) for leaf in _leaves([v], ends=data_names))
+        )
+    return {v.name: data_names[v] for v in (*model.deterministics, *model.observed_RVs)}
 
 
 def _uncast(variable: Any) -> Any:
@@ -102,6 +105,12 @@ def _uncast(variable: Any) -> Any:
     while variable.owner and type(getattr(variable.owner.op, "scalar_op", None)).__name__ == "Cast":
         variable = variable.owner.inputs[0]
     return variable
+
+
+def _arrays_of(variables: Mapping[str, Any]) -> dict[str, np.ndarray]:
+    """Return the numbers of those of some variables that are constant or shared."""
+    arrays = {name: _array_of(variable) for name, variable in variables.items()}
+    return {name: array for name, array in arrays.items() if array is not None}
 
 
 def _array_of(variable: Any) -> np.ndarray | None:
@@ -114,18 +123,20 @@ def _array_of(variable: Any) -> np.ndarray | None:
 
 
 def _intercepts_of(model: Any, observed: Iterable[np.ndarray]) -> Intercepts:
+    """Return what a model's intercepts mean, from Bambi's marks and from any centred predictors."""
     kinds = {BAMBI_ROWS: Intercepts.BAMBI_BACKEND, REWRITTEN_ROWS: Intercepts.UNCENTRED}
     kind = next((kind for dim, kind in kinds.items() if dim in model.coords), None)
     if kind is None and not any(v.name.endswith("Intercept") for v in model.free_RVs):
         return Intercepts.PLAIN
-    rows = {array.shape[:1] for array in observed}
+    row_counts = {array.shape[:1] for array in observed}
     arrays = map(_array_of, _leaves(model.observed_RVs))
-    if any(array is not None and array.shape[:1] in rows and _is_centred(array) for array in arrays):
+    if any(array is not None and array.shape[:1] in row_counts and _is_centred(array) for array in arrays):
         return kind or Intercepts.CENTRED
     return Intercepts.PLAIN
 
 
 def _leaves(outputs: list[Any], ends: Container[Any] = ()) -> Iterator[Any]:
+    """Yield the ancestors of some graphs that have no inputs, or are among ``ends``, where the walk stops."""
     waiting, seen = list(outputs), set()
     while waiting:
         if (variable := waiting.pop()) not in seen:

@@ -1,4 +1,4 @@
-"""Everything that differs between PyMC 5 with ArviZ 0.23 and PyMC 6 with ArviZ 1, and their chatter."""
+"""What differs between PyMC 5 with ArviZ 0.23 and PyMC 6 with ArviZ 1, and the warnings to silence."""
 
 import logging
 import re
@@ -46,20 +46,21 @@ def quietly() -> Iterator[None]:
 
     Each call adds filters and takes the same ones away, so threads need not take turns.
     """
-    thread, filters = threading.get_ident(), warnings.filters
+    thread = threading.get_ident()
+    filters = warnings.filters
 
-    def elsewhere(record: logging.LogRecord) -> bool:
+    def is_from_another_thread(record: logging.LogRecord) -> bool:
         return threading.get_ident() != thread
 
     filters[:0] = _CHATTER  # type: ignore[index]
     for name in _LOGGERS:
-        logging.getLogger(name).addFilter(elsewhere)
+        logging.getLogger(name).addFilter(is_from_another_thread)
     try:
         with np.errstate(all="ignore"):
             yield
     finally:
         for name in _LOGGERS:
-            logging.getLogger(name).removeFilter(elsewhere)
+            logging.getLogger(name).removeFilter(is_from_another_thread)
         for entry in _CHATTER:
             with suppress(ValueError):  # The filters were reset meanwhile.
                 filters.remove(entry)  # type: ignore[attr-defined]
@@ -74,19 +75,19 @@ def without_announcement() -> Iterator[None]:
 
 
 def arviz() -> Any:
-    """The module that holds ``ess``, ``rhat`` and ``summary``."""
+    """Return the ``arviz`` module, imported quietly."""
     with quietly():
         return import_module("arviz")
 
 
 def diagnostic(function: str, values: np.ndarray, method: str) -> np.ndarray:
-    """ArviZ's ``ess`` or ``rhat`` of each row of (quantity, chain, draw) values."""
-    find = getattr(arviz(), function)
+    """Return ArviZ's ``ess`` or ``rhat`` for each quantity, given (quantity, chain, draw) values."""
+    compute = getattr(arviz(), function)
     with quietly():
         if OLD_ARVIZ:
-            return np.array([find(row, method=method) for row in values])
+            return np.array([compute(row, method=method) for row in values])
         # A Dataset would stay alive, through its accessor, until the next collection.
-        return find(values, method=method, chain_axis=1, draw_axis=2)
+        return compute(values, method=method, chain_axis=1, draw_axis=2)
 
 
 class SummaryStyle(NamedTuple):
@@ -100,9 +101,11 @@ class SummaryStyle(NamedTuple):
 
 
 def summary_style() -> SummaryStyle:
+    """Return the interval and the columns that the installed ArviZ's ``summary`` would show."""
     settings = arviz().rcParams
     probability = settings["stats.ci_prob"]
-    mixing, errors = ("ess_bulk", "ess_tail", "r_hat"), ("mcse_mean", "mcse_sd")
+    mixing = ("ess_bulk", "ess_tail", "r_hat")
+    errors = ("mcse_mean", "mcse_sd")
     if OLD_ARVIZ:
         ends = f"hdi_{50 * (1 - probability):g}%", f"hdi_{50 * (1 + probability):g}%"
         return SummaryStyle(True, probability, ends, 0.05, errors + mixing)

@@ -19,15 +19,16 @@ class Unconstrained:
     Attributes
     ----------
     vectors
-        Points as rows. A point outside the range of a transform has a NaN, and one on its edge an infinity.
+        A function from points to vectors, shaped (point, coordinate). A point outside the range of a
+        transform has a NaN, and one on its edge an infinity.
     log_density
-        At each row, with the Jacobian.
+        A function from vectors to their log densities, with the Jacobian.
     whole
         Which coordinates are integers.
     names
-        One for each coordinate.
+        A name for each coordinate.
     gradient
-        Of the log density in the real coordinates, at each row; None if there is none.
+        A function from vectors to the gradient in their real coordinates. It returns None if there is none.
     variables
         The coordinates of each variable, if they are known.
     elements
@@ -44,18 +45,21 @@ class Unconstrained:
 
 
 class Target(Protocol):
-    """Variables go by the problem's own names, and values are on their natural scales."""
+    """A model's log density and its simulation.
+
+    Variables go by the problem's own names, and values are on their natural scales.
+    """
 
     @property
     def model(self) -> "pm.Model":
-        """What a user's sampler is handed."""
+        """The PyMC model, which is what a user's sampler is handed."""
 
     @property
     def free(self) -> Sequence[str]: ...
 
     @property
     def shapes(self) -> Mapping[str, Shape]:
-        """Of each variable that a sampler returns."""
+        """The shape of each variable that a sampler returns."""
 
     @property
     def coords(self) -> Coords: ...
@@ -68,22 +72,22 @@ class Target(Protocol):
     def unconstrained(self) -> Unconstrained: ...
 
     def log_joint(self, points: Points) -> np.ndarray:
-        """The model's logp, with no Jacobian. It is -inf outside the support, and NaN where unknown."""
+        """Return the logp at each point, with no Jacobian: -inf outside the support, and NaN if unknown."""
 
     def rounding(self, points: Points) -> np.ndarray:
-        """How far rounding may have moved ``log_joint``: by cancellation, ill-conditioning or float32."""
+        """Return how far cancellation, ill-conditioning or float32 may have moved each ``log_joint``."""
 
     def allows(self, points: Points) -> np.ndarray:
-        """Whether each point lies where the variables are declared to lie, whatever the data say."""
+        """Return whether each point lies where the variables are declared to lie, whatever the data say."""
 
     def scattered(self, count: int, rng: np.random.Generator) -> Points:
-        """Values of the free variables, found with no inference."""
+        """Return ``count`` dispersed points of the free variables, found with no inference."""
 
     def predicted_size(self, name: str) -> int | None:
-        """The number of values in one draw of a new observation; None if the model cannot draw it."""
+        """Return the number of values in one new observation, or None if the model cannot draw it."""
 
     def predict(self, name: str, posterior: Arrays, rng: np.random.Generator) -> np.ndarray:
-        """A new observation for each (chain, draw) of the free variables."""
+        """Return a new observation for each (chain, draw) of the free variables."""
 
     def with_data(self, data: Mapping[str, np.ndarray]) -> "Target":
-        """The same with some ``pm.Data`` replaced, for predicting. The user's model stays as it is."""
+        """Return a target with some ``pm.Data`` replaced, for predicting. The user's model is unchanged."""

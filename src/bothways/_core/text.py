@@ -1,4 +1,4 @@
-"""Users' names and numbers, as they are shown."""
+"""Formatting names, numbers and tables for a terminal."""
 
 import codecs
 import math
@@ -11,16 +11,20 @@ import numpy as np
 SPELL_OUT = "bothways.spell_out"  # A value for ``errors=``, wherever text is encoded.
 _SIGNS = {"±": "+/-", "≤": "<=", "≥": ">=", "≠": "!=", "≈": "~", "−": "-", "–": "-", "×": "x", "→": "->"}
 _SIGNS |= {"²": "^2", "λ": "lambda", "∞": "inf"}
+_MOST_DIGITS = 17  # So many significant digits identify any double.
 
 
 def _spelt(letter: str) -> str:
+    """Return an ASCII spelling of one character: a sign, a Greek name, a plain letter or an escape."""
     if letter in _SIGNS:
         return _SIGNS[letter]
     words = unicodedata.name(letter, "").split()
     if len(words) == 4 and words[0] == "GREEK" and words[2] == "LETTER":
         return words[3].lower() if words[1] == "SMALL" else words[3].capitalize()
-    bare = "".join(part for part in unicodedata.normalize("NFKD", letter) if not unicodedata.combining(part))
-    return bare if bare.isascii() else ascii(letter)[1:-1]
+    unaccented = "".join(
+        part for part in unicodedata.normalize("NFKD", letter) if not unicodedata.combining(part)
+    )
+    return unaccented if unaccented.isascii() else ascii(letter)[1:-1]
 
 
 def _spell_out(error: UnicodeError) -> tuple[str, int]:
@@ -33,39 +37,39 @@ codecs.register_error(SPELL_OUT, _spell_out)
 
 
 def for_stdout(text: str) -> str:
-    """The text with what standard output cannot encode spelt out: in cp1252, ``θ ≤ 1`` is ``theta <= 1``."""
+    """Spell out what standard output cannot encode: in cp1252, ``θ ≤ 1`` becomes ``theta <= 1``."""
     encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
     return text.encode(encoding, SPELL_OUT).decode(encoding)
 
 
 def printable(text: str, width: int = 10**9) -> str:
-    """The text with control characters escaped, cut to a width."""
+    """Return the text with its control characters escaped, cut to a width."""
     text = "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
     return text if len(text) <= width else text[: width - 3] + "..."
 
 
 def counted(number: int, noun: str) -> str:
-    """A number of things.
+    """Return a number with its noun, in the singular or the plural.
 
     >>> counted(1, "edge"), counted(1200, "edge")
     ('1 edge', '1,200 edges')
     """
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
 def resolved(value: float, scale: float, *, least: int = 6) -> str:
-    """A number with enough digits to show a change of the size of ``scale``.
+    """Return a number with at least ``least`` digits, and enough to show a change as large as ``scale``.
 
     >>> resolved(1e9 + 0.00123, 1e-4), resolved(1 / 3, 0.01)
     ('1000000000.00123', '0.333333')
     """
     ratio = abs(value / scale) if scale else 0
     digits = math.floor(math.log10(ratio)) + 2 if 0 < ratio < math.inf else least
-    return f"{value:.{min(max(digits, least), 17)}g}"
+    return f"{value:.{min(max(digits, least), _MOST_DIGITS)}g}"
 
 
 def element_names(name: str, shape: Sequence[int]) -> list[str]:
-    """A name for each element of an array, in the order of ``ravel``.
+    """Return a name for each element of an array, in the order of ``ravel``.
 
     >>> element_names("mu", ()), element_names("w", (2,))
     (['mu'], ['w[0]', 'w[1]'])
@@ -74,7 +78,7 @@ def element_names(name: str, shape: Sequence[int]) -> list[str]:
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
-    """The lines of a table whose first column is text and whose others are numbers."""
+    """Return the indented lines of a table whose first column is text and whose others are numbers."""
     rows = [list(map(for_stdout, row)) for row in rows]  # Spelling a sign out changes its width.
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return [
