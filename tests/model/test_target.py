@@ -101,7 +101,9 @@ def test_a_few_weighted_observations_give_the_logp_of_all(name, monkeypatch):
         observe(pm.HalfNormal("a"), pm.HalfNormal("b"), observed=law.rvs((50, 100), random_state=1))
     points, few = dict(zip("ab", np.geomspace(0.01, 1e4, 8).reshape(4, 2).T, strict=True)), target_of(model)
     found = few.log_joint(points)
-    assert all(rows.size < 20 for _, rows, _ in few.compiled._few.values()) and few.compiled._few
+    assert (
+        all(rows.size < 20 for _, rows, _ in few.compiled._compressed.values()) and few.compiled._compressed
+    )
     monkeypatch.setattr(sums, "MOST_ROWS", np.inf)
     np.testing.assert_allclose(found, target_of(model).log_joint(points), rtol=1e-11)
 

@@ -1,6 +1,6 @@
 """A model's log density, transforms and prior draws at many points, from PyMC's own graphs.
 
-It shares no code with the solver's translation, so it can stand witness against it. A set of points is a
+It shares no code with the solver's translation, so it can be used to audit that. A set of points is a
 dict by variable name, whose arrays have the points on their first axis.
 """
 
@@ -22,8 +22,8 @@ from bothways._model.graphs import FreeVariable, ModelGraphs, naming_failures
 from bothways._model.precision import in_double_precision
 from bothways._model.saturation import with_exact_tails
 
-Points = dict[str, np.ndarray]
-Columns = dict[Any, np.ndarray]  # By placeholder.
+NamedArrays = dict[str, np.ndarray]  # By variable name, shaped (point, ...).
+PlaceholderArrays = dict[Any, np.ndarray]  # The same, by placeholder.
 
 SCATTER_DECADES = (-2.0, 5.0)  # The scales over which a variable with no prior draws is spread.
 KEPT_DIGITS = 1e-6  # A draw that comes back from its coordinate to within this share has not been replaced.
@@ -31,10 +31,12 @@ _NARROWING_DRAWS = 512  # So many prior draws show whether a transform cuts off 
 
 
 class ModelDensity:
-    """The functions of a model's free variables.
+    """The log density, transforms and prior draws of a model's free variables, at many points.
 
     Parameters
     ----------
+    graphs
+        The model's graphs.
     data
         New values for some ``pm.Data``, by name.
     varying
@@ -52,17 +54,17 @@ class ModelDensity:
         self._inputs += self._varying.values()
         self._functions: dict[Any, Batched] = {}
 
-    def values(self, coordinates: Mapping[str, np.ndarray]) -> Points:
+    def values(self, coordinates: Mapping[str, np.ndarray]) -> NamedArrays:
         """Return the free variables on their natural scales."""
         columns = self._columns(coordinates)
         return {v.name: columns[v.value] for v in self._free}
 
-    def coordinates(self, values: Mapping[str, np.ndarray]) -> Points:
+    def coordinates(self, values: Mapping[str, np.ndarray]) -> NamedArrays:
         """Return the unconstrained coordinates. They are not finite outside the range of a transform."""
         columns = {v.value: widened(np.asarray(values[v.name])) for v in self._free}
-        return {v.name: self._evaluate(v.forward, columns, _count(values)) for v in self._free}
+        return {v.name: self._evaluate(v.forward, columns, _point_count(values)) for v in self._free}
 
-    def log_terms(self, coordinates: Mapping[str, np.ndarray], *, careful: bool = False) -> Points:
+    def log_terms(self, coordinates: Mapping[str, np.ndarray], *, careful: bool = False) -> NamedArrays:
         """Return the log density of each variable and ``Potential``, shaped (point,).
 
         A free variable's includes its log Jacobian. A term is -inf where its parameters are invalid, and
@@ -70,14 +72,14 @@ class ModelDensity:
         to build but keep such forms as log(1 - sigmoid(x)) finite.
         """
         function = self._careful_terms if careful else self._plain_terms
-        sums = function(self._columns(coordinates), _count(coordinates))
-        terms: Points = {}
+        sums = function(self._columns(coordinates), _point_count(coordinates))
+        terms: NamedArrays = {}
         for (name, _), term in zip(self._terms, sums, strict=True):
-            earlier = terms.get(name, 0.0)
-            terms[name] = np.where((earlier == -np.inf) | (term == -np.inf), -np.inf, earlier + term)
+            so_far = terms.get(name, 0.0)
+            terms[name] = np.where((so_far == -np.inf) | (term == -np.inf), -np.inf, so_far + term)
         return terms
 
-    def deterministics(self, names: Sequence[str], values: Mapping[str, np.ndarray]) -> Points:
+    def deterministics(self, names: Sequence[str], values: Mapping[str, np.ndarray]) -> NamedArrays:
         """Return some ``Deterministic`` variables, at natural values of the free ones."""
         key = tuple(names)
         if key not in self._functions:
@@ -85,18 +87,18 @@ class ModelDensity:
             self._functions[key] = Batched(outputs, self._inputs, self.shared)
         columns = {v.value: np.asarray(values[v.name]) for v in self._free if v.name in values}
         columns |= {shared: values[name] for name, shared in self._varying.items()}
-        return dict(zip(names, self._functions[key](columns, _count(values)), strict=True))
+        return dict(zip(names, self._functions[key](columns, _point_count(values)), strict=True))
 
-    def typed(self, values: Mapping[str, np.ndarray]) -> Points:
+    def typed(self, values: Mapping[str, np.ndarray]) -> NamedArrays:
         """Return some values with the discrete ones as integers, however they were saved."""
         is_real = {name: self.graphs.dtypes[name].kind == "f" for name in values}
         return {name: x if is_real[name] else np.rint(x * 1.0).astype(int) for name, x in values.items()}
 
-    def initial_values(self) -> Points:
+    def initial_values(self) -> NamedArrays:
         """Return PyMC's initial point as one row, moved into the range of each transform if need be."""
         return {v.name: self._initial[v.value].copy() for v in self._free}
 
-    def prior(self, count: int, rng: np.random.Generator) -> Points:
+    def prior(self, count: int, rng: np.random.Generator) -> NamedArrays:
         """Return draws of the free variables, each from its distribution given its parents' draws.
 
         These are points to search from and to test at. Where a draw fails, or lies outside the range of
@@ -104,9 +106,9 @@ class ModelDensity:
         """
         return self.prior_draws(count, rng)[0]
 
-    def prior_draws(self, count: int, rng: np.random.Generator) -> tuple[Points, Points]:
+    def prior_draws(self, count: int, rng: np.random.Generator) -> tuple[NamedArrays, NamedArrays]:
         """Return what ``prior`` does, and for each variable which of its rows are true draws."""
-        columns: Columns = {}
+        columns: PlaceholderArrays = {}
         is_drawn = {}
         for variable in self._free:
             shape = (count, *self._initial[variable.value].shape[1:])
@@ -133,6 +135,7 @@ class ModelDensity:
 
     @cached_property
     def _terms(self) -> list[tuple[str, Any]]:
+        """The name and the graph of each term of the log density. A Jacobian has its variable's name."""
         jacobians = [(v.name, v.log_jacobian) for v in self._free if v.transform is not None]
         return [*self.graphs.logps.items(), *self.graphs.potentials.items(), *jacobians]
 
@@ -145,30 +148,35 @@ class ModelDensity:
         terms = simplified([in_double_precision(term) for _, term in self._terms])
         return Batched(with_exact_tails(terms), self._inputs, self.shared, is_summed=True)
 
-    def _evaluate(self, graph: Any, columns: Columns, count: int, rng: Any = None) -> np.ndarray:
+    def _evaluate(self, graph: Any, columns: PlaceholderArrays, count: int, rng: Any = None) -> np.ndarray:
+        """Return one graph at ``count`` points, shaped (point, ...)."""
         if graph in columns:
             return columns[graph]
         if graph not in self._functions:
             self._functions[graph] = Batched([graph], self._inputs, self.shared)
         return self._functions[graph](columns, count, rng)[0]
 
-    def _columns(self, coordinates: Mapping[str, np.ndarray]) -> Columns:
+    def _columns(self, coordinates: Mapping[str, np.ndarray]) -> PlaceholderArrays:
+        """Return the coordinates, the natural values and the varying data, by placeholder."""
         columns = {v.coordinate: widened(np.asarray(coordinates[v.name])) for v in self._free}
         columns |= {shared: coordinates[name] for name, shared in self._varying.items()}
         for variable in self._free:
-            columns[variable.value] = self._evaluate(variable.backward, columns, _count(coordinates))
+            columns[variable.value] = self._evaluate(variable.backward, columns, _point_count(coordinates))
         return columns
 
-    def _draws(self, variable: FreeVariable, parents: Columns, count: int, rng: Any) -> np.ndarray | None:
+    def _draws(
+        self, variable: FreeVariable, parents: PlaceholderArrays, count: int, rng: Any
+    ) -> np.ndarray | None:
         """Return draws of a variable, or None if there are none to be had."""
         with suppress(Exception):  # A user's own random function may raise anything.
             draws = self._evaluate(self.graphs.distributions[variable.name], parents, count, rng)
-            return None if draws.size and np.isnan(draws).all() else draws
+            return None if _is_all_nan(draws) else draws
         return None
 
     @cached_property
-    def _initial(self) -> Columns:
-        columns: Columns = {}
+    def _initial(self) -> PlaceholderArrays:
+        """The initial value of each free variable, as one row."""
+        columns: PlaceholderArrays = {}
         rng = np.random.default_rng(0)
         for variable in self._free:
             with naming_failures(variable.name):
@@ -176,9 +184,12 @@ class ModelDensity:
                 columns[variable.value] = self._within_range(variable, start, columns, None)
         return columns
 
-    def _start(self, variable: FreeVariable, parents: Columns, rng: np.random.Generator) -> np.ndarray:
+    def _start(
+        self, variable: FreeVariable, parents: PlaceholderArrays, rng: np.random.Generator
+    ) -> np.ndarray:
         """Return a variable's initial value as one row, which is NaN if PyMC has none."""
-        initval, shape = variable.initval, variable.value.type.shape
+        initval = variable.initval
+        shape = variable.value.type.shape
         is_chosen = isinstance(initval, np.ndarray | Variable)
         default = None
         if None in shape or not is_chosen:
@@ -187,26 +198,37 @@ class ModelDensity:
             shape = self._inferred_shape(variable, parents) if default is None else default.shape[1:]
         if isinstance(initval, Variable):
             initval = self._evaluate(initval, parents, 1, rng)[0]
-        start = initval if is_chosen else np.nan if default is None else default
-        return np.broadcast_to(start, (1, *shape))
+        if is_chosen:
+            return np.broadcast_to(initval, (1, *shape))
+        return np.broadcast_to(np.nan if default is None else default, (1, *shape))
 
-    def _default_start(self, variable: FreeVariable, parents: Columns, rng: Any) -> np.ndarray | None:
-        if not (isinstance(variable.initval, str) and variable.initval == "prior"):
+    def _default_start(
+        self, variable: FreeVariable, parents: PlaceholderArrays, rng: Any
+    ) -> np.ndarray | None:
+        """Return PyMC's support point as one row, or else a draw, or None if there is neither."""
+        is_from_prior = isinstance(variable.initval, str) and variable.initval == "prior"
+        if not is_from_prior:
             with suppress(Exception):  # PyMC too falls back on a draw.
                 point = self._evaluate(self.graphs.support_point(variable.name), parents, 1, rng)
-                if point.ndim == variable.value.ndim + 1 and not (point.size and np.isnan(point).all()):
+                if point.ndim == variable.value.ndim + 1 and not _is_all_nan(point):
                     return point
         return self._draws(variable, parents, 1, rng)
 
-    def _inferred_shape(self, variable: FreeVariable, parents: Columns) -> tuple[int, ...]:
+    def _inferred_shape(self, variable: FreeVariable, parents: PlaceholderArrays) -> tuple[int, ...]:
         """Return a shape by PyTensor's inference, which is slow but needs no value."""
         shape = self.graphs.distributions[variable.name].shape
         graph = FunctionGraph(outputs=[shape], features=[ShapeFeature()], clone=True, copy_inputs=False)
         inferred = rewrite_graph(graph, include=["ShapeOpt", "canonicalize"]).outputs[0]
         return tuple(self._evaluate(inferred, parents, 1)[0].tolist())
 
-    def _within_range(self, variable: FreeVariable, values: np.ndarray, parents: Columns, rng: Any) -> Any:
-        """Return values whose coordinates are finite. Others are scattered, or with no generator centred."""
+    def _within_range(
+        self, variable: FreeVariable, values: np.ndarray, parents: PlaceholderArrays, rng: Any
+    ) -> Any:
+        """Return a variable's values, with those that its transform does not allow replaced.
+
+        The replacements are scattered about the initial value or, with no generator, have a coordinate of
+        zero.
+        """
         count = len(values)
 
         def forward(x: np.ndarray) -> np.ndarray:
@@ -218,16 +240,17 @@ class ModelDensity:
         is_transformed = variable.transform is not None
         coordinates = forward(values)
         if is_transformed and values.ndim > 1 and not np.isfinite(coordinates).all():
+            # Sorting brings a draw into the range of an ordering transform.
             ordered = forward(np.sort(values, axis=-1))
             is_mended = _is_finite_row(ordered) & ~_is_finite_row(coordinates)
             coordinates = np.where(is_mended, ordered, coordinates)
         if not np.isfinite(coordinates).all():
-            others: Any = 0.0
+            substitutes: Any = 0.0
             if rng is not None:
                 steps = _scatter(coordinates.shape, rng)
                 centre = self._evaluate(variable.forward, self._initial, 1)
-                others = centre + (np.arcsinh(steps) if is_transformed else steps)
-            coordinates = np.where(np.isfinite(coordinates), coordinates, others)
+                substitutes = centre + (np.arcsinh(steps) if is_transformed else steps)
+            coordinates = np.where(np.isfinite(coordinates), coordinates, substitutes)
         if not is_transformed:
             is_real = variable.value.dtype.startswith("float")
             return coordinates.astype(float) if is_real else np.rint(coordinates).astype(np.int64)
@@ -236,11 +259,16 @@ class ModelDensity:
         return values if is_inside.all() else backward(np.where(is_inside, coordinates, 0.0))
 
 
-def _count(points: Mapping[str, np.ndarray]) -> int:
+def _point_count(points: Mapping[str, np.ndarray]) -> int:
     return len(next(iter(points.values()))) if points else 1
 
 
+def _is_all_nan(array: np.ndarray) -> bool:
+    return bool(array.size and np.isnan(array).all())
+
+
 def _is_finite_row(array: np.ndarray) -> np.ndarray:
+    """Return whether each point of an array is finite throughout, with axes that broadcast against it."""
     return np.isfinite(array).all(axis=tuple(range(1, array.ndim)), keepdims=True)
 
 

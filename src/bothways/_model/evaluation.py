@@ -39,14 +39,15 @@ from bothways._model.ragged import RaggedError, stack_strictly
 COMPILING = threading.RLock()
 
 MOST_INTERPRETED = 20_000  # Values in one step of a graph, past which native code repays its compilation.
-_CHUNK_VALUES, _CHUNK_ROWS = 2**18, 2048  # In one step of a vectorised graph.
-_FAILURES = (ArithmeticError, IndexError, ValueError)  # LinAlgError is a ValueError.
+_CHUNK_VALUES, _CHUNK_ROWS = 2**18, 2048  # The most values and points in one step of a vectorised graph.
+# What a graph raises at a point where it is undefined. LinAlgError is a ValueError.
+_FAILURES = (ArithmeticError, IndexError, ValueError)
 
-_SPECIAL = optdb["specialize"].query(*(f"+{name}" for name in internals.SPECIALISING_REWRITES))
+_SPECIALISE = optdb["specialize"].query(*(f"+{name}" for name in internals.SPECIALISING_REWRITES))
 
 # PyTensor 2 gives 0 / x the shape of the quotient itself, which it then rewrites again, without end. It does
-# so wherever shapes are not tracked. ``_zero_quotient`` takes that rewrite's place.
-_ENDLESS = [internals.ZERO_QUOTIENT_REWRITE] if stack.OLD_PYMC else []
+# so wherever shapes are not tracked. In our own queries, ``_zero_quotient`` takes that rewrite's place.
+_ENDLESS_REWRITES = [internals.ZERO_QUOTIENT_REWRITE] if stack.OLD_PYMC else []
 
 # Steps that PyTensor's Python mode would take one element at a time.
 _KERNELS: dict[str, Callable[..., Any]] = {
@@ -63,7 +64,7 @@ _KERNELS: dict[str, Callable[..., Any]] = {
 
 @contextmanager
 def interpreting() -> Iterator[None]:
-    """A turn at PyTensor, in which it calls no compiler. Call no function of the user's in it."""
+    """Hold the lock on PyTensor, and keep it from calling a compiler. Call no user's function inside."""
     # With stack traces, PyTensor 2's rewrites can take memory that is exponential in a model's size.
     flags = pytensor.config.change_flags(mode="FAST_COMPILE", cxx="", traceback__limit=0)
     with COMPILING, stack.quietly(), flags:
@@ -73,34 +74,43 @@ def interpreting() -> Iterator[None]:
 def interpreted(
     inputs: Sequence[Any], outputs: Sequence[Any], *, seed: int | None = None
 ) -> Callable[..., Any]:
-    """A graph as a function, with the rewrites that keep it accurate."""
+    """Return graphs as a function that needs no compiler, with the rewrites that keep them accurate."""
     with interpreting():
         function = _linked(inputs, outputs, ["fast_compile", "canonicalize", "stabilize"], seed)
     return np.errstate(all="ignore")(lambda *values: function(*values))
 
 
 def generators(outputs: Sequence[Any]) -> list[Any]:
-    """The sources of randomness in some graphs."""
+    """Return the random generators among the inputs of some graphs."""
     return [v for v in graph_inputs(outputs) if isinstance(v.type, RandomGeneratorType)]
 
 
 def simplified(outputs: Sequence[Any], *, exclude: Sequence[str] = ()) -> list[Any]:
-    """Copies of some graphs: stabilised, with nested ones opened, and -inf for an invalid parameter."""
-    own = {v: pytensor.shared(np.random.default_rng(0)) for v in generators(outputs)}
-    inputs = [v for v in graph_inputs(outputs) if v not in own]
-    deep = {"clone_inner_graphs": True} if stack.OLD_PYMC else {}  # PyTensor 2 rewrites a loop in place.
-    copies = clone_get_equiv(inputs, outputs, copy_inputs=False, copy_orphans=False, memo=dict(own), **deep)
+    """Return copies of some graphs: stabilised, inner graphs inlined, and -inf for an invalid parameter.
+
+    ``exclude`` names rewrites to leave out. The copies have random generators of their own.
+    """
+    new_generators = {v: pytensor.shared(np.random.default_rng(0)) for v in generators(outputs)}
+    inputs = [v for v in graph_inputs(outputs) if v not in new_generators]
+    options = {"clone_inner_graphs": True} if stack.OLD_PYMC else {}  # PyTensor 2 rewrites a loop in place.
+    copies = clone_get_equiv(
+        inputs, outputs, copy_inputs=False, copy_orphans=False, memo=dict(new_generators), **options
+    )
     for copy in copies.values():
         if getattr(copy, "owner", None):
             copy.tag.trace = []
     graphs = [copies[v] for v in outputs]
-    if not own:  # A random graph's nodes must stay whole, for their generators to be advanced.
+    if not new_generators:  # A random graph's nodes must stay whole, for their generators to be advanced.
         graphs = rewrite_graph(graphs, include=[], custom_rewrite=in2out(_inline, ignore_newtrees=False))
-    names = ["canonicalize", "stabilize", "merge", internals.BOUNDS_REWRITE]
+    rewrites = ["canonicalize", "stabilize", "merge", internals.BOUNDS_REWRITE]
     if "pytensor.xtensor" in sys.modules:  # Asking for it any sooner would take the name that it needs.
-        names.append("lower_xtensor")
-    last = SequentialGraphRewriter(in2out(_zero_quotient), _SPECIAL) if _ENDLESS else _SPECIAL
-    return rewrite_graph(graphs, include=names, exclude=[*exclude, *_ENDLESS], custom_rewrite=last)
+        rewrites.append("lower_xtensor")
+    final_rewrite = (
+        SequentialGraphRewriter(in2out(_zero_quotient), _SPECIALISE) if _ENDLESS_REWRITES else _SPECIALISE
+    )
+    return rewrite_graph(
+        graphs, include=rewrites, exclude=[*exclude, *_ENDLESS_REWRITES], custom_rewrite=final_rewrite
+    )
 
 
 class Rowwise:
@@ -112,10 +122,13 @@ class Rowwise:
 
     Parameters
     ----------
+    inputs, arguments, outputs
+        The variables that differ between points, those that do not, and the graphs of them.
     example
         One call's worth of values, with one row in each column. An error there is not caught.
     vectorise
-        Whether to try; by default, unless the graph is random, since all points might share one draw.
+        Whether to try to take all points at once. By default a random graph is not tried, since all
+        points might share one draw.
     native
         Whether a wide graph is worth compiling.
     rewrite
@@ -133,11 +146,14 @@ class Rowwise:
         native: bool = False,
         rewrite: bool = True,
     ) -> None:
-        self._split, self._together, self._rows = len(inputs), False, _CHUNK_ROWS
-        rewrites = ["canonicalize", "merge"] * rewrite
-        vectorise = not generators(outputs) if vectorise is None else vectorise
-        self.width = max(map(np.size, example[: len(inputs)]))
+        self._input_count = len(inputs)
+        self._is_vectorised = False
+        self._chunk_rows = _CHUNK_ROWS
+        rewrites = ["canonicalize", "merge"] if rewrite else []
+        if vectorise is None:
+            vectorise = not generators(outputs)
         first, fixed = example[: len(inputs)], example[len(inputs) :]
+        self.width = max(map(np.size, first))  # The most values that any step takes for one point.
         # PyTensor cannot vectorise every graph, and it has no one error for those that it cannot.
         with interpreting(), suppress(Exception):
             columns = [pt.tensor(dtype=v.dtype, shape=(None, *v.type.shape)) for v in inputs]
@@ -146,21 +162,22 @@ class Rowwise:
             if vectorise and not (native and self.width > MOST_INTERPRETED):
                 self._function = _linked([*columns, *arguments], batch, rewrites)
                 self._ndims = [v.ndim + 1 for v in outputs]
-                self._like = self._at_once([np.concatenate([row, row]) for row in first], fixed)
-                self._together, self._rows = True, min(_CHUNK_ROWS, _CHUNK_VALUES // self.width + 1)
+                self._example_results = self._at_once([np.concatenate([row, row]) for row in first], fixed)
+                self._is_vectorised = True
+                self._chunk_rows = min(_CHUNK_ROWS, _CHUNK_VALUES // self.width + 1)
                 return
         if native and self.width > MOST_INTERPRETED:
             with COMPILING, stack.quietly():
                 self._function = compile_graph([*inputs, *arguments], outputs, on_unused_input="ignore")
-                self._like = self._in_turn(first, fixed)
+                self._example_results = self._in_turn(first, fixed)
         else:
             with interpreting():
                 self._function = _linked([*inputs, *arguments], outputs, rewrites)
-                self._like = self._in_turn(first, fixed)
+                self._example_results = self._in_turn(first, fixed)
 
     def trust_inputs(self) -> None:
         """Skip PyTensor's checks of each call, for a caller whose arrays always have the example's types."""
-        self._function.trust_input = self._together
+        self._function.trust_input = self._is_vectorised
 
     def seed(self, rng: np.random.Generator) -> None:
         """Restart the generators of a random graph."""
@@ -169,40 +186,52 @@ class Rowwise:
                 shared.set_value(np.random.default_rng(rng.integers(2**62)), borrow=True)
 
     def __call__(self, *values: Any) -> list[np.ndarray]:
-        columns, arguments = values[: self._split], values[self._split :]
-        count, rows = len(columns[0]), self._rows
+        """Return each output, shaped (point, ...), given the columns and then the arguments."""
+        columns, arguments = values[: self._input_count], values[self._input_count :]
+        count = len(columns[0])
+        rows = self._chunk_rows
         with np.errstate(all="ignore"):
             if 0 < count <= rows:
-                return self._guarded(columns, arguments)
-            results = [np.empty((0, *like.shape[1:]), like.dtype) for like in self._like]
+                return self._evaluate_guarded(columns, arguments)
+            results = [np.empty((0, *like.shape[1:]), like.dtype) for like in self._example_results]
             for start in range(0, count, rows):
                 chunk = slice(start, start + rows)
-                parts = self._guarded([column[chunk] for column in columns], arguments)
-                if not start:
+                parts = self._evaluate_guarded([column[chunk] for column in columns], arguments)
+                if start == 0:
                     results = [np.empty((count, *part.shape[1:]), part.dtype) for part in parts]
-                for place, part in enumerate(parts):  # Whole numbers make room for a NaN.
+                for place, part in enumerate(parts):  # An integer result becomes real to hold a NaN.
                     results[place] = results[place].astype(np.result_type(results[place], part), copy=False)
                     results[place][chunk] = part
         return results
 
-    def _guarded(self, columns: Sequence[Any], arguments: Sequence[Any]) -> list[np.ndarray]:
+    def _evaluate_guarded(self, columns: Sequence[Any], arguments: Sequence[Any]) -> list[np.ndarray]:
+        """Return the outputs for one chunk, which is halved until each point that fails is alone."""
         try:
-            return (self._at_once if self._together else self._in_turn)(columns, arguments)
+            return (self._at_once if self._is_vectorised else self._in_turn)(columns, arguments)
         except _FAILURES as error:
-            if isinstance(error, RaggedError) and self._rows > 1:  # Halving would fail at nearly every size.
-                self._rows = 1
+            if (
+                isinstance(error, RaggedError) and self._chunk_rows > 1
+            ):  # Halving would fail at nearly every size.
+                self._chunk_rows = 1
                 return self(*columns, *arguments)
-            if (half := len(columns[0]) // 2) == 0:
+            half = len(columns[0]) // 2
+            if half == 0:
                 fill = -np.inf if isinstance(error, IndexError) else np.nan
-                return [np.full((1, *like.shape[1:]), fill) for like in self._like]
-        halves = (self._guarded([c[part] for c in columns], arguments) for part in np.s_[:half, half:])
-        return [np.concatenate(parts) for parts in zip(*halves, strict=True)]
+                return [np.full((1, *like.shape[1:]), fill) for like in self._example_results]
+        first = self._evaluate_guarded([column[:half] for column in columns], arguments)
+        second = self._evaluate_guarded([column[half:] for column in columns], arguments)
+        return [np.concatenate(parts) for parts in zip(first, second, strict=True)]
 
     def _at_once(self, columns: Sequence[Any], arguments: Sequence[Any]) -> list[np.ndarray]:
-        count, results = len(columns[0]), self._function(*columns, *arguments)
-        # A result that is the same at all points comes back with no axis for them.
-        results = [r if r.ndim == ndim else r[None] for r, ndim in zip(results, self._ndims, strict=True)]
-        return [r if len(r) == count else np.broadcast_to(r, (count, *r.shape[1:])).copy() for r in results]
+        count = len(columns[0])
+        results = []
+        for result, ndim in zip(self._function(*columns, *arguments), self._ndims, strict=True):
+            if result.ndim != ndim:  # A result that is the same at all points has no axis for them.
+                result = result[None]
+            if len(result) != count:
+                result = np.broadcast_to(result, (count, *result.shape[1:])).copy()
+            results.append(result)
+        return results
 
     def _in_turn(self, columns: Sequence[Any], arguments: Sequence[Any]) -> list[np.ndarray]:
         rows = (self._function(*map(np.asarray, row), *arguments) for row in zip(*columns, strict=True))
@@ -210,7 +239,7 @@ class Rowwise:
 
 
 def _width(variable: Any) -> int:
-    """The values for each point, in a variable whose first axis may run over points."""
+    """Return the number of values for each point, in a variable whose first axis may run over points."""
     shape = getattr(variable.type, "shape", ())
     return math.prod(n or 1 for n in shape) if shape[:1] == (None,) else 1
 
@@ -218,11 +247,12 @@ def _width(variable: Any) -> int:
 def _linked(
     inputs: Sequence[Any], outputs: Sequence[Any], rewrites: Sequence[str], seed: int | None = 0
 ) -> Any:
+    """Return a PyTensor function that runs in Python, after the named groups of rewrites."""
     query = RewriteDatabaseQuery(include=["py_only", *rewrites]).register(
-        (_SPECIAL, 2), (in2out(_as_ufunc, stack_strictly), 99)
+        (_SPECIALISE, 2), (in2out(_as_ufunc, stack_strictly), 99)
     )
-    if _ENDLESS and "canonicalize" in rewrites:
-        query = query.excluding(*_ENDLESS).register((in2out(_zero_quotient), 1.9))
+    if _ENDLESS_REWRITES and "canonicalize" in rewrites:
+        query = query.excluding(*_ENDLESS_REWRITES).register((in2out(_zero_quotient), 1.9))
     mode = Mode(VMLinker(use_cloop=False, c_thunks=False), query)
     return compile_graph(inputs, outputs, mode=mode, random_seed=seed, on_unused_input="ignore")
 
@@ -235,17 +265,21 @@ def _inline(graph: Any, node: Apply) -> list[Any]:
 @node_rewriter([pt.true_div, pt.int_div])
 def _zero_quotient(graph: Any, node: Apply) -> list[Any] | None:
     """Rewrite 0 / x as zeros that take their shape from the operands."""
-    top, bottom = node.inputs
-    if get_underlying_scalar_constant_value(top, only_process_constants=True, raise_not_constant=False) != 0:
+    numerator, denominator = node.inputs
+    if (
+        get_underlying_scalar_constant_value(numerator, only_process_constants=True, raise_not_constant=False)
+        != 0
+    ):
         return None
-    return [pt.second(bottom, pt.zeros_like(top, dtype=node.outputs[0].dtype))]
+    return [pt.second(denominator, pt.zeros_like(numerator, dtype=node.outputs[0].dtype))]
 
 
 class _Ufunc(Op):
     """An elementwise step as one NumPy call. ``Elemwise`` takes at most 32 terms, and five times as long."""
 
     def __init__(self, kernel: Callable[..., Any], dtype: str) -> None:
-        self.kernel, self.dtype = kernel, np.dtype(dtype)
+        self.kernel = kernel
+        self.dtype = np.dtype(dtype)
 
     def perform(self, node: Apply, inputs: Sequence[np.ndarray], outputs: Sequence[list[Any]]) -> None:
         outputs[0][0] = np.asarray(self.kernel(*inputs), self.dtype)
@@ -253,7 +287,9 @@ class _Ufunc(Op):
 
 @node_rewriter([Elemwise])
 def _as_ufunc(graph: Any, node: Apply) -> list[Any] | None:
-    scalar, result = node.op.scalar_op, node.outputs[0]
+    """Replace an ``Elemwise`` by a ``_Ufunc``, where NumPy would give the same result."""
+    scalar = node.op.scalar_op
+    result = node.outputs[0]
     name, arity, _ = getattr(scalar, "nfunc_spec", None) or ("", None, None)
     kernel = function = import_func_from_string(name)
     if type(scalar).__name__ in _KERNELS:

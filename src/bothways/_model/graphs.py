@@ -29,6 +29,7 @@ from bothways._core import internals
 from bothways._core.draws import Coords
 from bothways._core.errors import BothwaysError, Intractable, unknown
 from bothways._model.batches import Batched
+from bothways._model.labelled import is_labelled, labelled_like, unlabelled
 from bothways._model.precision import unrounded_logps
 
 # What PyMC and PyTensor raise when they cannot derive or evaluate a graph.
@@ -114,9 +115,9 @@ class ModelGraphs:
         self.dtypes = {v.name: np.dtype(v.dtype) for v in named}
 
         leaves = list(graph_inputs([*named, *model.data_vars, *self._observations.values()]))
-        self._has_dims = any(map(_is_labelled, [*leaves, *named]))
-        self._copies: dict[Any, Any] = {}
-        self._plain_data: dict[Any, Any] = {}
+        self._has_dims = any(map(is_labelled, [*leaves, *named]))
+        self._copies: dict[Any, Any] = {}  # What stands for each of the model's variables in our graphs.
+        self._plain_data: dict[Any, Any] = {}  # The same for each labelled ``pm.Data``, as a plain one.
         self.shared: dict[Any, Any] = {}
         for leaf in leaves:
             if isinstance(leaf, SharedVariable) and not isinstance(leaf.type, RandomType):
@@ -134,7 +135,8 @@ class ModelGraphs:
 
     def has_own_transform(self, name: str) -> bool:
         """Return whether a free variable has a transform of another kind than its distribution's."""
-        rv, transform = self._variables[name], self.free[name].transform
+        rv = self._variables[name]
+        transform = self.free[name].transform
         return transform is not None and type(transform) is not type(internals.default_transform(rv))
 
     def support_point(self, name: str) -> Any:
@@ -172,16 +174,18 @@ class ModelGraphs:
         return {"observed_data": observed, "constant_data": constant}
 
     def _copy_data(self, leaf: Any) -> None:
+        """Record the value that a shared variable has now."""
         value = leaf.get_value(borrow=False)
-        if _is_labelled(leaf):
+        if is_labelled(leaf):
             plain = self._plain_data[leaf] = pytensor.shared(value, leaf.name, shape=leaf.type.shape)
-            self._copies[leaf] = _labelled(plain, leaf)
+            self._copies[leaf] = labelled_like(plain, leaf)
             leaf = plain
         self.shared[leaf] = value
 
     def _derive(self, model: Any) -> None:
+        """Build the graphs of the observations, distributions, transforms and log densities."""
         placeholders = {rv: pt.TensorType(rv.dtype, rv.type.shape)(rv.name) for rv in model.free_RVs}
-        values = {rv: _labelled(placeholder, rv) for rv, placeholder in placeholders.items()}
+        values = {rv: labelled_like(placeholder, rv) for rv, placeholder in placeholders.items()}
         self._copies |= values
         for rv, observation in self._observations.items():
             self._copies[rv] = self._detached([observation])[0]
@@ -209,26 +213,28 @@ class ModelGraphs:
             self.potentials = {v.name: self._plain([v])[0] for v in model.potentials}
 
     def _free_variable(self, model: Any, rv: Any, value: Any) -> FreeVariable:
+        """Return the graphs of a free random variable, given the placeholder for its value."""
         transform = model.rvs_to_transforms.get(rv)
         initval = model.rvs_to_initial_values.get(rv)
         if isinstance(initval, Variable):
             initval = self._plain([initval])[0]
         elif not isinstance(initval, str | None):
             initval = np.array(initval)
-        dims = rv.type.dims if _is_labelled(rv) else None
+        dims = rv.type.dims if is_labelled(rv) else None
         if transform is None:
             return FreeVariable(rv.name, value, value, None, value, value, None, initval, dims)
 
         like = rv
         if is_circular(transform, rv):  # It would repeat the density for ever.
-            transform, like = Interval(-np.pi, np.pi), value
+            transform = Interval(-np.pi, np.pi)
+            like = value
         inputs = rv.owner.inputs
-        forward = transform.forward(_labelled(value, like), *inputs)
+        forward = transform.forward(labelled_like(value, like), *inputs)
         coordinate = pt.tensor(dtype="float64", shape=forward.type.shape)
-        backward = transform.backward(_labelled(coordinate, forward), *inputs)
-        if _is_labelled(backward):
+        backward = transform.backward(labelled_like(coordinate, forward), *inputs)
+        if is_labelled(backward):
             backward = backward.transpose(*rv.type.dims)
-        log_jacobian = transform.log_jac_det(_labelled(coordinate, forward), *inputs)
+        log_jacobian = transform.log_jac_det(labelled_like(coordinate, forward), *inputs)
         if not isinstance(log_jacobian, Variable):
             log_jacobian = pt.as_tensor(log_jacobian)
         forward, backward, log_jacobian = self._plain([forward, backward, log_jacobian])
@@ -237,6 +243,7 @@ class ModelGraphs:
         )
 
     def _plain(self, outputs: Sequence[Any]) -> list[Any]:
+        """Return some of the model's graphs as plain tensors, cut loose from the model."""
         return self._lowered(self._detached(outputs))
 
     def _detached(self, outputs: Sequence[Any]) -> list[Any]:
@@ -247,13 +254,13 @@ class ModelGraphs:
         """Return some graphs with the labelled operations of ``pymc.dims`` written as plain ones."""
         if not self._has_dims:
             return list(outputs)
-        plain = [v.values if _is_labelled(v) else v for v in outputs]
+        plain = [unlabelled(v) for v in outputs]
         copies = clone_get_equiv([], plain, copy_orphans=False)  # Rewriting works in place.
         lowered = rewrite_graph([copies[v] for v in plain], include=["lower_xtensor"])
         constants = {
             step.outputs[0]: pt.constant(step.inputs[0].data)
             for step in toposort(lowered)
-            if step.inputs and isinstance(step.inputs[0], Constant) and _is_labelled(step.inputs[0])
+            if step.inputs and isinstance(step.inputs[0], Constant) and is_labelled(step.inputs[0])
         }
         return _replaced(lowered, constants)
 
@@ -269,22 +276,9 @@ def _replaced(outputs: Sequence[Any], copies: dict[Any, Any]) -> list[Any]:
     return [copies.get(v, v) for v in outputs]
 
 
-def _is_labelled(variable: Any) -> bool:
-    return hasattr(variable.type, "dims")
-
-
-def _labelled(tensor: Any, like: Any) -> Any:
-    """Return a tensor with the names of another variable's axes, if that has any."""
-    if not _is_labelled(like):
-        return tensor
-    from pytensor.xtensor import as_xtensor  # PyTensor 2 warns of it on import.
-
-    return as_xtensor(tensor, like.type.dims)
-
-
 def is_circular(transform: Any, rv: Any) -> bool:
     """Return whether a variable's transform is that of an angle."""
-    if not _is_labelled(rv):
+    if not is_labelled(rv):
         return isinstance(transform, CircularTransform)
     from pymc.dims.distributions import transforms
 
@@ -292,6 +286,7 @@ def is_circular(transform: Any, rv: Any) -> bool:
 
 
 def _checked_data(name: str, value: Any, old: np.ndarray) -> np.ndarray:
+    """Return new values for a ``pm.Data`` as an array, or refuse them if they do not suit the old."""
     try:
         new = np.array(value, float)
     except (TypeError, ValueError):
@@ -300,5 +295,6 @@ def _checked_data(name: str, value: Any, old: np.ndarray) -> np.ndarray:
         raise BothwaysError(f"data: {name} must have {old.ndim} axes, as in the model, not {new.ndim}")
     is_real = old.dtype.kind == "f"
     if np.isnan(new).any() or (not is_real and (new.astype(old.dtype) != new).any()):
-        raise BothwaysError(f"data: {name} must hold {'' if is_real else 'whole '}numbers, with no NaN")
+        numbers = "numbers" if is_real else "whole numbers"
+        raise BothwaysError(f"data: {name} must hold {numbers}, with no NaN")
     return new if is_real else new.astype(old.dtype)

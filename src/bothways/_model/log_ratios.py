@@ -13,7 +13,8 @@ class LogRatios(Transform):
     PyMC's own simplex transform joins and splits arrays, which PyTensor can do for only one chain at a time.
     """
 
-    name, ndim_supp = "log_ratios", 1
+    name = "log_ratios"
+    ndim_supp = 1
 
     def __init__(self, size: int) -> None:
         self.size = size

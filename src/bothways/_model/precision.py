@@ -29,14 +29,31 @@ from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
 
 from bothways._core import internals
 from bothways._model.evaluation import interpreting
+from bothways._model.labelled import is_labelled
 
-_UNITS = 16  # In the last place. A real error is under one, which leaves room for an unlucky trial.
-_JUMPS = {"Floor", "Ceil", "Trunc", "Sign", "RoundHalfToEven", "RoundHalfAwayFromZero", "IntDiv", "Mod"}
-_EXACT = {"DimShuffle", "Reshape", "Subtensor", "SpecifyShape", "Alloc", "Switch", "Neg", "Abs", "Cast"}
+# The size of a planted error, in units in the last place. A real one is under 1, which leaves room for an
+# unlucky trial.
+_ERROR_ULPS = 16
+# A small error in the input of these would make a large one in their result, so they are given none.
+_DISCONTINUOUS_OPS = {
+    "Floor",
+    "Ceil",
+    "Trunc",
+    "Sign",
+    "RoundHalfToEven",
+    "RoundHalfAwayFromZero",
+    "IntDiv",
+    "Mod",
+}
+# These round nothing.
+_EXACT_OPS = {"DimShuffle", "Reshape", "Subtensor", "SpecifyShape", "Alloc", "Switch", "Neg", "Abs", "Cast"}
 
 
 def unrounded_logps(variables: Sequence[Any], values: Mapping[Any, Any]) -> list[Any]:
-    """The logp of each random variable, with no transform, and with what is single precision left undone."""
+    """Return the logp graph of each random variable at its value, with no transform.
+
+    Arithmetic on single precision constants is left in the graph, for ``in_double_precision`` to widen.
+    """
     rewriter = SequentialGraphRewriter(
         in2out(_unfold),
         _hide_constants,
@@ -48,41 +65,45 @@ def unrounded_logps(variables: Sequence[Any], values: Mapping[Any, Any]) -> list
 
 
 def in_double_precision(output: Any) -> Any:
-    """The same graph, with each single precision step widened."""
+    """Return a copy of a graph with each single precision step widened."""
     return _rebuilt([output], {})[0]
 
 
 def shaken(output: Any, trial: Any, *, single: bool) -> Any:
-    """The same graph with an error at each step, which ``trial``, from 1 to 2, seeds and scales.
+    """Return a copy of a graph with an error at each step, which ``trial``, from 1 to 2, seeds and scales.
 
     Constants are taken to have been rounded to double precision or, under ``single``, to their own.
     Conditions, counts and indices come from the graph as it was, so no error flips a branch.
     """
-    moved: dict[Any, Any] = {}
-    salts = np.random.default_rng(0)
+    copies: dict[Any, Any] = {}
+    rng = np.random.default_rng(0)
 
     def shake(v: Any, dtype: str) -> Any:
-        size = _UNITS * float(np.finfo(dtype).eps) * salts.uniform(0.5, 1)
+        size = _ERROR_ULPS * float(np.finfo(dtype).eps) * rng.uniform(0.5, 1)
         return Elemwise(_Shake())(v, trial * np.float64(size))
 
     for v in filter(_is_real, graph_inputs([output])):
-        if not (isinstance(v, Constant) and (v.data == np.round(v.data)).all()):
-            moved[v] = shake(v, v.dtype if single else "float64").astype(v.dtype)
+        is_exact = isinstance(v, Constant) and (v.data == np.round(v.data)).all()
+        if not is_exact:
+            copies[v] = shake(v, v.dtype if single else "float64").astype(v.dtype)
     for node in toposort([output]):
-        inputs = [moved.get(v, v) for v in node.inputs]
-        step = type(getattr(node.op, "scalar_op", node.op)).__name__
-        if step == "Pow":  # A negative number has only whole powers.
+        inputs = [copies.get(v, v) for v in node.inputs]
+        op_name = type(getattr(node.op, "scalar_op", node.op)).__name__
+        if op_name == "Pow":  # A negative number has only whole powers.
             inputs[1] = node.inputs[1]
-        if any(map(_is_real, node.outputs)) and step not in _JUMPS:
+        if any(map(_is_real, node.outputs)) and op_name not in _DISCONTINUOUS_OPS:
             results = node.clone_with_new_inputs(inputs, strict=False).outputs
             for old, new in zip(node.outputs, results, strict=True):
                 if _is_real(old):
-                    moved[old] = new if step in _EXACT else shake(new, new.dtype).astype(new.dtype)
-    return moved.get(output, output)
+                    copies[old] = new if op_name in _EXACT_OPS else shake(new, new.dtype).astype(new.dtype)
+    return copies.get(output, output)
 
 
 def jolted(values: np.ndarray, size: np.ndarray) -> np.ndarray:
-    """Relative errors of up to ``size``. Equal values get equal errors, so they add up as real ones do."""
+    """Return values with relative errors of up to ``size``, which are a hash of their bits.
+
+    Equal values get equal errors, so these add up as real ones do.
+    """
     key = np.asarray(size, float).view(np.int64) | 1
     errors = np.asarray(values, float).view(np.int64) * key * (size / 2**63)
     errors += 1
@@ -91,6 +112,8 @@ def jolted(values: np.ndarray, size: np.ndarray) -> np.ndarray:
 
 
 class _Shake(BinaryScalarOp):
+    """The scalar Op of ``jolted``, which PyTensor finds by its name."""
+
     nfunc_spec = (f"{__name__}.jolted", 2, 1)
 
     def output_types(self, types: Sequence[Any]) -> list[Any]:
@@ -101,17 +124,19 @@ def _is_real(variable: Any) -> bool:
     return isinstance(variable.type, pt.TensorType) and variable.dtype.startswith("float")
 
 
-def _rebuilt(outputs: Sequence[Any], known: dict[Any, Any]) -> list[Any]:
-    for node in toposort(outputs, blockers=list(known)):
+def _rebuilt(outputs: Sequence[Any], copies: dict[Any, Any]) -> list[Any]:
+    """Return widened copies of some graphs. ``copies`` gains the copy of each variable on the way."""
+    for node in toposort(outputs, blockers=list(copies)):
         if isinstance(node.op, OpFromGraph) and any(map(_is_narrow, [*node.inputs, *node.outputs])):
-            results = _rebuilt(internals.inlined(node), known)
+            results = _rebuilt(internals.inlined(node), copies)
         else:
-            results = _widened(node, [known.get(v, v) for v in node.inputs])
-        known.update(zip(node.outputs, results, strict=True))
-    return [known.get(v, v) for v in outputs]
+            results = _widened(node, [copies.get(v, v) for v in node.inputs])
+        copies.update(zip(node.outputs, results, strict=True))
+    return [copies.get(v, v) for v in outputs]
 
 
 def _widened(node: Any, inputs: list[Any]) -> list[Any]:
+    """Return the outputs of a node in double precision, given its inputs as they were widened."""
     op = node.op
     if isinstance(op, HasInnerGraph):  # A loop, whose inputs have fixed types.
         pairs = zip(inputs, node.inputs, strict=True)
@@ -125,7 +150,9 @@ def _widened(node: Any, inputs: list[Any]) -> list[Any]:
             return [op.clone(dtype="float64", acc_dtype="float64")(*inputs)]
         if isinstance(op, MakeVector):
             return [MakeVector("float64")(*inputs)]
-    return node.outputs if inputs == node.inputs else node.clone_with_new_inputs(inputs, strict=False).outputs
+    if inputs == node.inputs:
+        return node.outputs
+    return node.clone_with_new_inputs(inputs, strict=False).outputs
 
 
 def _is_narrow(variable: Any) -> bool:
@@ -133,7 +160,7 @@ def _is_narrow(variable: Any) -> bool:
 
 
 def _is_operand(node: Any, variable: Any) -> bool:
-    """Whether an input is a number to compute with, and no condition, index or shape."""
+    """Return whether an input is a number to compute with, and not a condition, an index or a shape."""
     return _is_narrow(variable) or (isinstance(node.op, Elemwise) and variable.dtype != "bool")
 
 
@@ -145,7 +172,10 @@ def _unfold(graph: Any, node: Any) -> list[Any] | None:
 
 @graph_rewriter
 def _hide_constants(graph: Any) -> None:
-    """PyMC folds constants as it derives a logp, before they could be widened. It leaves shared values be."""
+    """Turn the constant operands of single precision steps into shared variables.
+
+    PyMC folds constants as it derives a logp, before they could be widened. It leaves shared values alone.
+    """
     for node in graph.toposort():
         # Broadcasting rounds nothing, and PyMC needs to see an exponent through it.
         if _is_narrow(node.outputs[0]) and not isinstance(node.op, DimShuffle):
@@ -153,6 +183,6 @@ def _hide_constants(graph: Any) -> None:
                 if _is_operand(node, v) and all(isinstance(source, Constant) for source in graph_inputs([v])):
                     with interpreting():
                         hidden = pytensor.shared(v.eval(), shape=v.type.shape)
-                    if hasattr(v.type, "dims"):  # It is of ``pymc.dims``.
+                    if is_labelled(v):
                         hidden = v.type.filter_variable(hidden)
                     graph.change_node_input(node, place, hidden, import_missing=True)

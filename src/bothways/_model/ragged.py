@@ -18,26 +18,29 @@ from bothways._model.batch_rules import perform
 
 
 class RaggedError(ValueError):
-    """A step's results cannot be stacked."""
+    """A step's results differ in shape between points, and cannot be stacked."""
 
 
 @node_rewriter([Blockwise])
 def stack_strictly(graph: Any, node: Apply) -> list[Any] | None:
     """Replace a ``Blockwise`` whose results may differ in shape."""
-    core, lead = node.op.core_op, node.op.batch_ndim(node)
-    if getattr(core, "gufunc_signature", None) or all(None not in v.type.shape[lead:] for v in node.outputs):
+    core = node.op.core_op
+    lead = node.op.batch_ndim(node)
+    has_static_shapes = all(None not in v.type.shape[lead:] for v in node.outputs)
+    if getattr(core, "gufunc_signature", None) or has_static_shapes:
         return None
     if isinstance(core, Scan) and not core.info.as_while and all(node.inputs[0].type.broadcastable):
         return None  # Every point takes as many steps.
     step = core.make_node(*(pt.tensor(dtype=v.dtype, shape=v.type.shape[lead:]) for v in node.inputs))
-    return Apply(_Stacked(step, lead), node.inputs, [v.type() for v in node.outputs]).outputs
+    return Apply(_StrictBlockwise(step, lead), node.inputs, [v.type() for v in node.outputs]).outputs
 
 
-class _Stacked(Op):
-    """A step of one point, taken at each place on so many leading axes."""
+class _StrictBlockwise(Op):
+    """Takes a step at each place along the first ``lead`` axes, and insists on one shape of result."""
 
     def __init__(self, step: Apply, lead: int) -> None:
-        self.step, self.lead = step, lead
+        self.step = step
+        self.lead = lead
 
     def perform(self, node: Apply, inputs: Sequence[np.ndarray], outputs: Sequence[list[Any]]) -> None:
         batch = np.broadcast_shapes(*(x.shape[: self.lead] for x in inputs))

@@ -15,6 +15,7 @@ from pytensor.tensor.shape import Reshape, SpecifyShape
 
 _CENTRAL = 1.0  # Nearer to zero than this, a function is kept whole, since it may itself be tiny.
 
+# Ops that only move the elements of their first input.
 _MOVES = (
     elemwise.DimShuffle,
     Reshape,
@@ -33,7 +34,9 @@ _S_SHAPED: dict[type, Callable[[Any, Any], tuple[Any, Any]]] = {
 }
 
 
-class _Parts(NamedTuple):
+class _LimitAndTail(NamedTuple):
+    """Two graphs whose sum is a value."""
+
     limit: Any
     tail: Any
 
@@ -41,7 +44,7 @@ class _Parts(NamedTuple):
 def with_exact_tails(outputs: Sequence[Any]) -> list[Any]:
     """Return copies of some graphs, in which no sum loses the tail of an S-shaped function."""
     copies: dict[Any, Any] = {}
-    parts: dict[Any, _Parts] = {}
+    parts: dict[Any, _LimitAndTail] = {}
     for step in toposort(outputs):
         inputs = [copies.get(v, v) for v in step.inputs]
         if any(v in copies for v in step.inputs):
@@ -57,26 +60,29 @@ def with_exact_tails(outputs: Sequence[Any]) -> list[Any]:
     return [copies.get(v, v) for v in outputs]
 
 
-def _split(step: Any, inputs: list[Any], parts: list[_Parts | None]) -> _Parts | None:
-    """Return the parts of a step's output, given those of the inputs that have any."""
+def _split(step: Any, inputs: list[Any], parts: list[_LimitAndTail | None]) -> _LimitAndTail | None:
+    """Return the limit and the tail of a step's output, given those of its inputs; None if it has none."""
     scalar = step.op.scalar_op if isinstance(step.op, elemwise.Elemwise) else None
     if type(scalar) in _S_SHAPED:
         x = inputs[0].astype("float64")
         sign = pt.switch(x < 0, -1, 1).astype("float64")
         limit, tail = _S_SHAPED[type(scalar)](sign, pt.abs(x))
         is_central = pt.abs(x) < _CENTRAL
-        return _Parts(pt.switch(is_central, 0.0, limit), pt.switch(is_central, step.op(x), tail))
+        return _LimitAndTail(pt.switch(is_central, 0.0, limit), pt.switch(is_central, step.op(x), tail))
     count = sum(part is not None for part in parts)
+    if count == 0:
+        return None
     is_sum = isinstance(scalar, ps.Add | ps.Sub) or isinstance(step.op, basic.Join)
-    is_multiple = count == 1 and (
-        isinstance(scalar, ps.Mul | ps.Neg)
-        or (parts[0] is not None and (isinstance(scalar, ps.TrueDiv) or isinstance(step.op, _MOVES)))
-    )
-    if not count or not (is_sum or is_multiple):
+    is_linear_in_first = isinstance(scalar, ps.TrueDiv) or isinstance(step.op, _MOVES)
+    is_linear = isinstance(scalar, ps.Mul | ps.Neg) or (is_linear_in_first and parts[0] is not None)
+    if not (is_sum or (is_linear and count == 1)):
         return None
     limits, tails = [], []
     for value, part in zip(inputs, parts, strict=True):
         is_term = is_sum and value.ndim == step.outputs[0].ndim  # PyTensor 2 passes a join's axis too.
         limits.append(part.limit if part else value)
-        tails.append(part.tail if part else pt.zeros_like(value) if is_term else value)
-    return _Parts(*(step.op.make_node(*args).outputs[0] for args in (limits, tails)))
+        if part:
+            tails.append(part.tail)
+        else:
+            tails.append(pt.zeros_like(value) if is_term else value)
+    return _LimitAndTail(*(step.op.make_node(*args).outputs[0] for args in (limits, tails)))

@@ -27,14 +27,17 @@ def can_be_stacked(model: pm.Model) -> bool:
 
 
 def coords_at(model: pm.Model, data: Mapping[str, np.ndarray]) -> Coords:
-    """Return the coords of a model, with a record of other data of the same shapes."""
-    own = {name: model[name].get_value(borrow=True) for name in data}
+    """Return the coords of a model, with a record of other data of the same shapes.
+
+    The model's data are set and then put back, so pass a copy that no other thread uses.
+    """
+    originals = {name: model[name].get_value(borrow=True) for name in data}
     try:
         for name, array in data.items():
             model[name].set_value(array)
         return Coords.of_model(model)
     finally:
-        for name, array in own.items():
+        for name, array in originals.items():
             model[name].set_value(array, borrow=True)
 
 
@@ -53,14 +56,19 @@ def stacked(model: pm.Model, datasets: Sequence[Mapping[str, np.ndarray]]) -> pm
     copies: dict[Any, Any] = {
         model[name]: pt.constant(np.stack([data[name] for data in datasets])) for name in datasets[0]
     }
-    sizes = {variable: pt.shape(variable) for variable in model.basic_RVs}
-    graph = list(ancestors([*model.named_vars.values(), *map(model.rvs_to_values.get, model.observed_RVs)]))
+    variable_shapes = {variable: pt.shape(variable) for variable in model.basic_RVs}
+    every_variable = list(
+        ancestors([*model.named_vars.values(), *map(model.rvs_to_values.get, model.observed_RVs)])
+    )
     shared = {
         v: pt.constant(v.get_value())
-        for v in graph
+        for v in every_variable
         if isinstance(v, SharedVariable) and isinstance(v.type, TensorType)
     }
-    shapes = [*sizes.values(), *(v for v in graph if v.owner and isinstance(v.owner.op, Shape))]
+    shapes = [
+        *variable_shapes.values(),
+        *(v for v in every_variable if v.owner and isinstance(v.owner.op, Shape)),
+    ]
     copies = shared | _fixed_shapes(shapes, shared, copies) | copies
 
     def batched(variable: Any) -> Any:
@@ -69,17 +77,18 @@ def stacked(model: pm.Model, datasets: Sequence[Mapping[str, np.ndarray]]) -> pm
         return copy if copy.ndim > variable.ndim else pt.broadcast_to(copy, (count, *copy.shape))
 
     with pm.Model(model=None) as result:
-        for variable in sizes:
-            op, shape = variable.owner.op, copies[sizes[variable]].data.tolist()
+        for variable in variable_shapes:
+            op = variable.owner.op
+            shape = copies[variable_shapes[variable]].data.tolist()
             size = (count, *shape[: variable.ndim - op.ndim_supp])
-            copy = op.make_node(
-                variable.owner.inputs[0], size, *map(batched, op.dist_params(variable.owner))
-            ).outputs[1]
+            parameters = map(batched, op.dist_params(variable.owner))
+            copy = op.make_node(variable.owner.inputs[0], size, *parameters).outputs[1]
             if variable in model.observed_RVs:
                 observed = batched(model.rvs_to_values[variable]).eval(mode="FAST_COMPILE")
                 copies[variable] = result.register_rv(copy, variable.name, observed=observed)
             else:
-                transform, start = model.rvs_to_transforms[variable], model.rvs_to_initial_values[variable]
+                transform = model.rvs_to_transforms[variable]
+                start = model.rvs_to_initial_values[variable]
                 if isinstance(start, Variable):
                     start = batched(pt.broadcast_to(start, shape))
                 elif not isinstance(start, str | None):
@@ -101,13 +110,15 @@ def _fixed_shapes(
 
     Both mappings give constants for shared variables, and those in ``stacks`` have a row for each data set.
     """
-    known = dict(shared)
+    replacements = dict(shared)
     for variable, stack in stacks.items():
         first = stack.data[0]
         is_same = (stack.data == first).all()
-        known[variable] = pt.constant(first) if is_same else pt.tensor(dtype=stack.dtype, shape=first.shape)
+        replacements[variable] = (
+            pt.constant(first) if is_same else pt.tensor(dtype=stack.dtype, shape=first.shape)
+        )
     try:
-        values = constant_fold(clone_replace(list(shapes), known, rebuild_strict=False))
+        values = constant_fold(clone_replace(list(shapes), replacements, rebuild_strict=False))
     except NotConstantValueError:
         raise Intractable("the shape of an array depends on the values of data or of variables") from None
     return {shape: pt.constant(value, dtype="int64") for shape, value in zip(shapes, values, strict=True)}

@@ -22,17 +22,22 @@ from pytensor.scalar import Mul
 from bothways._core.setting import BAMBI_ROWS, REWRITTEN_ROWS
 from bothways._model.views import view_of
 
-Centres = Mapping[str, Mapping[str, np.ndarray]]
+ColumnMeans = Mapping[str, Mapping[str, np.ndarray]]  # By intercept, and then by term.
 
 
 @dataclass(frozen=True, eq=False)
 class Centred(Transform):
-    """Add the shift, which is the input at ``place``, and apply the ``inner`` transform of the ``prior``."""
+    """The transform of an uncentred intercept, which gives the value that Bambi's sampler moves.
+
+    It adds the shift, which is the variable's input at ``place``, and then applies ``inner``, the transform
+    of Bambi's ``prior``.
+    """
 
     place: int
     prior: Any
     inner: Transform | None
-    name, ndim_supp = "centred", 0
+    name = "centred"
+    ndim_supp = 0
 
     def forward(self, value: Any, *inputs: Any) -> Any:
         centred = value + inputs[self.place]
@@ -50,7 +55,8 @@ class Centred(Transform):
 class LessItsMean(Transform):
     """Subtract a normal variable's mean. For an intercept, that centres it."""
 
-    name, ndim_supp = "centred", 0
+    name = "centred"
+    ndim_supp = 0
 
     def forward(self, value: Any, *inputs: Any) -> Any:
         return value - inputs[-2]
@@ -66,7 +72,8 @@ class LessItsMean(Transform):
 class Standardised(Transform):
     """Divide a normal variable by its sd."""
 
-    name, ndim_supp = "standardised", 0
+    name = "standardised"
+    ndim_supp = 0
 
     def forward(self, value: Any, *inputs: Any) -> Any:
         return value / inputs[-1]
@@ -78,9 +85,12 @@ class Standardised(Transform):
         return pt.log(inputs[-1]) + pt.zeros_like(value)
 
 
-def as_reported(model: pm.Model, centres: Centres) -> pm.Model:
-    """Return a new model. ``centres`` has, for each intercept, the column means of each term beside it."""
-    coords = {_renamed(dim): labels for dim, labels in model.coords.items()}
+def as_reported(model: pm.Model, centres: ColumnMeans) -> pm.Model:
+    """Return a copy of Bambi's model whose free variables are those that its ``fit`` returns.
+
+    ``centres`` has, for each intercept, the column means of each term beside it.
+    """
+    coords = {_renamed_dim(dim): labels for dim, labels in model.coords.items()}
     coords.setdefault(REWRITTEN_ROWS, (0,))  # It marks the model. Bambi 0.13 names its rows otherwise.
     with pm.Model(coords=coords, model=None) as new:
         rewriter = _Rewriter(model, new, centres)
@@ -95,32 +105,41 @@ def for_solving(model: pm.Model) -> pm.Model:
 
     The solver cannot integrate out a variable that another's transform reads.
     """
-    dropped = {v: None for v, t in model.rvs_to_transforms.items() if type(t) in (LessItsMean, Standardised)}
+    dropped = {
+        variable: None
+        for variable, transform in model.rvs_to_transforms.items()
+        if type(transform) in (LessItsMean, Standardised)
+    }
     return view_of(model, rvs_to_transforms={**model.rvs_to_transforms, **dropped}) if dropped else model
 
 
 class _Rewriter:
     """Copies one model's variables into another, each after its parents."""
 
-    def __init__(self, old: pm.Model, new: pm.Model, centres: Centres) -> None:
-        self._old, self._new, self._centres = old, new, centres
+    def __init__(self, old: pm.Model, new: pm.Model, centres: ColumnMeans) -> None:
+        self._old = old
+        self._new = new
+        self._centres = centres
         self._copies: dict[Any, Any] = {}
-        self._scales = {v: scale for v in old.deterministics if (scale := _scale_of(v, old)) is not None}
+        scales = {v: _scale_of(v, old) for v in old.deterministics}
+        self._scales = {effect: scale for effect, scale in scales.items() if scale is not None}
         self.offsets = {old[f"{effect.name}_offset"]: effect for effect in self._scales}
 
     def copy(self, variable: Any) -> Any:
         """Return what stands for a variable in the new model."""
         if variable not in self._copies:
-            self._copies[variable] = self._made(variable)
+            self._copies[variable] = self._make_copy(variable)
         return self._copies[variable]
 
-    def _made(self, variable: Any) -> Any:
-        old, name = self._old, variable.name
+    def _make_copy(self, variable: Any) -> Any:
+        """Build what stands for a variable, and register it in the new model if it has a name there."""
+        old = self._old
+        name = variable.name
         if variable.owner is None:
             return variable
         if old.named_vars.get(name) is not variable:
             return self._step(variable)
-        dims = tuple(map(_renamed, old.named_vars_to_dims.get(name, ()))) or None
+        dims = tuple(map(_renamed_dim, old.named_vars_to_dims.get(name, ()))) or None
         if name in self._centres:
             return self._intercept(variable, dims)
         if variable in self._scales:
@@ -144,18 +163,18 @@ class _Rewriter:
 
     def _step(self, variable: Any) -> Any:
         """Return the operation that makes a variable, applied to the copies of its inputs."""
-        inputs = [self.copy(each) for each in variable.owner.inputs]
+        inputs = [self.copy(source) for source in variable.owner.inputs]
         return variable.owner.clone_with_new_inputs(inputs, strict=False).outputs[variable.index]
 
     def _intercept(self, variable: Any, dims: Any) -> Any:
         """Register the uncentred intercept, and return the centred one."""
-        shift = pt.add(
-            *(
-                _weighted_sum(means, self.copy(self._old[term]), variable.ndim)
-                for term, means in self._centres[variable.name].items()
-            )
-        )
-        prior, inner = self._step(variable), self._old.rvs_to_transforms[variable]
+        shares = [
+            _weighted_sum(means, self.copy(self._old[term]), variable.ndim)
+            for term, means in self._centres[variable.name].items()
+        ]
+        shift = pt.add(*shares)
+        prior = self._step(variable)
+        inner = self._old.rvs_to_transforms[variable]
         if isinstance(prior.owner.op, pm.Normal) and inner is None:  # The solver can prove more of this form.
             mean, sd = prior.owner.inputs[-2:]
             free = pm.Normal(variable.name, mean - shift, sd, dims=dims, default_transform=LessItsMean())
@@ -165,7 +184,9 @@ class _Rewriter:
         return self._new.register_rv(law, variable.name, dims=dims, default_transform=transform) + shift
 
     def _effect(self, variable: Any, dims: Any) -> Any:
-        scale, old = self._scales[variable], self._old
+        """Register a group effect as a free normal variable, in place of its offset, and return it."""
+        scale = self._scales[variable]
+        old = self._old
         source = scale if scale in old.free_RVs else scale.owner.inputs[0]
         is_positive = old.rvs_to_transforms.get(source) is transforms.log
         sd = self.copy(scale) if is_positive else abs(self.copy(scale))
@@ -202,6 +223,6 @@ def _weighted_sum(means: np.ndarray, coefficients: Any, ndim: int) -> Any:
     return pt.dot(means, coefficients)
 
 
-def _renamed(dim: str) -> str:
-    """The axis of the observations gets another name, so that draws show which model they are of."""
+def _renamed_dim(dim: str) -> str:
+    """Return a dim's new name. That of the observations differs, so that draws show their model."""
     return REWRITTEN_ROWS if dim == BAMBI_ROWS else dim

@@ -1,4 +1,4 @@
-"""A user's PyMC model, seen with one of its lists mended. The model itself is never changed."""
+"""Views of a user's PyMC model, which differ from it in a few attributes. The model is never changed."""
 
 from typing import Any
 

@@ -22,7 +22,8 @@ from bothways._model.evaluation import COMPILING
 from bothways._model.target import ModelTarget
 
 TUNE = 1000
-_TUNE_STEP_SIZE = 300  # Where the scales are given.
+_TUNE_STEP_SIZE = 300  # Tuning draws when the scales are given, and only the step size is to be found.
+_PLANNED_SHARE = 0.8  # Of the time that is left. Later chains may run more slowly than the first.
 
 
 @interruptible()
@@ -36,8 +37,13 @@ def by_pymc(
     starts: list[dict[str, np.ndarray]] | None = None,
     covariance: np.ndarray | None = None,
 ) -> Draws:
-    """``pm.sample`` with its own choice of steps or, given a covariance, NUTS with that as its scaling."""
-    model, tune = target.model, TUNE if covariance is None else _TUNE_STEP_SIZE
+    """Return chains from ``pm.sample``, with its own choice of steps or with NUTS scaled by a covariance.
+
+    ``starts`` gives the value variables at which each chain begins. If time is short, the chains have fewer
+    than ``draws``.
+    """
+    model = target.model
+    tune = TUNE if covariance is None else _TUNE_STEP_SIZE
     stop_if_late(deadline)
     with stack.quietly(), ExitStack() as compiling:
         compiling.enter_context(COMPILING)
@@ -55,7 +61,7 @@ def by_pymc(
                 step=None if covariance is None else pm.NUTS(model=model, scaling=covariance, is_cov=True),
                 nuts_sampler="pymc",
                 init="adapt_diag" if starts else "auto",  # Jitter could move a start to another mode.
-                initvals=starts and [_as_tensors(start) for start in starts],
+                initvals=[_as_tensors(start) for start in starts] if starts else starts,
                 var_names=target.kept,
                 random_seed=seed,
                 progressbar=False,
@@ -70,34 +76,43 @@ def by_pymc(
                 raise
     if clock.finished < chains:
         raise Interrupted  # pm.sample swallowed it in the last chain.
-    nuts = not model.discrete_value_vars and "tree_depth" in _statistics(result)
+    is_nuts = not model.discrete_value_vars and "tree_depth" in _statistics(result)
     scaled = "" if covariance is None else " (scaled by the curvature)"
-    return _draws(target, result, f"PyMC's {'NUTS' if nuts else 'steps'}{scaled}")
+    return _draws(target, result, f"PyMC's {'NUTS' if is_nuts else 'steps'}{scaled}")
 
 
 def _as_tensors(start: dict[str, np.ndarray]) -> dict[str, Any]:
-    """PyMC hands a start to its transform as it is, and that of an LKJ prior fails on an array."""
+    """Return a start as tensors. PyMC hands it to a transform as it is, and LKJ's fails on an array."""
     return {name: pt.as_tensor(value) for name, value in start.items()}
 
 
 class _Clock:
-    """Called at each draw. Chains run in turn, so all are cut to what the first could draw in its share."""
+    """The callback of ``pm.sample``, which keeps it to a deadline.
+
+    Chains run in turn, so all are cut to the length that the first reached in its share of the time.
+    """
 
     def __init__(self, length: int, chains: int, deadline: float, compiling: ExitStack) -> None:
-        self.length, self.chains, self.deadline, self.compiling = length, chains, deadline, compiling
-        self.share, self.finished = math.nan, 0
+        self.length = length  # Of each chain, tuning included.
+        self.chains = chains
+        self.deadline = deadline
+        self.compiling = compiling  # It is closed at the first draw, to let other threads compile.
+        self.first_deadline = math.nan  # That of the first chain. It is set at the first draw.
+        self.finished = 0  # The number of chains that have ended.
 
     def __call__(self, trace: Any, draw: Any) -> None:
+        """Note one draw, and end its chain if that is long enough or out of time."""
         if draw.chain != self.finished:
             raise Interrupted  # pm.sample swallowed it, and has gone on to the next chain.
         now = time.monotonic()
-        if math.isnan(self.share):
+        if math.isnan(self.first_deadline):
             self.compiling.close()
-            self.share = now + 0.8 * (self.deadline - now) / self.chains
+            self.first_deadline = now + _PLANNED_SHARE * (self.deadline - now) / self.chains
         stop_if_late(self.deadline)
-        cut = not self.finished and not draw.tuning and now > self.share
-        if cut or draw.draw_idx + 1 == self.length:
-            self.length, self.finished = draw.draw_idx + 1, self.finished + 1
+        is_cut = self.finished == 0 and not draw.tuning and now > self.first_deadline
+        if is_cut or draw.draw_idx + 1 == self.length:
+            self.length = draw.draw_idx + 1
+            self.finished += 1
             raise KeyboardInterrupt  # PyMC's documented way to end a chain.
 
 
@@ -109,6 +124,7 @@ class Nutpie:
 
     @interruptible()
     def __call__(self, *, draws: int, chains: int, seed: int, deadline: float) -> Draws:
+        """Return tuned chains, or raise ``SamplingFailed`` if they do not end by the deadline."""
         import nutpie
 
         stop_if_late(deadline)
@@ -146,10 +162,11 @@ def _awaited(job: Any, deadline: float) -> Any:
 
 
 def _statistics(result: Any) -> dict[str, np.ndarray]:
+    """Return the sampler statistics that are shaped (chain, draw)."""
     recorded: Any = (containers.groups_of(result) or {}).get("sample_stats", {})  # Some steps record none.
     return {str(name): values.to_numpy() for name, values in recorded.items() if values.ndim == 2}
 
 
 def _draws(target: ModelTarget, result: Any, sampler: str) -> Draws:
-    posterior = {target.own.get(name, name): result["posterior"][name].to_numpy() for name in target.kept}
+    posterior = {target.problem_name(name): result["posterior"][name].to_numpy() for name in target.kept}
     return Draws(posterior, sampler, _statistics(result), coords=target.coords)

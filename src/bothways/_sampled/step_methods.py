@@ -19,114 +19,141 @@ from bothways._core.errors import BothwaysError
 from bothways._model.evaluation import COMPILING
 from bothways._model.simulation.data import Swappable
 from bothways._model.simulation.simulator import Simulator, simulator
-from bothways._sampled.kernels import Kernel, Point, rows
+from bothways._sampled.kernels import Kernel, ReplicateValues, rows
 
-TUNE, LEAST_DRAWS, MOST_DRAWS = 150, 100, 3200  # In the default fit's one chain.
+# The default fit has one chain. Its length doubles from the least number of draws to the most.
+TUNE = 150
+LEAST_DRAWS, MOST_DRAWS = 100, 3200
 _PROBES = 20  # Replicates, on which a step method of the user's own shows how it reads the data.
 
 
 def is_step_method(step: Any) -> bool:
-    """Whether it is one of PyMC's, a class of them, or a list of either."""
+    """Return whether an object is a PyMC step method, a class of them, or a list of either."""
     if isinstance(step, list | tuple):
         return bool(step) and all(map(is_step_method, step))
-    return isinstance(step, BlockedStep | CompoundStep) or (
-        isinstance(step, type) and issubclass(step, BlockedStep)
-    )
+    if isinstance(step, type):
+        return issubclass(step, BlockedStep)
+    return isinstance(step, BlockedStep | CompoundStep)
 
 
 def of_step_method(step: Any, model: pm.Model, simulated: Simulator) -> Kernel:
-    """An instance was compiled for the user's data, so it is built again from its arguments."""
-    given = [m for each in (step if isinstance(step, list | tuple) else [step]) for m in _flat(each)]
-    methods = [_Method(each, model, simulated) for each in given]
-    names = {v.name: model.rvs_to_values[v].name for v in model.free_RVs}
+    """Return the kernel that takes one step of each of some step methods, in turn.
 
-    def advance(point: Point, data: Point, rng: np.random.Generator) -> Point:
-        values = {names[name]: np.asarray(value) for name, value in point.items()}
+    An instance was compiled for the user's data, so it is built again from its arguments.
+    """
+    steps = step if isinstance(step, list | tuple) else [step]
+    prototypes = [prototype for compound in steps for prototype in _flattened(compound)]
+    methods = [_StepMethod(prototype, model, simulated) for prototype in prototypes]
+    value_names = {v.name: model.rvs_to_values[v].name for v in model.free_RVs}
+
+    def advance(point: ReplicateValues, data: ReplicateValues, rng: np.random.Generator) -> ReplicateValues:
+        values = {value_names[name]: np.asarray(value) for name, value in point.items()}
         for method in methods:
             values = method(values, data, rng)
-        return {name: values[own] for name, own in names.items()}
+        return {name: values[value_name] for name, value_name in value_names.items()}
 
-    return Kernel(advance, " and ".join(dict.fromkeys(m.name for m in methods)), simulated, transformed=True)
+    description = " and ".join(dict.fromkeys(method.name for method in methods))
+    return Kernel(advance, description, simulated, transformed=True)
 
 
-class _Method:
-    """One step method, with tuning off, for any data."""
+class _StepMethod:
+    """One step method, with tuning off, for any data. The prototype is the user's class or instance."""
 
-    def __init__(self, given: Any, model: pm.Model, simulated: Simulator) -> None:
-        self._given, self._original = given, model
-        self._kind: Any = given if isinstance(given, type) else type(given)
-        self.name = self._kind.__name__
+    def __init__(self, prototype: Any, model: pm.Model, simulated: Simulator) -> None:
+        self._prototype = prototype
+        self._original = model
+        self._class: Any = prototype if isinstance(prototype, type) else type(prototype)
+        self.name = self._class.__name__
         self._data = next(rows(simulated.pilot, simulated.observed))
         self._swappable = Swappable(model, self._data)
         self._rng: np.random.Generator | None = None
-        self._step, self._stale = self._built(), False
-        read = set(ancestors(model.observed_RVs, blockers=model.free_RVs))
-        if not self._kind.__module__.startswith("pymc.") and any(
-            model.values_to_rvs.get(v, v) in read for v in self._step.vars
-        ):
+        self._step = self._build()
+        self._needs_rebuilding = False  # For each new data set.
+        parents_of_data = set(ancestors(model.observed_RVs, blockers=model.free_RVs))
+        is_users = not self._class.__module__.startswith("pymc.")
+        if is_users and any(model.values_to_rvs.get(v, v) in parents_of_data for v in self._step.vars):
             self._learn_how_it_reads(simulated)
 
-    def __call__(self, values: Point, data: Point, rng: np.random.Generator) -> Point:
+    def __call__(
+        self, values: ReplicateValues, data: ReplicateValues, rng: np.random.Generator
+    ) -> ReplicateValues:
+        """Return the value variables after one step, given the data."""
         if data is not self._data:
             self._swappable.swap(data)
             self._data = data
-            if self._stale:
-                self._step, self._rng = self._built(), None
+            if self._needs_rebuilding:
+                self._step = self._build()
+                self._rng = None
         if rng is not self._rng:
-            _start(self._step, rng, tune=0)
+            _seed(self._step, rng, tune=0)
             self._rng = rng
         return self._step.step(values)[0]
 
     def _learn_how_it_reads(self, simulated: Simulator) -> None:
-        """One that reads the data only when it is built has to be built for each replicate."""
-        pilot = {name: column[:_PROBES] for name, column in simulated.transformed(simulated.pilot).items()}
-        first, names = self._data, [self._original.rvs_to_values[v].name for v in self._original.free_RVs]
+        """Find out whether the method reads the data at each step, or only when it is built.
 
-        def path(other: bool) -> np.ndarray:
-            found = []
-            for i, (point, data) in enumerate(
-                zip(rows(pilot, simulated.free), rows(pilot, simulated.observed), strict=True)
-            ):
+        In the second case it has to be built again for each replicate. One that never reads them is refused.
+        """
+        pilot = {name: column[:_PROBES] for name, column in simulated.transformed(simulated.pilot).items()}
+        first_data = self._data
+        names = [self._original.rvs_to_values[v].name for v in self._original.free_RVs]
+
+        def one_step_each(*, is_swapping: bool) -> np.ndarray:
+            """Return the points after one step, all with the first data or each with its replicate's."""
+            results = []
+            replicates = zip(rows(pilot, simulated.free), rows(pilot, simulated.observed), strict=True)
+            for seed, (point, data) in enumerate(replicates):
                 values = dict(zip(names, map(np.asarray, point.values()), strict=True))
                 try:
-                    moved = self(values, data if other else dict(first), np.random.default_rng(i))
-                    found += [np.ravel(moved[name]) for name in names]
+                    moved = self(
+                        values, data if is_swapping else dict(first_data), np.random.default_rng(seed)
+                    )
+                    results += [np.ravel(moved[name]) for name in names]
                 except Exception:  # The check itself will meet this again, and report it.
-                    found += [np.full(np.size(values[name]), np.nan) for name in names]
-            return np.concatenate(found)
+                    results += [np.full(np.size(values[name]), np.nan) for name in names]
+            return np.concatenate(results)
 
-        for self._stale in (False, True):
-            if not np.array_equal(path(other=False), path(other=True)):
+        for needs_rebuilding in (False, True):
+            self._needs_rebuilding = needs_rebuilding
+            if not np.array_equal(one_step_each(is_swapping=False), one_step_each(is_swapping=True)):
                 return
         raise BothwaysError(
             f"{self.name} takes the same steps whatever data the model observes; have it read them from the "
             "model that it is built on, or write it as a function step(point, data, rng)"
         )
 
-    def _built(self) -> Any:
-        model, options, trials = self._swappable.model, {}, [()]
-        if not isinstance(self._given, type):
-            (variables, *others), options = internals.step_arguments(self._given)
-            if options["model"] is not self._original:
-                raise BothwaysError(f"{self.name} was built for another model")
-            others = [model if value is self._original else value for value in others]
-            # PyMC records the variables as a list, however they were given.
-            trials = [(variables, *others), (variables[0], *others), tuple(others)]
-            accepted = signature(self._kind.__init__).parameters
-            anything = any(p.kind == Parameter.VAR_KEYWORD for p in accepted.values())
-            options = {k: v for k, v in {**options, "model": model}.items() if anything or k in accepted}
+    def _build(self) -> Any:
+        """Return a new instance of the method, on the model whose data can be swapped."""
+        model = self._swappable.model
+        trials, options = self._arguments()
         errors = []
         for arguments in trials:
             try:
                 with model, COMPILING, stack.quietly(), internals.protecting_inner_graphs(model.basic_RVs):
-                    step = self._kind(*arguments, **options)
+                    step = self._class(*arguments, **options)
                 step.stop_tuning()
                 return step
             except Exception as error:
                 errors.append(error)
-        raise BothwaysError(f"{self.name} could not be built for simulated data: {errors[0]!r}") from errors[
-            0
-        ]
+        cause = errors[0]
+        raise BothwaysError(f"{self.name} could not be built for simulated data: {cause!r}") from cause
+
+    def _arguments(self) -> tuple[list[tuple[Any, ...]], dict[str, Any]]:
+        """Return the sets of positional arguments to try in turn, and the keyword arguments."""
+        if isinstance(self._prototype, type):
+            return [()], {}
+        model = self._swappable.model
+        (variables, *others), options = internals.step_arguments(self._prototype)
+        if options["model"] is not self._original:
+            raise BothwaysError(f"{self.name} was built for another model")
+        others = [model if value is self._original else value for value in others]
+        # PyMC records the variables as a list, however they were given.
+        trials = [(variables, *others), (variables[0], *others), tuple(others)]
+        options = {**options, "model": model}
+        accepted = signature(self._class.__init__).parameters
+        if not any(parameter.kind == Parameter.VAR_KEYWORD for parameter in accepted.values()):
+            options = {key: value for key, value in options.items() if key in accepted}
+        return trials, options
 
 
 @dataclass(frozen=True)
@@ -149,6 +176,8 @@ _FITTING = threading.Lock()  # Step methods keep their state in themselves.
 
 
 class _Chain:
+    """PyMC's default step methods for a model, compiled once and restarted for each data set."""
+
     def __init__(self, original: pm.Model) -> None:
         self._simulator = simulated = simulator(original)
         self._swappable = Swappable(original, next(rows(simulated.pilot, simulated.observed)))
@@ -156,20 +185,22 @@ class _Chain:
         with COMPILING, model, internals.protecting_inner_graphs(model.basic_RVs):
             self._start = model.initial_point(random_seed=0)
             self._step = internals.default_step(model, self._start)
-        self._fresh = self._step.sampling_state
-        self._names = {v.name: model.rvs_to_values[v].name for v in model.free_RVs}
-        self._real = [v.name for v in model.continuous_value_vars]
+        self._fresh_state = self._step.sampling_state
+        self._value_names = {v.name: model.rvs_to_values[v].name for v in model.free_RVs}
+        self._continuous = [v.name for v in model.continuous_value_vars]
 
     def run(
         self, data: Mapping[str, np.ndarray], rng: np.random.Generator, enough: Callable[[Draws], bool]
     ) -> Draws:
-        step, diverging = self._step, []
-        points: list[Point] = []
+        """Return one tuned chain for some data, on the natural scales."""
+        step = self._step
+        diverging = []
+        points: list[ReplicateValues] = []
         self._swappable.swap(data)
-        step.sampling_state = self._fresh
-        _start(step, rng, tune=TUNE)
+        step.sampling_state = self._fresh_state
+        _seed(step, rng, tune=TUNE)
         point = {name: value.copy() for name, value in self._start.items()}
-        for name in self._real:
+        for name in self._continuous:
             point[name] += rng.uniform(-1, 1, point[name].shape)
         for _ in range(TUNE):
             point = step.step(point)[0]
@@ -177,13 +208,15 @@ class _Chain:
         while True:
             for _ in range(len(points) or LEAST_DRAWS):
                 point, stats = step.step(point)
-                points.append({name: np.array(point[own]) for name, own in self._names.items()})
-                diverging.append(any(each.get("diverging") for each in stats))
-            columns = {name: np.array([each[name] for each in points]) for name in self._names}
+                points.append(
+                    {name: np.array(point[value_name]) for name, value_name in self._value_names.items()}
+                )
+                diverging.append(any(statistics.get("diverging") for statistics in stats))
+            columns = {name: np.array([drawn[name] for drawn in points]) for name in self._value_names}
             columns |= {name: np.repeat([value], len(points), axis=0) for name, value in data.items()}
             natural = self._simulator.natural(columns)
             draws = Draws(
-                {name: natural[name][None] for name in self._names},
+                {name: natural[name][None] for name in self._value_names},
                 stats={"diverging": np.array([diverging])},
             )
             if len(points) >= MOST_DRAWS or enough(draws):
@@ -195,14 +228,15 @@ def _chain_of(fit: DefaultFit) -> _Chain:
     return _Chain(fit.model)
 
 
-def _flat(step: Any) -> list[Any]:
+def _flattened(step: Any) -> list[Any]:
+    """Return the separate methods in a step, which may be compound, or a class."""
     return [step] if isinstance(step, type) else flatten_steps(step)
 
 
-def _start(step: Any, rng: np.random.Generator, *, tune: int) -> None:
+def _seed(step: Any, rng: np.random.Generator, *, tune: int) -> None:
     """Give a step method its random numbers."""
-    own = np.random.default_rng(rng.integers(2**62))
+    generator = np.random.default_rng(rng.integers(2**62))
     if stack.OLD_PYMC:
-        step.set_rng(own)
+        step.set_rng(generator)
     else:
-        step.setup_chain(own, tune, MOST_DRAWS)
+        step.setup_chain(generator, tune, MOST_DRAWS)

@@ -15,7 +15,8 @@ from bothways._model.evaluation import interpreted
 from bothways._model.simulation.graphs import numbers_read
 from bothways._model.views import view_of
 
-_MOST_TYPED, _TYPED_DIGITS = 3, 4  # Numbers in an array, and their significant digits, if chosen by hand.
+# A constant that was typed by hand has at most so many numbers, each with so many significant digits.
+_MOST_TYPED, _TYPED_DIGITS = 3, 4
 
 
 def observed_data(model: pm.Model) -> Points:
@@ -31,12 +32,14 @@ def may_depend_on(model: pm.Model, data: Points) -> bool:
     The graph keeps no trace of where a number came from. So any constant may, except a few round numbers that
     are not among the data. Data that are all one value only hold a place.
     """
-    if len(observed := np.unique(np.concatenate([[], *data.values()], axis=None, dtype=np.float32))) < 2:
+    observed = np.unique(np.concatenate([[], *data.values()], axis=None, dtype=np.float32))
+    if len(observed) < 2:
         return False
     for v in numbers_read(model.basic_RVs):
         if isinstance(v, Constant | SharedVariable) and isinstance(v.type, TensorType):
             array = np.asarray(v.data if isinstance(v, Constant) else v.get_value(), np.float32)
-            if len(values := np.unique(array)) > 1 and array.size > _MOST_TYPED:
+            values = np.unique(array)
+            if len(values) > 1 and array.size > _MOST_TYPED:
                 return True
             if any(x in observed or np.float32(f"{x:.{_TYPED_DIGITS}g}") != x for x in values):
                 return True
@@ -57,14 +60,16 @@ class Swappable:
         self._values = {}
         for v in dict.fromkeys(original.observed_RVs):
             value = np.array(data[v.name], v.dtype)
-            own = self._values[v.name] = pytensor.shared(value, f"{v.name}_data", shape=value.shape)
+            shared = self._values[v.name] = pytensor.shared(value, f"{v.name}_data", shape=value.shape)
             old = model.rvs_to_values[v]
-            model.rvs_to_values[v], model.values_to_rvs[own] = own, v
+            model.rvs_to_values[v], model.values_to_rvs[shared] = shared, v
             if old in original.data_vars:
-                model.named_vars[old.name] = own
+                model.named_vars[old.name] = shared
         self.swap(data)
 
     def swap(self, data: Mapping[str, np.ndarray]) -> None:
-        for name, own in self._values.items():
-            own.data = np.array(data[name], own.dtype)  # Where a step method would look for a constant's.
-            own.set_value(own.data, borrow=True)
+        """Make the model observe other data, given by the names of its observed variables."""
+        for name, shared in self._values.items():
+            # A step method may read ``data``, where a constant keeps its value.
+            shared.data = np.array(data[name], shared.dtype)
+            shared.set_value(shared.data, borrow=True)

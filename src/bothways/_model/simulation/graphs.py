@@ -26,25 +26,31 @@ from pytensor.tensor.shape import Shape, Shape_i
 from bothways._core import internals, stack
 from bothways._model.evaluation import COMPILING, Rowwise, interpreted, interpreting
 
-Columns = Sequence[np.ndarray]  # Each with the replicates along its first axis.
+ReplicateColumns = Sequence[np.ndarray]  # Each with the replicates along its first axis.
+# From a zero for each replicate, and a column for each parent, to a list of one column of draws.
+_DrawAll = Callable[..., ReplicateColumns]
 
 
-def batched(inputs: Sequence[Any], outputs: Sequence[Any], example: Columns) -> Rowwise:
-    """A function from a column for each input to one for each output."""
+def batched(inputs: Sequence[Any], outputs: Sequence[Any], example: ReplicateColumns) -> Rowwise:
+    """Return a function from a column for each input to a column for each output."""
     with interpreting():
-        return Rowwise(inputs, [], _rebuilt(outputs, _quicker), [column[:1] for column in example])
+        return Rowwise(
+            inputs, [], _rebuilt(outputs, _without_python_loop), [column[:1] for column in example]
+        )
 
 
 def ancestors_first(variables: Sequence[Any]) -> list[Any]:
+    """Return the distinct variables among some, each after those that it depends on."""
     return sorted(dict.fromkeys(variables), key=lambda v: len(set(variables).intersection(ancestors([v]))))
 
 
 def data_of(graphs: Sequence[Any]) -> list[Any]:
-    """The ``pm.Data`` that some graphs read."""
+    """Return the ``pm.Data`` that some graphs read."""
     return [v for v in graph_inputs(graphs) if isinstance(v, SharedVariable) and not _is_rng(v)]
 
 
 def frozen_data(graphs: Sequence[Any]) -> dict[Any, Any]:
+    """Return a constant with the present value of each ``pm.Data`` that some graphs read."""
     return {v: pt.constant(v.get_value()) for v in data_of(graphs)}
 
 
@@ -61,9 +67,10 @@ def numbers_read(graphs: Sequence[Any]) -> list[Any]:
 
 def sizes_of(variables: Sequence[Any]) -> list[int]:
     """Return the number of elements in each random variable, drawing none whose shape can be inferred."""
-    own = {v: pytensor.shared(np.random.default_rng(0)) for v in graph_inputs(variables) if _is_rng(v)}
     with interpreting():
-        shapes = constant_fold([v.shape for v in substituted(variables, own)], raise_not_constant=False)
+        shapes = constant_fold(
+            [v.shape for v in substituted(variables, _new_generators(variables))], raise_not_constant=False
+        )
         return [math.prod(shape.tolist()) for shape in interpreted([], list(map(pt.as_tensor, shapes)))()]
 
 
@@ -72,13 +79,12 @@ def is_handwritten(graphs: Sequence[Any]) -> bool:
     for node in toposort(graphs):
         op = node.op
         if isinstance(op, CustomSymbolicDistRV):
-            is_own = not internals.has_derived_logp(op)
+            has_written_logp = not internals.has_derived_logp(op)
         else:
             is_foreign = type(op).__module__.partition(".")[0] not in ("pymc", "pytensor")
-            is_own = isinstance(op, CustomDistRV | SimulatorRV) or (
-                is_foreign and any(map(_is_rng, node.inputs))
-            )
-        if is_own or (isinstance(op, HasInnerGraph) and is_handwritten(op.inner_outputs)):
+            is_random = any(map(_is_rng, node.inputs))
+            has_written_logp = isinstance(op, CustomDistRV | SimulatorRV) or (is_foreign and is_random)
+        if has_written_logp or (isinstance(op, HasInnerGraph) and is_handwritten(op.inner_outputs)):
             return True
     return False
 
@@ -86,58 +92,74 @@ def is_handwritten(graphs: Sequence[Any]) -> bool:
 class Drawer:
     """Draws a random variable, given a column for each of ``parents``. Its generators are its own."""
 
-    def __init__(self, parents: Sequence[Any], variable: Any, example: Columns) -> None:
+    def __init__(self, parents: Sequence[Any], variable: Any, example: ReplicateColumns) -> None:
         # PyTensor cannot vectorise every graph, and it has no one error for those that it cannot.
         with suppress(Exception):
             build = self._looped if isinstance(variable.owner.op, CustomDistRV) else self._vectorised
-            self._together = build(parents, variable, example)
+            self._draw_all = build(parents, variable, example)
             if self(3, example, np.random.default_rng(0)).ndim == variable.ndim + 1:
                 return
-        own = {v: pytensor.shared(np.random.default_rng(0)) for v in graph_inputs([variable]) if _is_rng(v)}
-        graph = substituted([variable], own)
-        # Only native code runs a loop quickly enough.
-        looping = any(isinstance(node.op, Scan) for node in toposort(_rebuilt(graph, _outputs)))
+        self._draw_all = self._one_at_a_time(parents, variable)
+
+    def __call__(self, count: int, parent_columns: ReplicateColumns, rng: np.random.Generator) -> np.ndarray:
+        """Return a draw for each of ``count`` replicates, shaped (replicate, ...)."""
+        for generator, stream in zip(self._generators, rng.spawn(len(self._generators)), strict=True):
+            generator.set_value(stream, borrow=True)
+        return self._draw_all(np.zeros(count, "int8"), *parent_columns)[0]
+
+    def _one_at_a_time(self, parents: Sequence[Any], variable: Any) -> _DrawAll:
+        """Return a function that runs the variable's whole graph once for each replicate."""
+        generators = _new_generators([variable])
+        graph = substituted([variable], generators)
+        has_loop = any(isinstance(node.op, Scan) for node in toposort(_rebuilt(graph, _unchanged)))
         with COMPILING:
-            one = (
-                compile_graph(parents, graph, on_unused_input="ignore")
-                if looping
-                else interpreted(parents, graph)
-            )
-        self._generators = list(own.values())
-        self._together = lambda zeros, *given: [
-            np.array([one(*(np.asarray(column[i]) for column in given))[0] for i in range(len(zeros))])
-        ]
+            if has_loop:  # Only native code runs a loop quickly enough.
+                draw_one = compile_graph(parents, graph, on_unused_input="ignore")
+            else:
+                draw_one = interpreted(parents, graph)
+        self._generators = list(generators.values())
 
-    def __call__(self, count: int, given: Columns, rng: np.random.Generator) -> np.ndarray:
-        for generator, own in zip(self._generators, rng.spawn(len(self._generators)), strict=True):
-            generator.set_value(own, borrow=True)
-        return self._together(np.zeros(count, "int8"), *given)[0]
+        def draw_all(zeros: np.ndarray, *columns: np.ndarray) -> ReplicateColumns:
+            draws = [draw_one(*(np.asarray(column[i]) for column in columns))[0] for i in range(len(zeros))]
+            return [np.array(draws)]
 
-    def _looped(self, parents: Sequence[Any], variable: Any, example: Columns) -> Callable[..., Columns]:
-        """Find all the parameters at once, and call the user's function for each replicate."""
-        op, (_, size, *parameters) = variable.owner.op, variable.owner.inputs
+        return draw_all
+
+    def _looped(self, parents: Sequence[Any], variable: Any, example: ReplicateColumns) -> _DrawAll:
+        """Return a function that finds all parameters at once, and calls the user's for each replicate."""
+        op = variable.owner.op
+        _, size, *parameters = variable.owner.inputs
         if any(map(_is_rng, graph_inputs([size, *parameters]))):
             raise NotImplementedError("The replicates would share these random numbers.")
-        zero, is_sized = pt.scalar(dtype="int8"), isinstance(size.type, pt.TensorType)
+        zero = pt.scalar(dtype="int8")
+        is_sized = isinstance(size.type, pt.TensorType)
         outputs = [size if is_sized else zero, *parameters]
         arguments = batched([zero, *parents], outputs, [np.zeros(1, "int8"), *example])
-        self._generators = [generator := pytensor.shared(np.random.default_rng(0))]
+        generator = pytensor.shared(np.random.default_rng(0))
+        self._generators = [generator]
 
-        def together(*given: np.ndarray) -> Columns:
-            rng, (sizes, *columns) = generator.get_value(borrow=True), arguments(*given)
-            shape, columns = tuple(sizes[0]) if is_sized else None, [column.copy() for column in columns]
+        def draw_all(*inputs: np.ndarray) -> ReplicateColumns:
+            rng = generator.get_value(borrow=True)
+            sizes, *columns = arguments(*inputs)
+            shape = tuple(sizes[0]) if is_sized else None
+            columns = [column.copy() for column in columns]  # The user's function may write in them.
             draws = [
                 op.rng_fn(rng, *(column[i, ...] for column in columns), shape) for i in range(len(sizes))
             ]
             return [np.array(draws, variable.dtype)]
 
-        return together
+        return draw_all
 
-    def _vectorised(self, parents: Sequence[Any], variable: Any, example: Columns) -> Callable[..., Columns]:
-        """A column of zeros, added to its parameters, makes a random node draw for each replicate."""
-        zero, generators = pt.scalar(dtype="int8"), []
+    def _vectorised(self, parents: Sequence[Any], variable: Any, example: ReplicateColumns) -> _DrawAll:
+        """Return a function that draws for all replicates at once.
+
+        A column of zeros, added to its parameters, makes a random node draw afresh for each replicate.
+        """
+        zero = pt.scalar(dtype="int8")
+        generators = []
 
         def tied(node: Any) -> Sequence[Any]:
+            """Return a node's outputs, made to depend on the replicate if it is random."""
             # The function that a user gave to a CustomDist expects one replicate's parameters.
             if isinstance(node.op, RandomVariable) and not isinstance(node.op, CustomDistRV):
                 generators.append(pytensor.shared(np.random.default_rng(0)))
@@ -164,33 +186,37 @@ class Drawer:
 
 
 def substituted(outputs: Sequence[Any], replacements: Mapping[Any, Any]) -> list[Any]:
-    """Copies of graphs, with some variables replaced. No node of the originals is shared or changed."""
-    return _rebuilt(outputs, _outputs, dict(replacements), inline=False)
+    """Return copies of graphs, with some variables replaced. No original node is shared or changed."""
+    return _rebuilt(outputs, _unchanged, dict(replacements), inline=False)
 
 
 def _rebuilt(
     outputs: Sequence[Any],
     change: Callable[[Any], Sequence[Any]],
-    known: dict[Any, Any] | None = None,
+    copies: dict[Any, Any] | None = None,
     *,
     inline: bool = True,
 ) -> list[Any]:
-    known = {} if known is None else known
-    inner = {"clone_inner_graph": True} if stack.OLD_PYMC else {}  # PyTensor 2 rewrites a loop in place.
-    for node in toposort(outputs, blockers=list(known)):
+    """Return copies of some graphs, in which ``change`` gives the outputs of each copied node.
+
+    ``copies`` has the variables to replace, and gains the others. With ``inline``, the inner graph of each
+    ``OpFromGraph`` takes its place.
+    """
+    copies = {} if copies is None else copies
+    options = {"clone_inner_graph": True} if stack.OLD_PYMC else {}  # PyTensor 2 rewrites a loop in place.
+    for node in toposort(outputs, blockers=list(copies)):
         if inline and isinstance(node.op, OpFromGraph):
-            results: Sequence[Any] = _rebuilt(internals.inlined(node), change, known)
+            results: Sequence[Any] = _rebuilt(internals.inlined(node), change, copies)
         else:
-            results = change(
-                node.clone_with_new_inputs([known.get(v, v) for v in node.inputs], strict=False, **inner)
-            )
+            inputs = [copies.get(v, v) for v in node.inputs]
+            results = change(node.clone_with_new_inputs(inputs, strict=False, **options))
         for old, new in zip(node.outputs, results, strict=True):
-            known.setdefault(old, new)
-    return [known.get(v, v) for v in outputs]
+            copies.setdefault(old, new)
+    return [copies.get(v, v) for v in outputs]
 
 
-def _quicker(node: Any) -> Sequence[Any]:
-    """The same by other means, for some common steps that would loop in Python."""
+def _without_python_loop(node: Any) -> Sequence[Any]:
+    """Return a node's outputs, by other Ops where its own would loop in Python once vectorised."""
     first, *others = node.inputs or [None]
     if isinstance(node.op, Alloc):
         return [first + pt.zeros(others, first.dtype)]
@@ -200,12 +226,17 @@ def _quicker(node: Any) -> Sequence[Any]:
     return node.outputs
 
 
-def _outputs(node: Any) -> Sequence[Any]:
+def _unchanged(node: Any) -> Sequence[Any]:
     return node.outputs
 
 
 def _column(variable: Any) -> Any:
     return pt.tensor(dtype=variable.dtype, shape=(None, *variable.type.shape))
+
+
+def _new_generators(graphs: Sequence[Any]) -> dict[Any, Any]:
+    """Return a new shared generator for each of those in some graphs."""
+    return {v: pytensor.shared(np.random.default_rng(0)) for v in graph_inputs(graphs) if _is_rng(v)}
 
 
 def _is_rng(variable: Any) -> bool:

@@ -19,61 +19,73 @@ _REPAIRS = 60  # An element that is possible one time in five is then left impos
 
 
 def possible_points(target: Target, count: int, rng: np.random.Generator) -> Points:
-    """Integers come from their priors, and what is impossible is drawn again. Some may stay so."""
+    """Return ``count`` scattered points, of which few or none are impossible.
+
+    Integers come from their priors. Where a term of the logp is not finite, what it reads is drawn again.
+    """
     points = dict(target.scattered(count, rng))
     model = target.model
-    whole = [v for v in ancestors_first(model.free_RVs) if not v.dtype.startswith("float")]
-    if not whole and np.isfinite(target.log_joint(points)).all():
+    integers = [v for v in ancestors_first(model.free_RVs) if not v.dtype.startswith("float")]
+    if not integers and np.isfinite(target.log_joint(points)).all():
         return points
-    own = dict(zip(model.free_RVs, target.free, strict=True))
-    values = {v: v.type(name=name) for v, name in own.items()}
-    known = {**frozen_data([*model.basic_RVs, *model.potentials]), **model.rvs_to_values, **values}
-    inputs, drawers = list(values.values()), {}
+    names = dict(zip(model.free_RVs, target.free, strict=True))
+    placeholders = {v: v.type(name=name) for v, name in names.items()}
+    values = {**model.rvs_to_values, **placeholders}
+    replacements = {**frozen_data([*model.basic_RVs, *model.potentials]), **values}
+    inputs = list(placeholders.values())
+    drawers = {}
     with stack.quietly():
-        for v in whole:
-            graph = substituted([v], {other: value for other, value in known.items() if other is not v})[0]
-            drawers[own[v]] = Drawer(inputs, graph, _columns(points, inputs))
+        for v in integers:
+            others = {other: value for other, value in replacements.items() if other is not v}
+            drawers[names[v]] = Drawer(inputs, substituted([v], others)[0], _columns(points, inputs))
             points = _with_integers(points, drawers, inputs, rng)
         with interpreting():
-            given = {**model.rvs_to_values, **values}
-            terms = unrounded_logps(model.basic_RVs, given) + replace_rvs_by_values(
-                model.potentials, rvs_to_values=given
-            )
+            terms = unrounded_logps(model.basic_RVs, values)
+            terms += replace_rvs_by_values(model.potentials, rvs_to_values=values)
             terms = [_elementwise(term) for term in terms]
-            reads = [[v.name for v in graph_inputs([term]) if v in inputs] for term in terms]
-            logs = batched(
-                inputs, simplified(substituted(terms, frozen_data(terms))), _columns(points, inputs)
-            )
+            names_read = [[v.name for v in graph_inputs([term]) if v in inputs] for term in terms]
+            outputs = simplified(substituted(terms, frozen_data(terms)))
+            log_terms = batched(inputs, outputs, _columns(points, inputs))
         for _ in range(_REPAIRS):
-            broken = [
-                (names, ~np.isfinite(term))
-                for names, term in zip(reads, logs(*_columns(points, inputs)), strict=True)
-            ]
-            if not any(where.any() for _, where in broken):
+            failures = [~np.isfinite(term) for term in log_terms(*_columns(points, inputs))]
+            if not any(is_impossible.any() for is_impossible in failures):
                 break
             fresh = _with_integers(target.scattered(count, rng), drawers, inputs, rng)
-            for names, where in broken:
-                # A term with an element for each of a variable's points to the elements at fault.
-                alike = [name for name in names if points[name].shape == where.shape]
-                for name in alike or names:
-                    rows = where.reshape(count, -1).any(axis=1).reshape(-1, *[1] * (points[name].ndim - 1))
-                    points[name] = np.where(where if alike else rows, fresh[name], points[name])
+            for suspects, is_impossible in zip(names_read, failures, strict=True):
+                points |= _repaired(points, fresh, suspects, is_impossible)
     return points
 
 
+def _repaired(points: Points, fresh: Points, names: list[str], is_impossible: np.ndarray) -> Points:
+    """Return some variables that a term reads, with fresh values where the term is impossible.
+
+    A variable of the term's own shape has only the elements at fault replaced, and the others are spared. If
+    there is none, every variable is replaced at each point that has a fault.
+    """
+    alike = [name for name in names if points[name].shape == is_impossible.shape]
+    if alike:
+        return {name: np.where(is_impossible, fresh[name], points[name]) for name in alike}
+    has_fault = is_impossible.reshape(len(is_impossible), -1).any(axis=1)
+    return {
+        name: np.where(has_fault.reshape(-1, *[1] * (points[name].ndim - 1)), fresh[name], points[name])
+        for name in names
+    }
+
+
 def _elementwise(term: Any) -> Any:
-    """A Potential's elements, if it was given as their sum."""
+    """Return a Potential's elements, if it was given as their sum."""
     return term.owner.inputs[0] if term.owner and isinstance(term.owner.op, Sum) else term
 
 
 def _with_integers(
     points: Points, drawers: dict[str, Drawer], inputs: list[Any], rng: np.random.Generator
 ) -> dict[str, np.ndarray]:
-    found = dict(points)
+    """Return some points with each integer variable drawn from its prior, given its parents."""
+    redrawn = dict(points)
     for name, drawer in drawers.items():
         with suppress(NotImplementedError, ValueError, LookupError):  # Its prior cannot be drawn from, there.
-            found[name] = drawer(len(found[name]), _columns(found, inputs), rng)
-    return found
+            redrawn[name] = drawer(len(redrawn[name]), _columns(redrawn, inputs), rng)
+    return redrawn
 
 
 def _columns(points: Points, inputs: list[Any]) -> list[np.ndarray]:
