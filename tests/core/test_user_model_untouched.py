@@ -76,7 +76,7 @@ def random_walk(point, data, rng):
 JOBS = {
     "solve": lambda model: bw.solve(model).sample(10, seed=1),
     "check": lambda model: bw.check(model, seed=1, tolerance=0.3),
-    "kernel": lambda model: bw.check_kernel(model, random_walk, seed=1, tolerance=0.3, steps=1),
+    "kernel": lambda model: bw.check_kernel(model, random_walk, seed=1, steps=1, max_seconds=15),
     "step method": lambda model: bw.check_kernel(model, pm.Metropolis, seed=1, tolerance=0.3, steps=1),
     "calibrate": lambda model: bw.calibrate(model, seed=1, max_seconds=10),
     "nutpie": lambda model: bw.sample(model, seed=1, draws=20, chains=1, sampler="nutpie"),
