@@ -1,4 +1,4 @@
-"""Everything that differs between PyMC 5 with ArviZ 0.23 and PyMC 6 with ArviZ 1, and their chatter."""
+"""What differs between PyMC 5 with ArviZ 0.23 and PyMC 6 with ArviZ 1, and the warnings to silence."""
 
 import logging
 import re
@@ -12,12 +12,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bothways._core.internals import inlined as inlined
+
 OLD_ARVIZ = version("arviz").startswith("0.")
 OLD_PYMC = version("pymc").startswith("5.")
 
 # ArviZ 0.23 announces its successor on import, and PyMC 5 imports it.
 _ANNOUNCEMENT = r"\s*ArviZ is undergoing a major refactor"
-warnings.filterwarnings("ignore", _ANNOUNCEMENT, FutureWarning)
 
 # What the libraries say that a report says better, or that is about our use of them and not the user's.
 _CHATTER = [
@@ -45,39 +46,48 @@ def quietly() -> Iterator[None]:
 
     Each call adds filters and takes the same ones away, so threads need not take turns.
     """
-    thread, filters = threading.get_ident(), warnings.filters
+    thread = threading.get_ident()
+    filters = warnings.filters
 
-    def elsewhere(record: logging.LogRecord) -> bool:
+    def is_from_another_thread(record: logging.LogRecord) -> bool:
         return threading.get_ident() != thread
 
     filters[:0] = _CHATTER  # type: ignore[index]
     for name in _LOGGERS:
-        logging.getLogger(name).addFilter(elsewhere)
+        logging.getLogger(name).addFilter(is_from_another_thread)
     try:
         with np.errstate(all="ignore"):
             yield
     finally:
         for name in _LOGGERS:
-            logging.getLogger(name).removeFilter(elsewhere)
+            logging.getLogger(name).removeFilter(is_from_another_thread)
         for entry in _CHATTER:
             with suppress(ValueError):  # The filters were reset meanwhile.
                 filters.remove(entry)  # type: ignore[attr-defined]
 
 
+@contextmanager
+def without_announcement() -> Iterator[None]:
+    """Silence only ArviZ's announcement, for a program that owns its process and its warning filters."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", _ANNOUNCEMENT, FutureWarning)
+        yield
+
+
 def arviz() -> Any:
-    """The module that holds ``ess``, ``rhat`` and ``summary``."""
+    """Return the ``arviz`` module, imported quietly."""
     with quietly():
         return import_module("arviz")
 
 
 def diagnostic(function: str, values: np.ndarray, method: str) -> np.ndarray:
-    """ArviZ's ``ess`` or ``rhat`` of each row of (quantity, chain, draw) values."""
-    find = getattr(arviz(), function)
+    """Return ArviZ's ``ess`` or ``rhat`` for each quantity, given (quantity, chain, draw) values."""
+    compute = getattr(arviz(), function)
     with quietly():
         if OLD_ARVIZ:
-            return np.array([find(row, method=method) for row in values])
+            return np.array([compute(row, method=method) for row in values])
         # A Dataset would stay alive, through its accessor, until the next collection.
-        return find(values, method=method, chain_axis=1, draw_axis=2)
+        return compute(values, method=method, chain_axis=1, draw_axis=2)
 
 
 class SummaryStyle(NamedTuple):
@@ -91,21 +101,17 @@ class SummaryStyle(NamedTuple):
 
 
 def summary_style() -> SummaryStyle:
+    """Return the interval and the columns that the installed ArviZ's ``summary`` would show."""
     settings = arviz().rcParams
     probability = settings["stats.ci_prob"]
-    mixing, errors = ("ess_bulk", "ess_tail", "r_hat"), ("mcse_mean", "mcse_sd")
+    mixing = ("ess_bulk", "ess_tail", "r_hat")
+    errors = ("mcse_mean", "mcse_sd")
     if OLD_ARVIZ:
         ends = f"hdi_{50 * (1 - probability):g}%", f"hdi_{50 * (1 + probability):g}%"
         return SummaryStyle(True, probability, ends, 0.05, errors + mixing)
     kind = settings["stats.ci_kind"]
     ends = f"{kind}{int(100 * probability)}_lb", f"{kind}{int(100 * probability)}_ub"
     return SummaryStyle(kind == "hdi", probability, ends, 1 - probability, mixing + errors)
-
-
-def inlined(node: Any) -> list[Any]:
-    """The outputs of a PyTensor ``OpFromGraph`` node, as an ordinary graph of its inputs."""
-    home = "pytensor.tensor.rewriting.ofg" if OLD_PYMC else "pytensor.compile.rewriting"
-    return import_module(home).inline_ofg_node(node)
 
 
 def if_else_class() -> type:

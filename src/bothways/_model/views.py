@@ -1,14 +1,16 @@
-"""A user's PyMC model, seen with one of its lists mended. The model itself is never changed."""
+"""Views of a user's PyMC model, which differ from it in a few attributes. The model is never changed."""
 
 from typing import Any
 
 import pymc as pm
 
+from bothways._core import internals
+
 
 def view_of(model: pm.Model, **attributes: Any) -> pm.Model:
     """Return a model that shares its variables and data with another, but for some attributes."""
     view = object.__new__(type(model))
-    vars(view).update(vars(model), **attributes)
+    vars(view).update(internals.model_attributes(model), **attributes)
     return view
 
 
