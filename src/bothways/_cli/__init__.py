@@ -11,6 +11,7 @@ from typing import NoReturn
 from bothways._cli import check, compare, solve
 from bothways._cli.output import EXIT_STATUS, print_error
 from bothways._cli.wording import with_flags
+from bothways._core import stack
 from bothways._core.errors import BothwaysError
 from bothways._core.interrupts import interruptible
 from bothways._core.text import SPELL_OUT
@@ -35,7 +36,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = argparse.Namespace()
     try:
         arguments = _parser().parse_args(argv)
-        with interruptible():
+        with interruptible(), stack.without_announcement():
             return arguments.run(arguments)
     except BothwaysError as error:
         print_error(with_flags(str(error), arguments))

@@ -12,8 +12,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bothways._core.internals import inlined as inlined
-
 OLD_ARVIZ = version("arviz").startswith("0.")
 OLD_PYMC = version("pymc").startswith("5.")
 

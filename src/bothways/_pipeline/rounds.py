@@ -13,7 +13,7 @@ from dataclasses import replace
 
 from bothways._core.assertion import Outcome, Status
 from bothways._core.draws import Draws
-from bothways._core.errors import ImpossibleEvidence, SamplingFailed
+from bothways._core.errors import ImpossibleEvidence, SamplingFailed, SamplingOutOfTime
 from bothways._core.progress import Update
 from bothways._judge.record import LATE, Record
 from bothways._judge.unsolved import ruling_without_answer
@@ -60,7 +60,7 @@ def until_decided(
         except ImpossibleEvidence:
             raise
         except SamplingFailed as failure:
-            advice = "Raise max_seconds." if "time ran out" in str(failure) else ""
+            advice = "Raise max_seconds." if isinstance(failure, SamplingOutOfTime) else ""
             record = record or judge(Outcome(Status.UNDECIDED, str(failure), advice=advice), alpha)
             break
         update("judging", 0)

@@ -15,7 +15,7 @@ from pymc.exceptions import SamplingError
 
 from bothways._core import containers, internals, stack
 from bothways._core.draws import Draws
-from bothways._core.errors import SamplingFailed
+from bothways._core.errors import SamplingOutOfTime, SamplingFailed
 from bothways._core.interrupts import POLL_SECONDS, Interrupted, interruptible
 from bothways._core.sampler import stop_if_late
 from bothways._model.evaluation import COMPILING
@@ -158,7 +158,7 @@ def _awaited(job: Any, deadline: float) -> Any:
     while time.monotonic() < deadline:
         with suppress(TimeoutError):
             return job.wait(timeout=POLL_SECONDS)
-    raise SamplingFailed("time ran out before nutpie had finished; allow more seconds")
+    raise SamplingOutOfTime("time ran out before nutpie had finished; allow more seconds")
 
 
 def _statistics(result: Any) -> dict[str, np.ndarray]:

@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from pymc.distributions.distribution import _support_point
-from pymc.step_methods import STEP_METHODS
 from pymc.step_methods.compound import BlockedStep, Competence
 from pytensor.tensor.random.basic import CategoricalRV
 
+from bothways._core import internals
 from bothways._core.errors import BothwaysError, TooLarge
 from bothways._problems.names import model_names
 from bothways._problems.network import Network, topological_order
@@ -31,14 +30,24 @@ class StartedCategoricalRV(CategoricalRV):
 
     __props__ = (*CategoricalRV.__props__, "start")
 
+    def __new__(cls, *args: Any, **props: Any) -> "StartedCategoricalRV":
+        internals.offer_step_method(_DefaultStep)  # Unpickling a model comes here too, but not to __init__.
+        return super().__new__(cls)
+
     def __init__(self, start: int, **props: Any) -> None:
         super().__init__(**props)
         self.start = start
 
 
-@_support_point.register
-def _(op: StartedCategoricalRV, variable: Any, rng: Any, size: Any, p: Any) -> Any:
-    return pt.where(p[..., op.start] > 0, op.start, p.argmax(axis=-1))
+class _StartedCategorical(pm.Discrete):
+    """Defining this class tells PyMC where to start a ``StartedCategoricalRV``."""
+
+    rv_type = StartedCategoricalRV
+
+    @staticmethod
+    def support_point(variable: Any, *size_and_p: Any) -> Any:
+        start, p = variable.owner.op.start, size_and_p[-1]
+        return pt.where(p[..., start] > 0, start, p.argmax(axis=-1))
 
 
 class _NotANetwork(BothwaysError):
@@ -203,6 +212,3 @@ class _DefaultStep(BlockedStep):
     def competence(var: Any, has_grad: bool = False) -> int:
         is_ours = isinstance(var.owner.op, StartedCategoricalRV)
         return Competence.IDEAL + 1 if is_ours else Competence.INCOMPATIBLE
-
-
-STEP_METHODS.append(_DefaultStep)

@@ -16,7 +16,7 @@ from pymc.distributions.custom import CustomSymbolicDistRV
 from pytensor.tensor.basic import Join, MakeVector
 from pytensor.tensor.elemwise import Elemwise
 
-from bothways._core import stack
+from bothways._core import internals
 from bothways._core.errors import Intractable
 from bothways._exact.graph.expr import nodes
 from bothways._exact.graph.expr.nodes import Node, Program, Values
@@ -58,7 +58,7 @@ def _draws_point_mass(distribution: Any, shared: Mapping[Any, Any]) -> bool:
         seen.add(variable)
         step = variable.owner
         if isinstance(step.op, CustomSymbolicDistRV):
-            inside = stack.inlined(step)[variable.index]
+            inside = internals.inlined(step)[variable.index]
             if not is_random(inside):
                 return True
             waiting.append(inside)

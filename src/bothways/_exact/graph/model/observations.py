@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 import pytensor.tensor as pt
 from pymc.distributions.censored import CensoredRV
-from pymc.distributions.mixture import MixtureRV, _HurdleRV
+from pymc.distributions.mixture import MixtureRV
 from pymc.distributions.truncated import TruncatedRV
 from pytensor.graph.replace import graph_replace
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor import TensorType
 
+from bothways._core import internals
 from bothways._core.errors import Intractable
 from bothways._exact.graph.budget import Budget
 from bothways._exact.graph.expr import nodes
@@ -25,7 +26,12 @@ from bothways._model.graphs import ModelGraphs, naming_failures
 
 # Families whose parameters have a last axis that the elements of an observation share.
 VECTOR_FAMILIES = ("MvNormal", "Multinomial", "Categorical")
-_COMPOUNDS = {MixtureRV: "Mixture", _HurdleRV: "Mixture", CensoredRV: "Censored", TruncatedRV: "Truncated"}
+_COMPOUNDS = {
+    MixtureRV: "Mixture",
+    internals.hurdle_class(): "Mixture",
+    CensoredRV: "Censored",
+    TruncatedRV: "Truncated",
+}
 
 
 @dataclass(frozen=True)
