@@ -23,8 +23,8 @@ import pytensor.tensor as pt
 from scipy import special, stats
 
 import bothways as bw
-from bothways._assertions.laws.marginals import LEVELS
-from bothways._core.quantities import error_of_chance
+from bothways._assertions.laws.quantiles import LEVELS
+from bothways._core.quantities import probability_error
 from bothways._exact.graph.posterior import bounds
 
 
@@ -161,7 +161,7 @@ def share_of_sharper_bounds(exact, figures):
         shares += [*np.ravel((ours.mean() - mean) / sd / allowed.mean)]
         shares += [*np.ravel((ours.std() - sd) / sd / allowed.sd)]
         if law is not None:
-            shares += [*(ours.cdf(law.ppf(LEVELS)) - LEVELS) / error_of_chance(allowed.chance, LEVELS)]
+            shares += [*(ours.cdf(law.ppf(LEVELS)) - LEVELS) / probability_error(allowed.chance, LEVELS)]
     return np.nanmax(np.abs(shares))
 
 

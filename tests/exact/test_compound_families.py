@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import integrate, special, stats
 
-from bothways._exact.compound import Atom, Censored, Mixed, Plain, Truncated, log_mass, windows
+from bothways._exact.compound import Atom, Censored, Mixed, ScipyFamily, Truncated, log_mass, windows
 
 INF = np.inf
 
@@ -89,7 +89,7 @@ def test_the_moments_of_a_count_are_its_sums(family, parameters, low, high):
 
 
 def test_a_nested_count_has_one_law_by_every_route():
-    poisson = Plain("poisson", 1)
+    poisson = ScipyFamily("poisson", 1)
     family = Mixed((Atom(is_count=True), Truncated(poisson, False), Censored(poisson, True)))
     parameters = arrays(0.2, 0.5, 0.3, 0, 2, 1, INF, np.log1p(-np.exp(-2)), 6, 3, 7)
     values = np.arange(40.0)

@@ -10,7 +10,7 @@ from bothways._core.draws import Draws
 from bothways._core.marginals import Frozen, Table
 from bothways._judge import distances
 from bothways._judge.estimates import effective_sizes
-from bothways._judge.sizes import sizes_for
+from bothways._judge.sizes import ess_function_for
 
 from specimens.problems import DATA, FRED, MIDGE, ar1, midge_draws
 
@@ -82,7 +82,7 @@ def test_the_quick_ess_is_the_judges_own(shape, weighted):
     values = np.stack([white, 1e-20 * slow, slow > 1, np.full(shape, 0.1), np.full(shape, np.nan)], axis=-1)
     draws = Draws({"x": white}, log_weights=0.5 * white if weighted else None)
     with np.errstate(all="ignore"):
-        np.testing.assert_allclose(sizes_for(draws)(values), effective_sizes([values], draws))
+        np.testing.assert_allclose(ess_function_for(draws)(values), effective_sizes([values], draws))
 
 
 def test_distances_are_saved_and_a_released_report_has_none(tmp_path):

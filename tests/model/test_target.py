@@ -42,7 +42,7 @@ def test_vectorised_graphs_give_pymcs_own_logp_and_gradient(name):
     target = target_of(mixed_model() if name == "mixed" else bw.load(MODELS / f"{name}.toml"))
     ours, model = target.compiled, target.model
     vectors = ours.start + np.random.default_rng(0).normal(size=(5, len(ours.start)))
-    vectors[:, ours.whole] = vectors[:, ours.whole].round()
+    vectors[:, ours.is_integer] = vectors[:, ours.is_integer].round()
     with interpreting():
         logp, gradient = model.compile_logp(), model.compile_dlogp()
         without_jacobian = model.compile_logp(jacobian=False)

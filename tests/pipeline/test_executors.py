@@ -8,7 +8,7 @@ from functools import partial
 import pytest
 
 import bothways as bw
-from bothways._pipeline.executors import finished
+from bothways._pipeline.executors import results_as_finished
 from bothways._pipeline.workers import Workers
 
 
@@ -19,7 +19,7 @@ def worker():
 
 
 def results(tasks, executor):
-    return [result for _, result in sorted(finished(tasks, executor), key=lambda pair: pair[0])]
+    return [result for _, result in sorted(results_as_finished(tasks, executor), key=lambda pair: pair[0])]
 
 
 def test_a_dead_worker_costs_only_its_own_task(worker):

@@ -21,7 +21,7 @@ from pytensor.graph import Apply, Op
 import bothways as bw
 from bothways._core import interrupts
 from bothways._core.interrupts import interruptible
-from bothways._pipeline.executors import finished
+from bothways._pipeline.executors import results_as_finished
 from bothways._sampled.sampler import _maximum
 from bothways._sampled.whitening import Whitened
 
@@ -250,8 +250,8 @@ def test_tasks_that_have_begun_stop_and_no_other_begins(pool, tmp_path):
     with pool(2) as executor:
         threading.Thread(target=press_when_both_run).start()
         with pytest.raises(KeyboardInterrupt):
-            list(finished([partial(chain, tmp_path / str(i)) for i in range(6)], executor))
-        assert list(finished([lambda: "usable"], executor)) == [(0, "usable")]
+            list(results_as_finished([partial(chain, tmp_path / str(i)) for i in range(6)], executor))
+        assert list(results_as_finished([lambda: "usable"], executor)) == [(0, "usable")]
         wait_until(lambda: set(states()) <= {"stopped", "ran to its end"})
     assert states() == ["stopped"] * 2
 

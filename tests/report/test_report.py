@@ -65,7 +65,7 @@ def test_json_is_strict_and_comes_back_whole(name, tmp_path):
 @pytest.mark.parametrize("path", sorted(DATA.glob("report_*.json")), ids=lambda path: path.stem)
 def test_a_report_saved_in_a_released_format_still_opens(path):
     report = bw.Report.load(path)
-    assert saved.whole(report) == json.loads(path.read_text())
+    assert saved.as_document(report) == json.loads(path.read_text())
     assert "<img" in report._repr_html_()
 
 

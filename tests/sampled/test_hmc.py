@@ -137,7 +137,7 @@ def test_a_mirrored_mode_is_noticed_where_no_peak_can_be_found():
 
     def trouble(logp):
         rng = np.random.default_rng(1)
-        return modes.missed(logp, rng.normal([5, 0], 0.3, (1000, 2)), np.ones(2, bool), rng)
+        return modes.missed_mode_warning(logp, rng.normal([5, 0], 0.3, (1000, 2)), np.ones(2, bool), rng)
 
     assert "no chain reached" in trouble(lambda x: stats.norm([5, 0], 0.3).logpdf(abs(x)).sum(axis=1))
     assert trouble(lambda x: stats.norm([5, 0], 0.3).logpdf(x).sum(axis=1)) == ""

@@ -17,8 +17,10 @@ from bothways._core.marginal import Marginal
 from bothways._core.sampler import Sampling
 from bothways._sampled.sampling import sampling_of
 
-Side = Callable[[], Sampling]  # Returns the sampled side, which is built when it is first needed.
-Labels = Callable[[str, Shape], list[str]]  # Takes a variable's name and shape, and labels its elements.
+SampledSide = Callable[[], Sampling]  # Returns the sampled side, which is built when it is first needed.
+ElementLabeller = Callable[
+    [str, Shape], list[str]
+]  # Takes a variable's name and shape, and labels its elements.
 
 # A seed that no user is likely to choose. With the seed of their draws, our numbers would depend on them.
 _SEED = 0x626F746877617973
@@ -74,7 +76,7 @@ class CheckOptions:
         """Return whether a variable is among those to be judged."""
         return self.variables is None or name in self.variables
 
-    def side(self, problem: object, keep: Sequence[str]) -> Side:
+    def side(self, problem: object, keep: Sequence[str]) -> SampledSide:
         """Return a function that builds the sampled side once. Its draws will hold the names in ``keep``."""
         return cache(partial(sampling_of, problem, self.sampler, keep, self.deadline))
 
@@ -130,13 +132,13 @@ class TestPlan:
 
     title: str
     assertions: Sequence[Assertion]
-    side: Side
+    side: SampledSide
     about_draws: bool
     wanted: Mapping[str, Variable] = field(default_factory=dict)
     predictions: Mapping[str, Prediction] = field(default_factory=dict)
     marginals: Mapping[str, Marginal] = field(default_factory=dict)
     coords: Coords = field(default_factory=Coords)
-    labels: Labels = Coords().names
+    labels: ElementLabeller = Coords().names
     problem: object = None
     log_evidence: Callable[[Draws], tuple[float, float]] | None = None
     refusal: str | None = None

@@ -13,14 +13,15 @@ from typing import Any, cast
 
 import numpy as np
 
-from bothways._assertions.laws.marginals import LEVELS, Rounding
+from bothways._assertions.laws.marginals import Rounding
+from bothways._assertions.laws.quantiles import LEVELS
 from bothways._assertions.plan import SOLVING_TIME, CheckOptions
 from bothways._core.assertion import Outcome, Status, Untestable
 from bothways._core.draws import Draws
 from bothways._core.errors import BothwaysError, ImpossibleEvidence, OutOfTime
 from bothways._core.laws import Law, law_of
 from bothways._core.marginal import Marginal
-from bothways._core.marginals import Table, each
+from bothways._core.marginals import Table, flat_marginal
 from bothways._core.quantities import LEAST_SD
 from bothways._exact.interface import model_view
 from bothways._exact.solve import solve
@@ -173,7 +174,7 @@ def same_law(
     size = max(math.prod(law.shape), math.prod(exact.shape))
     if math.prod(law.shape) not in (1, size):
         raise Untestable("solve gives it in another shape")
-    claimed, true = each(law.marginal, size), each(exact, size)
+    claimed, true = flat_marginal(law.marginal, size), flat_marginal(exact, size)
     labels = labels_for(size)
     if isinstance(claimed, Table):
         return _same_table(claimed, true, exact.error, labels, rounding, states)

@@ -74,7 +74,7 @@ def _check_many(arguments: argparse.Namespace, options: dict[str, Any]) -> int:
     if arguments.json:
         verdict = _worst([report.verdict for report in reports])
         documents = [
-            {"file": path, **saved.whole(report)}
+            {"file": path, **saved.as_document(report)}
             for path, report in zip(arguments.files, reports, strict=True)
         ]
         print(json.dumps({"verdict": verdict, "reports": documents}, allow_nan=False))

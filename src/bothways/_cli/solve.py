@@ -65,13 +65,13 @@ def _solve(arguments: argparse.Namespace) -> int:
 
 def _for_spreadsheet(answers: Any) -> Any:
     """Return the answers for some cases, with no label or heading that would be run as a formula."""
-    from bothways._formats.tables.cases import escaped
+    from bothways._formats.tables.cases import escape_formula
 
-    answers = answers.rename(columns=escaped, level=0)
+    answers = answers.rename(columns=escape_formula, level=0)
     if answers.index.dtype.kind == "i":  # The cases have no labels.
         return answers
     heading = answers.index.name
-    return answers.rename(index=escaped).rename_axis(escaped(heading) if heading else heading)
+    return answers.rename(index=escape_formula).rename_axis(escape_formula(heading) if heading else heading)
 
 
 def _query(problem: Any, arguments: argparse.Namespace) -> list[str] | None:

@@ -11,7 +11,7 @@ from enum import Enum, StrEnum, auto
 from typing import NamedTuple
 
 from bothways._core.draws import Draws
-from bothways._core.findings import Blamed, Finding, Misfit
+from bothways._core.findings import Blamed, Finding, MarginalDifference
 from bothways._core.quantities import Quantities
 
 
@@ -75,14 +75,14 @@ class Outcome:
     density: Mapping[str, float | str] | None = None
     is_partial: bool = False
     finding: Finding | None = None
-    misfit: Misfit | None = None
+    misfit: MarginalDifference | None = None
     blames: Blamed = Blamed.EITHER
 
 
 class Explanation(NamedTuple):
     """How a marginal is off, and sentences on the known mistakes that would account for it."""
 
-    misfit: Misfit | None = None
+    misfit: MarginalDifference | None = None
     notes: tuple[str, ...] = ()
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 
 from bothways._core import stack
-from bothways._core.draws import OURS, Arrays, Coords, Draws
+from bothways._core.draws import OUR_LIBRARY, Arrays, Coords, Draws
 from bothways._core.draws import groups_of as groups_of
 
 
@@ -47,7 +47,7 @@ def container(groups: Mapping[str, xr.Dataset]) -> Any:
     return data
 
 
-def container_of(draws: Draws, library: str = OURS) -> Any:
+def container_of(draws: Draws, library: str = OUR_LIBRARY) -> Any:
     """Return a container that reads back as the same draws. Their names must be ones that ArviZ accepts."""
     attrs = {
         "inference_library": library,

@@ -15,7 +15,7 @@ Points = Mapping[str, np.ndarray]  # By variable name, with the points along the
 Shape = tuple[int, ...]
 
 # The library whose draws of a network are known to be state indices, whatever the states are called.
-OURS = "bothways"
+OUR_LIBRARY = "bothways"
 # A constant in a network's PyMC model. It travels with what ``pm.sample`` returns, and says the same.
 STATE_INDICES = "bothways_state_indices"
 
@@ -89,7 +89,7 @@ class Variable:
 
 
 @dataclass(frozen=True)
-class Grain:
+class PrintPrecision:
     """The significant digits and the decimal places to which a variable's draws were rounded."""
 
     digits: float = math.inf
@@ -98,7 +98,7 @@ class Grain:
     def error(self, values: np.ndarray) -> np.ndarray:
         """Return how far rounding may have moved each value.
 
-        >>> Grain(digits=4).error(np.array([61.91, 5002.0]))
+        >>> PrintPrecision(digits=4).error(np.array([61.91, 5002.0]))
         array([0.005, 0.5  ])
         """
         exponents = np.floor(np.log10(np.maximum(np.abs(values, dtype=float), 1e-300)))
@@ -157,11 +157,11 @@ class Draws:
     _: KW_ONLY
     predicted: Arrays = field(default_factory=dict)
     log_weights: np.ndarray | None = None
-    print_precision: Mapping[str, Grain] = field(default_factory=dict)
+    print_precision: Mapping[str, PrintPrecision] = field(default_factory=dict)
     coords: Coords = field(default_factory=Coords)
     independent: bool = False
     ensemble: bool = False
-    seen_to_mix: bool = False
+    has_mixed_in_pilot: bool = False
     trouble: str = ""
     notes: tuple[str, ...] = ()
     origin: Mapping[str, Any] = field(default_factory=dict)

@@ -84,7 +84,7 @@ class Finding:
     remark: str = ""
 
 
-class Misfit(NamedTuple):
+class MarginalDifference(NamedTuple):
     """How an exact marginal differs from a reference, going by their quantiles.
 
     Attributes
@@ -114,7 +114,7 @@ def meanings(aspect: Aspect, subjects: Iterable[str]) -> list[Meaning]:
     return [Meaning(aspect, subject) for subject in subjects]
 
 
-def of_variances(names: Iterable[str], centres: Iterable[float]) -> list[Meaning]:
+def meanings_of_variances(names: Iterable[str], centres: Iterable[float]) -> list[Meaning]:
     """Return the meanings of some elements' mean squares about fixed centres."""
     return [
         Meaning(Aspect.VARIANCE, name, centre=centre) for name, centre in zip(names, centres, strict=True)
@@ -124,7 +124,7 @@ def of_variances(names: Iterable[str], centres: Iterable[float]) -> list[Meaning
 TAIL_MASS = 0.05  # Past a cut with more than this beyond it, a heavy tail may hold too little mass.
 
 
-def of_cdf(name: str, chance: float) -> Meaning:
+def meaning_of_cdf(name: str, chance: float) -> Meaning:
     """Return the meaning of the quantity P(name ≤ cut), whose exact value is ``chance``."""
     if chance < TAIL_MASS:
         return Meaning(Aspect.TAIL, f"the lower tail of {name}")

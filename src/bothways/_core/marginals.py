@@ -228,6 +228,6 @@ class Table:
         return (self.chances * (self.values - self.mean()[..., None]) ** power).sum(axis=-1)
 
 
-def each(marginal: Marginal, size: int) -> Marginal:
+def flat_marginal(marginal: Marginal, size: int) -> Marginal:
     """Return a marginal as a flat vector of ``size`` elements. That of a scalar stands for them all."""
     return marginal.elements(np.arange(size) % math.prod(marginal.shape))

@@ -12,7 +12,7 @@ from bothways._core.findings import Meaning
 Values = Callable[[Draws], np.ndarray]  # Shaped (chain, draw, quantity).
 
 NEAREST_ZERO = 1e-30  # A draw that is any smaller may have underflowed.
-NEARLY_WHOLE = 1e-6  # Arithmetic may leave a whole number this far off.
+INTEGER_TOLERANCE = 1e-6  # Arithmetic may leave a whole number this far off.
 LEAST_SD = 0.1  # The floor on an event's sd. One of probability 1e-6 could otherwise never be confirmed.
 
 
@@ -92,13 +92,13 @@ def events(
     )
 
 
-def error_of_chance(error: float, chance: ArrayLike) -> np.ndarray:
+def probability_error(error: float, chance: ArrayLike) -> np.ndarray:
     """Return a bound on the error of probabilities that were summed over weighted points.
 
     ``error`` is that of the points' means, in sds. The bound is so many sds of the event's indicator, plus
     its square, which covers an event that no point showed.
 
-    >>> error_of_chance(0.02, [0.5, 0.0])
+    >>> probability_error(0.02, [0.5, 0.0])
     array([0.0104, 0.0004])
     """
     chance = np.clip(chance, 0, 1)

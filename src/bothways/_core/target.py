@@ -23,7 +23,7 @@ class Unconstrained:
         transform has a NaN, and one on its edge an infinity.
     log_density
         A function from vectors to their log densities, with the Jacobian.
-    whole
+    is_integer
         Which coordinates are integers.
     names
         A name for each coordinate.
@@ -37,7 +37,7 @@ class Unconstrained:
 
     vectors: Callable[[Points], np.ndarray]
     log_density: Callable[[np.ndarray], np.ndarray]
-    whole: np.ndarray
+    is_integer: np.ndarray
     names: Sequence[str]
     gradient: Callable[[np.ndarray], np.ndarray | None] = lambda vectors: None
     variables: Mapping[str, np.ndarray] = field(default_factory=dict)

@@ -57,10 +57,10 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
-def resolved(value: float, scale: float, *, least: int = 6) -> str:
+def with_enough_digits(value: float, scale: float, *, least: int = 6) -> str:
     """Return a number with at least ``least`` digits, and enough to show a change as large as ``scale``.
 
-    >>> resolved(1e9 + 0.00123, 1e-4), resolved(1 / 3, 0.01)
+    >>> with_enough_digits(1e9 + 0.00123, 1e-4), with_enough_digits(1 / 3, 0.01)
     ('1000000000.00123', '0.333333')
     """
     ratio = abs(value / scale) if scale else 0

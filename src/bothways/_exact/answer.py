@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from bothways._exact import summary
-from bothways._exact.expectation import Expectation, FunctionOfDraws, Point, expectation_of
+from bothways._exact.expectation import Expectation, FunctionOfDraws, LazyDraws, expectation_of
 from bothways._exact.summary import Entry
 
 if TYPE_CHECKING:
@@ -126,6 +126,6 @@ class Answer(ABC):
         """A bound on the error of the joint draws, in probability."""
         return 0.0
 
-    def _point(self, rng: np.random.Generator, count: int, cluster: int) -> Point:
+    def _point(self, rng: np.random.Generator, count: int, cluster: int) -> LazyDraws:
         """Return ``count`` joint draws. Each run of ``cluster`` draws may share its outer variables."""
-        return Point.of(self._draw(rng, count))
+        return LazyDraws.of(self._draw(rng, count))

@@ -17,7 +17,7 @@ from scipy import special, stats
 
 from bothways._exact.draws import DataGroups
 from bothways._exact.gammas import Numbers, deviance, factorial_remainder, log_rising, remainder
-from bothways._exact.solution import Conjugate, Values
+from bothways._exact.solution import Conjugate, ValuesByName
 from bothways._problems import values
 from bothways._problems.counts import BetaBinomial, GammaPoisson, prior_rate_of
 
@@ -60,7 +60,7 @@ class BinomialExact(Conjugate):
         """
         if trials is None:
             return self._predictive(self._new_inputs())
-        return self._predictive(values.whole("trials", trials, least=1))
+        return self._predictive(values.integer("trials", trials, least=1))
 
     def _data_groups(self) -> DataGroups:
         return {
@@ -79,7 +79,7 @@ class BinomialExact(Conjugate):
         family = _betabinom if alpha + beta > _LARGE_PARAMETER else stats.betabinom
         return family(inputs, alpha, beta)
 
-    def _observation(self, parameters: Values, inputs: Any) -> Any:
+    def _observation(self, parameters: ValuesByName, inputs: Any) -> Any:
         return stats.binom(inputs, parameters["p"])
 
 
@@ -125,7 +125,7 @@ class PoissonExact(Conjugate):
         family = _nbinom if np.any(shape > _LARGE_PARAMETER) else stats.nbinom
         return family(shape, p)
 
-    def _observation(self, parameters: Values, inputs: Any) -> Any:
+    def _observation(self, parameters: ValuesByName, inputs: Any) -> Any:
         return stats.poisson(parameters["rate"] * inputs)
 
 

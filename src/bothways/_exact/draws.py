@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from bothways._core.draws import OURS, Coords, Points
+from bothways._core.draws import OUR_LIBRARY, Coords, Points
 from bothways._core.errors import BothwaysError, TooLarge, listing
 from bothways._core.laws import Joint, law_of
 from bothways._core.marginals import Table
@@ -34,15 +34,17 @@ def sample_container(
     """
     from bothways._core import containers  # It imports xarray, which solving does not need.
 
-    draws = values.whole("draws", draws, least=1)
-    chains = values.whole("chains", chains, least=1)
-    rng = np.random.default_rng(None if seed is None else values.whole("seed", seed, least=0))
+    draws = values.integer("draws", draws, least=1)
+    chains = values.integer("chains", chains, least=1)
+    rng = np.random.default_rng(None if seed is None else values.integer("seed", seed, least=0))
     _refuse_if_large(draw, draws, chains)
 
     drawn = draw(rng, chains * draws)
     posterior = {name: array.reshape(chains, draws, *array.shape[1:]) for name, array in drawn.items()}
     dataset = containers.dataset(*_renamed(posterior, coords))
-    groups = {"posterior": dataset.assign_attrs(inference_library=OURS, sampler="independent exact draws")}
+    groups = {
+        "posterior": dataset.assign_attrs(inference_library=OUR_LIBRARY, sampler="independent exact draws")
+    }
     for group, arrays in data_groups.items():
         if arrays:
             copies = {name: np.array(array) for name, array in arrays.items()}

@@ -21,7 +21,7 @@ import numpy as np
 from scipy import special
 
 from bothways._core.errors import BothwaysError, Intractable, unknown
-from bothways._core.text import for_stdout, resolved
+from bothways._core.text import for_stdout, with_enough_digits
 from bothways._exact.pareto import pareto_k
 
 RISK = 1e-3  # The chance that any element is off by more than its error.
@@ -56,7 +56,7 @@ _MIN_UNUSUAL_CLUSTERS = 16
 _MISPLACED_SDS = 4.0
 
 
-class Point(Mapping[str, np.ndarray]):
+class LazyDraws(Mapping[str, np.ndarray]):
     """Some joint draws by name, each shaped (draw, ...). A variable is drawn when it is first asked for.
 
     Attributes
@@ -74,15 +74,15 @@ class Point(Mapping[str, np.ndarray]):
         self.work = 0.0
 
     @classmethod
-    def of(cls, drawn: Mapping[str, np.ndarray]) -> "Point":
+    def of(cls, drawn: Mapping[str, np.ndarray]) -> "LazyDraws":
         """Return the mapping for variables that have all been drawn already."""
         point = cls(list(drawn), lambda name: (drawn[name], 0.0))
         point.numbers = sum(values.size for values in drawn.values())
         return point
 
-    def at(self, rows: np.ndarray) -> "Point":
+    def at(self, rows: np.ndarray) -> "LazyDraws":
         """Return the same variables at some of the draws, given by their indices."""
-        return Point(self._names, lambda name: (self[name][rows], 0.0))
+        return LazyDraws(self._names, lambda name: (self[name][rows], 0.0))
 
     def __getitem__(self, name: str) -> np.ndarray:
         if name not in self._drawn:
@@ -106,7 +106,7 @@ class Point(Mapping[str, np.ndarray]):
 
 
 # Takes a generator, a count and a cluster size, and returns so many draws, in independent clusters.
-ClusterDrawer = Callable[[np.random.Generator, int, int], Point]
+ClusterDrawer = Callable[[np.random.Generator, int, int], LazyDraws]
 
 
 class _UnknownName(BothwaysError, KeyError):
@@ -147,7 +147,7 @@ class Expectation:
         if np.ndim(self.value):
             shown = f"{np.array2string(self.value, precision=4)} ± {np.max(self.error):.2g}"
         else:
-            shown = f"{resolved(self.value, self.error, least=2)} ± {self.error:.2g}"
+            shown = f"{with_enough_digits(self.value, self.error, least=2)} ± {self.error:.2g}"
         shown += f" ({1 - RISK:.1%} confidence, {self.draws:,} exact draws)"
         if np.isinf(self.error).any():
             shown += (
@@ -231,7 +231,7 @@ def _is_event(values: np.ndarray) -> bool:
     return values.dtype == bool or bool(np.isin(values, (0, 1)).all() and values.any() and not values.all())
 
 
-def _refuse_if_pooled(function: FunctionOfDraws, point: Point, values: np.ndarray) -> None:
+def _refuse_if_pooled(function: FunctionOfDraws, point: LazyDraws, values: np.ndarray) -> None:
     """Refuse a function whose value at one draw depends on the others, as after a mean with no axis."""
     spread = np.ptp(values.astype(float), axis=0)
     # The function is called again on three shuffled parts of the pilot. The shuffle shows up a running total,

@@ -20,7 +20,7 @@ from bothways._core.errors import BothwaysError
 from bothways._core.marginals import Frozen
 from bothways._exact.draws import DataGroups
 from bothways._exact.noise import NoisePosterior, update_noise
-from bothways._exact.solution import Conjugate, Values
+from bothways._exact.solution import Conjugate, ValuesByName
 from bothways._problems.gaussian import GaussianMean
 
 
@@ -48,7 +48,7 @@ class GaussianExact(Conjugate):
     def _predictive(self, inputs: None) -> Any:
         return self._noise.marginal_law(self.map["mu"], math.sqrt(1 + 1 / self._weight))
 
-    def _observation(self, parameters: Values, inputs: None) -> Any:
+    def _observation(self, parameters: ValuesByName, inputs: None) -> Any:
         return stats.norm(parameters["mu"], self._noise.sd_in(parameters))
 
 
@@ -71,7 +71,7 @@ def solve_gaussian(problem: GaussianMean) -> GaussianExact:
     noise, log_integral = update_noise(problem, count - int(is_flat), squares + prior_penalty)
     mean = prior_weight / weight * problem.prior_mean + count / weight * data_mean
 
-    mle: Values | str
+    mle: ValuesByName | str
     if not count:
         mle = "there are no data"
     elif not noise.sd and not squares:
@@ -92,7 +92,7 @@ def solve_gaussian(problem: GaussianMean) -> GaussianExact:
     )
 
 
-def _log_density(noise: NoisePosterior, mean: float, weight: float, point: Values) -> float:
+def _log_density(noise: NoisePosterior, mean: float, weight: float, point: ValuesByName) -> float:
     """Return the joint log posterior density at one point."""
     whitened = np.asarray(point["mu"] - mean) * math.sqrt(weight)
     return noise.log_density(point, whitened) + math.log(weight) / 2

@@ -20,7 +20,7 @@ from bothways._exact.learned.answer import LearnedExact
 from bothways._exact.learned.new_case import NewCase
 from bothways._exact.network.evidence import log_scale
 from bothways._exact.network.solution import NetworkExact
-from bothways._exact.solution import Conjugate, Exact, Values
+from bothways._exact.solution import Conjugate, Exact, ValuesByName
 from bothways._exact.summary import Entry
 
 if TYPE_CHECKING:  # They import PyMC.
@@ -96,11 +96,11 @@ class ConjugateView:
         If one is a table, its rows are independent too.
     """
 
-    mle: Values | None
+    mle: ValuesByName | None
     why_no_mle: str
     has_predictive: bool
     new_inputs: Callable[[], Any]
-    observation: Callable[[Values, Any], Any]
+    observation: Callable[[ValuesByName, Any], Any]
     predictive: Callable[[Any], Any]
     factors: Callable[[Arrays], Mapping[str, tuple[np.ndarray, Frozen]]]
 

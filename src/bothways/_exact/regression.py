@@ -19,7 +19,7 @@ from bothways._core.errors import BothwaysError
 from bothways._core.marginals import Frozen
 from bothways._exact.draws import DataGroups
 from bothways._exact.noise import NoisePosterior, update_noise
-from bothways._exact.solution import Conjugate, Values
+from bothways._exact.solution import Conjugate, ValuesByName
 from bothways._problems.regression import LinearRegression, checked_inputs, design_matrix
 
 _MIN_BLOCK_ROWS = 4096  # The data are factorised in blocks of rows that fit in the cache.
@@ -77,7 +77,7 @@ class RegressionExact(Conjugate):
         leverage = np.sum(linalg.solve_triangular(self._root, inputs.T, trans="T") ** 2, axis=0)
         return self._noise.marginal_law(inputs @ self.map["w"], np.sqrt(1 + leverage))
 
-    def _observation(self, parameters: Values, inputs: np.ndarray) -> Any:
+    def _observation(self, parameters: ValuesByName, inputs: np.ndarray) -> Any:
         return stats.norm(parameters["w"] @ inputs.T, np.asarray(self._noise.sd_in(parameters))[..., None])
 
 
@@ -152,7 +152,7 @@ def _has_full_rank(columns: np.ndarray, count: int) -> bool:
     return bool(lengths.all() and np.linalg.svd(columns / lengths, compute_uv=False)[-1] > rounding)
 
 
-def _least_squares(data_factor: np.ndarray, count: int, noise: NoisePosterior) -> Values | str:
+def _least_squares(data_factor: np.ndarray, count: int, noise: NoisePosterior) -> ValuesByName | str:
     """Return the ML estimate from the R of [X y], or the reason why there is no unique one."""
     if not _has_full_rank(data_factor[:, :-1], count):
         return "the design matrix is rank-deficient, so many weights fit equally well"
@@ -172,7 +172,7 @@ def _law_of_weights(mean: np.ndarray, root: np.ndarray, noise: NoisePosterior) -
 
 
 def _log_density(
-    noise: NoisePosterior, mean: np.ndarray, root: np.ndarray, log_det_root: float, point: Values
+    noise: NoisePosterior, mean: np.ndarray, root: np.ndarray, log_det_root: float, point: ValuesByName
 ) -> float:
     """Return the joint log posterior density at one point."""
     return noise.log_density(point, root @ (point["w"] - mean)) + log_det_root

@@ -13,7 +13,7 @@ from bothways._core.errors import BothwaysError
 from bothways._core.laws import law_of
 from bothways._core.marginals import Frozen
 from bothways._core.text import element_names, printable
-from bothways._exact.solution import Conjugate, Values
+from bothways._exact.solution import Conjugate, ValuesByName
 from bothways._exact.solve import solve
 from bothways._problems import values
 from bothways._problems.data import DataProblem, first_rows, row_count, with_data
@@ -21,7 +21,7 @@ from bothways._problems.data import DataProblem, first_rows, row_count, with_dat
 METHODS = ["ML", "MAP", "Bayes"]
 
 # The point estimate with which each method predicts. Full Bayes has None, since it averages over all.
-PointEstimates = dict[str, Values | None]
+PointEstimates = dict[str, ValuesByName | None]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -136,7 +136,7 @@ def estimate_path(problem: Any, *, steps: int = 30) -> pd.DataFrame:
     """
     _require_data(problem)
     rows = row_count(problem)
-    steps = values.whole("steps", steps, least=2)
+    steps = values.integer("steps", steps, least=2)
     if rows < steps:
         earlier_sizes = list(range(rows))
     else:

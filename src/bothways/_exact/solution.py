@@ -16,7 +16,7 @@ from bothways._exact.answer import Answer
 from bothways._exact.draws import DataGroups, draw_lone_variable, sample_container
 from bothways._exact.summary import Entry
 
-Values = Mapping[str, Any]  # By variable name.
+ValuesByName = Mapping[str, Any]  # By variable name.
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -56,11 +56,11 @@ class Exact(Answer):
     p  0.67  0.13  0.39   0.89    0.0  closed form
     """
 
-    posterior: Values
-    log_density: Callable[[Values], float] | None = None
+    posterior: ValuesByName
+    log_density: Callable[[ValuesByName], float] | None = None
     log_evidence: float | None = None
     log_evidence_error: float = 0.0
-    map: Values = field(default_factory=dict)
+    map: ValuesByName = field(default_factory=dict)
     error: float = 0.0
     untested: tuple[str, ...] = ()
     _coords: Coords = field(default_factory=Coords)
@@ -147,10 +147,10 @@ class Conjugate(Exact):
     """The exact answer for a prior and rows of data, beside the ML estimate."""
 
     problem: Any
-    _mle: Values | str  # Or why there is none.
+    _mle: ValuesByName | str  # Or why there is none.
 
     @property
-    def mle(self) -> Values:
+    def mle(self) -> ValuesByName:
         """The maximum likelihood estimate, by variable. It raises ``BothwaysError`` if that is not unique."""
         if isinstance(self._mle, str):
             raise BothwaysError(f"there is no unique ML estimate: {self._mle}")
@@ -198,11 +198,11 @@ class Conjugate(Exact):
         """Return the posterior predictive distribution at some inputs."""
         raise NotImplementedError
 
-    def _observation(self, parameters: Values, inputs: Any) -> Any:
+    def _observation(self, parameters: ValuesByName, inputs: Any) -> Any:
         """Return p(y | θ) at some inputs, with the leading axes of the parameters first."""
         raise NotImplementedError
 
-    def _log_score(self, problem: Any, parameters: Values | None) -> np.ndarray:
+    def _log_score(self, problem: Any, parameters: ValuesByName | None) -> np.ndarray:
         """Return the log density of each row of a problem's data, at some parameters or else on average.
 
         If ``parameters`` is None, the density is that of the posterior predictive.

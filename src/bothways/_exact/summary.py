@@ -12,7 +12,7 @@ from scipy import stats
 from bothways._core.errors import BothwaysError, listing, unknown
 from bothways._core.marginal import Marginal
 from bothways._core.marginals import Frozen
-from bothways._core.text import aligned, printable, resolved
+from bothways._core.text import aligned, printable, with_enough_digits
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -153,7 +153,9 @@ def _short_table(entries: Sequence[Entry]) -> list[list[str]]:
         for label, figures in entry.figures(count).items():
             scale = _RESOLUTION * (figures["97.5%"] - figures["2.5%"])
             scale = scale if math.isfinite(scale) else 0.0
-            rows.append([printable(label, NAME_WIDTH), *(resolved(x, scale) for x in figures.values())])
+            rows.append(
+                [printable(label, NAME_WIDTH), *(with_enough_digits(x, scale) for x in figures.values())]
+            )
         if count < size:
             rows.append([f"... and {size - count:,} more of {printable(entry.name, NAME_WIDTH)}"])
     return rows

@@ -15,7 +15,7 @@ from bothways._problems.counts import BetaBinomial, GammaPoisson
 from bothways._problems.data import data_fields
 from bothways._problems.gaussian import GaussianMean
 from bothways._problems.learned import LearnedNetwork
-from bothways._problems.learned_cases import WEIGHTS
+from bothways._problems.learned_cases import WEIGHT_HEADINGS
 from bothways._problems.regression import LinearRegression
 
 KINDS: dict[str, Any] = {
@@ -80,7 +80,7 @@ def _from_csv(
         raise BothwaysError('columns are named, so give their CSV file, as file = "data.csv"')
     settings = {key: section[key] for key in _CSV_SETTINGS if key in section}
     path = folder / section["file"]
-    also = () if numeric else WEIGHTS  # A table of cases may have a column of weights.
+    also = () if numeric else WEIGHT_HEADINGS  # A table of cases may have a column of weights.
     return read_columns(path, list(dict.fromkeys(names)), numeric=numeric, also=also, **settings)
 
 

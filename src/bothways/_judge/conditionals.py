@@ -15,7 +15,7 @@ from scipy import stats
 
 from bothways._core.draws import Points
 from bothways._core.laws import Joint, Law, law_of
-from bothways._core.marginals import Frozen, Table, each
+from bothways._core.marginals import Frozen, Table, flat_marginal
 from bothways._core.target import Target
 from bothways._judge import density, diagnosis
 
@@ -117,7 +117,7 @@ class Slice:
             model_rounding = self.target.rounding(self.at(points[name]))
             if law.marginal and law.marginal.discrete and not isinstance(law, Joint):
                 # A small probability that was found as 1 - p has lost its digits.
-                log_chances = each(law.marginal, len(self.current)).log_density(points[name])
+                log_chances = flat_marginal(law.marginal, len(self.current)).log_density(points[name])
                 return model_rounding + 8 * _EPSILON * np.exp(-log_chances).sum(axis=1)
             return model_rounding
 
@@ -153,7 +153,7 @@ class Slice:
             return 0, []
         if (family := _FAMILIES.get(law.marginal.source.dist.name)) is None:
             return 0, []
-        quantiles = each(law.marginal, len(self.current)).ppf(np.linspace(0.02, 0.98, 7)[:, None])
+        quantiles = flat_marginal(law.marginal, len(self.current)).ppf(np.linspace(0.02, 0.98, 7)[:, None])
         for element, x in enumerate(quantiles.T[:_MOST_CHANGES]):
             rows = np.tile(self.current, (len(x), 1))
             rows[:, element] = x
@@ -202,7 +202,7 @@ def _plain_match(logp: np.ndarray, logq: np.ndarray) -> density.DensityCompariso
 def _edge_values(law: Law, drawn: np.ndarray) -> np.ndarray:
     """Return rows of values for each element: about the ends of its support, and its other states."""
     assert law.marginal
-    marginal = each(law.marginal, drawn.shape[1])
+    marginal = flat_marginal(law.marginal, drawn.shape[1])
     low, high = marginal.support()
     steps = [1] if marginal.discrete else [share * drawn.std(axis=0) for share in _PAST_EDGE]
     rows = [end for step in steps for end in (low - step, high + step)]

@@ -20,7 +20,7 @@ from bothways._core.places import place
 from bothways._core.target import Target
 from bothways._core.text import counted
 
-LogDensity = Callable[[Points], np.ndarray]  # It gives one number for each point.
+LogDensityAtPoints = Callable[[Points], np.ndarray]  # It gives one number for each point.
 
 _DEEPEST = 600  # Nats below the peak. Further down, SciPy's densities underflow.
 MOST_ROUNDING = 0.02  # Nats. More could hide an error that is worth knowing of.
@@ -60,7 +60,9 @@ class DensityComparison:
         return {name: value for name, value in asdict(self).items() if name != "allows_impossible"}
 
 
-def proportional(target: Target, claimed: LogDensity, points: Points, *, relative: float = 0.0) -> Outcome:
+def check_proportional(
+    target: Target, claimed: LogDensityAtPoints, points: Points, *, relative: float = 0.0
+) -> Outcome:
     """Test at some points that a claimed log density is the target's, up to a constant.
 
     The claim may be off by rounding in the share ``relative`` of its depth below the peak.
@@ -85,18 +87,18 @@ def proportional(target: Target, claimed: LogDensity, points: Points, *, relativ
 
 
 def compare(
-    model: LogDensity,
-    claimed: LogDensity,
+    model: LogDensityAtPoints,
+    claimed: LogDensityAtPoints,
     points: Points,
     *,
     logp: np.ndarray,
-    rounding: LogDensity | None = None,
+    rounding: LogDensityAtPoints | None = None,
     relative: float = 0.0,
 ) -> DensityComparison | None:
     """Compare two log densities at some points, or return None if too few of those are finite.
 
     ``logp`` is the model's log density at the points, and ``rounding`` gives a bound on its rounding error.
-    ``relative`` is as in ``proportional``.
+    ``relative`` is as in ``check_proportional``.
     """
     logq = claimed(points)
     logq = np.where(np.isnan(logq), -np.inf, logq)
@@ -138,7 +140,7 @@ def compare(
     return DensityComparison(len(kept), "", spread, float(gaps[surest]), float(allowed[surest]))
 
 
-def peak(target: Target, mode: Mapping[str, object], optimum: Callable[[], Points | None]) -> Outcome:
+def check_map(target: Target, mode: Mapping[str, object], optimum: Callable[[], Points | None]) -> Outcome:
     """Test a MAP against the point that an optimiser reaches.
 
     The optimiser can refute it by finding a higher point, but not by stopping at a lower one.
@@ -160,7 +162,7 @@ def peak(target: Target, mode: Mapping[str, object], optimum: Callable[[], Point
 
 
 def _measured_rounding(
-    model: LogDensity, claimed: LogDensity, points: Points, gaps: np.ndarray, logq: np.ndarray
+    model: LogDensityAtPoints, claimed: LogDensityAtPoints, points: Points, gaps: np.ndarray, logq: np.ndarray
 ) -> np.ndarray:
     """Return what rounding can do to the gap between the log densities at each point.
 

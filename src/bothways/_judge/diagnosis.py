@@ -11,9 +11,9 @@ import numpy as np
 from scipy import special
 
 from bothways._core.assertion import Explanation
-from bothways._core.findings import Misfit
+from bothways._core.findings import MarginalDifference
 from bothways._core.marginal import Marginal
-from bothways._core.marginals import Frozen, each
+from bothways._core.marginals import Frozen, flat_marginal
 
 _LEVELS = np.array([0.16, 0.5, 0.84])
 _NOTABLE = 0.05  # A shift in sds, or the log of a ratio of widths, that is worth a mention.
@@ -41,19 +41,19 @@ def from_draws(names: Sequence[str], marginal: Marginal, draws: np.ndarray, *, s
         return Explanation()
     sampled = np.quantile(draws.reshape(-1, len(names)), _LEVELS, axis=0)
     width = (sampled[2] - sampled[0]) / 2
-    claimed = each(marginal, len(names)).ppf(_LEVELS[:, None])
+    claimed = flat_marginal(marginal, len(names)).ppf(_LEVELS[:, None])
     errors = np.nan_to_num(np.abs(claimed - sampled).max(axis=0) / width)
     worst = int(errors.argmax())
     misfit = _misfit(names[worst], claimed[:, worst], sampled[:, worst], least=_NOTABLE)
 
     def fits(mended: Marginal) -> bool:
-        gaps = np.abs(each(mended, len(names)).ppf(_LEVELS[:, None]) - sampled) / width
+        gaps = np.abs(flat_marginal(mended, len(names)).ppf(_LEVELS[:, None]) - sampled) / width
         return bool(gaps.max() < min(_CLOSE_FIT, errors[worst] / 4))
 
-    return Explanation(misfit, tuple(slips(marginal, fits)) if misfit and suggest else ())
+    return Explanation(misfit, tuple(notes_on_mistake(marginal, fits)) if misfit and suggest else ())
 
 
-def from_answer(name: str, claimed: Marginal, true: Marginal) -> Misfit | None:
+def from_answer(name: str, claimed: Marginal, true: Marginal) -> MarginalDifference | None:
     """Return how a claimed marginal of one continuous element differs from the one that ``solve`` gives."""
     if claimed.discrete:
         return None
@@ -62,14 +62,14 @@ def from_answer(name: str, claimed: Marginal, true: Marginal) -> Misfit | None:
 
 def from_density(
     name: str, marginal: Marginal, log_joint: Callable[[np.ndarray], np.ndarray]
-) -> Misfit | None:
+) -> MarginalDifference | None:
     """Return how the claimed marginal of a model's only scalar differs from the model's density.
 
     The model's quantiles are found by quadrature on cells of the claim, far more finely than draws allow.
     """
     if marginal.discrete:
         return None
-    claimed = each(marginal, 1)
+    claimed = flat_marginal(marginal, 1)
     edges = special.ndtr(np.linspace(-6, 6, 241))  # As levels of the claim's CDF.
     x = claimed.ppf((edges[1:, None] + edges[:-1, None]) / 2)
     log_ratios = np.nan_to_num(log_joint(x) - claimed.log_density(x)[:, 0], nan=-np.inf)
@@ -91,7 +91,7 @@ def known_mistake(marginal: Marginal, fits: Callable[[Frozen], bool]) -> str:
     return ""
 
 
-def slips(marginal: Marginal, fits: Callable[[Frozen], bool]) -> list[str]:
+def notes_on_mistake(marginal: Marginal, fits: Callable[[Frozen], bool]) -> list[str]:
     """Return a sentence on the ``known_mistake``, in a list that is empty if there is none."""
     mistake = known_mistake(marginal, fits)
     return [f"The numbers fit if {mistake}."] if mistake else []
@@ -115,7 +115,9 @@ def _quantiles(marginal: Marginal, levels: np.ndarray = _LEVELS) -> np.ndarray:
     return marginal.ppf(levels[:, None])[:, 0]
 
 
-def _misfit(name: str, claimed: np.ndarray, true: np.ndarray, *, least: float | None = None) -> Misfit | None:
+def _misfit(
+    name: str, claimed: np.ndarray, true: np.ndarray, *, least: float | None = None
+) -> MarginalDifference | None:
     """Compare two laws' quantiles at ``_LEVELS``, and return None unless they differ by over ``least``.
 
     With no ``least``, both are taken to be free of noise.
@@ -130,7 +132,7 @@ def _misfit(name: str, claimed: np.ndarray, true: np.ndarray, *, least: float | 
         least = min(_NOTABLE, max(offset, stretch) / 10)
     if max(offset, stretch) <= least:
         return None
-    return Misfit(name, shift if offset > least else 0.0, exact_sd, sd, stretch > least)
+    return MarginalDifference(name, shift if offset > least else 0.0, exact_sd, sd, stretch > least)
 
 
 def _undone_mistakes(marginal: Frozen) -> Iterator[tuple[str, dict[str, np.ndarray]]]:

@@ -13,10 +13,10 @@ from scipy import special
 from bothways._core.draws import Draws
 from bothways._core.empirical import Empirical
 from bothways._core.marginal import Marginal
-from bothways._core.marginals import Table, each
+from bothways._core.marginals import Table, flat_marginal
 from bothways._core.quantities import flat
 from bothways._judge.blocks import blocks, parts
-from bothways._judge.sizes import Sizes, sizes_for
+from bothways._judge.sizes import EssFunction, ess_function_for
 
 COLUMNS = [
     f"{distance}{suffix}"
@@ -45,12 +45,12 @@ def from_exact(
     There is a row for each element whose marginal is complete, and for each state of a network's variable.
     """
     tables = {name: law for name in labels if isinstance(law := marginals[name], Table) and name in states}
-    sizes = sizes_for(draws)
+    sizes = ess_function_for(draws)
     frames = list(_rows_of_states(draws, tables, states, sizes))
     for name, names in labels.items():
         marginal, values = marginals[name], flat(draws.posterior[name])
         if name not in tables and (not isinstance(marginal, Table) or marginal.complete):
-            by_element = each(marginal, len(names))
+            by_element = flat_marginal(marginal, len(names))
             for places in parts(np.arange(len(names)), draws.count):
                 frames.append(_rows(names, places, values, draws, sizes, by_element.elements(places)))
     return _joined(frames)
@@ -58,7 +58,7 @@ def from_exact(
 
 def between(first: Draws, second: Draws, labels: NamesByVariable, states: NamesByVariable) -> pd.DataFrame:
     """Return the distances of one sampler's draws from another's. The noise is that of both."""
-    sizes, second_sizes = sizes_for(first), sizes_for(second)
+    sizes, second_sizes = ess_function_for(first), ess_function_for(second)
     frames = []
     for name, names in labels.items():
         values, second_values = flat(first.posterior[name]), flat(second.posterior[name])
@@ -84,7 +84,7 @@ def _joined(frames: list[pd.DataFrame]) -> pd.DataFrame:
 
 
 def _rows_of_states(
-    draws: Draws, tables: Mapping[str, Table], states: NamesByVariable, sizes: Sizes
+    draws: Draws, tables: Mapping[str, Table], states: NamesByVariable, sizes: EssFunction
 ) -> Iterator[pd.DataFrame]:
     """Yield rows for the states' indicators, in closed form, since an indicator's CDF has only one step."""
     exact = np.concatenate([[], *(table.chances for table in tables.values())])
@@ -120,7 +120,7 @@ def _rows(
     places: np.ndarray,
     values: np.ndarray,
     draws: Draws,
-    sizes: Sizes,
+    sizes: EssFunction,
     reference: Marginal | Empirical,
     reference_noise: np.ndarray | float = 0.0,
 ) -> pd.DataFrame:
@@ -172,7 +172,7 @@ def _points_of(reference: Marginal | Empirical, count: int) -> np.ndarray:
 
 
 @np.errstate(all="ignore")
-def _inverse_ess(values: np.ndarray, sizes: Sizes, law: Empirical) -> np.ndarray:
+def _inverse_ess(values: np.ndarray, sizes: EssFunction, law: Empirical) -> np.ndarray:
     """Return one over the ESS of the mean, of the variance and of the CDF, shaped (3, element).
 
     ``law`` is the empirical law of the (chain, draw, element) ``values``.

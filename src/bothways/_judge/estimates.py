@@ -78,7 +78,7 @@ def estimate(quantities: Sequence[Quantities], draws: Draws, deadline: float) ->
     rows["is_rare"] = is_rare
     # A rare or constant event cannot show how sticky it is, so it takes the worst that others show.
     known_ess = rows.ess[~is_rare].dropna()
-    assumed_ess = draws.count / 4 if draws.seen_to_mix else math.nan
+    assumed_ess = draws.count / 4 if draws.has_mixed_in_pilot else math.nan
     worst_ess = known_ess.min() if len(known_ess) else assumed_ess
     rows["ess"] = rows.ess.where(~is_rare, np.minimum(rows.ess.fillna(np.inf), worst_ess))
     # The ESS is itself an estimate, and Student's t allows for that.

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 
 from bothways._core.assertion import Outcome, Outcomes, Part, Witness
-from bothways._core.findings import Blamed, Misfit
+from bothways._core.findings import Blamed, MarginalDifference
 from bothways._judge import wording
 from bothways._judge.leading import BY_DENSITY
 
@@ -62,7 +62,7 @@ def _plainest_misfit(wrong: Outcomes) -> str:
     return ""
 
 
-def _misfit_sentence(misfit: Misfit, witness: Witness, blamed: Blamed) -> str:
+def _misfit_sentence(misfit: MarginalDifference, witness: Witness, blamed: Blamed) -> str:
     """Return a misfit as a sentence that names what the marginal was held against."""
     if witness == Witness.MODEL:
         return wording.in_full(misfit, Blamed.ANSWER, "the model")

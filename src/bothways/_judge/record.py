@@ -50,7 +50,7 @@ def _empty_table() -> pd.DataFrame:
 
 
 @dataclass(frozen=True)
-class Record:
+class Judgement:
     """What the judge found.
 
     Attributes
@@ -85,7 +85,7 @@ def judge(
     unit: str = UNIT,
     deadline: float = math.inf,
     second: Draws | None = None,
-) -> Record:
+) -> Judgement:
     """Test assertions, the direct ones first and in order, and return the outcome of each.
 
     Parameters
@@ -141,7 +141,9 @@ def judge(
                     outcomes[assertion] = _outcome_if_unfinished(outcomes[assertion], broke_off)
             except TimeoutError:
                 outcomes |= dict.fromkeys(groups, LATE)
-    return Record({assertion: outcomes[assertion] for assertion in assertions}, judged_draws, table, second)
+    return Judgement(
+        {assertion: outcomes[assertion] for assertion in assertions}, judged_draws, table, second
+    )
 
 
 def is_proved(assertion: Assertion, outcomes: Outcomes) -> bool:

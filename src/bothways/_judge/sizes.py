@@ -13,10 +13,10 @@ from bothways._judge.convergence import ess, halves
 from bothways._judge.estimates import BLOCKS, LEAST_BLOCKS, effective_sizes
 
 # From (chain, draw, element) values to the ESS of each element's mean.
-Sizes = Callable[[np.ndarray], np.ndarray]
+EssFunction = Callable[[np.ndarray], np.ndarray]
 
 
-def sizes_for(draws: Draws) -> Sizes:
+def ess_function_for(draws: Draws) -> EssFunction:
     """Return the function that gives the ESS of any functions of these draws, or NaN if one never moved."""
     draw_weights = draws.weights
     chains, length = draws.shape

@@ -15,7 +15,7 @@ from itertools import islice
 import numpy as np
 
 from bothways._core import stack
-from bothways._core.draws import Draws, Grain
+from bothways._core.draws import Draws, PrintPrecision
 from bothways._core.quantities import flat
 
 _HEAVY = 5  # Times the mean weight. Until some weight passes it, the shape of their tail does not matter.
@@ -141,7 +141,7 @@ def copies(draws: Draws) -> float:
         return 1.0
     factor = float((repeats * repeats).sum() / repeats.sum())
     is_tied_by_rounding = (
-        len(elements) == 1 and draws.print_precision.get(name, Grain()).digits <= _FEW_DIGITS
+        len(elements) == 1 and draws.print_precision.get(name, PrintPrecision()).digits <= _FEW_DIGITS
     )
     if factor < _FEW_COPIES or repeats.max() > _ATOM * repeats.sum() or is_tied_by_rounding:
         return 1.0

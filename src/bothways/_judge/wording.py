@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from bothways._core.findings import Aspect, Blamed, Finding, Misfit
-from bothways._core.text import resolved
+from bothways._core.findings import Aspect, Blamed, Finding, MarginalDifference
+from bothways._core.text import with_enough_digits
 from bothways._judge.leading import BY_DENSITY
 
 DRAWS, ANSWER = "the draws", "the exact answer"
@@ -68,7 +68,7 @@ def difference(finding: Finding, sides: tuple[str, str] = (DRAWS, ANSWER), *, of
     return f"{finding.meaning.subject} {relation}{quoted}{finding.remark}"
 
 
-def in_brief(misfit: Misfit, side: str) -> str:
+def in_brief(misfit: MarginalDifference, side: str) -> str:
     """Return a misfit as a fault of the exact side, with no figures."""
     faults = [_HEIGHT.faults[misfit.shift > 0]] if misfit.shift else []
     if misfit.has_other_width:
@@ -76,7 +76,7 @@ def in_brief(misfit: Misfit, side: str) -> str:
     return f"{misfit.name} is {' and '.join(faults)} in {side}"
 
 
-def in_full(misfit: Misfit, blamed: Blamed, reference: str = DRAWS, kind: str = "exact") -> str:
+def in_full(misfit: MarginalDifference, blamed: Blamed, reference: str = DRAWS, kind: str = "exact") -> str:
     """Return a misfit as a sentence about the exact marginal if that is blamed, and else about the draws.
 
     In the first case, the marginal is called by its ``kind`` and is set beside ``reference``.
@@ -93,7 +93,7 @@ def in_full(misfit: Misfit, blamed: Blamed, reference: str = DRAWS, kind: str = 
         clauses.append(f"shifted {direction} by {abs(shift):.3g} ({abs(shift / reference_sd):.2g} sd)")
     if misfit.has_other_width:
         adjectives = _WIDTH.comparisons if blamed == Blamed.EITHER else _WIDTH.faults
-        factor = resolved(misfit.factor, (misfit.factor - 1) / 10, least=3)
+        factor = with_enough_digits(misfit.factor, (misfit.factor - 1) / 10, least=3)
         clauses.append(f"{adjectives[sd > reference_sd]} by a factor of {factor}")
     return f"{opening} is {' and '.join(clauses)}."
 
@@ -112,5 +112,5 @@ def _figures(finding: Finding, *, of_draws: bool) -> str:
     gap = abs(finding.sampled - finding.exact)
     if finding.meaning.aspect in (Aspect.MEAN, Aspect.CORRELATION):  # Quadrature gives 1e-14 for zero.
         values = [value if abs(value) > 1e-6 * gap else 0.0 for value in values]
-    here, there = (resolved(value, gap / 3, least=3) for value in values)
+    here, there = (with_enough_digits(value, gap / 3, least=3) for value in values)
     return f"{lead_ins[finding.meaning.aspect]}{here}, against {there}"

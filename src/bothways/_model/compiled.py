@@ -119,7 +119,7 @@ class Compiled:
         return values
 
     @cached_property
-    def whole(self) -> np.ndarray:
+    def is_integer(self) -> np.ndarray:
         """Which coordinates are integers."""
         return np.concatenate([np.full(v.size, v.dtype.kind != "f") for v in self._start_values.values()])
 

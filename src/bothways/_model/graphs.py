@@ -133,7 +133,7 @@ class ModelGraphs:
         """Return the graph of a ``Deterministic``."""
         return self._plain([self._deterministics[name]])[0]
 
-    def has_own_transform(self, name: str) -> bool:
+    def has_nondefault_transform(self, name: str) -> bool:
         """Return whether a free variable has a transform of another kind than its distribution's."""
         rv = self._variables[name]
         transform = self.free[name].transform

@@ -97,7 +97,7 @@ class ModelTarget:
         return Unconstrained(
             lambda points: compiled.images(self._with_model_names(points)),
             compiled.logp,
-            compiled.whole,
+            compiled.is_integer,
             names,
             elements=elements,
         )

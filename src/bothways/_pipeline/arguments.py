@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from bothways._core.errors import BothwaysError, listing, unknown
-from bothways._exact.network.solution import checked_options
+from bothways._exact.network.solution import check_network_options
 from bothways._problems import values
 
 
@@ -19,7 +19,7 @@ def solve_options(method: str | None, max_bytes: float | None) -> dict[str, obje
 
     They are checked here, since a claim can do without ``solve``.
     """
-    checked_options("auto" if method is None else method, math.inf if max_bytes is None else max_bytes)
+    check_network_options("auto" if method is None else method, math.inf if max_bytes is None else max_bytes)
     return {key: value for key, value in (("method", method), ("max_bytes", max_bytes)) if value is not None}
 
 

@@ -19,11 +19,11 @@ from bothways._core.errors import BothwaysError
 from bothways._core.progress import progress
 from bothways._formats.files import load
 from bothways._pipeline.check import check
-from bothways._pipeline.executors import checked_executor, finished
+from bothways._pipeline.executors import checked_executor, results_as_finished
 from bothways._pipeline.sample import checked_seed
 from bothways._problems import values
 from bothways._problems.bambi import pymc_model_of
-from bothways._report.report import Report, failure
+from bothways._report.report import Report, report_of_error
 
 
 def check_many(
@@ -101,12 +101,14 @@ def check_named(
         progress(len(jobs), shown=options.get("progressbar", True)) as update,
         # The libraries change the warning filters and put them back, which threads can do out of turn.
         warnings.catch_warnings() if executor else nullcontext(),
-        closing(finished(tasks, executor)) as results,
+        closing(results_as_finished(tasks, executor)) as results,
     ):
         for place, result in results:
             problem, name = jobs[place]
             report = (
-                failure(name or type(problem).__name__, result) if isinstance(result, Exception) else result
+                report_of_error(name or type(problem).__name__, result)
+                if isinstance(result, Exception)
+                else result
             )
             reports[place] = _saved(report, paths[place]) if paths else report
             update(f"checked {len(reports)} of {len(jobs)}", len(reports))

@@ -19,7 +19,7 @@ from bothways._assertions.simulation.features import Features
 from bothways._core.assertion import Outcome, Status
 from bothways._core.draws import Draws, Points
 from bothways._core.errors import BothwaysError
-from bothways._judge.record import Record, judge
+from bothways._judge.record import Judgement, judge
 from bothways._judge.verdict import having
 from bothways._model.simulation.data import may_depend_on, observed_data
 from bothways._model.simulation.simulator import simulator
@@ -50,13 +50,13 @@ class ChainRunner(NamedTuple):
 
 
 def with_blame_confirmed(
-    record: Record,
+    record: Judgement,
     model: pm.Model,
     features: Features,
     chains: ChainRunner,
     settings: Mapping[str, Any],
     deadline: float,
-) -> Record:
+) -> Judgement:
     """Return the record, with its contradictions undecided if the model's constants may have caused them."""
     if not (wrong := having(record.outcomes, Status.CONTRADICTED)):
         return record

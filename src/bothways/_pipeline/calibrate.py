@@ -21,10 +21,10 @@ from bothways._core.progress import Update, progress
 from bothways._core.text import counted
 from bothways._formats.draws.reading import read
 from bothways._judge.thinning import MOST_KEPT, lowest_ess, thinned
-from bothways._model.simulation.audit import Audit
+from bothways._model.simulation.audit import DistributionAudit
 from bothways._model.simulation.simulator import Simulator, simulator
 from bothways._pipeline.blame import ChainRunner, with_blame_confirmed
-from bothways._pipeline.executors import checked_executor, finished
+from bothways._pipeline.executors import checked_executor, results_as_finished
 from bothways._pipeline.replicates import (
     FIRST_AUDIT,
     affordable_model,
@@ -112,7 +112,7 @@ def calibrate(
     name = "PyMC's sampler" if fit is None else _name_of(fit)
     model = affordable_model(model, len(STATISTICS), settings, FIRST_LOOK)
     simulated = simulator(model)
-    audit = Audit(simulated)
+    audit = DistributionAudit(simulated)
     audit.extend(FIRST_AUDIT, deadline)
     rng, ties_rng = np.random.default_rng(settings["seed"]).spawn(2)
     evidence = Calibration(simulated, settings["tolerance"], ties_rng)
@@ -244,7 +244,7 @@ class _Fits:
             partial(self.routine.run, jobs[start : start + size], until)
             for start in range(0, len(jobs), size)
         )
-        with closing(finished(tasks, self.executor)) as outcomes:
+        with closing(results_as_finished(tasks, self.executor)) as outcomes:
             for number, task_results in outcomes:
                 if isinstance(task_results, BothwaysError):
                     raise task_results

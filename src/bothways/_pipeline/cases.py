@@ -14,9 +14,9 @@ _BYTES_PER_ROW = 100  # The working arrays of one variable.
 
 def simulate(network: Network, cases: int, seed: int | None, max_bytes: float) -> pd.DataFrame:
     """Return a row of state labels for each case drawn from a network, for ``Network.simulate``."""
-    count = values.whole("cases", cases, least=0)
+    count = values.integer("cases", cases, least=0)
     max_bytes = values.limit("max_bytes", max_bytes)
-    rng = np.random.default_rng(None if seed is None else values.whole("seed", seed, least=0))
+    rng = np.random.default_rng(None if seed is None else values.integer("seed", seed, least=0))
     needed = count * (_BYTES_PER_CELL * len(network.states) + _BYTES_PER_ROW)
     if needed > max_bytes:
         raise too_large(f"{count:,} cases", needed, max_bytes, advice="draw fewer at a time")

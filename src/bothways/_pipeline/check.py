@@ -94,9 +94,9 @@ def check(
     seconds = values.limit("max_seconds", max_seconds)
     settings = {"seed": checked_seed(seed), **limits, "max_seconds": seconds}
     if draws is not None:
-        draws = values.whole("draws", draws, least=1)
+        draws = values.integer("draws", draws, least=1)
     if chains is not None:
-        chains = values.whole("chains", chains, least=1)
+        chains = values.integer("chains", chains, least=1)
     rng, points_rng = np.random.default_rng(settings["seed"]).spawn(2)
     options = CheckOptions(
         rng=points_rng,

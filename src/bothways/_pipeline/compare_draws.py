@@ -14,7 +14,7 @@ from bothways._assertions.laws.wild_draws import of_far_tails
 from bothways._core.assertion import Assertion, Part, Status, no_test
 from bothways._core.draws import Coords, Draws, Variable
 from bothways._core.errors import BothwaysError, listing
-from bothways._formats.draws.fitting import fitted
+from bothways._formats.draws.fitting import fit_to_answer
 from bothways._formats.draws.reading import load
 from bothways._judge import distances
 from bothways._judge.record import judge
@@ -83,8 +83,8 @@ def compare_draws(
     second = load(b, {}, names=b_names, burn_in=burn_in)
     wanted, left_out = _variables_to_compare(first, second, variables)
     with np.errstate(all="ignore"):
-        first = fitted(first, wanted, Coords())
-        second = fitted(second, wanted, first.coords)
+        first = fit_to_answer(first, wanted, Coords())
+        second = fit_to_answer(second, wanted, first.coords)
     first = replace(first, coords=second.coords)
     labels = {name: first.coords.names(name, first.posterior[name].shape[2:]) for name in wanted}
     states = {name: variable.states for name, variable in wanted.items() if variable.states}

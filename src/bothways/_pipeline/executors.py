@@ -45,7 +45,7 @@ def checked_executor(executor: Any) -> Executor | None:
     return executor
 
 
-def finished(
+def results_as_finished(
     tasks: Iterable[Callable[[], T]], executor: Executor | None
 ) -> Generator[tuple[int, T | Exception], None, None]:
     """Yield each task's place and result, as it finishes. With no executor, the tasks run here, in order.

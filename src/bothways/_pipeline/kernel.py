@@ -17,7 +17,7 @@ from bothways._core.interrupts import interruptible
 from bothways._core.progress import progress
 from bothways._core.text import counted
 from bothways._judge.verdict import having
-from bothways._model.simulation.audit import Audit
+from bothways._model.simulation.audit import DistributionAudit
 from bothways._model.simulation.simulator import simulator
 from bothways._pipeline.blame import ChainRunner, with_blame_confirmed
 from bothways._pipeline.replicates import (
@@ -33,8 +33,8 @@ from bothways._pipeline.replicates import (
 )
 from bothways._problems import values
 from bothways._report.report import Report
-from bothways._sampled.kernels import Kernel, of_function
-from bothways._sampled.step_methods import is_step_method, of_step_method
+from bothways._sampled.kernels import TransitionKernel, kernel_of_function
+from bothways._sampled.step_methods import is_step_method, kernel_of_step_method
 
 USUAL_STEPS = 4  # For each replicate.
 MOST_STEPS = 256
@@ -114,13 +114,17 @@ def check_kernel(
     """
     settings = checked_settings(seed, alpha, tolerance, max_seconds, UNIT)
     if steps is not None:
-        steps = values.whole("steps", steps, least=1)
+        steps = values.integer("steps", steps, least=1)
     deadline = time.monotonic() + settings["max_seconds"]
     model = affordable_model(model, len(STATISTICS), settings, FIRST_LOOK)
     simulated = simulator(model)
-    audit = Audit(simulated)
+    audit = DistributionAudit(simulated)
     audit.extend(FIRST_AUDIT, deadline)
-    kernel = of_step_method(step, model, simulated) if is_step_method(step) else of_function(step, simulated)
+    kernel = (
+        kernel_of_step_method(step, model, simulated)
+        if is_step_method(step)
+        else kernel_of_function(step, simulated)
+    )
     default_steps = 1 if kernel.transformed else USUAL_STEPS
     evidence = Invariance(simulated, steps or default_steps)
     total = planned_count(evidence.quantities, settings, FIRST_LOOK)
@@ -166,11 +170,16 @@ def check_kernel(
 
 
 def _enough_steps(
-    kernel: Kernel, features: Features, steps: int, most: int, rng: np.random.Generator, deadline: float
+    kernel: TransitionKernel,
+    features: Features,
+    steps: int,
+    most: int,
+    rng: np.random.Generator,
+    deadline: float,
 ) -> tuple[int, Outcome]:
     """Double the steps until they move well in every direction. Return them, and whether they move enough."""
     until = deadline - (1 - _PATHS_TIME) * (deadline - time.monotonic())
-    path = [kernel.simulator.draw(max(_PATHS, len(features.whole) // _ELEMENTS_PER_PATH), rng)]
+    path = [kernel.simulator.draw(max(_PATHS, len(features.is_integer) // _ELEMENTS_PER_PATH), rng)]
     rivals = kernel.simulator.rivals(path[0], rng)
     good = MOST_SLOWNESS if kernel.transformed else GOOD_SLOWNESS  # The steps of PyMC's methods are dear.
     late = "time ran out before the kernel's movement was measured"
@@ -197,7 +206,9 @@ def _enough_steps(
         steps *= 2
 
 
-def _stride(kernel: Kernel, start: Points, steps: int, rng: np.random.Generator, until: float) -> Points:
+def _stride(
+    kernel: TransitionKernel, start: Points, steps: int, rng: np.random.Generator, until: float
+) -> Points:
     """Return some replicates after more steps, or raise ``TimeoutError`` once the clock passes ``until``."""
     end = kernel.advance(start, steps, rng, until)
     if time.monotonic() > until:
@@ -209,7 +220,7 @@ def _stride(kernel: Kernel, start: Points, steps: int, rng: np.random.Generator,
 
 
 def _chain(
-    kernel: Kernel, steps: int, deadline: float, data: Points, rng: np.random.Generator
+    kernel: TransitionKernel, steps: int, deadline: float, data: Points, rng: np.random.Generator
 ) -> Iterator[Points]:
     """Yield the states of a chain at some data, or none if no draw of the prior is possible there."""
     simulated = kernel.simulator

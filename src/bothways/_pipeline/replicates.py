@@ -18,9 +18,9 @@ from bothways._core.assertion import Assertion, ByDraws, Outcome, Status
 from bothways._core.draws import Draws
 from bothways._core.errors import TooLarge
 from bothways._judge.health import LEAST_DRAWS
-from bothways._judge.record import Record, judge
+from bothways._judge.record import Judgement, judge
 from bothways._judge.verdict import Verdict, having, ruling
-from bothways._model.simulation.audit import Audit
+from bothways._model.simulation.audit import DistributionAudit
 from bothways._model.simulation.simulator import free_elements
 from bothways._pipeline.arguments import checked_limits
 from bothways._pipeline.reporting import report_of
@@ -93,7 +93,7 @@ def planned_count(quantities: int, settings: Mapping[str, Any], first: int) -> i
     return count
 
 
-def look(evidence: Evidence, settings: Mapping[str, Any], share: float) -> Record:
+def look(evidence: Evidence, settings: Mapping[str, Any], share: float) -> Judgement:
     """Judge the replicates so far, with a share of ``alpha``."""
     # The quantities hold their own values, so these draws only say how many there are.
     draws: Draws | Outcome = Draws({"": np.empty((1, evidence.count))}, independent=True)
@@ -111,7 +111,7 @@ def until_decided(
     first: int,
     deadline: float,
     can_agree: bool = True,
-) -> Record:
+) -> Judgement:
     """Add replicates and judge them, until there is a verdict or no more would help. Return the last record.
 
     ``extend`` brings the number of replicates that have been tried up to some size, which is ``first`` at the
@@ -133,23 +133,23 @@ def until_decided(
     return record
 
 
-def with_model_cleared(record: Record, audit: Audit, count: int, deadline: float) -> Record:
+def with_model_cleared(record: Judgement, audit: DistributionAudit, count: int, deadline: float) -> Judgement:
     """Return the record of ``count`` replicates, unless the model itself may have caused its verdict."""
     verdict = ruling(record.outcomes, about_draws=True).verdict
     if verdict not in _AUDITED or audit.extend(max(_AUDITED[verdict] * count, _LEAST_AUDITED), deadline):
         return record
     cause = "time ran out before the model's own distributions were shown to draw what their logps describe"
     late = Outcome(Status.UNDECIDED, cause, advice="Raise max_seconds.")
-    return Record(dict.fromkeys(record.outcomes, late))
+    return Judgement(dict.fromkeys(record.outcomes, late))
 
 
-def report_of_replicates(title: str, record: Record, settings: Mapping[str, Any], *notes: str) -> Report:
+def report_of_replicates(title: str, record: Judgement, settings: Mapping[str, Any], *notes: str) -> Report:
     """Return the report, with some more notes. The replicates are no posterior draws, so it keeps none."""
     advice = "It needs more replicates: raise max_seconds or tolerance."
     outcomes = dict(record.outcomes)
     for assertion in having(outcomes, Status.UNDECIDED):
         outcomes[assertion] = replace(outcomes[assertion], advice=outcomes[assertion].advice or advice)
-    report = report_of(title, Record(outcomes, table=record.table), settings, about_draws=True)
+    report = report_of(title, Judgement(outcomes, table=record.table), settings, about_draws=True)
     return replace(report, findings=(*report.findings, *notes), settings=dict(settings))
 
 

@@ -9,7 +9,7 @@ from bothways._assertions.plan import TestPlan
 from bothways._core.draws import Draws
 from bothways._judge import distances, weights
 from bothways._judge.headline import findings
-from bothways._judge.record import Record
+from bothways._judge.record import Judgement
 from bothways._judge.samplers import SIDES
 from bothways._judge.unsolved import findings_without_answer, ruling_without_answer
 from bothways._judge.verdict import Ruling, Verdict, ruling, untested
@@ -21,7 +21,7 @@ from bothways._report.shortcuts import side_by_side
 
 def report_of(
     title: str,
-    record: Record,
+    record: Judgement,
     settings: Mapping[str, object],
     *,
     about_draws: bool,
@@ -57,7 +57,7 @@ def report_of(
     )
 
 
-def report_with_plots(plan: TestPlan, record: Record, settings: Mapping[str, object]) -> Report:
+def report_with_plots(plan: TestPlan, record: Judgement, settings: Mapping[str, object]) -> Report:
     """Return the report on a plan's assertions, with its plots and its distances.
 
     A user's model stays out of it, so that it can travel between processes.
@@ -76,7 +76,7 @@ def report_with_plots(plan: TestPlan, record: Record, settings: Mapping[str, obj
     )
 
 
-def _notes_on_draws(record: Record) -> list[str]:
+def _notes_on_draws(record: Judgement) -> list[str]:
     """Return sentences on how the draws were read and judged. With two samplers, each names its side."""
     if record.second is None:
         return [*record.draws.notes, *weights.notes_on(record.draws)]
@@ -87,14 +87,14 @@ def _notes_on_draws(record: Record) -> list[str]:
     ]
 
 
-def _divergences(record: Record) -> int | None:
+def _divergences(record: Judgement) -> int | None:
     """Return how many draws diverged, on both sides if there are two; None if no sampler says."""
     sides = [record.draws] if record.second is None else [record.draws, record.second]
     counts = [draws.divergences for draws in sides if draws.divergences is not None]
     return sum(counts) if counts else None
 
 
-def _sizes(record: Record) -> dict[str, int]:
+def _sizes(record: Judgement) -> dict[str, int]:
     """Return the number of chains, and of draws in each, as settings."""
     sizes = {"chains": record.draws.shape[0], "draws": record.draws.shape[1]}
     if record.second is not None:

@@ -15,12 +15,12 @@ from bothways._core.assertion import Outcome, Status
 from bothways._core.draws import Draws
 from bothways._core.errors import ImpossibleEvidence, SamplingFailed, SamplingOutOfTime
 from bothways._core.progress import Update
-from bothways._judge.record import LATE, Record
+from bothways._judge.record import LATE, Judgement
 from bothways._judge.unsolved import ruling_without_answer
 from bothways._judge.verdict import Verdict, having, is_against_draws, ruling
 
 DrawRound = Callable[[int, float], Draws]  # It makes chains of some length before a deadline.
-JudgeRound = Callable[[Draws | Outcome, float], Record]  # It judges them at some level alpha.
+JudgeRound = Callable[[Draws | Outcome, float], Judgement]  # It judges them at some level alpha.
 
 MOST_ROUNDS = 6
 MOST_GROWTH = 10  # The factor on the draws from one round to the next.
@@ -40,7 +40,7 @@ def until_decided(
     update: Update,
     confirm: DrawRound | None = None,
     has_answer: bool = True,
-) -> tuple[Record, int]:
+) -> tuple[Judgement, int]:
     """Draw and judge in rounds, and return the last record and the number of rounds.
 
     Chains have ``size`` draws at first, and never over ``most``.
@@ -96,12 +96,12 @@ def until_decided(
     return record, rounds
 
 
-def _is_contradicted_by_draws_alone(record: Record) -> bool:
+def _is_contradicted_by_draws_alone(record: Judgement) -> bool:
     wrong = having(record.outcomes, Status.CONTRADICTED)
     return bool(wrong) and all(map(is_against_draws, wrong))
 
 
-def _unconfirmed(record: Record) -> Record:
+def _unconfirmed(record: Judgement) -> Judgement:
     """Return the record with its contradictions undecided, since ``pm.sample`` did not repeat them."""
     outcomes = dict(record.outcomes)
     advice = 'Raise max_seconds, or run it with sampler="pymc" to see why.'

@@ -53,8 +53,8 @@ def sample(
     >>> draws["posterior"]["p"].shape
     (4, 100)
     """
-    draws = values.whole("draws", draws, least=1)
-    chains = values.whole("chains", chains, least=1)
+    draws = values.integer("draws", draws, least=1)
+    chains = values.integer("chains", chains, least=1)
     rng = np.random.default_rng(checked_seed(seed))
     with progress(None) as update:
         update("sampling", 0)
@@ -76,7 +76,7 @@ def sample(
 
 def checked_seed(seed: Any) -> int:
     """Return the seed or, for None, a fresh one that the report can record."""
-    return secrets.randbelow(2**31) if seed is None else values.whole("seed", seed, least=0)
+    return secrets.randbelow(2**31) if seed is None else values.integer("seed", seed, least=0)
 
 
 def room_for(sampling: Sampling, extra: int = 0) -> int:

@@ -23,7 +23,7 @@ from bothways._exact.solve import solve
 from bothways._model.graphs import ModelGraphs
 from bothways._model.new_data import data_set
 from bothways._model.uncentring import for_solving
-from bothways._pipeline.executors import checked_executor, finished
+from bothways._pipeline.executors import checked_executor, results_as_finished
 from bothways._problems import values
 from bothways._problems.bambi import pymc_model_of
 from bothways._problems.pymc_models import is_model
@@ -90,7 +90,7 @@ def solve_many(
     batches = _batches(usable)
     together = [partial(_solve_batch, snapshot, [usable[i] for i in batch], limits) for batch in batches]
     with progress(len(completed), shown=progressbar) as update:
-        with closing(finished(together, executor)) as results:
+        with closing(results_as_finished(together, executor)) as results:
             for number, solutions in results:
                 if not isinstance(solutions, Exception):
                     placed = zip(batches[number], solutions, strict=True)
@@ -98,7 +98,7 @@ def solve_many(
                 update(f"solved {len(answers)} of {len(completed)}", len(answers))
         # What no batch has answered is solved alone.
         left = [i for i in range(len(completed)) if i not in answers]
-        with closing(finished([alone[i] for i in left], executor)) as lone_results:
+        with closing(results_as_finished([alone[i] for i in left], executor)) as lone_results:
             for number, answer in lone_results:
                 answers[left[number]] = answer
                 update(f"solved {len(answers)} of {len(completed)}", len(answers))

@@ -68,7 +68,7 @@ def column_variables(headings: Iterable[Any], states: Mapping[str, Any]) -> list
     return variables
 
 
-class Cases:
+class EvidenceTable:
     """A table whose columns are known variables. Its cells are read a block of rows at a time."""
 
     def __init__(self, table: Any, states: Mapping[str, Sequence[str]]) -> None:

@@ -57,9 +57,9 @@ def read_rounding(digits: int | None, decimals: int | None) -> ClaimedRounding:
     if digits is not None and decimals is not None:
         raise BothwaysError("give digits or decimals, not both")
     if digits is not None:
-        values.whole("digits", digits, least=1, most=_MAX_DIGITS)
+        values.integer("digits", digits, least=1, most=_MAX_DIGITS)
     if decimals is not None:
-        values.whole("decimals", decimals, least=0, most=_MAX_DIGITS)
+        values.integer("decimals", decimals, least=0, most=_MAX_DIGITS)
     return ClaimedRounding(digits, decimals)
 
 
@@ -198,8 +198,8 @@ def read_probability(model: Any, form: Any) -> ClaimedProbability:
     if not 0 <= probability <= 1:
         raise BothwaysError(f"claim: a probability must lie between 0 and 1; got {probability:g}")
     condition = form[1] if len(form) == 3 else None
-    given = events.parsed(condition, model.states, argument="given")
-    return ClaimedProbability(events.parsed(form[0], model.states), given, probability)
+    given = events.parse_event(condition, model.states, argument="given")
+    return ClaimedProbability(events.parse_event(form[0], model.states), given, probability)
 
 
 def _grid_in(form: Any) -> tuple[Any, Any] | None:

@@ -68,7 +68,7 @@ class BetaBinomial(DataProblem):
             trials=trials,
             prior_alpha=values.scale("prior_alpha", self.prior_alpha),
             prior_beta=values.scale("prior_beta", self.prior_beta),
-            predict_trials=values.whole(
+            predict_trials=values.integer(
                 "predict_trials", self.predict_trials, least=1, most=_MAX_PREDICT_TRIALS
             ),
         )

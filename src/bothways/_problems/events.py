@@ -36,15 +36,15 @@ class Event:
 
 
 # As a user writes it: a dict is "and", a list of states "one of", and a list of dicts "or".
-Written = Mapping[str, Any] | Sequence[Mapping[str, Any]] | Event
+WrittenEvent = Mapping[str, Any] | Sequence[Mapping[str, Any]] | Event
 
 
-def parsed(written: Any, states: Mapping[str, Sequence[str]], *, argument: str = "the event") -> Event:
+def parse_event(written: Any, states: Mapping[str, Sequence[str]], *, argument: str = "the event") -> Event:
     """Return an event as a user wrote it, checked against each variable's states.
 
     None and an empty dict are always true, and an empty list never is. Errors call the event ``argument``.
 
-    >>> event = parsed([{"A": "yes", "B": [0, 1]}, {"B": 2}], {"A": ["yes", "no"], "B": ["0", "1", "2"]})
+    >>> event = parse_event([{"A": "yes", "B": [0, 1]}, {"B": 2}], {"A": ["yes", "no"], "B": ["0", "1", "2"]})
     >>> event.text
     '(A=yes and B in {0, 1}) or B=2'
     >>> event.holds({"A": np.array([0, 1, 1]), "B": np.array([1, 1, 2])}).tolist()

@@ -25,7 +25,9 @@ _DOUBTFUL_STATES = ("none", "null", "missing", "\\n", ".", "-", "--", "-99", "-9
 _FEW_STATES = 8
 _MISSPELLING_SIMILARITY = 0.8  # A key that is this like a variable's name, by difflib's ratio, misspells it.
 # Headings, folded, under which other programs give the number of times that each row occurs.
-WEIGHTS = frozenset(["weight", "weights", "_weight", "count", "counts", "freq", "frequency", "numcases"])
+WEIGHT_HEADINGS = frozenset(
+    ["weight", "weights", "_weight", "count", "counts", "freq", "frequency", "numcases"]
+)
 _NUMBER = re.compile(r"[-+]?[0-9]+(\.[0-9]*)?")
 _INTEGER_AS_FLOAT = re.compile(r"(-?[0-9]+)\.0")  # One blank makes pandas hold whole numbers so.
 
@@ -41,7 +43,7 @@ def columns_of(cases: Any, names: Sequence[str] | None, known: Sequence[str]) ->
     if isinstance(cases, str | PathLike):
         from bothways._formats.tables.columns import read_columns, read_headings
 
-        cases = read_columns(cases, names or read_headings(cases, known), numeric=False, also=WEIGHTS)
+        cases = read_columns(cases, names or read_headings(cases, known), numeric=False, also=WEIGHT_HEADINGS)
     if isinstance(cases, list) and all(isinstance(case, Mapping) for case in cases):
         cases = _from_records(cases, names)
     if not hasattr(cases, "keys"):
@@ -50,7 +52,7 @@ def columns_of(cases: Any, names: Sequence[str] | None, known: Sequence[str]) ->
         )
     variables = known if names is None else names
     for heading in cases.keys():  # noqa: SIM118  # Not every table iterates over its headings.
-        if folded(str(heading)) in WEIGHTS and heading not in variables:
+        if folded(str(heading)) in WEIGHT_HEADINGS and heading not in variables:
             warnings.warn(
                 f"cases: {heading!r} is not read as a weight, and each row is one case; "
                 "repeat each row so many times, or drop the column",

@@ -21,7 +21,13 @@ from bothways._core.errors import BothwaysError, listing, unknown
 from bothways._core.text import counted, for_stdout
 from bothways._problems import observations, structure
 from bothways._problems.frozen import FrozenDict, assign, once_per_problem, read_only
-from bothways._problems.noisy import EditableNoisyMax, NoisyMax, Table, checked_noisy, is_same_table
+from bothways._problems.noisy import (
+    ConditionalTable,
+    EditableNoisyMax,
+    NoisyMax,
+    checked_noisy,
+    is_same_table,
+)
 from bothways._problems.observations import Weights
 from bothways._problems.tables import checked_table
 
@@ -33,7 +39,7 @@ if TYPE_CHECKING:
 
 DEFAULT_MAX_BYTES = 2_000_000_000  # The memory that a question about a network may take.
 
-Names = str | Iterable[str]  # One variable, or several.
+VariableNames = str | Iterable[str]  # One variable, or several.
 
 
 @dataclass(frozen=True, init=False, eq=False, repr=False)
@@ -88,7 +94,7 @@ class Network:
 
     states: Mapping[str, tuple[str, ...]]
     parents: Mapping[str, tuple[str, ...]]
-    tables: Mapping[str, Table]
+    tables: Mapping[str, ConditionalTable]
     evidence: Mapping[str, str]
     likelihoods: Mapping[str, Weights]
     _order: tuple[str, ...]  # Parents before children.
@@ -107,7 +113,7 @@ class Network:
         assign(self, states=labels, parents=parent_names, _order=structure.parents_first(parent_names))
         tables = structure.mapping("tables", {} if tables is None else tables)
         known_variables(self, tables, where="tables")
-        checked_tables: dict[str, Table] = {}
+        checked_tables: dict[str, ConditionalTable] = {}
         for name in labels:
             table = tables.get(name)
             if isinstance(table, EditableNoisyMax):
@@ -314,7 +320,7 @@ class Network:
 
         return simulate(self, cases, seed, max_bytes)
 
-    def d_separated(self, first: Names, second: Names, *, given: Names = ()) -> bool:
+    def d_separated(self, first: VariableNames, second: VariableNames, *, given: VariableNames = ()) -> bool:
         """Return whether the graph makes two sets of variables independent once a third is known.
 
         This is a question about structure, so the network's own evidence plays no part in it.
@@ -333,7 +339,9 @@ class Network:
         """
         return self.open_path(first, second, given=given) is None
 
-    def open_path(self, first: Names, second: Names, *, given: Names = ()) -> tuple[str, ...] | None:
+    def open_path(
+        self, first: VariableNames, second: VariableNames, *, given: VariableNames = ()
+    ) -> tuple[str, ...] | None:
         """Return a path that shows why two sets of variables are not d-separated.
 
         Parameters
@@ -474,7 +482,7 @@ def evidence_text(network: Network) -> str:
     return listing(phrases)
 
 
-def known_variables(network: Network, names: Names, *, where: str = "") -> list[str]:
+def known_variables(network: Network, names: VariableNames, *, where: str = "") -> list[str]:
     """Return one name or several as a list, and refuse any that the network lacks.
 
     ``where`` says in the error which argument held the name.
@@ -488,7 +496,9 @@ def known_variables(network: Network, names: Names, *, where: str = "") -> list[
     return listed
 
 
-def disjoint_sets(network: Network, first: Names, second: Names, given: Names | None) -> list[list[str]]:
+def disjoint_sets(
+    network: Network, first: VariableNames, second: VariableNames, given: VariableNames | None
+) -> list[list[str]]:
     """Return the three sets of a question about independence, each sorted, and refuse any that overlap."""
     groups = first, second, () if given is None else given
     sets = [sorted(set(known_variables(network, group))) for group in groups]
@@ -522,7 +532,7 @@ def unchecked_copy(
     *,
     states: Mapping[str, tuple[str, ...]] | None = None,
     parents: Mapping[str, tuple[str, ...]] | None = None,
-    tables: Mapping[str, Table] | None = None,
+    tables: Mapping[str, ConditionalTable] | None = None,
     evidence: Mapping[str, str] | None = None,
     likelihoods: Mapping[str, Weights] | None = None,
     order: tuple[str, ...] | None = None,

@@ -24,7 +24,7 @@ from bothways._problems.frozen import read_only
 from bothways._problems.structure import NamesByVariable, VariableError
 from bothways._problems.tables import normalised
 
-MOST_ENTRIES = 2**25  # Of a table that is written out: 256 MiB, or 24 causes of a noisy-OR.
+MAX_NOISY_ENTRIES = 2**25  # Of a table that is written out: 256 MiB, or 24 causes of a noisy-OR.
 _MAX_AXES = 64  # NumPy allows no more.
 _LOG_TINY = math.log(np.finfo(float).tiny)  # Below this, a double starts to lose digits.
 _MAX_PRINTED = 1000  # Entries. NumPy too abbreviates an array past this.
@@ -151,10 +151,10 @@ class NoisyMax(NDArrayOperatorsMixin):
 
     def _expanded(self) -> np.ndarray:
         """Return a new full table, which is read-only."""
-        if self.size > MOST_ENTRIES or self.ndim > _MAX_AXES:
+        if self.size > MAX_NOISY_ENTRIES or self.ndim > _MAX_AXES:
             raise TooLarge(
                 f"a noisy table of {len(self.causes):,} causes is too large to write out, since a full "
-                f"table may have {MOST_ENTRIES:,} entries and {_MAX_AXES - 1} parents"
+                f"table may have {MAX_NOISY_ENTRIES:,} entries and {_MAX_AXES - 1} parents"
             )
         table = self.leak.copy()
         for rows in self.causes:
@@ -170,13 +170,13 @@ class NoisyMax(NDArrayOperatorsMixin):
         return below
 
 
-Table = np.ndarray | NoisyMax  # P(variable | parents), in full or in the compact form.
+ConditionalTable = np.ndarray | NoisyMax  # P(variable | parents), in full or in the compact form.
 
 
 class EditableNoisyMax(NoisyMax):
     """A compact table in a user's hands. As an array it can be changed, and is then a full table."""
 
-    def frozen(self) -> Table:
+    def frozen(self) -> ConditionalTable:
         """Return a read-only table as this one stands, in the compact form if no entry was changed."""
         return read_only(self._full.copy()) if self._is_edited else NoisyMax(self.causes, self.leak, self.off)
 
@@ -236,7 +236,7 @@ def noisy_or(strengths: ArrayLike, *, leak: float = 0.0, on: int = 0) -> NoisyMa
     for position, strength in enumerate(strengths, 1):
         _check_probability(f"strength {position}", strength)
     causes = [np.array([[strength, 1 - strength], [0, 1]]) for strength in strengths]
-    if values.whole("on", on, least=0, most=1):
+    if values.integer("on", on, least=0, most=1):
         flipped = tuple(np.flip(rows).copy() for rows in causes)
         return EditableNoisyMax(flipped, np.array([1 - leak, leak]), off=0)
     return EditableNoisyMax(tuple(causes), np.array([leak, 1 - leak]), off=1)
@@ -247,7 +247,9 @@ def _check_probability(name: str, value: float) -> None:
         raise BothwaysError(f"{name} is {value:g}; a probability lies between 0 and 1")
 
 
-def checked_noisy(name: str, table: NoisyMax, states: NamesByVariable, parents: NamesByVariable) -> Table:
+def checked_noisy(
+    name: str, table: NoisyMax, states: NamesByVariable, parents: NamesByVariable
+) -> ConditionalTable:
     """Return a compact table that fits its variable and the parents. With no parent, it is just the leak."""
     if len(table.causes) != len(parents[name]):
         causes, listed = counted(len(table.causes), "cause"), counted(len(parents[name]), "parent")
@@ -260,7 +262,7 @@ def checked_noisy(name: str, table: NoisyMax, states: NamesByVariable, parents: 
     return table if table.causes else table.leak
 
 
-def written_out(name: str, table: Table) -> np.ndarray:
+def written_out(name: str, table: ConditionalTable) -> np.ndarray:
     """Return a variable's full table. One that is too large is refused by the variable's name."""
     try:
         return np.asarray(table)
@@ -268,7 +270,7 @@ def written_out(name: str, table: Table) -> np.ndarray:
         raise TooLarge(f"{name}: {error}") from None
 
 
-def is_same_table(first: Table, second: Table) -> bool:
+def is_same_table(first: ConditionalTable, second: ConditionalTable) -> bool:
     """Return whether two tables have the same parameters or, if they can be written out, the same entries."""
     if first.shape != second.shape:
         return False

@@ -110,7 +110,7 @@ class LinearRegression(DataProblem):
         if self.degree is not None:
             if self.X.shape[1] != 1:
                 raise BothwaysError(f"degree needs one column of inputs, but X has {self.X.shape[1]}")
-            width = values.whole("degree", self.degree, least=0) + 1
+            width = values.integer("degree", self.degree, least=0) + 1
         if width > MAX_WEIGHTS:
             raise TooLarge(f"the model has {width:,} weights, and the limit is {MAX_WEIGHTS:,}")
         if not width:

@@ -92,7 +92,7 @@ def parents_first(parents: Mapping[str, Sequence[str]]) -> tuple[str, ...]:
         raise VariableError(cycle[0], f"lies on the cycle {path}; remove one of its edges") from None
 
 
-def ancestral(parents: Mapping[str, Sequence[str]], names: Iterable[str]) -> Set[str]:
+def with_ancestors(parents: Mapping[str, Sequence[str]], names: Iterable[str]) -> Set[str]:
     """Return the named variables and all their ancestors."""
     reached = set(names)
     waiting = list(reached)
@@ -113,7 +113,7 @@ def open_path(
     """
     known, targets = set(given), set(second)
     # A collider is open when it, or one of its descendants, is known.
-    open_colliders = ancestral(graph.pred, known)
+    open_colliders = with_ancestors(graph.pred, known)
     previous: dict[tuple[str, bool], Any] = {(name, False): None for name in first}
     waiting = deque(previous)
     while waiting:

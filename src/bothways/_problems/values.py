@@ -80,7 +80,7 @@ def limit(name: str, value: Any) -> float:
     return float(array)
 
 
-def whole(name: str, value: Any, *, least: int, most: float = np.inf) -> int:
+def integer(name: str, value: Any, *, least: int, most: float = np.inf) -> int:
     """Return one integer from ``least`` to ``most``, both included. A float or a truth value is refused."""
     if isinstance(value, bool) or not isinstance(value, int | np.integer) or not least <= value <= most:
         limits = f"of at least {least}" if most == np.inf else f"from {least} to {most:,}"

@@ -13,7 +13,7 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
 from bothways._core import stack
-from bothways._core.text import printable, resolved
+from bothways._core.text import printable, with_enough_digits
 from bothways._report import text
 from bothways._report.figures.plots import figure, predictives
 
@@ -97,7 +97,9 @@ def _summary_rows(summary: pd.DataFrame) -> list[list[str]]:
     """Return a heading and rows of text, with enough digits to show a tenth of each row's sd."""
     rows = [["variable", *summary.columns]]
     for (name, *values), sd in zip(summary.itertuples(name=None), summary.get("sd", ()), strict=True):
-        cells = ["-" if math.isnan(value) else resolved(value, sd / 10, least=4) for value in values]
+        cells = [
+            "-" if math.isnan(value) else with_enough_digits(value, sd / 10, least=4) for value in values
+        ]
         rows.append([name, *cells])
     return rows
 

@@ -295,7 +295,7 @@ def checked_ending(path: Any) -> str:
     return ending
 
 
-def failure(title: str, error: Exception) -> Report:
+def report_of_error(title: str, error: Exception) -> Report:
     """Return the inconclusive report that stands in a batch for a check that raised ``error``."""
     message = str(error) if isinstance(error, BothwaysError) else f"{type(error).__name__}: {error}"
     return Report(

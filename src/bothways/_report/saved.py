@@ -66,7 +66,7 @@ def plain_fields(report: "Report") -> dict[str, Any]:
     return plain({"format": FORMAT, **{name: getattr(report, name) for name in (*_FIELDS, "table")}})
 
 
-def whole(report: "Report") -> dict[str, Any]:
+def as_document(report: "Report") -> dict[str, Any]:
     """Return all that is saved of a report, in JSON's types. This works out its summary and its plots."""
     document = plain_fields(report)
     document["summary"] = plain(report.summary)
@@ -80,7 +80,7 @@ def whole(report: "Report") -> dict[str, Any]:
 
 def dumps(report: "Report") -> str:
     """Return the text of a report's JSON file."""
-    return json.dumps(whole(report), allow_nan=False) + "\n"
+    return json.dumps(as_document(report), allow_nan=False) + "\n"
 
 
 def read(path: str | PathLike[str]) -> tuple[dict[str, Any], dict[str, Any]]:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bothways._core.text import resolved
+from bothways._core.text import with_enough_digits
 from bothways._exact.interface import conjugate_view
 from bothways._exact.shortcuts import METHODS, Shortcuts, shortcuts
 from bothways._exact.solve import solve
@@ -70,7 +70,7 @@ def _interval(ends: pd.Series, scale: float) -> str:
 
 def _number(value: float, scale: float) -> str:
     """Return a number with enough digits to show a change of ``scale``, or a dash for NaN."""
-    return "-" if np.isnan(value) else resolved(value, scale, least=4)
+    return "-" if np.isnan(value) else with_enough_digits(value, scale, least=4)
 
 
 def _predictive_laws(exact: Any, inputs: np.ndarray | None) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from typing import Any, TextIO
 import pandas as pd
 
 from bothways._core.errors import TooLarge
-from bothways._core.text import aligned, printable, resolved
+from bothways._core.text import aligned, printable, with_enough_digits
 from bothways._exact.interface import conjugate_view, network_view, shown_entries
 from bothways._exact.learned.answer import LearnedExact
 from bothways._exact.network.solution import NetworkExact
@@ -202,7 +202,7 @@ def _table_with_map(exact: NetworkExact, fields: Mapping[str, Any]) -> str:
     log_chance = min(fields["map_log_probability"] - fields["log_evidence"], 0.0)
     if log_chance > _LEAST_LOG:
         doubt = max(-math.expm1(log_chance), _LEAST_DOUBT)
-        chance = resolved(math.exp(log_chance), doubt, least=3)
+        chance = with_enough_digits(math.exp(log_chance), doubt, least=3)
     else:
         chance = f"exp({log_chance:.7g})"
     shown = printable(assignment, _ASSIGNMENT_WIDTH)

@@ -15,7 +15,7 @@ from bothways._core.empirical import Empirical
 from bothways._core.quantities import flat
 from bothways._judge.blocks import Scalars, blocks
 from bothways._judge.convergence import LEAST_DRAWS, ess, halves, normal_scores, r_hat
-from bothways._judge.sizes import Sizes, sizes_for
+from bothways._judge.sizes import EssFunction, ess_function_for
 
 SummaryColumns = dict[str, np.ndarray]  # By heading, each shaped (scalar,).
 
@@ -26,7 +26,7 @@ def summary_of(draws: Draws, states: Mapping[str, Sequence[str]]) -> pd.DataFram
     names = [name for name, values in draws.posterior.items() if values.size]
     frames = []
     if draws.log_weights is not None:
-        sizes = sizes_for(draws)
+        sizes = ess_function_for(draws)
         for labels, values in blocks(_scalars(draws, states, names)):
             frames.append(pd.DataFrame(_of_weighted(values, draws, sizes), labels))
     else:
@@ -148,7 +148,7 @@ def _of_states(visits: np.ndarray) -> SummaryColumns:
     return {"mean": share, "sd": sd, "mcse_mean": sd / np.sqrt(sizes), "ess_bulk": sizes, "r_hat": r_hats}
 
 
-def _of_weighted(values: np.ndarray, draws: Draws, sizes: Sizes) -> SummaryColumns:
+def _of_weighted(values: np.ndarray, draws: Draws, sizes: EssFunction) -> SummaryColumns:
     """Return the columns for a block of weighted draws, with ArviZ's default interval of 89%.
 
     ArviZ's summary knows no weights, and its ESS of resampled draws would count the copies.

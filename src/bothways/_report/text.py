@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import pandas as pd
 
-from bothways._core.text import aligned, counted, printable, resolved
+from bothways._core.text import aligned, counted, printable, with_enough_digits
 
 if TYPE_CHECKING:
     from bothways._report.report import Report
@@ -87,8 +87,8 @@ def cells(table: pd.DataFrame, sides: SideNames) -> list[list[str]]:
         rows.append(
             [
                 name,
-                resolved(row.exact, row.mcse),
-                resolved(row.sampled, row.mcse),
+                with_enough_digits(row.exact, row.mcse),
+                with_enough_digits(row.sampled, row.mcse),
                 _diagnostic(row.mcse, ".2g"),
                 _diagnostic(row.ess, ",.0f"),
                 _diagnostic(row.r_hat, ".2f"),

@@ -18,7 +18,7 @@ StepFunction = Callable[[ReplicateValues, ReplicateValues, np.random.Generator],
 
 
 @dataclass(frozen=True)
-class Kernel:
+class TransitionKernel:
     """A transition, with its name for messages. One that is ``transformed`` works on PyMC's scales."""
 
     step: StepFunction
@@ -98,7 +98,7 @@ class Kernel:
         return BothwaysError(f"{self.name} {fault}; it started from {place(origins, index)}")
 
 
-def of_function(step: Any, simulator: Simulator) -> Kernel:
+def kernel_of_function(step: Any, simulator: Simulator) -> TransitionKernel:
     """Return the kernel of a user's function ``step(point, data, rng)``, or refuse its signature."""
     name = getattr(step, "__name__", "step")
     try:
@@ -109,7 +109,7 @@ def of_function(step: Any, simulator: Simulator) -> Kernel:
         ) from None
     except ValueError:  # Compiled code may have no signature to read.
         pass
-    return Kernel(step, "step" if name == "<lambda>" else name, simulator)
+    return TransitionKernel(step, "step" if name == "<lambda>" else name, simulator)
 
 
 def rows(replicates: Points, names: Sequence[str]) -> Iterator[ReplicateValues]:

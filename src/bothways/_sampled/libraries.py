@@ -15,7 +15,7 @@ from pymc.exceptions import SamplingError
 
 from bothways._core import containers, internals, stack
 from bothways._core.draws import Draws
-from bothways._core.errors import SamplingOutOfTime, SamplingFailed
+from bothways._core.errors import SamplingFailed, SamplingOutOfTime
 from bothways._core.interrupts import POLL_SECONDS, Interrupted, interruptible
 from bothways._core.sampler import stop_if_late
 from bothways._model.evaluation import COMPILING

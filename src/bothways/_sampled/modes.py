@@ -57,7 +57,7 @@ def all_peaks(
     return sorted(peaks, key=_log_mass, reverse=True)
 
 
-def mattering(peaks: Sequence[Whitened]) -> list[Whitened]:
+def significant_peaks(peaks: Sequence[Whitened]) -> list[Whitened]:
     """Return the peaks that could move a probability or a variance. The heaviest must come first."""
     main = peaks[0]
     sd = np.linalg.norm(peaks[0].axes, axis=0)
@@ -69,14 +69,16 @@ def mattering(peaks: Sequence[Whitened]) -> list[Whitened]:
     return [main, *(peak for peak in peaks[1:] if effect(peak) > LEAST_EFFECT)]
 
 
-def unweighed(peaks: Sequence[Whitened], chains: np.ndarray) -> str:
+def unweighed_modes_warning(peaks: Sequence[Whitened], chains: np.ndarray) -> str:
     """Return why chains cannot weigh the peaks, or "" if each chain visits all those that matter.
 
     ``chains`` is shaped (chain, draw, coordinate). A draw belongs to the peak that is nearest in that peak's
     sds.
     """
     inverses = [np.linalg.inv(peak.axes) for peak in peaks]
-    needed = [place for place, peak in enumerate(peaks) if any(peak is other for other in mattering(peaks))]
+    needed = [
+        place for place, peak in enumerate(peaks) if any(peak is other for other in significant_peaks(peaks))
+    ]
     for chain in chains:
         distances = [
             np.linalg.norm((chain - peak.centre) @ inverse, axis=1)
@@ -90,7 +92,7 @@ def unweighed(peaks: Sequence[Whitened], chains: np.ndarray) -> str:
     return ""
 
 
-def missed(
+def missed_mode_warning(
     logp: Callable[[np.ndarray], np.ndarray], draws: np.ndarray, is_real: np.ndarray, rng: np.random.Generator
 ) -> str:
     """Return a warning if a mirror image of a draw lies in a mode that no chain reached, and otherwise "".

@@ -42,7 +42,7 @@ class ModelSampler:
         if sampler == "nutpie" and (target.model.discrete_value_vars or not find_spec("nutpie")):
             raise BothwaysError('sampler="nutpie" needs a continuous model, and nutpie: pip install nutpie')
         self.target, self.sampler, self._deadline = target, sampler, deadline
-        self._compiled, self._real = target.compiled, ~target.compiled.whole
+        self._compiled, self._real = target.compiled, ~target.compiled.is_integer
         self._nutpie = libraries.Nutpie(target)
         self._kernel: hmc.Hmc | None = None
         self._untuned = sampler in ("auto", "hmc") and self._real.all()
@@ -123,7 +123,7 @@ class ModelSampler:
             raise SamplingFailed(
                 f"{self.target.noise}, so MCMC on it is not exact; give the model all its data"
             )
-        return modes.mattering(self._peaks) if len(self._peaks) > 1 else self._peaks
+        return modes.significant_peaks(self._peaks) if len(self._peaks) > 1 else self._peaks
 
     @stack.quietly()
     def _peaks_in_time(self) -> list[Whitened]:
@@ -201,8 +201,8 @@ class ModelSampler:
         }
         vectors = self.target.unconstrained.vectors(points)
         if has_joint_peaks:
-            return modes.unweighed(self._peaks, vectors.reshape(*run.shape, -1))
-        return modes.missed(self._compiled.logp, vectors, self._real, rng)
+            return modes.unweighed_modes_warning(self._peaks, vectors.reshape(*run.shape, -1))
+        return modes.missed_mode_warning(self._compiled.logp, vectors, self._real, rng)
 
 
 def _maximum(frame: Whitened) -> np.ndarray:

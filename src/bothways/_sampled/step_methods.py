@@ -19,7 +19,7 @@ from bothways._core.errors import BothwaysError
 from bothways._model.evaluation import COMPILING
 from bothways._model.simulation.data import Swappable
 from bothways._model.simulation.simulator import Simulator, simulator
-from bothways._sampled.kernels import Kernel, ReplicateValues, rows
+from bothways._sampled.kernels import ReplicateValues, TransitionKernel, rows
 
 # The default fit has one chain. Its length doubles from the least number of draws to the most.
 TUNE = 150
@@ -36,7 +36,7 @@ def is_step_method(step: Any) -> bool:
     return isinstance(step, BlockedStep | CompoundStep)
 
 
-def of_step_method(step: Any, model: pm.Model, simulated: Simulator) -> Kernel:
+def kernel_of_step_method(step: Any, model: pm.Model, simulated: Simulator) -> TransitionKernel:
     """Return the kernel that takes one step of each of some step methods, in turn.
 
     An instance was compiled for the user's data, so it is built again from its arguments.
@@ -53,7 +53,7 @@ def of_step_method(step: Any, model: pm.Model, simulated: Simulator) -> Kernel:
         return {name: values[value_name] for name, value_name in value_names.items()}
 
     description = " and ".join(dict.fromkeys(method.name for method in methods))
-    return Kernel(advance, description, simulated, transformed=True)
+    return TransitionKernel(advance, description, simulated, transformed=True)
 
 
 class _StepMethod:

@@ -18,7 +18,7 @@ def judged(log_density, x):
     size = x.shape[2]
     space = Unconstrained(lambda p: p["x"], log_density, np.zeros(size, bool), [f"x{i}" for i in range(size)])
     test = ByDraws(
-        lambda draws: stein.balanced(space, {"x": x.reshape(-1, size)}, draws, CheckOptions(), dict)
+        lambda draws: stein.of_density_alone(space, {"x": x.reshape(-1, size)}, draws, CheckOptions(), dict)
     )
     record = judge([Assertion("joint", Part.POSTERIOR, test)], Draws({"x": x}), tolerance=0.2)
     return *record.outcomes.values(), record.table

@@ -10,7 +10,7 @@ import pytest
 import xarray as xr
 
 import bothways as bw
-from bothways._core.draws import Coords, Grain, Variable
+from bothways._core.draws import Coords, PrintPrecision, Variable
 from bothways._formats.draws.reading import read
 
 from specimens.problems import MIDGE, ar1, midge_draws
@@ -326,7 +326,7 @@ def test_the_grain_bounds_the_rounding_closely(form, centre, sd):
 
 def test_doubles_and_counts_have_no_grain():
     assert read({"mu": ar1(0, 0), "n": ar1(0, 0).round()}, {**MU, "n": Variable()}).print_precision == {}
-    assert read({"mu": ar1(0, 0).astype("float32")}, MU).print_precision == {"mu": Grain(7)}
+    assert read({"mu": ar1(0, 0).astype("float32")}, MU).print_precision == {"mu": PrintPrecision(7)}
 
 
 def test_an_emcee_sampler_gives_its_walkers_after_a_burn_in():

@@ -8,7 +8,7 @@ import pytest
 
 import bothways as bw
 from bothways._formats.tables import layout
-from bothways._formats.tables.cases import escaped, read_cases
+from bothways._formats.tables.cases import escape_formula, read_cases
 from bothways._formats.tables.columns import read_columns
 
 PLANTS = pd.DataFrame({"light": [8.5, 12.0, 9.25, 14.75], "height": [1310.5, 2040.25, -7.0, 1999.125]})
@@ -188,5 +188,5 @@ def test_cases_as_r_writes_them(saved, separator, columns):
 
 def test_escaped_labels_read_back(saved):
     labels = ["=A1", "+44", "-x", "@home", "'=A1", "'tis", "plain"]
-    text = "day,Sky\n" + "".join(f"{escaped(label)},clear\n" for label in labels)
+    text = "day,Sky\n" + "".join(f"{escape_formula(label)},clear\n" for label in labels)
     assert read_cases(saved(text), STATES).index.tolist() == labels

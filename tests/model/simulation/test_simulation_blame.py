@@ -11,7 +11,7 @@ import pytest
 from scipy import signal
 
 import bothways as bw
-from bothways._model.simulation.audit import Audit
+from bothways._model.simulation.audit import DistributionAudit
 from bothways._model.simulation.data import may_depend_on, observed_data
 from bothways._model.simulation.simulator import simulator
 
@@ -140,7 +140,7 @@ MATCHED = {
 @pytest.mark.slow
 def test_draws_that_do_not_follow_the_logp_are_found(case):
     with pytest.raises(bw.BothwaysError, match=r"the model is at fault.*draws of [xy] do not follow"):
-        Audit(simulator(model_of(MISMATCHED[case]))).extend(20_000, math.inf)
+        DistributionAudit(simulator(model_of(MISMATCHED[case]))).extend(20_000, math.inf)
 
 
 @pytest.mark.parametrize("case", MATCHED)
@@ -148,7 +148,7 @@ def test_draws_that_do_not_follow_the_logp_are_found(case):
 def test_draws_that_follow_the_logp_are_let_through(case):
     simulated = simulator(model_of(MATCHED[case]))
     assert simulated.handwritten
-    assert Audit(simulated).extend(20_000, math.inf)
+    assert DistributionAudit(simulated).extend(20_000, math.inf)
 
 
 def checks(model, draw, **options):
@@ -181,7 +181,7 @@ def test_a_sampler_that_shares_the_mistake_of_random_does_not_agree():
 
 
 def test_nothing_is_decided_if_time_runs_out_on_the_models_own_distributions(monkeypatch):
-    monkeypatch.setattr(Audit, "extend", lambda self, count, deadline: False)
+    monkeypatch.setattr(DistributionAudit, "extend", lambda self, count, deadline: False)
     check, _ = checks(model_of(MISMATCHED["a rate for a scale"]), rates(7))
     report = check()
     assert (report.verdict, report.advice) == ("inconclusive", "Raise max_seconds.")

@@ -22,7 +22,7 @@ from bothways._core.errors import TooLarge
 from bothways._core.laws import Joint, law_of
 from bothways._core.marginals import Frozen
 from bothways._core.quantities import LEAST_SD, Quantities, flat
-from bothways._core.text import element_names, resolved
+from bothways._core.text import element_names, with_enough_digits
 from bothways._exact.interface import conjugate_view, joint_of, labels_of
 from bothways._exact.solution import Conjugate, Exact
 from bothways._judge import density
@@ -43,7 +43,7 @@ def of_exact(exact: Exact, problem: object, options: CheckOptions, *, built_in: 
     draw = joint_of(exact).draw if isinstance(exact, Conjugate) else None
     probe = joint.probe_of(blocks, side, options, explore=not built_in, draw=draw)
     if exact.log_density:
-        log_density = partial(joint.at_each, exact.log_density, {})
+        log_density = partial(joint.log_density_at_each, exact.log_density, {})
         density_check = joint.of_density(log_density, side, probe, kernel=not built_in)
     else:
         density_check = joint.of_product(blocks, side, probe, independent=False, required=False)
@@ -60,7 +60,7 @@ def of_exact(exact: Exact, problem: object, options: CheckOptions, *, built_in: 
         evidence = of_evidence(exact.log_evidence, 0.0, reference, normalised=is_normalised, by=density_check)
         assertions.append(replace(evidence, required=not built_in, needs=needs))
     if exact.map:
-        peak = Direct(lambda draws, earlier: density.peak(side().target, exact.map, side().optimum))
+        peak = Direct(lambda draws, earlier: density.check_map(side().target, exact.map, side().optimum))
         assertions.append(Assertion("the MAP", Part.DENSITY, peak, required=not built_in, needs=needs))
     # A Deterministic's marginal does not follow from a lone free variable's.
     do_marginals_follow = built_in or (len(blocks) == 1 and not exact.log_density)
@@ -113,7 +113,7 @@ def of_conjugate(exact: Conjugate, problem: object, options: CheckOptions) -> Te
         Assertion(
             "the predictive integral", Part.PREDICTIVE, ByDraws(lambda _: integrals()), variables=names
         ),
-        predictive.of_new("y_new", lambda: law, element_names, required=False),
+        predictive.of_predictive("y_new", lambda: law, element_names, required=False),
     ]
     return replace(
         plan,
@@ -159,7 +159,7 @@ def _predictive_integrals(exact: Conjugate) -> Iterator[Quantities]:
     for cut in cuts:
         float_error = 0 if law.discrete else 4 * np.spacing(np.abs(cut))
         names = [
-            f"predictive integral P({label} ≤ {resolved(value, step, least=4)})"
+            f"predictive integral P({label} ≤ {with_enough_digits(value, step, least=4)})"
             for label, value, step in zip(labels, np.ravel(cut), label_steps, strict=True)
         ]
         yield Quantities(

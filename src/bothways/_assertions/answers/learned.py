@@ -19,7 +19,7 @@ from bothways._exact.interface import joint_of, learned_view, standard_errors
 from bothways._exact.learned.answer import LearnedExact
 from bothways._problems.names import model_names
 from bothways._problems.network import Network, evidence_text, observed_indices
-from bothways._problems.structure import ancestral
+from bothways._problems.structure import with_ancestors
 
 _MOST_WORK_PER_DRAW = 200_000  # Operations, in summing out the network for one variable's predictive.
 _DRAWS_AT_ONCE = 500  # In that sum, to bound its memory.
@@ -118,7 +118,7 @@ def _linearised(network: Network, name: str, ratios: np.ndarray, evidence: float
     observed = observed_indices(network)
     # In the einsum, "a" is the axis of the draws, and the symbols after it are the variables'.
     symbols = {variable: opt_einsum.get_symbol(i + 1) for i, variable in enumerate(network.variables)}
-    relevant = ancestral(network.parents, [name, *observed])
+    relevant = with_ancestors(network.parents, [name, *observed])
     tables, subscripts = [], []
     for variable in network.variables:
         if variable not in relevant:

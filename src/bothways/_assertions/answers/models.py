@@ -69,7 +69,7 @@ def of_model(exact: "ModelSolution", model: "pm.Model | None", options: CheckOpt
     assertions += of_dependence(blocks, labels, premises)
     for name in view.predictable:
         new_law = cache(partial(_predictive_law, exact, name))
-        assertions.append(predictive.of_new(name, new_law, labels, required=False))
+        assertions.append(predictive.of_predictive(name, new_law, labels, required=False))
     assertions += [_untested(sentence.rstrip("."), "") for sentence in exact.untested]
     assertions.append(
         _untested("the density and the log evidence", "they come from the model's own logp", Part.DENSITY)

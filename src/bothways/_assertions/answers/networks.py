@@ -10,7 +10,7 @@ import numpy as np
 from bothways._assertions.density import joint
 from bothways._assertions.joint_draws import assertion as joint_draws
 from bothways._assertions.laws.marginals import Rounding, of_variable
-from bothways._assertions.plan import CheckOptions, Side, TestPlan, title_of
+from bothways._assertions.plan import CheckOptions, SampledSide, TestPlan, title_of
 from bothways._assertions.reference import Reference, refusals_as_untestable, same_chance
 from bothways._core.assertion import (
     Assertion,
@@ -87,7 +87,7 @@ def wanted_of(network: Network, is_needed: Callable[[str], bool]) -> dict[str, V
     }
 
 
-def probe_of(network: Network, side: Side, options: CheckOptions) -> joint.Probe:
+def probe_of(network: Network, side: SampledSide, options: CheckOptions) -> joint.Probe:
     """Return the function that chooses the points of a network's density check.
 
     Half are possible assignments. The rest are those with a variable changed here and there, so as to reach
@@ -96,8 +96,8 @@ def probe_of(network: Network, side: Side, options: CheckOptions) -> joint.Probe
 
     def probe(draws: Draws) -> Points:
         rng = options.rng
-        count = 4 * joint.POINTS
-        possible = joint.some_of(draws, side().target, count, options) or side().explore(count, rng)
+        count = 4 * joint.MODEL_POINTS
+        possible = joint.points_from_draws(draws, side().target, count, options) or side().explore(count, rng)
         points = {}
         for name, states in possible.items():
             is_changed = rng.random(count) < _CHANGES_PER_POINT / len(possible)

@@ -16,7 +16,7 @@ from bothways._assertions.joint_draws.assertion import by_density
 from bothways._assertions.joint_draws.formulas import of_formulas
 from bothways._assertions.joint_draws.heights import heights, points_of
 from bothways._assertions.joint_draws.spaces import can_start
-from bothways._assertions.plan import CheckOptions, Side, TestPlan
+from bothways._assertions.plan import CheckOptions, SampledSide, TestPlan
 from bothways._core.assertion import (
     Assertion,
     ByDraws,
@@ -97,7 +97,7 @@ def of_unsolved(refusal: Intractable, model: "pm.Model", options: CheckOptions) 
     )
 
 
-def _examine_density(side: Side, options: CheckOptions, refusal: Intractable) -> tuple[Sampling, bool]:
+def _examine_density(side: SampledSide, options: CheckOptions, refusal: Intractable) -> tuple[Sampling, bool]:
     """Return the sampled side, and whether the model's density is finite at its start or near it."""
     try:
         return side(), can_start(side().target, _TRIED_POINTS, options.rng)

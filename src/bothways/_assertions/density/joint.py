@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from bothways._assertions.density.breakdowns import ARITHMETIC_ERRORS, is_math_domain_error
-from bothways._assertions.plan import CheckOptions, Side
+from bothways._assertions.plan import CheckOptions, SampledSide
 from bothways._core.assertion import (
     Assertion,
     Direct,
@@ -31,19 +31,21 @@ from bothways._core.laws import Joint, Law
 from bothways._core.marginals import Table
 from bothways._core.target import Target
 from bothways._judge import density, diagnosis
-from bothways._judge.density import LogDensity
+from bothways._judge.density import LogDensityAtPoints
 
 Blocks = Mapping[tuple[str, ...], Law]  # The law of one variable, or of several together.
 Probe = Callable[[Draws], Points]  # Gives points at which to compare densities. Any draws add to them.
 
-POINTS = 24  # From the model's side.
+MODEL_POINTS = 24  # From the model's side.
 _PER_KIND = 16  # Points from the answer's side, of each of three kinds: plain, wide and far.
 _ANSWER_POINTS = 3 * _PER_KIND
 _FAR = np.geomspace(4, 300, _PER_KIND)  # In sds, both ways. A second mode may lie anywhere.
 _VARIABLES_WITH_EXTREMES = 4  # So many have the draws at their lowest and highest among the points.
 
 
-def of_density(log_density: LogDensity, side: Side, probe: Probe, *, kernel: bool = False) -> Assertion:
+def of_density(
+    log_density: LogDensityAtPoints, side: SampledSide, probe: Probe, *, kernel: bool = False
+) -> Assertion:
     """Return the assertion that a function is the model's log joint, up to a constant.
 
     A ``kernel`` need not know where the variables are declared to lie, so it is tried only there.
@@ -55,12 +57,14 @@ def of_density(log_density: LogDensity, side: Side, probe: Probe, *, kernel: boo
         if kernel and points:
             is_allowed = target.allows(points)
             points = {name: column[is_allowed] for name, column in points.items()}
-        return density.proportional(target, log_density, points)
+        return density.check_proportional(target, log_density, points)
 
     return Assertion("the density", Part.DENSITY, Direct(run, uses_draws=True))
 
 
-def of_product(blocks: Blocks, side: Side, probe: Probe, *, independent: bool, required: bool) -> Assertion:
+def of_product(
+    blocks: Blocks, side: SampledSide, probe: Probe, *, independent: bool, required: bool
+) -> Assertion:
     """Return the assertion that the laws of the free variables, multiplied together, are the posterior."""
 
     def run(draws: Draws, earlier: Outcomes) -> Outcome:
@@ -73,7 +77,7 @@ def of_product(blocks: Blocks, side: Side, probe: Probe, *, independent: bool, r
             )
         points = probe(draws)
         relative = sum(law.relative_rounding for law in factors.values())
-        outcome = density.proportional(target, _log_product(factors), points, relative=relative)
+        outcome = density.check_proportional(target, _log_product(factors), points, relative=relative)
         if outcome.status == Status.CONTRADICTED and len(target.free) == 1:
             misfit, notes = _explanation(next(iter(factors.values())), target, points)
             return replace(outcome, notes=notes, misfit=misfit)
@@ -96,7 +100,7 @@ def joint_blocks(blocks: Blocks, target: Target, *, independent: bool) -> Blocks
 
 def probe_of(
     blocks: Blocks,
-    side: Side,
+    side: SampledSide,
     options: CheckOptions,
     *,
     explore: bool,
@@ -111,11 +115,11 @@ def probe_of(
 
     def model_points(draws: Draws) -> Points:
         sampling = side()
-        scattered = sampling.target.scattered(POINTS, rng)
+        scattered = sampling.target.scattered(MODEL_POINTS, rng)
         sources = [scattered]
         if explore:
-            sources.insert(0, sampling.explore(2 * POINTS, rng))
-        if visited := some_of(draws, sampling.target, 2 * POINTS, options):
+            sources.insert(0, sampling.explore(2 * MODEL_POINTS, rng))
+        if visited := points_from_draws(draws, sampling.target, 2 * MODEL_POINTS, options):
             sources.insert(0, visited)
         return {
             name: np.concatenate([source[name] for source in sources]).astype(column.dtype)
@@ -143,7 +147,7 @@ def probe_of(
     return probe
 
 
-def some_of(draws: Draws, target: Target, count: int, options: CheckOptions) -> Points:
+def points_from_draws(draws: Draws, target: Target, count: int, options: CheckOptions) -> Points:
     """Return ``count`` of our own draws: the extremes of the first variables, and others evenly spaced.
 
     There are none if the draws are the user's, or if any is missing or not finite.
@@ -161,7 +165,9 @@ def some_of(draws: Draws, target: Target, count: int, options: CheckOptions) -> 
     return {name: column[rows] for name, column in points.items()}
 
 
-def at_each(function: Callable[..., Any], states: Mapping[str, Sequence[str]], points: Points) -> np.ndarray:
+def log_density_at_each(
+    function: Callable[..., Any], states: Mapping[str, Sequence[str]], points: Points
+) -> np.ndarray:
     """Return a user's log density of one point, at each of many. A network's ``states`` are passed by label.
 
     Where its arithmetic fails the result is NaN, as NumPy would answer outside the support.
@@ -186,7 +192,7 @@ def at_each(function: Callable[..., Any], states: Mapping[str, Sequence[str]], p
     return np.array(log_densities)
 
 
-def _log_product(blocks: Blocks) -> LogDensity:
+def _log_product(blocks: Blocks) -> LogDensityAtPoints:
     """Return the log density of independent blocks."""
 
     def log_density(points: Points) -> np.ndarray:
@@ -262,4 +268,4 @@ def _explanation(law: Law, target: Target, points: Points) -> Explanation:
         misfit = diagnosis.from_density(
             name, law.marginal, lambda x: target.log_joint({name: x.reshape(-1, *shape)})
         )
-    return Explanation(misfit, tuple(diagnosis.slips(law.marginal, fits)))
+    return Explanation(misfit, tuple(diagnosis.notes_on_mistake(law.marginal, fits)))

@@ -13,12 +13,12 @@ import numpy as np
 
 from bothways._assertions.joint_draws import stein
 from bothways._assertions.joint_draws.exact_draws import against_exact
-from bothways._assertions.joint_draws.frames import principal
+from bothways._assertions.joint_draws.frames import principal_axes
 from bothways._assertions.joint_draws.heights import heights, of_fractions, points_of
 from bothways._assertions.joint_draws.rounding import with_rounding
 from bothways._assertions.joint_draws.spaces import space_of
 from bothways._assertions.joint_draws.steps import MOST_DIMENSIONS
-from bothways._assertions.plan import CheckOptions, Labels, Side
+from bothways._assertions.plan import CheckOptions, ElementLabeller, SampledSide
 from bothways._assertions.reference import refusals_as_untestable
 from bothways._core.assertion import Assertion, ByDraws, Part, Status, Untestable
 from bothways._core.draws import Draws, Points, Shape
@@ -59,7 +59,7 @@ def of_network(exact: NetworkExact, hidden: Sequence[str], options: CheckOptions
 def of_law(
     names: Sequence[str],
     law: Joint,
-    labels: Labels,
+    labels: ElementLabeller,
     options: CheckOptions,
     *,
     follows_from: Sequence[Assertion],
@@ -80,7 +80,7 @@ def of_law(
 
 
 def of_model(
-    side: Side,
+    side: SampledSide,
     options: CheckOptions,
     *,
     tied_by: Assertion,
@@ -161,7 +161,7 @@ def _of_balance(
     space: Unconstrained, points: Points, draws: Draws, options: CheckOptions, explore: Callable[[], Points]
 ) -> Iterator[Quantities]:
     """Return the quantities of Stein's identities, each allowed the bias of draws rounded in print."""
-    quantities = stein.balanced(space, points, draws, options, explore)
+    quantities = stein.of_density_alone(space, points, draws, options, explore)
     return with_rounding(quantities, space, points, draws, options.rng)
 
 
@@ -171,7 +171,7 @@ def _refuse_subspace(rows: np.ndarray, is_integer: np.ndarray) -> None:
     has_principal_axes = size <= min(MOST_DIMENSIONS, count - 1) and np.isfinite(rows).all()
     if not has_principal_axes or is_integer.all():
         return
-    _, variances, _ = principal(rows[:, ~is_integer])
+    _, variances, _ = principal_axes(rows[:, ~is_integer])
     if variances.min() < _LEAST_VARIANCE:
         cause = "the draws lie in a subspace, which only a model can describe"
         raise Untestable(cause, "Give the claim a model.", Status.UNDECIDED)

@@ -23,7 +23,7 @@ from bothways._assertions.joint_draws.heights import (
     refuse_unless_finite,
 )
 from bothways._assertions.laws import pairs, patterns
-from bothways._assertions.plan import CheckOptions, Labels
+from bothways._assertions.plan import CheckOptions, ElementLabeller
 from bothways._core.draws import Draws, Points
 from bothways._core.findings import Aspect, Meaning
 from bothways._core.quantities import LEAST_SD, Quantities, events, flat
@@ -46,7 +46,7 @@ def against_exact(
     draw: Callable[[int], Points],
     error: float,
     height: Height | None,
-    labels: Labels,
+    labels: ElementLabeller,
     options: CheckOptions,
     draws: Draws,
 ) -> Iterator[Quantities]:
@@ -77,7 +77,7 @@ def against_exact(
 
 
 def _of_dependence(
-    names: patterns.Names, fitting: Draws, draws: Draws, exact_draws: Callable[[int], Draws]
+    names: patterns.ElementNames, fitting: Draws, draws: Draws, exact_draws: Callable[[int], Draws]
 ) -> list[Quantities]:
     """Return the pairs, orthants and projections in which the draws differ most from fresh exact ones."""
     tested = replace(draws, posterior={name: draws.posterior[name] for name in names}, predicted={})

@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from bothways._assertions.joint_draws.heights import nudged, refuse_unless_finite
-from bothways._assertions.plan import CheckOptions, Labels
+from bothways._assertions.plan import CheckOptions, ElementLabeller
 from bothways._core import stack
 from bothways._core.assertion import Assertion, Direct, Outcome, Outcomes, Part, Status, Untestable, Witness
-from bothways._core.draws import Draws, Grain, Points
+from bothways._core.draws import Draws, Points, PrintPrecision
 from bothways._core.findings import Blamed
 from bothways._core.quantities import NEAREST_ZERO, portions
 
@@ -43,7 +43,7 @@ class _WrongValue(NamedTuple):
     true: float
 
 
-def of_formulas(model: Any, labels: Labels, options: CheckOptions) -> dict[str, Assertion]:
+def of_formulas(model: Any, labels: ElementLabeller, options: CheckOptions) -> dict[str, Assertion]:
     """Return, by name, an assertion for each Deterministic of a PyMC model that may be in the draws."""
     from bothways._model.density import ModelDensity
     from bothways._model.graphs import ModelGraphs
@@ -57,7 +57,7 @@ def of_derived(
     density: Callable[[], "ModelDensity"],
     free: Sequence[str],
     derived: Sequence[str],
-    labels: Labels,
+    labels: ElementLabeller,
     options: CheckOptions,
 ) -> dict[str, Assertion]:
     """Return, by name, an assertion for each of the ``derived`` variables, given a model's compiled graphs.
@@ -83,7 +83,7 @@ def of_derived(
 
 
 def _of_formula(
-    name: str, formula: Formula, free: Sequence[str], labels: Labels, rng: np.random.Generator
+    name: str, formula: Formula, free: Sequence[str], labels: ElementLabeller, rng: np.random.Generator
 ) -> Assertion:
     def run(draws: Draws, earlier: Outcomes) -> Outcome:
         for needed in (name, *free):
@@ -123,7 +123,7 @@ def _first_wrong(
         raise Untestable(cause, "Reshape that column, or leave it out.", Status.UNDECIDED)
     stored, true = (np.asarray(values, float).reshape(len(column), -1) for values in (column, true))
     errors = np.abs(stored - true)
-    allowed = _allowed_errors(stored, true, draws.print_precision.get(name, Grain()))
+    allowed = _allowed_errors(stored, true, draws.print_precision.get(name, PrintPrecision()))
     has_finite_inputs = np.all(
         [np.isfinite(values).reshape(len(values), -1).all(axis=1) for values in points.values()], axis=0
     )
@@ -140,7 +140,7 @@ def _first_wrong(
     return None
 
 
-def _allowed_errors(stored: np.ndarray, true: np.ndarray, print_precision: Grain) -> np.ndarray:
+def _allowed_errors(stored: np.ndarray, true: np.ndarray, print_precision: PrintPrecision) -> np.ndarray:
     """Return how far arithmetic and printing may have moved each entry of a (draw, element) column."""
     low, high = np.quantile(np.nan_to_num(true), [0.16, 0.84], axis=0, method="lower")
     absolute = _LEAST_ERROR * (high - low) / 2 + 2 * print_precision.error(stored) + NEAREST_ZERO

@@ -16,7 +16,7 @@ def robust_scales(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return median, np.where(high > low, (high - low) / 2, 1)
 
 
-def principal(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def principal_axes(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return each column's scale, and the variances and directions (as columns) of the scaled rows' axes.
 
     Far rows count for little. Weighting whole rows, unlike clipping values, keeps a narrow ridge narrow.
@@ -37,7 +37,7 @@ def axes_of(vectors: np.ndarray, is_integer: np.ndarray, *, correlated: bool = T
     """
     axes = np.eye(len(is_integer))
     if not is_integer.all():
-        scales, variances, directions = principal(vectors[:, ~is_integer])
+        scales, variances, directions = principal_axes(vectors[:, ~is_integer])
         if correlated:
             root = directions * np.sqrt(variances.clip(_LEAST_VARIANCE)) @ directions.T
         else:

@@ -10,9 +10,9 @@ from dataclasses import replace
 import numpy as np
 
 from bothways._core.assertion import Status, Untestable
-from bothways._core.draws import Draws, Grain, Points
+from bothways._core.draws import Draws, Points, PrintPrecision
 from bothways._core.findings import Aspect, Meaning
-from bothways._core.quantities import NEAREST_ZERO, NEARLY_WHOLE, Quantities, events
+from bothways._core.quantities import INTEGER_TOLERANCE, NEAREST_ZERO, Quantities, events
 from bothways._core.target import Unconstrained
 
 Height = Callable[[Points], np.ndarray]  # A log density, which is -inf wherever it is unknown.
@@ -49,13 +49,16 @@ def heights(space: Unconstrained, points: Points) -> np.ndarray:
 
 
 def nudged(
-    points: Points, print_precision: Mapping[str, Grain], rng: np.random.Generator, direction: int = 0
+    points: Points,
+    print_precision: Mapping[str, PrintPrecision],
+    rng: np.random.Generator,
+    direction: int = 0,
 ) -> Points:
     """Return points that rounding may have turned into these: all higher (1), all lower (-1) or at random."""
     moved = dict(points)
     for name, values in points.items():
         if values.dtype.kind == "f":
-            printing_error = print_precision.get(name, Grain()).error(values)
+            printing_error = print_precision.get(name, PrintPrecision()).error(values)
             error = printing_error + 4 * np.spacing(np.abs(values)) + NEAREST_ZERO
             shares = direction if direction else rng.uniform(-1, 1, values.shape)
             moved[name] = values + error * shares
@@ -84,7 +87,7 @@ def of_fractions(integers: Points, draws: Draws) -> Iterator[Quantities]:
     for name, values in integers.items():
         if values.dtype.kind != "f":
             continue
-        is_fraction = np.abs(values - values.round()) > NEARLY_WHOLE
+        is_fraction = np.abs(values - values.round()) > INTEGER_TOLERANCE
         if is_fraction.any():
             subject = f"the share of values of {name} that are not whole"
             happened = is_fraction.reshape(draws.count, -1).any(axis=1)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from bothways._assertions.joint_draws.frames import RowLogDensity, axes_of, principal
+from bothways._assertions.joint_draws.frames import RowLogDensity, axes_of, principal_axes
 from bothways._assertions.laws.patterns import valleys
 from bothways._core.assertion import Status, Untestable
 
@@ -99,7 +99,7 @@ def mode_labeller(vectors: np.ndarray, is_integer: np.ndarray, locked: Sequence[
     units = np.eye(len(is_integer))
     directions = units[~is_integer]
     if len(directions) > 1:
-        scales, _, axes = principal(vectors[:, ~is_integer])
+        scales, _, axes = principal_axes(vectors[:, ~is_integer])
         directions = np.vstack([directions, (axes.T / scales) @ directions])
     cuts = []
     for direction in directions:

@@ -12,7 +12,7 @@ import numpy as np
 
 from bothways._assertions.joint_draws.heights import heights, nudged
 from bothways._assertions.joint_draws.steps import flat_weights, resampled_rows
-from bothways._core.draws import Draws, Grain, Points
+from bothways._core.draws import Draws, Points, PrintPrecision
 from bothways._core.quantities import Quantities
 from bothways._core.target import Unconstrained
 
@@ -36,25 +36,28 @@ def with_rounding(
 
 
 def has_all_digits(
-    space: Unconstrained, vectors: np.ndarray, print_precision: Mapping[str, Grain]
+    space: Unconstrained, vectors: np.ndarray, print_precision: Mapping[str, PrintPrecision]
 ) -> np.ndarray:
     """Return which coordinates are integers whose last digit was not rounded away."""
-    is_full = space.whole.copy()
+    is_full = space.is_integer.copy()
     for name, columns in space.variables.items():
         largest = np.abs(vectors[:, columns]).max(axis=0)
-        is_full[columns] &= print_precision.get(name, Grain()).error(largest) <= 0.5
+        is_full[columns] &= print_precision.get(name, PrintPrecision()).error(largest) <= 0.5
     return is_full
 
 
 def dithered(
-    space: Unconstrained, points: Points, print_precision: Mapping[str, Grain], rng: np.random.Generator
+    space: Unconstrained,
+    points: Points,
+    print_precision: Mapping[str, PrintPrecision],
+    rng: np.random.Generator,
 ) -> np.ndarray:
     """Return the coordinates of points spread over their rounding, whose gaps would pass for valleys."""
     vectors = space.vectors(points)
     if print_precision.keys().isdisjoint(points):
         return vectors
     moved = space.vectors(nudged(points, print_precision, rng))
-    return np.where(np.isfinite(moved) & ~space.whole, moved, vectors)
+    return np.where(np.isfinite(moved) & ~space.is_integer, moved, vectors)
 
 
 def _rounding_bias(space: Unconstrained, points: Points, draws: Draws, rng: np.random.Generator) -> float:

@@ -50,7 +50,7 @@ _PROBED, _JUMP, _HAIR = 2000, 0.01, 1e-13
 _SEARCHED = 4000  # Draws, in the search for missed modes.
 
 
-def balanced(
+def of_density_alone(
     space: Unconstrained, points: Points, draws: Draws, options: CheckOptions, explore: Callable[[], Points]
 ) -> Iterator[Quantities]:
     """Yield the flows along each axis and between modes. Raise ``Untestable`` after them if a doubt is left.
@@ -63,7 +63,7 @@ def balanced(
         return np.nan_to_num(space.log_density(vectors), nan=-np.inf, neginf=-np.inf)
 
     # Draws outside the support are counted, and then set aside.
-    is_integer, rng = space.whole, options.rng
+    is_integer, rng = space.is_integer, options.rng
     refuse_unless_finite(points)
     vectors = np.asarray(space.vectors(points), float)
     _refuse_on_edge(vectors)

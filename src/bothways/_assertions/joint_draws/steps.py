@@ -79,7 +79,7 @@ def resampled_rows(weights: np.ndarray, count: int) -> np.ndarray:
 
 def _all_axes(space: Unconstrained, vectors: np.ndarray, folds: np.ndarray, resampled: np.ndarray) -> Steps:
     """Return an axis near each coordinate, along which the ``resampled`` rows are uncorrelated."""
-    is_integer = space.whole
+    is_integer = space.is_integer
     size = len(is_integer)
     median = np.median(vectors[resampled], axis=0)
     axes = []
@@ -102,7 +102,7 @@ def _few_axes(space: Unconstrained, vectors: np.ndarray, resampled: np.ndarray) 
     They are the coordinates whose scores look worst, those of the smallest variables, some integers, and a
     shift of all the elements of each of the largest variables.
     """
-    is_integer = space.whole
+    is_integer = space.is_integer
     size = len(space.names)
     sample = vectors[resampled]
     median, scales = robust_scales(sample)
@@ -135,7 +135,7 @@ def _suspects(space: Unconstrained, vectors: np.ndarray) -> np.ndarray:
     These identities need a smooth density and light tails, so they only say where to look. With no gradient,
     the coordinates are evenly spaced.
     """
-    reals = np.flatnonzero(~space.whole)
+    reals = np.flatnonzero(~space.is_integer)
     if not len(reals) or (scores := space.gradient(vectors)) is None:
         return reals[:: 1 + len(reals) // _SUSPECTS]
     scores = np.nan_to_num(scores, posinf=0, neginf=0)

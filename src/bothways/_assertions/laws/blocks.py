@@ -14,7 +14,7 @@ from bothways._assertions.density.joint import Blocks
 from bothways._assertions.joint_draws.assertion import of_law
 from bothways._assertions.laws import dependence
 from bothways._assertions.laws.dependence import Piece
-from bothways._assertions.plan import CheckOptions, Labels
+from bothways._assertions.plan import CheckOptions, ElementLabeller
 from bothways._core.assertion import Assertion, ByDraws, Part
 from bothways._core.draws import Draws, Shape
 from bothways._core.errors import BothwaysError
@@ -44,7 +44,10 @@ def marginals_in(blocks: Blocks, shapes: Callable[[], Mapping[str, Shape]]) -> d
 
 
 def of_dependence(
-    blocks: Blocks, labels: Labels, follows_from: Sequence[Assertion], options: CheckOptions | None = None
+    blocks: Blocks,
+    labels: ElementLabeller,
+    follows_from: Sequence[Assertion],
+    options: CheckOptions | None = None,
 ) -> Iterator[Assertion]:
     """Yield assertions of what each multivariate law says beyond its marginals.
 
@@ -78,7 +81,7 @@ def of_independence(
     )
 
 
-def pieces_of(blocks: Blocks, labels: Labels, draws: Draws) -> list[Piece]:
+def pieces_of(blocks: Blocks, labels: ElementLabeller, draws: Draws) -> list[Piece]:
     """Return the blocks as the pieces of a test of independence. A multivariate law's elements are tied."""
     pieces = []
     for names, law in blocks.items():
@@ -89,7 +92,7 @@ def pieces_of(blocks: Blocks, labels: Labels, draws: Draws) -> list[Piece]:
     return pieces
 
 
-def _element_names(names: Sequence[str], labels: Labels, draws: Draws) -> list[str]:
+def _element_names(names: Sequence[str], labels: ElementLabeller, draws: Draws) -> list[str]:
     return [element for name in names for element in labels(name, draws.posterior[name].shape[2:])]
 
 

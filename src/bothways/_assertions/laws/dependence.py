@@ -22,7 +22,7 @@ from bothways._core.draws import Draws
 from bothways._core.findings import Aspect, meanings
 from bothways._core.laws import Joint
 from bothways._core.marginal import Marginal
-from bothways._core.marginals import Frozen, Table, each
+from bothways._core.marginals import Frozen, Table, flat_marginal
 from bothways._core.quantities import NEAREST_ZERO, Quantities, Values, events, flat, portions
 
 _MOST_PAIRS = 200  # That are tested.
@@ -81,7 +81,7 @@ def independent(pieces: Sequence[Piece], weights: np.ndarray | None) -> Iterator
     elements: list[str] = []
     all_events, groups = [], []
     for number, piece in enumerate(pieces):
-        for halves in _even_events(each(piece.marginal, len(piece.names)), piece.values):
+        for halves in _even_events(flat_marginal(piece.marginal, len(piece.names)), piece.values):
             texts += [f"{name} {words}" for name, words in zip(piece.names, halves.predicates, strict=True)]
             elements += piece.names
             all_events.append(halves)

@@ -22,12 +22,12 @@ from bothways._assertions.laws.quantiles import (
     of_continuous,
     of_discrete,
 )
-from bothways._assertions.plan import Labels
+from bothways._assertions.plan import ElementLabeller
 from bothways._core.assertion import Assertion, ByDraws, Explanation, Part
-from bothways._core.draws import Draws, Grain
-from bothways._core.findings import Aspect, meanings, of_variances
+from bothways._core.draws import Draws, PrintPrecision
+from bothways._core.findings import Aspect, meanings, meanings_of_variances
 from bothways._core.marginal import Marginal
-from bothways._core.marginals import Table, each
+from bothways._core.marginals import Table, flat_marginal
 from bothways._core.quantities import Quantities, Values, events, flat, portions
 from bothways._judge import diagnosis
 
@@ -47,7 +47,7 @@ _ELEMENTS_AT_ONCE = 256  # Of one variable, to bound the memory of one evaluatio
 def of_variable(
     name: str,
     marginal: Marginal,
-    labels: Labels,
+    labels: ElementLabeller,
     *,
     follows_from: Sequence[Assertion] = (),
     required: bool = True,
@@ -95,7 +95,7 @@ def of_marginal(
     *,
     rounding: Rounding = np.zeros_like,
     states: Sequence[str] = (),
-    print_precision: Grain | None = None,
+    print_precision: PrintPrecision | None = None,
 ) -> Iterator[Quantities]:
     """Yield the quantities that test each element: its moments and tails, or each state of a table.
 
@@ -103,7 +103,7 @@ def of_marginal(
     ``draws`` are passed, they are also searched for oddities. ``print_precision`` is the rounding of the
     values, if the draws do not list it under ``variable``.
     """
-    full_law = each(marginal, len(names))
+    full_law = flat_marginal(marginal, len(names))
     for batch in portions(len(names), _ELEMENTS_AT_ONCE):
         law = full_law.elements(np.arange(len(names))[batch]) if len(names) > _ELEMENTS_AT_ONCE else full_law
         batch_names = np.array(names[batch], object)
@@ -121,13 +121,13 @@ def of_marginal(
         quantiles = law.ppf(LEVELS[:, None])
         yield from _of_shape(variable, law, quantiles, batch_names, batch_values)
         if draws:
-            print_precision = print_precision or draws.print_precision.get(variable, Grain())
+            print_precision = print_precision or draws.print_precision.get(variable, PrintPrecision())
             bulk = quantiles[[0, LOW, MEDIAN, HIGH, -1]]
             yield from of_oddities(variable, law, bulk, names[batch], batch_values, draws, print_precision)
 
 
 def of_moments(
-    name: str, moments: Mapping[str, np.ndarray], labels: Labels, rounding: Rounding, draws: Draws
+    name: str, moments: Mapping[str, np.ndarray], labels: ElementLabeller, rounding: Rounding, draws: Draws
 ) -> Iterator[Quantities]:
     """Yield the quantities that test a claimed mean, sd or variance with no distribution behind it.
 
@@ -241,7 +241,7 @@ def _of_shape(
         (variance**2 * (kurtosis + 2))[is_squared],
         resolution=(float_error * (2 * sd + float_error))[is_squared],
         reference_error=2 * sd_error * (1 + sd_error) * variance[is_squared],
-        meanings=of_variances(names[is_squared], mean[is_squared]),
+        meanings=meanings_of_variances(names[is_squared], mean[is_squared]),
     )
 
     if law.discrete:

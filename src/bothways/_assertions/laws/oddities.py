@@ -15,10 +15,10 @@ from dataclasses import replace
 import numpy as np
 from scipy import special
 
-from bothways._core.draws import Draws, Grain
+from bothways._core.draws import Draws, PrintPrecision
 from bothways._core.findings import Aspect, Meaning
 from bothways._core.marginal import Marginal
-from bothways._core.quantities import NEAREST_ZERO, Quantities, Values, error_of_chance, events
+from bothways._core.quantities import NEAREST_ZERO, Quantities, Values, events, probability_error
 
 STRETCHES = 200  # The draws are cut into so many. A chain that lingers far out has been there only once.
 MODULI = (2, 3, 5, 7)
@@ -40,7 +40,7 @@ def of_oddities(
     names: Sequence[str],
     values: Values,
     draws: Draws,
-    print_precision: Grain,
+    print_precision: PrintPrecision,
 ) -> Iterator[Quantities]:
     """Yield a quantity for each sign of a fault in some elements' draws, rounded to ``print_precision``.
 
@@ -99,7 +99,7 @@ def _of_outliers(
     values: Values,
     rows: np.ndarray,
     bulk: np.ndarray,
-    print_precision: Grain,
+    print_precision: PrintPrecision,
 ) -> Iterator[Quantities]:
     """Yield the tail that the (draw, element) ``rows`` reached most against the odds, if that is surprising.
 
@@ -118,7 +118,7 @@ def _of_outliers(
     tails = np.clip([1 - law.cdf(cuts[0]), law.cdf(cuts[1])], 0, 1)
     # Chebyshev's inequality holds where the error of a numerical cdf would swamp the tail.
     chebyshev = 2 * law.var() / np.maximum(outwards * (cuts - law.mean()), 0) ** 2
-    error = np.maximum(min(2 * law.error, _MOST_ERROR), error_of_chance(law.error, tails))
+    error = np.maximum(min(2 * law.error, _MOST_ERROR), probability_error(law.error, tails))
     upper_bounds = np.fmin(tails + error, chebyshev) + _LEAST_CHANCE
     # The Poisson probability of at least so many visits.
     p_values = np.nan_to_num(special.gammainc(_VISITS[:, None], len(rows) * upper_bounds), nan=1)
@@ -147,7 +147,7 @@ def _of_fractions(
     names: Sequence[str],
     values: Values,
     rows: np.ndarray,
-    print_precision: Grain,
+    print_precision: PrintPrecision,
 ) -> Iterator[Quantities]:
     """Yield the event of a value between two integers, for the first element with one that its law denies."""
     worst = np.take_along_axis(rows, _off_integer(rows).argmax(axis=0)[None], axis=0)[0]

@@ -21,14 +21,14 @@ from bothways._core.findings import Aspect, Meaning
 from bothways._core.quantities import LEAST_SD, NEAREST_ZERO, Quantities, portions
 
 MOST_FEATURES = 20_000  # The work grows as the square of this.
-SAME = 1e-12  # Relative. Values that differ by less are one constant, computed in two ways.
+SAME_RELATIVE = 1e-12  # Relative. Values that differ by less are one constant, computed in two ways.
 _MOST_PAIRS = 200  # That are tested.
 _CLOSE = 0.6  # The rank correlation past which the gap between two ranks says more than their product.
 _LEAST_GAP_SD = LEAST_SD * 0.01  # The gap between two close ranks may rightly vary very little.
 _ROWS_AT_ONCE = 250  # Of the table of pairs.
 _NEAREST_END = 1e-6  # Relative. So near its lowest or highest value, a draw may have been rounded.
 
-Sides = tuple[Draws, Draws]  # The two samples: one chain each, of equal weights.
+TwoSamples = tuple[Draws, Draws]  # The two samples: one chain each, of equal weights.
 
 
 class ElementFeature(NamedTuple):
@@ -96,10 +96,10 @@ def inner_range(ends: np.ndarray, relative: float = _NEAREST_END) -> tuple[np.nd
 
 def is_constant(ordered: np.ndarray) -> np.ndarray:
     """Return whether each row of sorted values is one number."""
-    return ordered[..., -1] - ordered[..., 0] <= SAME * np.abs(ordered[..., 0])
+    return ordered[..., -1] - ordered[..., 0] <= SAME_RELATIVE * np.abs(ordered[..., 0])
 
 
-def kinds(ordered: np.ndarray, *, has_states: bool) -> tuple[np.ndarray, np.ndarray]:
+def element_kinds(ordered: np.ndarray, *, has_states: bool) -> tuple[np.ndarray, np.ndarray]:
     """Return whether each row of sorted values is tested by its states, and whether as a number.
 
     A few whole numbers may be counts or the indices of states, so they are both. A real constant is neither.
@@ -116,7 +116,7 @@ def features_of(
     """Yield the states, the rank and the remoteness of each element, fitted to a (draw, element) sample."""
     for element, label in enumerate(names):
         ordered = np.sort(sample[:, element]).astype(float)
-        is_categorical, is_number = kinds(ordered, has_states=bool(states))
+        is_categorical, is_number = element_kinds(ordered, has_states=bool(states))
         if is_categorical:
             for value in np.unique(ordered)[:-1]:  # The last says nothing more.
                 state = states[int(value)] if states else format(value, ".15g")
@@ -127,7 +127,9 @@ def features_of(
             yield ElementFeature(f"the spread of {label}", name, element, partial(_remoteness, ordered))
 
 
-def of_pairs(features: Sequence[ElementFeature], samples: Sides, most: int = _MOST_PAIRS) -> list[Quantities]:
+def of_pairs(
+    features: Sequence[ElementFeature], samples: TwoSamples, most: int = _MOST_PAIRS
+) -> list[Quantities]:
     """Return quantities for the ``most`` pairs of features, from two elements, on which samples differ most.
 
     Each is the product of the features or, where two ranks move together, the gap between them.

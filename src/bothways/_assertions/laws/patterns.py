@@ -16,14 +16,14 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
-from bothways._assertions.laws.pairs import ElementFeature, Sides, inner_range, is_constant
+from bothways._assertions.laws.pairs import ElementFeature, TwoSamples, inner_range, is_constant
 from bothways._core.draws import Draws
 from bothways._core.errors import listing
 from bothways._core.findings import Aspect, meanings
 from bothways._core.quantities import Quantities, events, flat
-from bothways._core.text import resolved
+from bothways._core.text import with_enough_digits
 
-Names = Mapping[str, Sequence[str]]  # For each variable, the names of its elements.
+ElementNames = Mapping[str, Sequence[str]]  # For each variable, the names of its elements.
 
 _MOST_TESTED = 8  # Of each kind. The rest share alpha with them.
 _GROUP_SIZE = 10  # Elements, among which every subset is looked at.
@@ -68,7 +68,7 @@ def valleys(ordered: np.ndarray) -> np.ndarray:
     return np.array(places)
 
 
-def of_parities(names: Names, fitting: Draws, samples: Sides) -> list[Quantities]:
+def of_parities(names: ElementNames, fitting: Draws, samples: TwoSamples) -> list[Quantities]:
     """Return events that an odd number of some elements are high, for the subsets where samples differ most.
 
     Together, such parities fix the weight of every orthant. Elements are cut at a valley or else in half, as
@@ -113,7 +113,9 @@ def of_parities(names: Names, fitting: Draws, samples: Sides) -> list[Quantities
     return [replace(parities, passed_over=candidates - len(subsets))]
 
 
-def of_directions(names: Names, fitting: Draws, samples: Sides, *, principal: bool) -> list[Quantities]:
+def of_directions(
+    names: ElementNames, fitting: Draws, samples: TwoSamples, *, principal: bool
+) -> list[Quantities]:
     """Return events that a projection is central, for the directions along which samples differ most.
 
     The directions are each variable's sum and, if ``principal``, each principal axis of ``fitting``. Axes fit
@@ -193,7 +195,7 @@ def _split(name: str, element: int, label: str, ordered: np.ndarray) -> _Split:
     else:
         cut_at = _CutAt.MEDIAN
         cut = np.clip(median + (high - low) * 1e-9, low, high)
-    condition = f"{label} > {resolved(cut, float(high - low) / 100, least=3)}"
+    condition = f"{label} > {with_enough_digits(cut, float(high - low) / 100, least=3)}"
     return _Split(cut_at, ElementFeature(condition, name, element, partial(np.less, cut)))
 
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from bothways._assertions.laws import dependence
 from bothways._assertions.laws.marginals import Rounding, of_marginal
-from bothways._assertions.plan import Labels, Prediction, Side
+from bothways._assertions.plan import ElementLabeller, Prediction, SampledSide
 from bothways._core.assertion import Assertion, ByDraws, Explanation, Part, Untestable
 from bothways._core.draws import Draws
 from bothways._core.errors import BothwaysError
@@ -29,10 +29,10 @@ _MOST_ALIKE = 8  # Of elements said to share one law, so many that look least li
 _LEAST_VARIANCE = 0.01  # Of an indicator, so that a rare event does not decide which those are.
 
 
-def of_new(
+def of_predictive(
     name: str,
     law: Callable[[], Law],
-    labels: Labels,
+    labels: ElementLabeller,
     *,
     required: bool,
     follows_from: Sequence[Assertion] = (),
@@ -93,7 +93,7 @@ def of_new(
     )
 
 
-def prediction(name: str, side: Side, data: Mapping[str, np.ndarray] | None = None) -> Prediction:
+def prediction(name: str, side: SampledSide, data: Mapping[str, np.ndarray] | None = None) -> Prediction:
     """Return how the model draws new values of an observed variable, at new ``data`` if there are any."""
 
     @cache

@@ -9,18 +9,18 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from bothways._core.findings import Aspect, meanings, of_cdf
+from bothways._core.findings import Aspect, meaning_of_cdf, meanings
 from bothways._core.marginal import Marginal
 from bothways._core.quantities import (
+    INTEGER_TOLERANCE,
     LEAST_SD,
     NEAREST_ZERO,
-    NEARLY_WHOLE,
     Quantities,
     Values,
-    error_of_chance,
     events,
+    probability_error,
 )
-from bothways._core.text import resolved
+from bothways._core.text import with_enough_digits
 
 LEVELS = np.array([0.001, 0.025, 0.16, 0.5, 0.84, 0.975, 0.999])
 LOW, MEDIAN, HIGH = 2, 3, 4  # The places in LEVELS of 0.16, 0.5 and 0.84, which are a normal's sd apart.
@@ -55,18 +55,21 @@ def of_continuous(
         # A quantile's error moves little probability where the density is low.
         shift = law.error * np.where(is_light, np.sqrt(law.var()), width)
         moved = np.maximum(law.cdf(cuts + shift) - chances, chances - law.cdf(cuts - shift))
-        error = np.maximum(np.minimum(law.error, moved), error_of_chance(law.error, chances))
+        error = np.maximum(np.minimum(law.error, moved), probability_error(law.error, chances))
     is_tested = _is_distinct(cuts)
     places = np.argwhere(is_tested)
     label_scales = np.where(is_light, width, 0) / 10
     yield events(
         variable,
-        [f"P({names[i]} ≤ {resolved(cuts[level, i], label_scales[i], least=4)})" for level, i in places],
+        [
+            f"P({names[i]} ≤ {with_enough_digits(cuts[level, i], label_scales[i], least=4)})"
+            for level, i in places
+        ],
         lambda draws: (values(draws)[:, :, None] <= cuts)[:, :, is_tested],
         chances[is_tested],
         resolution=rounding_bias[is_tested],
         reference_error=error[is_tested],
-        meanings=[of_cdf(names[i], chances[level, i]) for level, i in places],
+        meanings=[meaning_of_cdf(names[i], chances[level, i]) for level, i in places],
     )
 
 
@@ -98,7 +101,7 @@ def of_discrete(
         lambda draws: (values(draws)[:, :, None] <= cuts)[:, :, is_tested_cut],
         below[is_tested_cut],
         reference_error=_cdf_error(law, below[is_tested_cut]),
-        meanings=[of_cdf(names[i], below[level, i]) for level, i in places],
+        meanings=[meaning_of_cdf(names[i], below[level, i]) for level, i in places],
     )
 
 
@@ -133,7 +136,7 @@ def _is_distinct(cuts: np.ndarray) -> np.ndarray:
 def _cdf_error(law: Marginal, chances: np.ndarray) -> np.ndarray:
     """Return a bound on the error of each of some probabilities under a marginal."""
     if law.sampling_errors:
-        return error_of_chance(law.sampling_errors.chance, chances)
+        return probability_error(law.sampling_errors.chance, chances)
     return np.full(chances.shape, law.error)
 
 
@@ -156,4 +159,4 @@ def _safe_cuts(law: Marginal, cuts: np.ndarray, span: np.ndarray) -> tuple[np.nd
 
 def _snapped_to_integers(values: np.ndarray) -> np.ndarray:
     """Round any value that arithmetic has left a hair away from an integer, as in the sum of a simplex."""
-    return np.where(np.abs(values - values.round()) <= NEARLY_WHOLE, values.round(), values)
+    return np.where(np.abs(values - values.round()) <= INTEGER_TOLERANCE, values.round(), values)

@@ -20,20 +20,20 @@ from bothways._assertions.laws.marginals import (
     ULPS,
 )
 from bothways._assertions.laws.oddities import MODULI
-from bothways._assertions.laws.pairs import SAME, Sides
+from bothways._assertions.laws.pairs import SAME_RELATIVE, TwoSamples
 from bothways._core.assertion import Assertion, ByDraws, Part
 from bothways._core.draws import Draws
 from bothways._core.empirical import Empirical
-from bothways._core.findings import Aspect, meanings, of_cdf, of_variances
+from bothways._core.findings import Aspect, meaning_of_cdf, meanings, meanings_of_variances
 from bothways._core.quantities import LEAST_SD, Quantities, Values, events, flat
-from bothways._core.text import resolved
+from bothways._core.text import with_enough_digits
 
 POOLED = 2000  # Draws from each side, from which the cuts and the ranks are taken.
 _ELEMENTS_AT_ONCE = 64  # Of one variable, to bound the memory of one evaluation.
 _UNEVEN = 5  # Standard errors of independent draws. Shares of multiples that differ by more are tested.
 
 
-def of_same_law(labels: patterns.Names, states: patterns.Names, second: Draws) -> Assertion:
+def of_same_law(labels: patterns.ElementNames, states: patterns.ElementNames, second: Draws) -> Assertion:
     """Assert that the judged draws have the marginals and the dependence of ``second``.
 
     ``labels`` names the elements of each variable, and ``states`` the states of those that have some.
@@ -50,14 +50,14 @@ def of_same_law(labels: patterns.Names, states: patterns.Names, second: Draws) -
 
 
 def _of_marginals(
-    name: str, labels: np.ndarray, states: Sequence[str], samples: Sides
+    name: str, labels: np.ndarray, states: Sequence[str], samples: TwoSamples
 ) -> Iterator[Quantities]:
     """Yield the quantities that test the marginal of each element of one variable."""
     for start in range(0, len(labels), _ELEMENTS_AT_ONCE):
         places = np.arange(start, min(start + _ELEMENTS_AT_ONCE, len(labels)))
         pooled = np.concatenate([_elements(name, places, side) for side in samples])
         ordered = np.sort(pooled.reshape(-1, len(places)).T)  # Shaped (element, draw).
-        is_counted, is_number = pairs.kinds(ordered, has_states=bool(states))
+        is_counted, is_number = pairs.element_kinds(ordered, has_states=bool(states))
         is_constant = ~is_counted & ~is_number
         if is_counted.any():
             yield _of_states(name, labels, places[is_counted], ordered[is_counted], states)
@@ -70,7 +70,9 @@ def _of_marginals(
             yield from _of_multiples(name, labels[places[is_number]], values, samples)
 
 
-def _of_dependence(labels: patterns.Names, states: patterns.Names, samples: Sides) -> list[Quantities]:
+def _of_dependence(
+    labels: patterns.ElementNames, states: patterns.ElementNames, samples: TwoSamples
+) -> list[Quantities]:
     """Return the quantities that test how the elements of all variables go together."""
     pooled = Draws({name: np.hstack([flat(side.posterior[name]) for side in samples]) for name in labels})
     features = [
@@ -102,7 +104,7 @@ def _of_states(
 def _of_constants(name: str, labels: np.ndarray, values: Values, constants: np.ndarray) -> Quantities:
     """Return the chance that each element has the one value that the pooled draws show."""
     names = [f"P({label}={constant:.10g})" for label, constant in zip(labels, constants, strict=True)]
-    slack = SAME * np.abs(constants)
+    slack = SAME_RELATIVE * np.abs(constants)
     return _events(name, names, lambda draws: np.abs(values(draws) - constants) <= 2 * slack)
 
 
@@ -121,7 +123,7 @@ def _of_numbers(name: str, labels: np.ndarray, values: Values, law: Empirical) -
     yield unknown(
         [f"variance of {label}" for label in labels[has_variance]],
         lambda draws: (values(draws) - mean)[..., has_variance] ** 2,
-        meanings=of_variances(labels[has_variance], mean[has_variance]),
+        meanings=meanings_of_variances(labels[has_variance], mean[has_variance]),
     )
     yield unknown(
         [f"mean rank of {label}" for label in labels[~has_mean]],
@@ -133,14 +135,17 @@ def _of_numbers(name: str, labels: np.ndarray, values: Values, law: Empirical) -
     width = cuts[4] - cuts[2]
     is_distinct = np.diff(cuts, axis=0, prepend=-np.inf) > 0
     # Just past the draw at each cut, so that a value which many draws share counts in full, however computed.
-    past_cuts = cuts + np.minimum(SAME * np.abs(cuts), width / 1e6)
+    past_cuts = cuts + np.minimum(SAME_RELATIVE * np.abs(cuts), width / 1e6)
     tested = np.argwhere(is_distinct)
-    names = [f"P({labels[i]} ≤ {resolved(cuts[level, i], width[i] / 20, least=4)})" for level, i in tested]
+    names = [
+        f"P({labels[i]} ≤ {with_enough_digits(cuts[level, i], width[i] / 20, least=4)})"
+        for level, i in tested
+    ]
     below = _events(name, names, lambda draws: (values(draws)[:, :, None] <= past_cuts)[:, :, is_distinct])
-    yield replace(below, meanings=[of_cdf(labels[i], LEVELS[level]) for level, i in tested])
+    yield replace(below, meanings=[meaning_of_cdf(labels[i], LEVELS[level]) for level, i in tested])
 
 
-def _of_multiples(name: str, labels: np.ndarray, values: Values, samples: Sides) -> Iterator[Quantities]:
+def _of_multiples(name: str, labels: np.ndarray, values: Values, samples: TwoSamples) -> Iterator[Quantities]:
     """Yield the chance that a count is an integer or a multiple of one, where the sides look most unlike."""
     if any(name in side.print_precision and side.print_precision[name].decimals < 0 for side in samples):
         return

@@ -25,7 +25,7 @@ from bothways._core.errors import listing
 from bothways._core.findings import Aspect, Meaning
 from bothways._core.quantities import Quantities
 from bothways._judge import wording
-from bothways._judge.record import Record
+from bothways._judge.record import Judgement
 
 if TYPE_CHECKING:
     from bothways._model.simulation.simulator import Simulator
@@ -74,7 +74,7 @@ class Features:
         For each row, its variable (or the name of its total) and its own name.
     slopes
         The first rows are the free variables' elements. For each, this is the row of its slope, or -1.
-    whole
+    is_integer
         For each element, whether it is an integer.
     non_slopes
         The rows that are not slopes.
@@ -105,7 +105,7 @@ class Features:
         slope_rows = {subjects[row]: row for row, kind in enumerate(kinds) if kind == _Kind.SLOPE}
         self.slopes = np.array([slope_rows.get(element, -1) for element in elements], int)
         self._element_of_slope = {slope_rows[name]: name for name in elements if name in slope_rows}
-        self.whole = ~np.isin(self.variables[: len(elements)], simulator.continuous)
+        self.is_integer = ~np.isin(self.variables[: len(elements)], simulator.continuous)
         self.non_slopes = np.flatnonzero([kind != _Kind.SLOPE for kind in kinds])
         self.tied = np.array([_TIED_ELEMENT if kind == _Kind.ELEMENT else _TIED for kind in kinds])
 
@@ -191,7 +191,7 @@ def scaled_ranks(values: np.ndarray, knots: Sequence[np.ndarray]) -> np.ndarray:
     return np.array([np.interp(row, points, np.linspace(-1, 1, len(points))) for row, points in pairs])
 
 
-def reworded(record: Record, sampler: str, failure: str, advice: str) -> Record:
+def reworded(record: Judgement, sampler: str, failure: str, advice: str) -> Judgement:
     """Return the record, with a contradiction said of the ``sampler`` and followed by its ``failure``."""
     finding = next((outcome.finding for outcome in record.outcomes.values() if outcome.finding), None)
     if finding is None:

@@ -127,7 +127,7 @@ class Invariance:
         slopes = np.where(slope_rows[:, None] < 0, 0, old[slope_rows])
         in_widths = np.fmax(np.abs((new[elements] - old[elements]) * slopes), np.abs(change[elements]))
         has_changed = new[elements] != old[elements]
-        reaches = np.where(self.features.whole[:, None], has_changed, in_widths.clip(max=1))
+        reaches = np.where(self.features.is_integer[:, None], has_changed, in_widths.clip(max=1))
         return _Measures(
             np.stack([change, change_in_square]), reaches, np.isfinite(old_log_joint), new_log_joint > -np.inf
         )
@@ -158,7 +158,7 @@ class Invariance:
             return Outcome(Status.UNDECIDED, "no replicate was finished", growth=2)
         reaches = self._total_reaches / self.count
         names = np.array(self._elements, object)
-        is_slow = (reaches < _LEAST_REACH) & ~self.features.whole
+        is_slow = (reaches < _LEAST_REACH) & ~self.features.is_integer
         if (reaches == 0).any():
             cause = f"the kernel never moves {listing(names[reaches == 0])}"
             advice = "Give every free variable an update, or fix the others in the model with pm.do."

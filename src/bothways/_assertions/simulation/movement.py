@@ -83,8 +83,8 @@ def slowest(features: Features, path: Sequence[Points], rivals: Points, steps: i
     values = np.array([features(stage)[0][rows].T for stage in [*path, rivals]])
     names = np.array(features.names, object)[rows]
     tied = features.tied[rows]
-    size = len(features.whole)
-    integers, reals = np.flatnonzero(features.whole), np.flatnonzero(~features.whole)
+    size = len(features.is_integer)
+    integers, reals = np.flatnonzero(features.is_integer), np.flatnonzero(~features.is_integer)
     has_moved = np.abs(np.diff(values[:-1], axis=0)) > tied * np.abs(values[:-2])
     if len(unmoved := reals[~has_moved[..., reals].any(axis=(0, 1))]):
         return Movement(steps, math.inf, listing(names[unmoved]))
@@ -105,7 +105,7 @@ def slowest(features: Features, path: Sequence[Points], rivals: Points, steps: i
     candidates = [Movement(steps, slowness.max(), names[slowness.argmax()])]
     if size > 1:
         candidates += _slow_directions(moves[..., :size], spans[..., :size], names[:size], steps)
-        for scaled in _plain_and_log(values[:-1, :, :size], features.whole):
+        for scaled in _plain_and_log(values[:-1, :, :size], features.is_integer):
             if (weights := _conserved(scaled[..., reals])) is not None:
                 return Movement(steps, math.inf, _name_of_combination(names[reals], weights))
             end_to_end = scaled[-1:] - scaled[0]

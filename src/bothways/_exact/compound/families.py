@@ -71,21 +71,21 @@ class Compound(ABC):
         return [mean, variance, third / variance**1.5, fourth / variance**2 - 3][: len(moments)]
 
 
-Family = str | Compound  # A string is the name of one of SciPy's.
+LawFamily = str | Compound  # A string is the name of one of SciPy's.
 
 
-def methods_of(family: Family) -> Any:
+def methods_of(family: LawFamily) -> Any:
     """Return the object that has a family's ``cdf``, ``stats`` and so on."""
     return getattr(stats, family) if isinstance(family, str) else family
 
 
-def is_discrete(family: Family) -> bool:
+def is_discrete(family: LawFamily) -> bool:
     """Return whether a family has probabilities of separate values, and not a density."""
     return isinstance(methods_of(family), stats.rv_discrete) if isinstance(family, str) else family.discrete
 
 
 @dataclass(frozen=True)
-class Plain(Compound):
+class ScipyFamily(Compound):
     """One of SciPy's families, by name, which takes its first ``parameter_count`` parameters."""
 
     name: str
@@ -164,7 +164,7 @@ class _Limited(Compound):
     ``is_bounded`` says that the limits leave it no tail.
     """
 
-    base: Plain
+    base: ScipyFamily
     is_bounded: bool
 
     @property

@@ -15,7 +15,7 @@ from bothways._core.errors import BothwaysError, Intractable, listing, unknown
 from bothways._core.progress import progress
 from bothways._core.text import printable
 from bothways._exact.draws import DataGroups
-from bothways._exact.expectation import Point
+from bothways._exact.expectation import LazyDraws
 from bothways._exact.graph.audit import of_new_deterministic
 from bothways._exact.graph.audit.overlooked import is_overlooked
 from bothways._exact.graph.budget import Budget
@@ -212,7 +212,7 @@ class ModelSolution(Exact):
     def _draw(self, rng: np.random.Generator, count: int) -> dict[str, np.ndarray]:
         return self._draw_some(rng, count, [*self._free, *self._derived])
 
-    def _point(self, rng: np.random.Generator, count: int, cluster: int) -> Point:
+    def _point(self, rng: np.random.Generator, count: int, cluster: int) -> LazyDraws:
         """Only the steps behind the variables that are read get drawn."""
         source = self._needed_to("be sampled")
         joint, drawn, done = source.joint, dict[Node, np.ndarray](), set[Step]()
@@ -241,7 +241,7 @@ class ModelSolution(Exact):
             work = joint.work * count / cluster if any(map(is_shared, done)) and not was_shared else 0.0
             return column.astype(source.reading.graphs.dtypes[name]), work
 
-        return Point([*self._free, *self._derived], find)
+        return LazyDraws([*self._free, *self._derived], find)
 
     def _formulas(self) -> ModelDensity:
         """Return PyMC's own graphs of the model, with the data that it had when it was solved."""
@@ -308,7 +308,9 @@ class ModelSolution(Exact):
 
 def _unnormalised(reading: Reading) -> list[str]:
     """Return a sentence if a transform cuts off part of a prior, since Bayes factors depend on that."""
-    names = reading.density.narrowed(list(filter(reading.graphs.has_own_transform, reading.graphs.free)))
+    names = reading.density.narrowed(
+        list(filter(reading.graphs.has_nondefault_transform, reading.graphs.free))
+    )
     if not names:
         return []
     return [

@@ -21,7 +21,7 @@ import numpy as np
 from scipy import sparse
 
 from bothways._core.errors import Intractable, listing
-from bothways._exact.compound import Family
+from bothways._exact.compound import LawFamily
 from bothways._exact.graph.budget import INSTEAD, Budget
 from bothways._exact.graph.expr import nodes
 from bothways._exact.graph.expr.dependence import dependence
@@ -61,7 +61,7 @@ class NamedLaw:
     its one parameter.
     """
 
-    family: Family
+    family: LawFamily
     parameters: tuple[Node, ...]
 
 

@@ -24,7 +24,7 @@ from bothways._exact.learned.likelihood import EntryLayout
 from bothways._exact.learned.new_case import NewCase, log_predictive, predicted
 from bothways._exact.learned.part import IMPORTANCE, TiedPosterior
 from bothways._exact.network.solution import NetworkExact, solve_network
-from bothways._exact.solution import Conjugate, Values
+from bothways._exact.solution import Conjugate, ValuesByName
 from bothways._exact.summary import Entry, error_lines, methods_line
 from bothways._problems.learned import LearnedNetwork, case_codes
 from bothways._problems.network import Network, known_variables, observed_indices
@@ -179,7 +179,7 @@ class LearnedExact(Conjugate):
         """Return each table's draws with its law. The rows are independent only if no blank ties any."""
         return {name: (draws[name], Frozen(law)) for name, law in self.posterior.items()}
 
-    def _log_score(self, problem: LearnedNetwork, parameters: Values | None) -> np.ndarray:
+    def _log_score(self, problem: LearnedNetwork, parameters: ValuesByName | None) -> np.ndarray:
         """Return the log probability of each case at some tables or, if they are None, by the predictive."""
         columns = zip(problem.states.items(), case_codes(problem).T, strict=True)
         cases = pd.DataFrame(

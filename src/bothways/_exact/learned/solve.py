@@ -29,7 +29,7 @@ from bothways._exact.learned.part import (
     TiedPosterior,
     TiedTableLaw,
 )
-from bothways._exact.solution import Values
+from bothways._exact.solution import ValuesByName
 from bothways._problems import values
 from bothways._problems.learned import LearnedNetwork
 
@@ -182,7 +182,7 @@ def _log_beta(table: np.ndarray) -> float:
 
 
 def _log_density(
-    alphas: Mapping[str, np.ndarray], parts: Sequence[TiedPosterior], layout: EntryLayout, point: Values
+    alphas: Mapping[str, np.ndarray], parts: Sequence[TiedPosterior], layout: EntryLayout, point: ValuesByName
 ) -> float:
     """Return the log posterior density at some tables: that of the Dirichlet base, plus each part's ratio."""
     tables = [np.asarray(point[name]) for name in alphas]

@@ -16,7 +16,7 @@ from bothways._exact.network import chains, scaling
 from bothways._exact.network.contraction import LOG_SUM, SUM, Labelled, arranged, contract, log2_total
 from bothways._exact.network.passes import Passes, SumProduct
 from bothways._problems.network import Network
-from bothways._problems.structure import ancestral
+from bothways._problems.structure import with_ancestors
 
 CASE = "#"  # The letter of the axis of cases.
 # No entry passes 1, so underflow takes less than 1e-300 from any answer. That is nothing beside a
@@ -44,7 +44,7 @@ class Batches(Passes):
         self._network, self._query = network, query
         weighed = list(partial)  # The variables that get a likelihood.
         weighed += [name for name in network.likelihoods if name not in partial and name not in complete]
-        relevant = ancestral(network.parents, [*query, *complete, *weighed])
+        relevant = with_ancestors(network.parents, [*query, *complete, *weighed])
         names = [name for name in network.states if name in relevant]
         free = [name for name in names if name not in complete]
         numbers = {name: number for number, name in enumerate(free)}

@@ -11,13 +11,13 @@ import pandas as pd
 from bothways._core.errors import BothwaysError, ImpossibleEvidence, TooLarge
 from bothways._exact.network.batches import Batches, Codes
 from bothways._exact.network.memory import too_large
-from bothways._exact.network.solution import checked_options, solve_network
+from bothways._exact.network.solution import check_network_options, solve_network
 from bothways._formats.tables.cases import read_cases
-from bothways._problems.cases import Cases
+from bothways._problems.cases import EvidenceTable
 from bothways._problems.network import (
     DEFAULT_MAX_BYTES,
-    Names,
     Network,
+    VariableNames,
     known_variables,
     observed_indices,
     with_evidence,
@@ -34,7 +34,7 @@ def solve_cases(
     network: Network,
     cases: Any,
     *,
-    query: Names | None = None,
+    query: VariableNames | None = None,
     method: str = "auto",
     max_bytes: float = DEFAULT_MAX_BYTES,
 ) -> pd.DataFrame:
@@ -75,14 +75,14 @@ def solve_cases(
     """
     if not isinstance(network, Network):
         raise BothwaysError(f"solve_cases takes a Network, then the cases; got a {type(network).__name__}")
-    checked_options(method, max_bytes)
+    check_network_options(method, max_bytes)
     if query is None:
         names = list(network.states)
     else:
         names = list(dict.fromkeys(known_variables(network, query, where="query")))
     if isinstance(cases, str | PathLike):
         cases = read_cases(cases, network.states)
-    table = Cases(cases, network.states)
+    table = EvidenceTable(cases, network.states)
     columns = [(name, state) for name in names for state in network.states[name]]
     columns.append(("log_evidence", ""))
     count = len(table.index)

@@ -12,10 +12,10 @@ import numpy as np
 
 from bothways._exact.network.memory import too_large
 from bothways._problems.network import Network, topological_order, unchecked_copy
-from bothways._problems.noisy import NoisyMax, Table, written_out
+from bothways._problems.noisy import ConditionalTable, NoisyMax, written_out
 
 
-def is_chained(table: Table) -> bool:
+def is_chained(table: ConditionalTable) -> bool:
     """Return whether a table is noisy, and its chain is smaller or more precise than its full form."""
     return isinstance(table, NoisyMax) and (_chain_entries(table) < table.size or table.can_underflow)
 

@@ -23,7 +23,7 @@ from bothways._exact.network.passes import Passes
 from bothways._exact.network.scaling import sum_product
 from bothways._problems.events import Clause, Event
 from bothways._problems.network import Network, unchecked_copy
-from bothways._problems.structure import ancestral
+from bothways._problems.structure import with_ancestors
 
 _ADVICE = "observe more variables, or ask joint() (--query) about a few"
 _BYTES_PER_INPUT = 16  # An entry of a table that is maximised over, and its logarithm.
@@ -80,7 +80,7 @@ class Elimination:
         network = self.network
         # A variable with one state is fixed, but tells nothing.
         informative = [name for name in self.fixed if len(network.states[name]) > 1]
-        ancestors = ancestral(network.parents, [*names, *informative, *network.likelihoods])
+        ancestors = with_ancestors(network.parents, [*names, *informative, *network.likelihoods])
         return [name for name in network.states if name in ancestors]
 
     @cached_property

@@ -13,7 +13,7 @@ import numpy as np
 
 from bothways._core.errors import TooLarge
 from bothways._problems.network import Network
-from bothways._problems.structure import ancestral
+from bothways._problems.structure import with_ancestors
 
 # Relative, so that a dependence between rare events counts as much as any other.
 TOLERANCE = 1e-9
@@ -50,7 +50,7 @@ def refactored(
     families, parents, tables = {}, {}, {}
     relevant: set[str] = set()
     for place, name in enumerate(order):
-        relevant |= ancestral(network.parents, [name])
+        relevant |= with_ancestors(network.parents, [name])
         boundary = _boundary(network, name, set(order[:place]), relevant)
         families[name] = [*sorted(boundary, key=position.__getitem__), name]
     entries = {name: math.prod(len(network.states[member]) for member in families[name]) for name in order}

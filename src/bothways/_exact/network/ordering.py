@@ -13,7 +13,7 @@ from heapq import heapify, heappop, heappush
 # Each variable, with its neighbours and itself. A variable that has been eliminated has no entry.
 Graph = dict[int, set[int]]
 # A variable, and its neighbours at the time it is eliminated.
-Elimination = tuple[int, set[int]]
+EliminatedVariable = tuple[int, set[int]]
 
 
 def interaction_graph(count: int, scopes: Sequence[Sequence[int]]) -> Graph:
@@ -25,7 +25,7 @@ def interaction_graph(count: int, scopes: Sequence[Sequence[int]]) -> Graph:
     return graph
 
 
-def peel(graph: Graph, kept: Collection[int]) -> list[Elimination]:
+def peel(graph: Graph, kept: Collection[int]) -> list[EliminatedVariable]:
     """Remove from the graph every variable that can go without adding an edge, which is never a loss.
 
     Return them in order, each with its neighbours. The ``kept`` variables stay.
@@ -50,7 +50,7 @@ def peel(graph: Graph, kept: Collection[int]) -> list[Elimination]:
     return order
 
 
-def least_fill(graph: Graph, weights: Sequence[int], kept: Collection[int]) -> Iterator[Elimination]:
+def least_fill(graph: Graph, weights: Sequence[int], kept: Collection[int]) -> Iterator[EliminatedVariable]:
     """Yield all but the kept variables in order, each with its neighbours. The graph is left as it is.
 
     A variable's *fill* is the weight of the edges that eliminating it would add. Ties go to the least *mass*,

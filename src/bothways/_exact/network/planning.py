@@ -15,7 +15,7 @@ from string import ascii_letters
 from typing import NamedTuple
 
 from bothways._exact.network import ordering
-from bothways._exact.network.ordering import Elimination
+from bothways._exact.network.ordering import EliminatedVariable
 
 # Up to this many terms, and this many tables, one call to einsum beats several matrix products.
 SMALL = 1024
@@ -88,7 +88,10 @@ def _weightings(sizes: Sequence[int]) -> Iterator[Sequence[int]]:
 
 
 def _from_order(
-    sizes: Sequence[int], inputs: Sequence[Sequence[int]], kept: Sequence[int], order: list[Elimination]
+    sizes: Sequence[int],
+    inputs: Sequence[Sequence[int]],
+    kept: Sequence[int],
+    order: list[EliminatedVariable],
 ) -> ContractionPlan:
     """Return the plan that eliminates the variables in a given order."""
     size = sizes.__getitem__
@@ -163,7 +166,7 @@ def _thinned(
     return bucket
 
 
-def _assign_letters(count: int, kept: Sequence[int], order: list[Elimination]) -> list[str]:
+def _assign_letters(count: int, kept: Sequence[int], order: list[EliminatedVariable]) -> list[str]:
     """Return an einsum letter for each variable, such that those which meet in a step differ.
 
     This colours the filled graph. In reverse order, that takes only as many colours as its largest clique.

@@ -19,7 +19,7 @@ from bothways._core.errors import BothwaysError, ImpossibleEvidence, listing, un
 from bothways._core.text import for_stdout
 from bothways._exact.answer import Answer
 from bothways._exact.draws import sample_container
-from bothways._exact.expectation import Expectation, Point
+from bothways._exact.expectation import Expectation, LazyDraws
 from bothways._exact.network import evidence, independence, text
 from bothways._exact.network.draws import draw_states
 from bothways._exact.network.memory import too_large
@@ -27,12 +27,12 @@ from bothways._exact.network.queries import ENGINES, NetworkQueries
 from bothways._exact.network.states import NamedPoint
 from bothways._exact.summary import Entry
 from bothways._problems import values
-from bothways._problems.events import Event, Written, parsed
+from bothways._problems.events import Event, WrittenEvent, parse_event
 from bothways._problems.frozen import FrozenDict, assign
 from bothways._problems.network import (
     DEFAULT_MAX_BYTES,
-    Names,
     Network,
+    VariableNames,
     disjoint_sets,
     evidence_text,
     known_variables,
@@ -62,11 +62,11 @@ def solve_network(
     max_bytes
         An answer that would need more memory than this raises ``TooLarge`` before any is allocated.
     """
-    checked_options(method, max_bytes)
+    check_network_options(method, max_bytes)
     return NetworkExact(network, method, max_bytes)
 
 
-def checked_options(method: object, max_bytes: object) -> None:
+def check_network_options(method: object, max_bytes: object) -> None:
     """Raise ``BothwaysError`` unless ``method`` names an engine and ``max_bytes`` is a positive number."""
     if not isinstance(method, str) or method not in ENGINES:
         raise unknown("method", method, ENGINES)
@@ -144,7 +144,7 @@ class NetworkExact(Answer):
         """log P(map, evidence)."""
         return math.fsum(self._log_entries(self._map_indices))
 
-    def probability(self, event: Written, *, given: Written | None = None) -> float:
+    def probability(self, event: WrittenEvent, *, given: WrittenEvent | None = None) -> float:
         """Return the posterior probability of an event, without building the joint of its variables.
 
         Parameters
@@ -162,7 +162,7 @@ class NetworkExact(Answer):
         """
         if event is None:
             raise BothwaysError('probability needs an event, such as {"Rain": "yes"}')
-        target = parsed(event, self.problem.states)
+        target = parse_event(event, self.problem.states)
         engine = self._queries.engine
         with self._condition(given) as conditions:
             log_total = float(engine.log_joint([], conditions)) if conditions else self._queries.log_total
@@ -190,7 +190,7 @@ class NetworkExact(Answer):
             come first, and ties come in any order.
         """
         states = self.problem.states
-        count = values.whole("k", k, least=1)
+        count = values.integer("k", k, least=1)
         names = self._distinct_names(variables) or self._unobserved
         count = min(count, math.prod(len(states[name]) for name in names))
         needed = _BYTES_PER_RANKED * count * len(names)
@@ -202,7 +202,7 @@ class NetworkExact(Answer):
             assignments.append(({name: states[name][indices[name]] for name in names}, probability))
         return assignments
 
-    def joint(self, *variables: str, given: Written | None = None) -> "xarray.DataArray":
+    def joint(self, *variables: str, given: WrittenEvent | None = None) -> "xarray.DataArray":
         """Return the joint posterior of some variables, as a table.
 
         Parameters
@@ -253,7 +253,7 @@ class NetworkExact(Answer):
             self._draw, draws=draws, chains=chains, seed=seed, coords=Coords(), data_groups={}
         )
 
-    def independent(self, first: Names, second: Names, *, given: Names = ()) -> bool:
+    def independent(self, first: VariableNames, second: VariableNames, *, given: VariableNames = ()) -> bool:
         """Test whether two sets of variables are independent in the posterior.
 
         Unlike ``Network.d_separated`` this reads the numbers, to a relative 1e-9, and counts the evidence.
@@ -320,7 +320,7 @@ class NetworkExact(Answer):
             raise BothwaysError('expectation needs a function, such as lambda point: point["Rain"] == "yes"')
         return super().expectation(lambda point: function(NamedPoint(point, self.problem.states)))
 
-    def plot(self, *variables: Any, var_names: Names | None = None) -> "Figure":  # type: ignore[override]
+    def plot(self, *variables: Any, var_names: VariableNames | None = None) -> "Figure":  # type: ignore[override]
         """Draw the graph with each variable's posterior, or some marginals alone.
 
         Parameters
@@ -378,11 +378,11 @@ class NetworkExact(Answer):
         method = "enumeration" if self._method == "enumeration" else "elimination"
         return [Entry.of_states(name, posterior[name], method) for name in names]
 
-    def _point(self, rng: np.random.Generator, count: int, cluster: int) -> Point:
+    def _point(self, rng: np.random.Generator, count: int, cluster: int) -> LazyDraws:
         observed = {
             name: np.broadcast_to(state, count) for name, state in observed_indices(self.problem).items()
         }
-        return Point.of(self._draw(rng, count) | observed)
+        return LazyDraws.of(self._draw(rng, count) | observed)
 
     def _draw(self, rng: np.random.Generator, count: int) -> dict[str, np.ndarray]:
         """Return the state indices of the unobserved variables, each shaped (count,)."""
@@ -427,9 +427,9 @@ class NetworkExact(Answer):
         return self._queries.pair_joints(pairs)
 
     @contextmanager
-    def _condition(self, given: Written | None) -> Iterator[list[Event]]:
+    def _condition(self, given: WrittenEvent | None) -> Iterator[list[Event]]:
         """Yield a condition as a list of no event or one, and name it in the error if it is impossible."""
-        conditions = [] if given is None else [parsed(given, self.problem.states, argument="given")]
+        conditions = [] if given is None else [parse_event(given, self.problem.states, argument="given")]
         try:
             yield conditions
         except ImpossibleEvidence:

@@ -7,7 +7,7 @@ from itertools import islice
 
 import numpy as np
 
-from bothways._core.draws import Arrays, Coords, Draws, Grain
+from bothways._core.draws import Arrays, Coords, Draws, PrintPrecision
 from bothways._core.errors import BothwaysError, listing
 
 _FEWEST_STEPS = 20  # No shorter chain could be judged, whichever axis its steps lay along.
@@ -119,7 +119,7 @@ def _as_text(labels: Sequence[Hashable]) -> list[str]:
     return list(map(str, labels))
 
 
-def print_precision_of(values: np.ndarray) -> Grain | None:
+def print_precision_of(values: np.ndarray) -> PrintPrecision | None:
     """Return the precision to which a variable's draws were printed or stored, or None if it is a double's.
 
     >>> precision = print_precision_of(np.array([[61.91, 7.003, 1204.0]]))
@@ -139,8 +139,8 @@ def print_precision_of(values: np.ndarray) -> Grain | None:
     is_integer = np.abs(scaled - scaled.round()) <= _SCALING_ERROR * np.abs(scaled)
     if is_integer[-1].all():
         digits = is_integer.argmax(axis=0) + 1
-        return Grain(int(digits.max()), int((digits - 1 - exponents).max()))
+        return PrintPrecision(int(digits.max()), int((digits - 1 - exponents).max()))
     for dtype, significant_digits in ((np.float16, 3), (np.float32, 7)):
         if (sample.astype(dtype) == sample).all():
-            return Grain(significant_digits)
+            return PrintPrecision(significant_digits)
     return None

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from bothways._core.draws import Coords, Draws, Grain, Variable
+from bothways._core.draws import Coords, Draws, PrintPrecision, Variable
 from bothways._core.errors import BothwaysError, listing
 from bothways._formats.draws import arrays, states
 from bothways._formats.draws.raw import Wanted
@@ -16,7 +16,7 @@ _POWERS = {"variance": 1, "sd": 0.5, "precision": -1}  # Each scale, as a power 
 _MOST_LISTED = 12  # Variables that a message names.
 
 
-def fitted(draws: Draws, wanted: Wanted, model: Coords) -> Draws:
+def fit_to_answer(draws: Draws, wanted: Wanted, model: Coords) -> Draws:
     """Return draws from ``reading.load`` in the form that is ``wanted``, or raise if they do not fit it.
 
     Their axes and labels are put in the order of the ``model``. Numeric variables that nobody wants are kept.
@@ -81,7 +81,7 @@ def _missing_variable_error(name: str, available: Iterable[str], wanted: Wanted)
 def _convert_scales(
     available: dict[str, np.ndarray],
     wanted: Wanted,
-    print_precision: dict[str, Grain | None],
+    print_precision: dict[str, PrintPrecision | None],
     notes: list[str],
 ) -> None:
     """Compute a missing sd, variance or precision from another of the three, changing the dicts in place."""
@@ -100,7 +100,7 @@ def _convert_scales(
             )
             # Taking a power may cost a digit.
             precision = arrays.print_precision_of(values)
-            print_precision[name] = Grain(precision.digits - 1) if precision else None
+            print_precision[name] = PrintPrecision(precision.digits - 1) if precision else None
             notes.append(f"The draws of {name} were computed from those of {other}.")
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from bothways._core.draws import OURS, STATE_INDICES, Coords
+from bothways._core.draws import OUR_LIBRARY, STATE_INDICES, Coords
 from bothways._core.errors import BothwaysError
 from bothways._core.setting import Setting
 from bothways._formats.draws import origin, smc
@@ -40,7 +40,7 @@ def read_groups(groups: origin.ContainerGroups, wanted: Wanted, setting: Setting
     chain_count = sum(block_shape(block)[0] for block in blocks)
     return RawDraws(
         blocks,
-        library=OURS if is_ours else str(attrs.get("inference_library", "")),
+        library=OUR_LIBRARY if is_ours else str(attrs.get("inference_library", "")),
         notes=[*str(attrs.get("bothways_notes", "")).splitlines(), *notes],
         coords=_coords(entries),
         is_ensemble="bothways_ensemble" in attrs or attrs.get("inference_library") in ("emcee", "zeus"),

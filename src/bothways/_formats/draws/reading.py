@@ -34,7 +34,7 @@ def read(source: Any, wanted: Wanted, *, coords: Coords | None = None, **options
     """
     coords = coords or Coords()
     with np.errstate(all="ignore"):
-        return fitting.fitted(load(source, wanted, setting=coords.setting, **options), wanted, coords)
+        return fitting.fit_to_answer(load(source, wanted, setting=coords.setting, **options), wanted, coords)
 
 
 def load(

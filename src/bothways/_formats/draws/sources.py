@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bothways._core.draws import OURS, Draws, groups_of
+from bothways._core.draws import OUR_LIBRARY, Draws, groups_of
 from bothways._core.errors import BothwaysError, listing
 from bothways._core.setting import Setting
 from bothways._formats.draws import coda, ensembles, origin, stan, tables
@@ -128,7 +128,7 @@ def _read_object(
         }
         if source.log_weights is not None:
             block[LOG_WEIGHTS] = source.log_weights
-        return RawDraws([block], OURS, list(source.notes), source.coords, is_ensemble=source.ensemble)
+        return RawDraws([block], OUR_LIBRARY, list(source.notes), source.coords, is_ensemble=source.ensemble)
     if isinstance(source, pd.DataFrame):
         return tables.read_frame(source if columns is None else _with_columns(source, columns), wanted)
     if hasattr(source, "get_chain"):

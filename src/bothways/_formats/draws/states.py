@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from bothways._core.draws import OURS, Variable
+from bothways._core.draws import OUR_LIBRARY, Variable
 from bothways._core.errors import BothwaysError, listing, unknown
 from bothways._formats.draws.raw import CODA, STAN
 
@@ -29,7 +29,7 @@ def state_indices(
         states = wanted[name].states
         observed = wanted[name].observed
         if values.dtype.kind in "iuf":
-            indices = _from_numbers(name, values, states, first, is_ours=library == OURS)
+            indices = _from_numbers(name, values, states, first, is_ours=library == OUR_LIBRARY)
         else:
             indices = _from_labels(name, values, states)
         if observed is None:

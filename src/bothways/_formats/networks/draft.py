@@ -12,7 +12,7 @@ import numpy as np
 from bothways._core.errors import TooLarge, listing, unknown
 from bothways._formats.errors import MAX_QUOTED, error_at
 from bothways._problems.network import Network
-from bothways._problems.noisy import Table
+from bothways._problems.noisy import ConditionalTable
 from bothways._problems.structure import VariableError, checked_states
 
 MAX_ENTRIES = 2**25  # Over all the tables of one file: 256 MiB of floats.
@@ -47,7 +47,7 @@ class Draft:
     def __init__(self) -> None:
         self.states: dict[str, Sequence[str]] = {}
         self.parents: dict[str, Sequence[str]] = {}
-        self.tables: dict[str, Table] = {}
+        self.tables: dict[str, ConditionalTable] = {}
         self.lines: dict[str, int] = {}  # Of the table, or of the declaration while there is no table.
         self._entry_count = 0
 

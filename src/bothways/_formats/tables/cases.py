@@ -59,10 +59,10 @@ def read_cases(path: str | PathLike[str], states: Mapping[str, Sequence[str]]) -
         return frame[is_case]
 
 
-def escaped(cell: str) -> str:
+def escape_formula(cell: str) -> str:
     """Return a cell that a spreadsheet keeps as text. ``read_cases`` undoes this for labels.
 
-    >>> escaped("=1+1"), escaped("Monday")
+    >>> escape_formula("=1+1"), escape_formula("Monday")
     ("'=1+1", 'Monday')
     """
     return f"'{cell}" if _FORMULA.match(cell) else cell

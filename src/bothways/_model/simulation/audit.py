@@ -33,7 +33,7 @@ _SHORTENING, _MOST_SHORTENINGS = 3, 30  # The factor by which a move is shortene
 FlowTest = Callable[[float], tuple[np.ndarray, np.ndarray]]
 
 
-class Audit:
+class DistributionAudit:
     """The running totals of the tests, for each variable that PyMC did not write."""
 
     def __init__(self, simulator: Simulator) -> None:

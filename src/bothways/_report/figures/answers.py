@@ -12,7 +12,7 @@ from matplotlib.ticker import MaxNLocator
 
 from bothways._core.errors import BothwaysError, listing
 from bothways._core.marginal import Marginal
-from bothways._core.text import resolved
+from bothways._core.text import with_enough_digits
 from bothways._exact.summary import Entry
 from bothways._report.figures.style import EXACT, label, tidy
 
@@ -103,7 +103,7 @@ def _draw_density(axes: Axes, entry: Entry) -> None:
     axes.set(ylim=(0, None), yticks=[])
     axes.spines["left"].set_visible(False)
     axes.set_title(label(entry.labels[0]), fontsize=10)
-    ends = (resolved(end, _RESOLUTION * (high - low), least=3) for end in (low, high))
+    ends = (with_enough_digits(end, _RESOLUTION * (high - low), least=3) for end in (low, high))
     axes.set_xlabel(f"95% from {' to '.join(ends)}", fontsize=8)
 
 

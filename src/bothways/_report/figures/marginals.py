@@ -9,7 +9,7 @@ import pandas as pd
 from bothways._core.draws import Draws
 from bothways._core.empirical import Empirical
 from bothways._core.marginal import Marginal
-from bothways._core.marginals import each
+from bothways._core.marginals import flat_marginal
 from bothways._core.quantities import flat
 from bothways._judge.blocks import parts
 from bothways._report.figures.panels import Panel
@@ -46,7 +46,7 @@ def of_exact(
     continuous = {name: elements for name, elements in labels.items() if not marginals[name].discrete}
 
     def exact_law(name: str, indices: np.ndarray) -> Marginal:
-        return each(marginals[name], len(labels[name])).elements(indices)
+        return flat_marginal(marginals[name], len(labels[name])).elements(indices)
 
     return _panels(draws, exact_law, continuous, table, chosen)
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from bothways._problems.learned import LearnedNetwork
 from bothways._problems.learned_cases import BLANK
-from bothways._problems.structure import ancestral
+from bothways._problems.structure import with_ancestors
 
 MOST_IN_ONE_BLOCK = 256  # Connected blanks with up to so many joint states are one block.
 MOST_OVERLAPPING = 64  # More are covered by overlapping blocks of up to so many joint states.
@@ -67,7 +67,7 @@ def plan_of(problem: LearnedNetwork, cases: np.ndarray) -> AugmentationPlan:
     for case, is_blank in enumerate(cases == BLANK):
         blanks = tuple(np.flatnonzero(is_blank).tolist())
         if blanks not in patterns:
-            relevant = ancestral(problem.parents, [names[i] for i in np.flatnonzero(~is_blank)])
+            relevant = with_ancestors(problem.parents, [names[i] for i in np.flatnonzero(~is_blank)])
             scopes = {number[name]: set(blanks).intersection(families[number[name]]) for name in relevant}
             scopes = {table: scopes[table] for table in sorted(scopes) if scopes[table]}
             spans = []

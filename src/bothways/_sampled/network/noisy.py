@@ -14,7 +14,7 @@ import numpy as np
 
 from bothways._core.errors import TooLarge
 from bothways._problems.network import Network, topological_order
-from bothways._problems.noisy import MOST_ENTRIES, NoisyMax
+from bothways._problems.noisy import MAX_NOISY_ENTRIES, NoisyMax
 
 # Entries. A table up to this size is written out, since it leaves its parents free to move one at a time.
 NARROW = 2**12
@@ -43,10 +43,10 @@ def divorced(network: Network, name: str, table: NoisyMax, first: int) -> Iterat
 
     Parents come before their children, and the node itself is last.
     """
-    if _divorced_entries(table) > MOST_ENTRIES:
+    if _divorced_entries(table) > MAX_NOISY_ENTRIES:
         raise TooLarge(
             f"{name}: sampling a noisy node of {len(table.causes):,} causes and {len(table.leak):,} states "
-            f"needs over {MOST_ENTRIES:,} table entries; give it fewer states"
+            f"needs over {MAX_NOISY_ENTRIES:,} table entries; give it fewer states"
         )
     states = np.arange(len(table.leak))
     higher = np.minimum if table.off else np.maximum

@@ -17,7 +17,7 @@ from bothways._core.errors import ImpossibleEvidence, SamplingFailed
 from bothways._problems.hard_evidence import with_hard_evidence
 from bothways._problems.network import Network, observed_indices, topological_order
 from bothways._problems.noisy import written_out
-from bothways._problems.structure import ancestral
+from bothways._problems.structure import with_ancestors
 from bothways._sampled.network import noisy
 
 
@@ -90,7 +90,7 @@ def posterior_of(network: Network) -> FactorisedPosterior:
     observed_index: dict[noisy.FamilyMember, int] = dict(observed.items())
     wide = noisy.wide_nodes(network)
     owners = list(names)  # An auxiliary variable belongs to its noisy node.
-    upstream = ancestral(network.parents, observed)
+    upstream = with_ancestors(network.parents, observed)
     core_factors: list[LogFactor] = []
     forward: list[LogFactor] = []
     for name in topological_order(network):

@@ -67,7 +67,7 @@ class NetworkSampler:
             {name: states[name] for name in free},
             str(moves),
             independent=moves.plan.is_independent,
-            seen_to_mix=True,
+            has_mixed_in_pilot=True,
             trouble=moves.trouble,
         )
 

@@ -10,7 +10,7 @@ from graphs import reading_of
 from scipy import special, stats
 
 import bothways as bw
-from bothways._core.quantities import error_of_chance
+from bothways._core.quantities import probability_error
 from bothways._exact.graph import planner
 from bothways._exact.graph.laplace import tails
 from bothways._exact.graph.laplace.integrand import Integrand
@@ -350,7 +350,7 @@ def test_each_kind_of_figure_lies_within_its_own_bound(gammas):
     assert allowed.mean < law.error
     assert np.abs((law.mean() - true.mean()) / true.std()).max() <= allowed.mean
     assert np.abs(law.std() / true.std() - 1).max() <= allowed.sd
-    assert (np.abs(law.cdf(true.ppf(levels)) - levels) <= error_of_chance(allowed.chance, levels)).all()
+    assert (np.abs(law.cdf(true.ppf(levels)) - levels) <= probability_error(allowed.chance, levels)).all()
 
 
 @pytest.mark.slow

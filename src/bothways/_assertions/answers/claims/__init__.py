@@ -7,7 +7,7 @@ from bothways._assertions.answers.claims.against_model import of_model_density
 from bothways._assertions.answers.claims.context import context_of
 from bothways._assertions.answers.claims.joint import of_joint
 from bothways._assertions.answers.claims.posterior import of_posterior
-from bothways._assertions.answers.claims.predictive import of_predictive
+from bothways._assertions.answers.claims.predictive import of_claimed_predictives
 from bothways._assertions.answers.claims.wanted import wanted_variables
 from bothways._assertions.joint_draws.formulas import of_formulas
 from bothways._assertions.laws.predictive import prediction
@@ -24,7 +24,7 @@ def of_claim(claim: Claim, options: CheckOptions) -> TestPlan:
         *of_model_density(context),
         *of_posterior(context),
         *of_joint(context),
-        *of_predictive(context),
+        *of_claimed_predictives(context),
     ]
     is_pymc = is_model(claim.model)
     formulas = of_formulas(claim.model, context.coords.names, options) if is_pymc else {}

@@ -10,7 +10,7 @@ import numpy as np
 from bothways._assertions.answers import networks
 from bothways._assertions.density import joint
 from bothways._assertions.laws.blocks import marginals_in
-from bothways._assertions.plan import CheckOptions, Side
+from bothways._assertions.plan import CheckOptions, SampledSide
 from bothways._assertions.reference import BRIEF, PATIENT, Reference
 from bothways._core.assertion import Assertion, Direct, Outcome, Part, Witness
 from bothways._core.draws import Coords, Draws, Points, Shape
@@ -54,7 +54,7 @@ class ClaimContext:
     claimed: ValidatedClaim
     options: CheckOptions
     coords: Coords
-    side: Side
+    side: SampledSide
     reference: Reference
     named: Sequence[str]
     shapes: Callable[[], Mapping[str, Shape]]
@@ -88,7 +88,7 @@ def context_of(claim: Claim, options: CheckOptions) -> ClaimContext:
 
     log_density = density_check = None
     if claim.log_density:
-        log_density = partial(joint.at_each, claim.log_density, states)
+        log_density = partial(joint.log_density_at_each, claim.log_density, states)
         density_check = joint.of_density(log_density, side, probe, kernel=True)
 
     unrounded = _unrounded_laws(claimed)

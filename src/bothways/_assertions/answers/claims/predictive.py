@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from functools import partial
 
 from bothways._assertions.answers.claims.context import ClaimContext, against_solve, element_labels
-from bothways._assertions.laws.predictive import of_new
+from bothways._assertions.laws.predictive import of_predictive
 from bothways._assertions.reference import same_law
 from bothways._core.assertion import Assertion, Outcome, Part, Untestable
 from bothways._core.draws import Draws
 from bothways._core.laws import Joint, Law
 
 
-def of_predictive(context: ClaimContext) -> Iterator[Assertion]:
+def of_claimed_predictives(context: ClaimContext) -> Iterator[Assertion]:
     """Yield the assertions about each variable whose predictive is claimed."""
     for name, law in context.claimed.predictive_laws.items():
         yield from _of_new_observation(context, name, law)
@@ -23,7 +23,7 @@ def _of_new_observation(context: ClaimContext, name: str, law: Law) -> Iterator[
     yield from by_solve
     # solve speaks of each element alone, so a joint law does not follow from it.
     premises = [] if isinstance(law, Joint) else by_solve
-    yield of_new(
+    yield of_predictive(
         name,
         lambda: law,
         context.coords.names,

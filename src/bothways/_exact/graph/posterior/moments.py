@@ -11,7 +11,7 @@ from functools import cached_property, reduce
 import numpy as np
 from scipy import sparse, special
 
-from bothways._exact.compound import Family
+from bothways._exact.compound import LawFamily
 from bothways._exact.graph.expr import nodes
 from bothways._exact.graph.expr.dependence import dependence
 from bothways._exact.graph.expr.margins import Feature, find_landmarks, margins
@@ -297,7 +297,7 @@ class _GroupSizes:
         return totals
 
 
-def _log_component_sizes(family: Family, parameters: Sequence[np.ndarray]) -> np.ndarray:
+def _log_component_sizes(family: LawFamily, parameters: Sequence[np.ndarray]) -> np.ndarray:
     """Return about log E|x|^order under some laws, shaped (order, ...). A point is given by its log."""
     if family == "point":
         return ORDERS[:, None, None, None] * np.where(parameters[0] == np.inf, np.nan, parameters[0])
@@ -315,7 +315,7 @@ def _log_component_sizes(family: Family, parameters: Sequence[np.ndarray]) -> np
     return np.where(is_known & ~np.isfinite([means, variances, variances]), np.inf, logs)
 
 
-def _log_power_moments(family: Family, parameters: Sequence[np.ndarray]) -> np.ndarray:
+def _log_power_moments(family: LawFamily, parameters: Sequence[np.ndarray]) -> np.ndarray:
     """Return log E x^order, shaped (order, ...), for a log-normal or Weibull law, whose moments overflow."""
     orders, (shape, _, scale) = ORDERS[:, None, None, None], parameters
     standard = (orders * shape) ** 2 / 2 if family == "lognorm" else special.gammaln(1 + orders / shape)

@@ -11,7 +11,7 @@ from bothways._exact.compound import (
     Censored,
     Compound,
     Mixed,
-    Plain,
+    ScipyFamily,
     Truncated,
     can_be_cut,
     is_discrete,
@@ -85,7 +85,7 @@ def _named_law(observation: Observation) -> NamedLaw:
     if observation.family == "Categorical":
         return NamedLaw("bernoulli", observation.parameters)
     family, parameters = _compound(observation, is_count=_is_count(observation))
-    return NamedLaw(family.name if isinstance(family, Plain) else family, tuple(parameters))
+    return NamedLaw(family.name if isinstance(family, ScipyFamily) else family, tuple(parameters))
 
 
 def _is_count(observation: Observation) -> bool:
@@ -115,12 +115,12 @@ def _compound(observation: Observation, *, is_count: bool) -> tuple[Compound, li
     if is_discrete(name) != is_count:
         raise Intractable("it mixes counts with continuous values")
     parameters = list(convert(*parameters))
-    return Plain(name, len(parameters)), parameters
+    return ScipyFamily(name, len(parameters)), parameters
 
 
 def _cut(kind: str, base: Compound, own: list[Node], ends: list[Node]) -> tuple[Compound, list[Node]]:
     """Return the "Censored" or "Truncated" family of a base with its ``own`` parameters."""
-    if not (isinstance(base, Plain) and can_be_cut(base.name)):
+    if not (isinstance(base, ScipyFamily) and can_be_cut(base.name)):
         raise Intractable(f"there is no rule for the moments of such a {kind} law")
     is_fixed = [not end.inputs and np.isfinite(end.value).all() for end in ends]
     is_positive = methods_of(base.name).a >= 0

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import sparse
 
-from bothways._exact.compound import Family, methods_of
+from bothways._exact.compound import LawFamily, methods_of
 from bothways._exact.graph.grids import REPLICATES
 from bothways._exact.graph.posterior.laws import Histogram, Law, Mixture, Table, component_moments
 from bothways._exact.graph.posterior.laws.comparison import DISCRETE_UNIT, NORMAL_WIDTH, TAIL_UNIT
@@ -228,7 +228,7 @@ class StateTally(Tally):
 class MixtureTally(Tally):
     """Of a law from one of SciPy's families, whose parameters are drawn. Every draw is kept."""
 
-    def __init__(self, family: Family, parameters: Sequence[np.ndarray], weights: np.ndarray) -> None:
+    def __init__(self, family: LawFamily, parameters: Sequence[np.ndarray], weights: np.ndarray) -> None:
         self._family = family
         self._batches: list[list[np.ndarray]] = []
         first = Mixture(parameters[0].shape[1:], family, parameters, weights[:, None])

@@ -101,7 +101,9 @@ def _graph(scopes: Sequence[Sequence[int]]) -> ordering.Graph:
     return graph
 
 
-def _tree(order: Iterable[ordering.Elimination], sizes: Sequence[int], max_entries: float) -> Tree | None:
+def _tree(
+    order: Iterable[ordering.EliminatedVariable], sizes: Sequence[int], max_entries: float
+) -> Tree | None:
     cliques, entries = {}, 0
     for element, around in order:
         neighbours = tuple(sorted(around))
@@ -121,13 +123,13 @@ def _tree(order: Iterable[ordering.Elimination], sizes: Sequence[int], max_entri
     return Tree(buckets)
 
 
-def _greedy_order(graph: ordering.Graph, sizes: Sequence[int]) -> Iterator[ordering.Elimination]:
+def _greedy_order(graph: ordering.Graph, sizes: Sequence[int]) -> Iterator[ordering.EliminatedVariable]:
     """Yield each element, with its neighbours when its turn comes, so as to keep the cliques small."""
     yield from ordering.peel(graph, ())
     yield from ordering.least_fill(graph, sizes, ())
 
 
-def _halving_order(graph: ordering.Graph) -> Iterator[ordering.Elimination]:
+def _halving_order(graph: ordering.Graph) -> Iterator[ordering.EliminatedVariable]:
     """Yield each element with its neighbours, in rounds of elements that are not next to one another.
 
     A round takes those with the fewest neighbours first, and none that has more than the median.

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from bothways._exact.compound import Family, is_discrete, methods_of
+from bothways._exact.compound import LawFamily, is_discrete, methods_of
 from bothways._exact.gammas import log_rising
 from bothways._exact.graph.posterior.laws.law import ROUNDING_SPREAD, Law, column, is_only_rounding, pooled
 from bothways._exact.graph.posterior.laws.table import Table
@@ -19,7 +19,7 @@ SAMPLE_STRIDE = 317  # Near the golden section of the sample's size, which sprea
 MIN_VARIANCE_SHARE = 1e-6  # In the score of graininess, no component counts as narrower.
 
 
-def component_moments(family: Family, parameters: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+def component_moments(family: LawFamily, parameters: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     """Return the means and the variances of laws from one of SciPy's families.
 
     The family "point" has all its mass at its one parameter, and a normal law may have an sd of zero.
@@ -32,7 +32,9 @@ def component_moments(family: Family, parameters: Sequence[np.ndarray]) -> tuple
         return methods_of(family).stats(*parameters, moments="mv")
 
 
-def component_quantiles(family: Family, parameters: Sequence[np.ndarray], levels: np.ndarray) -> np.ndarray:
+def component_quantiles(
+    family: LawFamily, parameters: Sequence[np.ndarray], levels: np.ndarray
+) -> np.ndarray:
     """Return the quantiles of laws from one of SciPy's families. The levels broadcast with the parameters."""
     if family == "norm":
         return parameters[0] + parameters[1] * ndtri(levels)
@@ -43,7 +45,7 @@ class Mixture(Law):
     """The parameters, in SciPy's order, and the weights are shaped (component, element or 1)."""
 
     def __init__(
-        self, shape: tuple[int, ...], family: Family, parameters: Sequence[np.ndarray], weights: np.ndarray
+        self, shape: tuple[int, ...], family: LawFamily, parameters: Sequence[np.ndarray], weights: np.ndarray
     ) -> None:
         self._family = family
         self._parameters = [np.broadcast_to(p, (len(weights), p.shape[1])) for p in parameters]
