@@ -18,8 +18,12 @@ def new_data(graphs: ModelGraphs, name: str, values: Any) -> dict[str, Any]:
     if values is None:
         return {}
     if isinstance(values, pd.DataFrame):
-        return _from_rows(graphs, name, _data_needed(graphs, name), values)
-    return _from_mapping(graphs, values)
+        data = _from_rows(graphs, name, _data_needed(graphs, name), values)
+    else:
+        data = _from_mapping(graphs, values)
+    for key, value in data.items():
+        graphs.coords.refuse_other_order(key, value)
+    return data
 
 
 def data_set(graphs: ModelGraphs, values: Any) -> dict[str, Any]:
@@ -27,11 +31,13 @@ def data_set(graphs: ModelGraphs, values: Any) -> dict[str, Any]:
     if not graphs.data:
         raise BothwaysError("the model has no pm.Data; wrap in it the arrays that differ between data sets")
     if isinstance(values, pd.DataFrame):
-        return _from_rows(graphs, "the model", list(graphs.data), values)
-    data = _from_mapping(graphs, values)
-    for name in data:
+        data = _from_rows(graphs, "the model", list(graphs.data), values)
+    else:
+        data = _from_mapping(graphs, values)
+    for name, value in data.items():
         if name not in graphs.data:
             raise unknown("pm.Data", name, graphs.data)
+        graphs.coords.refuse_other_order(name, value)
     return data
 
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bothways._core.draws import Coords
 from bothways._core.errors import BothwaysError, listing, unknown
 from bothways._core.laws import Joint, Law, direction_law, grid_law, law_of
 from bothways._core.marginals import Frozen, Table
@@ -172,6 +173,7 @@ def read_predictive_data(model: Any, name: str, form: Any, *, has_predictive: bo
     known = [variable.name for variable in model.data_vars]
     if name not in known:
         raise unknown("pm.Data", name, known, where="claim: predictive_data")
+    Coords.of_model(model).refuse_other_order(name, form)
     return read_only(np.array(form))
 
 

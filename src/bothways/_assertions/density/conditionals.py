@@ -201,7 +201,9 @@ class _Conditionals:
         except BothwaysError as failure:
             raise _Breakdown(message(str(failure).removeprefix("claim: "))) from None
         if not law.has_density:
-            raise _Breakdown(message("it must give a distribution, or probabilities that sum to 1"))
+            raise _Breakdown(
+                message("it must give a distribution, or probabilities that sum to 1, and not a grid")
+            )
         if not law.shape and not isinstance(law, Joint):  # A scalar law stands for every element.
             return law
         shape = where.setting[where.names[0]].shape[1:] if len(where.names) == 1 else where.current.shape

@@ -31,6 +31,7 @@ _MOST_LABELLED = 30  # Up to here, each has a label in a forest.
 _MOST_IN_FOREST = 200  # Past this, a forest shows evenly spaced elements.
 _FOREST_LEVELS = np.array([[0.025], [0.25], [0.5], [0.75], [0.975]])
 _DENSITY_POINTS = 200
+_JUST_BELOW = 1e-6  # The share of its width by which a curve starts early, to take in an atom at its start.
 _FAR_TAIL = 0.001  # The probability that a scalar's plot leaves out on each side,
 _WIDEST = 2.5  # unless the plot would then be over so many times as wide as the central 95%.
 _MOST_BARS = 60  # Within so narrow a range, every integer has a bar.
@@ -93,7 +94,7 @@ def _draw_density(axes: Axes, entry: Entry) -> None:
     start, low, high, stop = _ends(entry.marginal)
     if start < stop:
         # The slope of the cdf shows atoms and poles too, and the area under it is right.
-        edges = np.linspace(start - (stop - start) / _DENSITY_POINTS, stop, _DENSITY_POINTS + 1)
+        edges = np.linspace(start - _JUST_BELOW * (stop - start), stop, _DENSITY_POINTS + 1)
         heights = np.diff(entry.marginal.cdf(edges[:, None])[:, 0]) / np.diff(edges)
         x = (edges[1:] + edges[:-1]) / 2
         axes.plot(x, heights, color=EXACT)
