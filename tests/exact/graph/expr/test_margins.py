@@ -5,7 +5,7 @@ import pytensor.tensor as pt
 import pytest
 
 from bothways._exact.graph.budget import Budget
-from bothways._exact.graph.expr.margins import Feature, between, find_landmarks, margins
+from bothways._exact.graph.expr.margins import Feature, between, find_landmarks, has_corner, margins
 from bothways._exact.graph.expr.nodes import Node, Program
 from bothways._exact.graph.expr.tracing import Tracer
 
@@ -62,3 +62,25 @@ def test_places_between_two_doubles_split_them_evenly():
     assert (np.diff(np.column_stack([low, places, high])) > 0).all()
     np.testing.assert_allclose(places[0], [1.25, 1.5, 1.75])
     np.testing.assert_allclose(np.log10(places[1]), [-100, 0, 100], atol=0.1)
+
+
+@pytest.mark.parametrize("unit", [1e-11, 1.0, 1e9])
+@pytest.mark.parametrize(
+    ("formula", "is_corner"),
+    [
+        (lambda x: abs(x / (x + 0.7) + 0.7 / (x + 0.7) - 1), False),
+        (lambda x: pt.switch(pt.expm1(-100 * x) >= -1, x, 0), False),
+        (lambda x: abs(x - 0.5), True),
+        (lambda x: abs(1e-12 * (x - 0.5) + 1 - pt.sign(x)), True),
+        (lambda x: pt.switch(pt.log(x - 0.5) <= 0, x, 0), True),
+        (lambda x: pt.switch(pt.maximum(x - 0.5, 0) > 0, x, 0), True),
+    ],
+)
+def test_a_corner_is_more_than_rounding(formula, is_corner, unit):
+    x, source = pt.dscalar(), Node("input", (), ())
+    node = Tracer({x: source}, {}, Budget(1e9, 99))(formula(x / np.float64(unit)))
+    with np.errstate(all="ignore"):
+        assert (
+            has_corner([node], {source: unit * np.linspace(0.1, 0.9, 200)[:, None]}, [source], ())
+            == is_corner
+        )

@@ -40,6 +40,8 @@ _MOST_PASSES = 8
 _RARE_ROOTS = 2
 # A margin that dips towards zero is looked at more closely if a parabola says that it gets this much nearer.
 _DIP = 0.7
+# Rounding may move a sum by this share of the size of its terms.
+_ROUNDING = 8 * np.finfo(float).eps
 
 
 class Feature(IntEnum):
@@ -162,17 +164,36 @@ def has_corner(
     corners = {node: [m for m in _margins_of(node) if m.feature >= Feature.KINK] for node in varying}
     conditions = [node.args[0] for node in varying if node.kind == "switch"]
     conditions += [arg for node in varying if node.kind in ("and", "or") for arg in node.args]
-    program = Program([*(margin.node for each in corners.values() for margin in each), *conditions])
+    terms = {margin.node: _terms(margin.node) for each in corners.values() for margin in each}
+    program = Program([*terms, *(term for each in terms.values() for term in each), *conditions])
     results, live = dict(zip(program.outputs, program(values), strict=True)), set(outputs)
     for node in reversed(varying):
         if node not in live:  # A branch that is never taken has no effect.
             continue
         for margin in corners[node]:
-            labels = results[margin.node] if margin.is_label else results[margin.node] > 0
-            if (labels != labels[:1]).any():
+            heights, parts = results[margin.node], [results[term] for term in terms[margin.node]]
+            if (heights != heights[:1]).any() if margin.is_label else _changes_sign(heights, parts):
                 return True
         live.update(_live_arguments(node, results))
     return False
+
+
+def _terms(node: Node) -> list[Node]:
+    """Return the nodes that one adds up or subtracts, or else the node itself."""
+    others = {each for each in ancestors([node]) if each.kind not in ("add", "sub")}
+    return [each for each in ancestors([node], others) if each in others]
+
+
+def _changes_sign(heights: np.ndarray, terms: Sequence[np.ndarray]) -> bool:
+    """Return whether a sum is above zero at some point and below it, or undefined, at another.
+
+    It must be so by more than rounding, which is all that is left of terms that cancel, as in sum(p) - 1.
+    """
+    is_above = heights > 0
+    if not (is_above != is_above[:1]).any():
+        return False
+    rounding = np.nan_to_num(_ROUNDING * sum(np.abs(term, dtype=float) for term in terms), posinf=0)
+    return bool(((heights > rounding).any(axis=0) & ~(heights >= -rounding).all(axis=0)).any())
 
 
 def _live_arguments(node: Node, results: Values) -> Sequence[Node]:
