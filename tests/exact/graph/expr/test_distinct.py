@@ -6,7 +6,7 @@ import pytest
 from graphs import factor_graph
 
 from bothways._exact.graph.expr import nodes
-from bothways._exact.graph.expr.distinct import compacted, compacted_terms
+from bothways._exact.graph.expr.distinct import compacted, compacted_terms, distinct_elements
 from bothways._exact.graph.expr.nodes import Node, Program, constant, elementwise, take
 from bothways._exact.graph.laplace.integrand import Integrand
 
@@ -127,3 +127,25 @@ def test_an_ordinal_regression_costs_what_its_distinct_rows_do():
     assert_same(integrand(points), nodes.total(terms)[:, 0])
     assert_same(integrand.count_impossible(points), nodes.total([~np.isfinite(x) for x in terms])[:, 0])
     assert integrand.program.work < plain.work / 100
+
+
+def test_the_distinct_elements_give_back_the_whole():
+    effects, rng = Node("input", (), (5,)), np.random.default_rng(0)
+    groups, doses = rng.integers(5, size=ROWS), rng.integers(1, 3, size=ROWS)
+    node = elementwise("mul", take(effects, groups), constant(doses * 1.0))
+    distinct, places = distinct_elements(node)
+    few, whole = Program([distinct, node])({effects: rng.normal(size=(3, 1, 5))})
+    assert distinct.size == len(set(zip(groups, doses, strict=True)))
+    np.testing.assert_array_equal(few[..., places], whole)
+    assert distinct_elements(elementwise("mul", node, constant(rng.normal(size=ROWS)))) is None
+
+
+def test_a_tall_matrix_has_the_values_of_plain_broadcasting():
+    means, rng = Node("input", (), (3,)), np.random.default_rng(0)
+    y, at = rng.normal(size=(nodes.TALL_ROWS, 1)), rng.normal(size=(4, 2, 3))
+    squares = elementwise("sqr", elementwise("sub", constant(y), means))
+    outputs = [nodes.reshape(squares, (squares.size,)), nodes.reduction("logsumexp", squares, [1])]
+    flat, sums = Program(outputs)({means: at})
+    plain = (y - at[:, :, None]) ** 2
+    np.testing.assert_array_equal(flat, plain.reshape(4, 2, -1))
+    np.testing.assert_allclose(sums, np.logaddexp.reduce(plain, axis=3))

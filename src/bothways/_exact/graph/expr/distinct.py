@@ -41,6 +41,11 @@ def compacted_terms(outputs: Sequence[Node], stops: Collection[Node] = ()) -> li
     return _cheaper([graph.terms(output) for output in outputs], outputs, stops)
 
 
+def distinct_elements(node: Node) -> tuple[Node, np.ndarray] | None:
+    """Return a vector of a node's distinct elements and the place of each element in it, if they are few."""
+    return _Compactor([node], ()).distinct(node)
+
+
 def _cheaper(new: list[Node], old: Sequence[Node], stops: Collection[Node]) -> list[Node]:
     def work(outputs: Sequence[Node]) -> float:
         computed = (node for node in ancestors(outputs, stops) if node.args and node not in stops)
@@ -80,6 +85,13 @@ class _Compactor:
         distinct, counts = repeats
         weights = constant(counts if node.is_integer else counts.astype(float))
         return nodes.elementwise("mul", self._select(node, distinct), weights, is_integer=node.is_integer)
+
+    def distinct(self, node: Node) -> tuple[Node, np.ndarray] | None:
+        """Return the same as ``distinct_elements``, for one of the original's nodes."""
+        if (repeats := self._repeats(node)) is None:
+            return None
+        places = np.searchsorted(repeats[0], self._first(node, np.arange(node.size)))
+        return self._select(node, repeats[0]), places
 
     def _is_view(self, node: Node) -> bool:
         return node.kind in ("take", "reshape") and node not in self._stops

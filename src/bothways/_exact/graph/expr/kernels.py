@@ -72,6 +72,11 @@ def multiply_matrices(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     return left @ right
 
 
+def across_columns(kernel: Kernel, *values: np.ndarray) -> np.ndarray:
+    """Return an elementwise function of tall matrices, laid out by columns to make NumPy's loops long."""
+    return kernel(*(np.ascontiguousarray(x.mT) for x in values)).mT
+
+
 def _fold(function: np.ufunc, x: np.ndarray, axes: Shape) -> np.ndarray:
     if len(axes) == 1 and 1 < x.shape[axes[0]] <= SHORT_AXIS and x.dtype.kind == "f":
         return reduce(function, np.moveaxis(x, axes[0], 0))

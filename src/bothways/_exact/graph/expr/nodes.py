@@ -8,6 +8,7 @@ and whatever depends on no input is computed as the graph is built.
 import math
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import count
 from typing import Any
 
@@ -31,6 +32,8 @@ COMPARISONS = ("lt", "le", "gt", "ge")
 
 # One unit of work is one number of an elementwise NumPy call. BLAS does about this many operations in it.
 FLOPS_PER_UNIT = 10
+# A matrix with a few columns and at least so many rows is computed a column at a time.
+TALL_ROWS = 64
 
 _serials = count()
 
@@ -109,6 +112,8 @@ class Node:
 
 
 Values = Mapping[Node, np.ndarray]
+# A node, its kernel, and the nodes whose values can be dropped after it.
+_Instruction = tuple[Node, Kernel, list[Node]]
 
 
 @dataclass(frozen=True)
@@ -194,7 +199,7 @@ class Program:
 
     def __init__(self, outputs: Iterable[Node]) -> None:
         self.outputs = list(outputs)
-        self._plans: dict[frozenset[Node], tuple[dict[Node, Any], list[tuple[Node, list[Node]]]]] = {}
+        self._plans: dict[frozenset[Node], tuple[dict[Node, Any], list[_Instruction]]] = {}
         varying = [node for node in ancestors(self.outputs) if node.inputs]
         boxes = [node.detail for node in varying if node.kind == "blockwise"]
         self.work = sum(node.size + node.work for node in varying) + sum(box.work for box in boxes)
@@ -207,20 +212,29 @@ class Program:
             self._plans[key] = self._plan(key)
         constants, steps = self._plans[key]
         values = {**constants, **known}
-        for node, spent in steps:
-            values[node] = node.kernel(*[values[arg] for arg in node.args])
+        for node, kernel, spent in steps:
+            values[node] = kernel(*[values[arg] for arg in node.args])
             for arg in spent:
                 del values[arg]
         return [values[node] for node in self.outputs]
 
-    def _plan(self, known: frozenset[Node]) -> tuple[dict[Node, Any], list[tuple[Node, list[Node]]]]:
-        """Return the constants, and each node to compute with the values that can be dropped after it."""
+    def _plan(self, known: frozenset[Node]) -> tuple[dict[Node, Any], list[_Instruction]]:
+        """Return the constants, and an instruction for each node to compute."""
         order = ancestors(self.outputs, known)
         spent: dict[Node, list[Node]] = {node: [] for node in order if node.inputs and node not in known}
         last_user = {arg: node for node in spent for arg in node.args}
         for arg in last_user.keys() - set(self.outputs):
             spent[last_user[arg]].append(arg)
-        return {node: node.value for node in order if not node.inputs}, list(spent.items())
+        constants = {node: node.value for node in order if not node.inputs}
+        return constants, [(node, _quickest_kernel(node), dropped) for node, dropped in spent.items()]
+
+
+def _quickest_kernel(node: Node) -> Kernel:
+    """Return a node's kernel or, if it is a tall matrix such as the terms of a mixture, a quicker one."""
+    is_tall = len(node.shape) > 1 and node.shape[-2] >= TALL_ROWS and 1 < node.shape[-1] <= kernels.SHORT_AXIS
+    if is_tall and is_elementwise(node) and all(len(arg.shape) == len(node.shape) for arg in node.args):
+        return partial(kernels.across_columns, node.kernel)
+    return node.kernel
 
 
 def split_vectors(inputs: Sequence[Node], vectors: np.ndarray) -> dict[Node, np.ndarray]:

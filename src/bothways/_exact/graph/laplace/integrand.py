@@ -1,6 +1,7 @@
 """The sum of some factors, as a function of a vector of coordinates."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from bothways._core.errors import Intractable
 from bothways._exact.graph.budget import Budget
 from bothways._exact.graph.expr import nodes
-from bothways._exact.graph.expr.distinct import compacted_terms
+from bothways._exact.graph.expr.distinct import compacted_terms, distinct_elements
 from bothways._exact.graph.expr.margins import Feature, Margin, margins
 from bothways._exact.graph.expr.nodes import Node, Program, Values
 from bothways._exact.graph.grids import Resolution
@@ -24,6 +25,8 @@ _USUAL_REACH = 20
 # Margins are scanned at up to this many states of the discrete variables that were summed out.
 _MOST_STATES = 48
 _MIXED_STATES = 4
+# A margin with fewer elements is not worth searching for repeats.
+_FEWEST_REPEATED = 128
 # The least work that a point is charged, for the bookkeeping around it.
 _OVERHEAD = 20
 
@@ -124,11 +127,12 @@ class Integrand:
         place whatever their values, and a peak that mentions them is smoothed away.
         """
         smoothing = {v.coordinate for v in self._others if not v.is_discrete}
-        return [
-            margin
+        chosen = [
+            _without_repeats(margin)
             for margin in margins(outputs, self.inputs, self.graph.smooth)
             if margin.feature >= Feature.KINK or smoothing.isdisjoint(margin.node.inputs)
         ]
+        return sorted(chosen, key=lambda margin: margin.node.size)
 
     def with_others(self, points: np.ndarray) -> Values:
         """Return values for the whole model, in which the probes run over states of other variables."""
@@ -159,6 +163,11 @@ class Integrand:
                 alike = np.multiply.outer(spread, np.ones(variable.coordinate.shape, int))
                 probes[variable.coordinate] = np.concatenate([alike, starts[-_MIXED_STATES:, 0]])[None]
         return probes
+
+
+def _without_repeats(margin: Margin) -> Margin:
+    repeats = distinct_elements(margin.node) if margin.node.size >= _FEWEST_REPEATED else None
+    return replace(margin, node=repeats[0]) if repeats else margin
 
 
 def reach_of(variable: Variable, graph: FactorGraph) -> np.ndarray:
