@@ -13,6 +13,7 @@ from scipy import special, stats
 from bothways._exact.graph.expr import nodes
 from bothways._exact.graph.grids import RESOLUTION
 from bothways._exact.graph.methods import elimination, gaussian
+from bothways._exact.graph.methods.gaussian import banded, quadratic
 from bothways._exact.graph.model.factor_graph import States
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -72,7 +73,23 @@ def indicators():
     pm.Normal("y", pm.Bernoulli("is_on", 0.3, shape=12) * effect, 1, observed=Y)
 
 
+def varying_slopes():
+    """Rows repeat, but for their offsets, and the band falls into blocks of two."""
+    group, x, sd = np.arange(180) % 30, np.arange(180) // 90, pm.HalfNormal("sd")
+    level, slope = pm.Normal("level", pm.Normal("mu"), sd, shape=30), pm.Normal("slope", shape=30)
+    line = level[group] + sd * slope[group] * x + sd * np.cos(np.arange(180))
+    pm.Normal("y", line, 0.5, observed=np.sin(np.arange(180)))
+
+
+def second_differences():
+    level = pm.Normal("level", 0, 3, shape=60)
+    bends = level[2:] - 2 * level[1:-1] + level[:-2]
+    pm.Potential("bends", pm.logp(pm.Normal.dist(0, pm.HalfNormal("sd")), bends))
+    pm.Normal("y", level + pm.Normal("shift"), 1, observed=np.sin(np.arange(60)))
+
+
 MODELS = [regression, schools, non_centred, walk, many_groups, zero_sum, multivariate, indicators]
+MODELS += [varying_slopes, second_differences]
 
 
 @pytest.mark.parametrize("build", MODELS)
@@ -92,6 +109,31 @@ def test_draws_fit_the_laws(build):
         scores = (evaluate([node], values | draws)[0] - mean) / sd
         assert np.abs(scores.mean(axis=1)).max() < 5 / np.sqrt(count)
         assert np.abs(scores.std(axis=1) - 1).max() < 5 / np.sqrt(2 * count)
+
+
+@pytest.mark.parametrize("build", [varying_slopes, second_differences])
+@pytest.mark.parametrize(
+    "sds", [np.geomspace(0.1, 3, 3), np.geomspace(0.1, 3, 310), np.geomspace(1e-7, 1, 8)]
+)
+def test_a_band_with_pooled_rows_agrees_with_a_full_matrix(build, sds, monkeypatch):
+    """Many points are swept together, and the least sds need QR."""
+
+    def answers(step):
+        values = dict.fromkeys(outer_values(step), np.log(sds)[:, None])
+        assert_consistent(step, values, 1e-5)
+        flat = nodes.join([variable.value for variable in step.variables])
+        sums = nodes.elementwise("add", flat, nodes.take(flat, np.roll(np.arange(flat.size), 2)))
+        moved = condition(step, values).transport(values, (flat,), np.array([1, 2, 40]), np.eye(3)[None])
+        return [moved, *evaluate([step.left.node, *step.law(sums).parameters], values)]
+
+    quick = matched(build)
+    quick_answers = answers(quick)
+    monkeypatch.setattr(banded, "MIN_BANDED_ORDER", np.inf)
+    monkeypatch.setattr(quadratic, "FEWEST_POOLED", np.inf)
+    plain = matched(build)
+    assert quick.cost.width < plain.cost.width
+    for found, expected in zip(quick_answers, answers(plain), strict=True):
+        np.testing.assert_allclose(found, expected, rtol=1e-6, atol=1e-7)
 
 
 def test_regression_has_the_textbook_answer():

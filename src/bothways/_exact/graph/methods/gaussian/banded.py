@@ -21,13 +21,16 @@ from scipy.linalg import lapack
 from scipy.sparse.csgraph import reverse_cuthill_mckee
 
 from bothways._exact.graph.expr import algebra
-from bothways._exact.graph.methods.gaussian.dense import DenseLayout
+from bothways._exact.graph.methods.gaussian.dense import DenseCholesky, DenseLayout
 from bothways._exact.graph.methods.gaussian.jacobian import Jacobian
 
-# Below this order a dense matrix is quick enough, and it can fall back on QR.
-MIN_BANDED_ORDER = 160
+# Below this order a dense matrix is as quick.
+MIN_BANDED_ORDER = 48
 # A border is tried wherever the log of the number of neighbours jumps by this much, up to so many times.
 MARKED_JUMP, MAX_BORDERS = 0.2, 12
+# A sweep through the rounds at all points together beats LAPACK if a round has this many columns in all, and
+# the band is no wider than this.
+MIN_SWEPT_COLUMNS, MAX_SWEPT_WIDTH = 300, 3
 
 
 class BandedLayout:
@@ -39,9 +42,14 @@ class BandedLayout:
         The coordinate at each place in the matrix, and the place of each coordinate.
     inner, width, border
         The order of the band, its number of subdiagonals, and the number of full rows.
+    rounds
+        The band falls into independent blocks. These are the first columns of all, the second, and so on.
     """
 
-    def __init__(self, permutation: np.ndarray, inner: int, width: int) -> None:
+    def __init__(self, permutation: np.ndarray, links: sparse.csr_array) -> None:
+        """``links`` says which entries of the band may be other than zero, in the order of the matrix."""
+        (rows, columns), inner = links.nonzero(), links.shape[0]
+        width = int(np.abs(rows - columns).max())
         self.permutation, self.places = permutation, np.argsort(permutation)
         self.order, self.inner, self.width = len(permutation), inner, width
         self.border = self.order - inner
@@ -49,7 +57,18 @@ class BandedLayout:
         self.size = self.band_size + self.border * self.order
         self.work = self.order * (100 + 3 * (width + self.border) ** 2)
         self.calls = self.order
+        self._links = links
         self._targets: dict[tuple[Jacobian, Jacobian], list[sparse.csr_array]] = {}
+
+    @cached_property
+    def rounds(self) -> list[np.ndarray]:
+        rows, columns = self._links.nonzero()
+        every = np.arange(self.inner)
+        lowest = every.copy()
+        np.maximum.at(lowest, columns, rows)
+        is_first = np.append(True, np.maximum.accumulate(lowest)[:-1] < every[1:])
+        depths = every - np.maximum.accumulate(every * is_first)
+        return np.split(np.argsort(depths, kind="stable"), np.cumsum(np.bincount(depths))[:-1])
 
     def gram(self, left: Jacobian, a: np.ndarray, right: Jacobian, b: np.ndarray) -> np.ndarray:
         """Return Aᵀ B + Bᵀ A, shaped (point, size), from the entries of two Jacobians."""
@@ -80,17 +99,58 @@ class BandedLayout:
         band = entries[:, : self.band_size].reshape(points, inner, self.width + 1)
         border = entries[:, self.band_size :].reshape(points, self.border, self.order)
         scale = np.hstack([band[:, :, 0], np.einsum("bii->bi", border[:, :, inner:])]) ** -0.5
-        rows = np.minimum(np.arange(inner)[:, None] + np.arange(self.width + 1), inner - 1)
-        band = band * scale[:, :inner, None] * scale[:, rows]
-        if self.width:
-            for matrix in band:
-                factor, has_failed = lapack.dpbtrf(matrix.T, lower=1)
-                matrix[...] = np.nan if has_failed else factor.T
+        band = self._factorise_band(band, scale)
         border = border * scale[:, inner:, None] * scale[:, None, :]
-        cross = _solve_band(band, border[:, :, :inner].mT, "N")
+        cross = self.solve_band(band, border[:, :, :inner].mT, "N")
         corner = border[:, :, inner:] + np.tril(border[:, :, inner:], -1).mT
         corner = algebra.cholesky(corner - cross.mT @ cross)
         return BandedCholesky(self, scale[:, self.places], band, cross, corner)
+
+    def _is_swept(self, points: int) -> bool:
+        return self.width <= MAX_SWEPT_WIDTH and points * self.inner >= MIN_SWEPT_COLUMNS * len(self.rounds)
+
+    def _factorise_band(self, band: np.ndarray, scale: np.ndarray) -> np.ndarray:
+        """Return L, or NaN, from A before it is scaled. Both are shaped (point, column, subdiagonal)."""
+        inner, width = self.inner, self.width
+        rows = np.minimum(np.arange(inner)[:, None] + np.arange(width + 1), inner - 1)
+        if not (width and self._is_swept(len(band))):
+            band = band * scale[:, :inner, None] * scale[:, rows]
+            for matrix in band if width else ():
+                factor, has_failed = lapack.dpbtrf(matrix.T, lower=1)
+                matrix[...] = np.nan if has_failed else factor.T
+            return band
+        swept, scale = np.zeros((inner + width, width + 1, len(band))), np.ascontiguousarray(scale.T)
+        swept[:inner] = band.transpose(1, 2, 0) * scale[:inner, None] * scale[rows]
+        for i in self.rounds:
+            swept[i] = columns = swept[i] / np.sqrt(swept[i, :1])
+            for gap in range(1, width + 1):
+                swept[i + gap, : width + 1 - gap] -= columns[:, gap, None] * columns[:, gap:]
+        swept[:, :, ~(swept[:inner, 0] > 0).all(axis=0)] = np.nan
+        return swept[:inner].transpose(2, 0, 1)
+
+    def solve_band(self, band: np.ndarray, sides: np.ndarray, transpose: str) -> np.ndarray:
+        """Return L⁻¹ b, or L⁻ᵀ b if ``transpose`` is "T", for columns shaped (point, inner, column)."""
+        sides = np.broadcast_to(sides, (len(band), *sides.shape[1:]))
+        if not (self.width and sides.size):
+            return sides / band[:, :, :1]
+        if not self._is_swept(len(band)):
+            pairs = zip(band, sides, strict=True)
+            return np.array([lapack.dtbtrs(a.T, b, uplo="L", trans=transpose)[0] for a, b in pairs])
+        lower, gaps = band.transpose(1, 2, 0)[:, :, None], range(1, self.width + 1)
+        result = np.zeros((self.inner + self.width, sides.shape[2], len(band)))
+        result[: self.inner] = sides.transpose(1, 2, 0)
+        if transpose == "T":
+            for i in reversed(self.rounds):
+                rest = result[i]
+                for gap in gaps:
+                    rest -= lower[i, gap] * result[i + gap]
+                result[i] = rest / lower[i, 0]
+        else:
+            for i in self.rounds:
+                result[i] = solved = result[i] / lower[i, 0]
+                for gap in gaps:
+                    result[i + gap] -= lower[i, gap] * solved
+        return result[: self.inner].transpose(2, 0, 1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,14 +171,14 @@ class BandedCholesky:
     def solve(self, vectors: np.ndarray) -> np.ndarray:
         inner = self.layout.inner
         sides = (self.scale * vectors)[:, self.layout.permutation, None]
-        first = _solve_band(self.band, sides[:, :inner], "N")
+        first = self.layout.solve_band(self.band, sides[:, :inner], "N")
         last = algebra.solve_triangular(self.corner, sides[:, inner:] - self.cross.mT @ first)
         return self.correlate(np.concatenate([first, last], axis=1))[:, :, 0]
 
     def correlate(self, normals: np.ndarray) -> np.ndarray:
         inner = self.layout.inner
         last = algebra.solve_triangular(self.corner.mT, normals[:, inner:], lower=False)
-        first = _solve_band(self.band, normals[:, :inner] - self.cross @ last, "T")
+        first = self.layout.solve_band(self.band, normals[:, :inner] - self.cross @ last, "T")
         return np.concatenate([first, last], axis=1)[:, self.layout.places] * self.scale[:, :, None]
 
     def whiten(self, deviations: np.ndarray) -> np.ndarray:
@@ -128,6 +188,9 @@ class BandedCholesky:
         for gap in range(self.layout.width + 1):
             first[:, : inner - gap] += self.band[:, : inner - gap, gap, None] * scaled[:, gap:inner]
         return np.concatenate([first, self.corner.mT @ scaled[:, inner:]], axis=1)
+
+    def replaced(self, points: np.ndarray, lower: np.ndarray) -> "PatchedCholesky":
+        return PatchedCholesky(self, points, DenseCholesky(self.scale[points], lower))
 
     @cached_property
     def covariance(self) -> np.ndarray:
@@ -158,26 +221,59 @@ class BandedCholesky:
             return self._inverses[farthest]
         width, inner = self.layout.width, self.layout.inner
         reach = max(reach, width)
-        inverse = np.zeros((len(self.band), inner + width + 1, reach + 1))
-        inverse[:, :inner, 0] = self.band[:, :, 0] ** -2.0
-        ratios = self.band[:, :, None, 1:] / self.band[:, :, :1, None]
+        band = np.moveaxis(self.band, 0, -1)  # The sweep is quicker with the points along the last axis.
+        inverse = np.zeros((inner + width + 1, reach + 1, len(self.band)))
+        inverse[:inner, 0] = 1 / band[:, 0] ** 2
+        ratios = np.divide(band[:, 1:], band[:, :1], order="C")
         down, across = np.arange(1, width + 1)[:, None], np.arange(1, reach + 1)
         columns, gaps = np.minimum(down, across), np.abs(down - across)
-        for i in reversed(range(inner if width else 0)):
-            inverse[:, i, 1:] = row = -(ratios[:, i] @ inverse[:, i + columns, gaps])[:, 0]
-            inverse[:, i, 0] -= (ratios[:, i, 0] * row[:, :width]).sum(axis=1)
+        for i in reversed(self.layout.rounds if width else []):
+            rows = -np.einsum("idp,idap->iap", ratios[i], inverse[i[:, None, None] + columns, gaps])
+            inverse[i, 1:] = rows
+            inverse[i, 0] -= (ratios[i] * rows[:, :width]).sum(axis=1)
+        inverse = np.moveaxis(inverse, -1, 0)
         self._inverses.clear()
         self._inverses[reach] = inverse
         return inverse
 
 
-def _solve_band(band: np.ndarray, sides: np.ndarray, transpose: str) -> np.ndarray:
-    """Return L⁻¹ b, or L⁻ᵀ b if ``transpose`` is "T", for columns shaped (point, inner, column)."""
-    sides = np.broadcast_to(sides, (len(band), *sides.shape[1:]))
-    if band.shape[2] == 1 or not sides.size:
-        return sides / band[:, :, :1]
-    pairs = zip(band, sides, strict=True)
-    return np.array([lapack.dtbtrs(a.T, b, uplo="L", trans=transpose)[0] for a, b in pairs])
+@dataclass(frozen=True, eq=False)
+class PatchedCholesky:
+    """A banded factor, for which a dense one stands in at some rising ``points``."""
+
+    banded: BandedCholesky
+    points: np.ndarray
+    dense: DenseCholesky
+
+    @property
+    def scale(self) -> np.ndarray:
+        return self.banded.scale
+
+    @cached_property
+    def pivots(self) -> np.ndarray:
+        return self._patched(self.banded.pivots.copy(), self.dense.pivots)
+
+    def correlate(self, normals: np.ndarray) -> np.ndarray:
+        return self._patched(self.banded.correlate(normals), self.dense.correlate(normals[self.points]))
+
+    def whiten(self, deviations: np.ndarray) -> np.ndarray:
+        return self._patched(self.banded.whiten(deviations), self.dense.whiten(deviations[self.points]))
+
+    def loadings(self, slopes: np.ndarray, points: np.ndarray) -> np.ndarray:
+        """The points must be among those of the dense factor."""
+        return self.dense.loadings(slopes, np.searchsorted(self.points, points))
+
+    @cached_property
+    def covariance(self) -> np.ndarray:
+        every = np.arange(self.banded.layout.order)
+        return self.covariances(every[:, None], every)
+
+    def covariances(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        return self._patched(self.banded.covariances(first, second), self.dense.covariances(first, second))
+
+    def _patched(self, result: np.ndarray, patch: np.ndarray) -> np.ndarray:
+        result[self.points] = patch
+        return result
 
 
 def cheapest_layout(order: int, pairs: Sequence[tuple[Jacobian, Jacobian]]) -> DenseLayout | BandedLayout:
@@ -195,8 +291,5 @@ def cheapest_layout(order: int, pairs: Sequence[tuple[Jacobian, Jacobian]]) -> D
     for inner in [order, *jumps[jumps > order / 2][-MAX_BORDERS:].tolist()]:
         band = ranked[:inner]
         band = band[reverse_cuthill_mckee(links[band][:, band], symmetric_mode=True)]
-        rows, columns = links[band][:, band].nonzero()
-        layouts.append(
-            BandedLayout(np.append(band, ranked[inner:]), inner, int(np.abs(rows - columns).max()))
-        )
+        layouts.append(BandedLayout(np.append(band, ranked[inner:]), links[band][:, band]))
     return min(layouts, key=lambda layout: layout.work)

@@ -8,7 +8,7 @@ import numpy as np
 from bothways._exact.graph.expr import nodes
 from bothways._exact.graph.expr.nodes import Node, Program, Values
 from bothways._exact.graph.groups import Groups
-from bothways._exact.graph.methods.gaussian.dense import DenseCholesky
+from bothways._exact.graph.methods.gaussian.banded import BandedCholesky
 from bothways._exact.graph.methods.gaussian.system import ROUNDING, Mode, System, at, batches
 from bothways._exact.graph.protocol import Conditional
 
@@ -78,7 +78,7 @@ class Normal(Conditional):
             for colour, columns in enumerate(jacobian.columns.T):
                 covariances = cholesky.covariances(columns[:, None], jacobian.columns)
                 variances += entries[..., colour] * (covariances * entries).sum(axis=2)
-        if isinstance(cholesky, DenseCholesky) and jacobian.count > 1:
+        if not isinstance(cholesky, BandedCholesky) and jacobian.count > 1:
             for batch in batches(self._mode.is_from_qr, node.size * order):  # There those sums would cancel.
                 loadings = cholesky.loadings(jacobian.full(at(entries, batch)), batch)
                 variances[batch] = (loadings**2).sum(axis=1)
@@ -104,15 +104,17 @@ class Normal(Conditional):
     def _covariance(self, node: Node, entries: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """Return the covariance of a few elements of a linear node, shaped (point, row, row)."""
         jacobian, cholesky = self._system.jacobian(node), self._cholesky
-        if isinstance(cholesky, DenseCholesky) and self._mode.is_from_qr.any():
-            loadings = cholesky.loadings(jacobian.full(entries, rows))
-            return loadings.mT @ loadings
-        entries = entries[:, rows]
+        chosen = entries[:, rows]
         if jacobian.is_dense:
-            return entries @ cholesky.covariance @ entries.mT
-        columns = jacobian.columns[rows]
-        covariances = cholesky.covariances(columns[:, :, None, None], columns)
-        return np.einsum("...ic,...icjd,...jd->...ij", entries, covariances, entries)
+            covariance = chosen @ cholesky.covariance @ chosen.mT
+        else:
+            columns = jacobian.columns[rows]
+            covariances = cholesky.covariances(columns[:, :, None, None], columns)
+            covariance = np.einsum("...ic,...icjd,...jd->...ij", chosen, covariances, chosen)
+        if not isinstance(cholesky, BandedCholesky) and len(points := np.flatnonzero(self._mode.is_from_qr)):
+            loadings = cholesky.loadings(jacobian.full(at(entries, points), rows), points)
+            covariance[points] = loadings.mT @ loadings
+        return covariance
 
 
 def _semidefinite_cholesky(covariance: np.ndarray) -> np.ndarray:

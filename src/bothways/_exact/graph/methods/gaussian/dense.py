@@ -6,6 +6,7 @@ the diagonal matrix of the scales, S P S = L Lᵀ. Every array has a row for eac
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -36,7 +37,12 @@ class DenseCholesky:
         """Undo ``correlate``."""
         return self.lower.mT @ (deviations / self.scale[:, :, None])
 
-    def loadings(self, slopes: np.ndarray, points: np.ndarray | slice = slice(None)) -> np.ndarray:
+    def replaced(self, points: np.ndarray, lower: np.ndarray) -> Self:
+        """Return it with another L at some of the points. It is overwritten."""
+        self.lower[points] = lower
+        return self
+
+    def loadings(self, slopes: np.ndarray, points: np.ndarray) -> np.ndarray:
         """Return W, shaped (point, order, row), such that Wᵀ W = J P⁻¹ Jᵀ, at some of the points."""
         return algebra.solve_triangular(self.lower[points], (slopes * self.scale[points, None]).mT)
 

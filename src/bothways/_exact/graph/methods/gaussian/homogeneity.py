@@ -15,11 +15,12 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
+from bothways._exact.graph.budget import Budget
 from bothways._exact.graph.expr import nodes
 from bothways._exact.graph.expr.dependence import dependence
 from bothways._exact.graph.expr.forms import UNKNOWN, Form, Prover, facts, places
 from bothways._exact.graph.expr.nodes import Node
-from bothways._exact.graph.methods.gaussian.system import System
+from bothways._exact.graph.methods.gaussian.quadratic import Product
 
 # The values of m for a centred variable, and for one that is multiplied by an sd. The scale is then a
 # variance or a precision.
@@ -40,8 +41,16 @@ class Scaling:
 class Homogeneity:
     """The rules for a step's nodes. Each is given the forms of the conditional, and then of the scope."""
 
-    def __init__(self, system: System, factors: Sequence[Node], scope: Sequence[Node]) -> None:
-        self._system, self._factors, self._scope = system, factors, scope
+    def __init__(
+        self,
+        products: Sequence[Product],
+        inputs: Sequence[Node],
+        factors: Sequence[Node],
+        scope: Sequence[Node],
+        budget: Budget,
+    ) -> None:
+        self._products, self._inputs, self._budget = products, inputs, budget
+        self._factors, self._scope = factors, scope
         self._latest: tuple[Sequence[Form], Scaling | None] = ((), None)
 
     def left_form(self, prover: Prover, forms: Sequence[Form]) -> Form:
@@ -66,7 +75,7 @@ class Homogeneity:
         return self._latest[1]
 
     def _search(self, prover: Prover, known: dict[Node, Form]) -> Scaling | None:
-        inputs = self._system.inputs
+        inputs = self._inputs
         weights = prover.assuming(known).places(self._joined[0])
         if weights is None:
             return None
@@ -78,7 +87,7 @@ class Homogeneity:
         uniform = [(exponent,) * len(inputs) for exponent in EXPONENTS]
         mixed = islice(product(EXPONENTS, repeat=len(inputs)), MAX_CHOICES)
         for choice in dict.fromkeys([*uniform, *mixed]):
-            self._system.budget.tick()
+            self._budget.tick()
             means = places.build(elements[groups], np.repeat(choice, [source.size for source in inputs]))
             if scaling := self._prove(prover, known, means):
                 return scaling
@@ -88,7 +97,7 @@ class Homogeneity:
         """Return the scaling, if the quadratic is homogeneous when the coordinates have some places."""
 
         def split(where: np.ndarray) -> dict[Node, Form]:
-            parts = nodes.split_vectors(self._system.inputs, where)
+            parts = nodes.split_vectors(self._inputs, where)
             return {source: prover.power(part) for source, part in parts.items()}
 
         rows, groups = self._groups
@@ -105,7 +114,7 @@ class Homogeneity:
     @cached_property
     def _joined(self) -> tuple[Node, Node]:
         """The weight of every element of every product, and the element itself."""
-        products = self._system.products
+        products = self._products
         weights = [nodes.broadcast(p.weight, p.left.shape) for p in products]
         elements = [nodes.elementwise("mul", p.weight, *p.sides) for p in products]
         empty = nodes.constant(np.zeros(1))
@@ -114,7 +123,7 @@ class Homogeneity:
     @cached_property
     def _groups(self) -> tuple[sparse.csr_array, np.ndarray]:
         """The products' elements (columns) in each independent group (rows), and each coordinate's group."""
-        (pattern,) = dependence([self._joined[1]], self._system.inputs)
+        (pattern,) = dependence([self._joined[1]], self._inputs)
         count, labels = connected_components(
             sparse.block_array([[None, pattern], [pattern.T, None]]), directed=False
         )

@@ -12,10 +12,13 @@ import numpy as np
 
 from bothways._exact.graph.expr import nodes
 from bothways._exact.graph.expr.degrees import Degrees
+from bothways._exact.graph.expr.distinct import distinct_elements
 from bothways._exact.graph.expr.nodes import Node, constant, elementwise, reshape, take
 
 # Products with fewer elements are joined, so that a network of scalars costs as little as a vector.
 FEW_ELEMENTS = 32
+# A product with fewer elements is not worth searching for repeated rows.
+FEWEST_POOLED = 128
 
 
 class Product(NamedTuple):
@@ -50,6 +53,37 @@ def products(factors: Sequence[Node], degree: Degrees) -> list[Product]:
                 key = product.right is None, product.is_square, is_varying, not product.weight.inputs
                 alike.setdefault(key, []).append(product)
     return result + [_join(group) for group in alike.values()]
+
+
+def pooled(product: Product, degree: Degrees) -> Product:
+    """Return a sum of squares with one row for all that differ only in what the block does not affect.
+
+    For n such rows, Σ (a + cᵢ)² is n (a + mean c)², and a term that is free of a.
+    """
+    side = product.left
+    if not product.is_square or product.weight.size > 1 or side.size < FEWEST_POOLED:
+        return product
+    terms = list(_terms(side, degree))
+    (linear,) = (term for term in terms if degree(term))
+    if (repeats := distinct_elements(linear)) is None:
+        return product
+    rows, places = repeats
+    counts = np.bincount(places).astype(float)
+    sums = [nodes.scatter(term, places, rows.shape) for term in terms if not degree(term)]
+    rows = elementwise("add", rows, *(elementwise("truediv", each, constant(counts)) for each in sums))
+    rows = elementwise("mul", rows, constant(np.sqrt(counts)))
+    return Product(product.weight, rows, rows)
+
+
+def _terms(node: Node, degree: Degrees) -> Iterator[Node]:
+    """Yield nodes of a linear node's shape that add up to it. The block affects only one of them."""
+    if node.kind not in ("add", "sub") or sum(bool(degree(arg)) for arg in node.args) != 1:
+        yield node
+        return
+    for place, arg in enumerate(node.args):
+        for term in _terms(arg, degree):
+            term = nodes.broadcast(nodes.as_float(term), node.shape)
+            yield elementwise("neg", term) if node.kind == "sub" and place else term
 
 
 def linear_part(output: Node, degree: Degrees) -> Node:

@@ -12,7 +12,7 @@ from bothways._exact.graph.groups import Groups
 from bothways._exact.graph.methods.gaussian.conditional import Normal
 from bothways._exact.graph.methods.gaussian.homogeneity import Homogeneity
 from bothways._exact.graph.methods.gaussian.proof import Proof, gaussian_variables
-from bothways._exact.graph.methods.gaussian.quadratic import linear_part, products
+from bothways._exact.graph.methods.gaussian.quadratic import Product, linear_part, pooled, products
 from bothways._exact.graph.methods.gaussian.system import System
 from bothways._exact.graph.model.factor_graph import FactorGraph, Role, Variable
 from bothways._exact.graph.protocol import Cost, NamedLaw, Step
@@ -43,11 +43,15 @@ class GaussianStep(Step):
         self._laws: dict[Node, NamedLaw] = {}
 
     @cached_property
-    def _system(self) -> System:
+    def _products(self) -> list[Product]:
         self.budget.hold(NUMBERS_PER_COORDINATE * self._order, self._description)
         densities = [factor.node for factor in self.used if factor.role is not Role.GUARD]
+        return products(densities, self._proof.degree)
+
+    @cached_property
+    def _system(self) -> System:
         degree = self._proof.degree
-        return System(products(densities, degree), self._inputs, degree, self.budget)
+        return System([pooled(each, degree) for each in self._products], self._inputs, degree, self.budget)
 
     @cached_property
     def _factors(self) -> Program:
@@ -55,7 +59,8 @@ class GaussianStep(Step):
 
     @cached_property
     def _homogeneity(self) -> Homogeneity:
-        return Homogeneity(self._system, [factor.node for factor in self.used], self.scope)
+        factors = [factor.node for factor in self.used]
+        return Homogeneity(self._products, self._inputs, factors, self.scope, self.budget)
 
     def left_form(self) -> Rule:
         return self._homogeneity.left_form
@@ -67,9 +72,10 @@ class GaussianStep(Step):
     @cached_property
     def cost(self) -> Cost:
         layout, sides = self._system.layout, self._system.sides
+        work, width = self._system.cost
         return Cost(
-            work=EVALUATIONS * self._factors.work + layout.work + sum(side.work for side in sides),
-            width=max(self._factors.width, layout.size, *(side.width for side in sides)),
+            work=EVALUATIONS * self._factors.work + work + sum(side.work for side in sides),
+            width=max(self._factors.width, width, *(side.width for side in sides)),
             calls=self._factors.calls + layout.calls,
         )
 

@@ -17,7 +17,12 @@ from bothways._exact.graph.budget import Budget
 from bothways._exact.graph.expr import algebra, nodes
 from bothways._exact.graph.expr.degrees import Degrees
 from bothways._exact.graph.expr.nodes import Node, Program, Values
-from bothways._exact.graph.methods.gaussian.banded import BandedCholesky, BandedLayout, cheapest_layout
+from bothways._exact.graph.methods.gaussian.banded import (
+    BandedCholesky,
+    BandedLayout,
+    PatchedCholesky,
+    cheapest_layout,
+)
 from bothways._exact.graph.methods.gaussian.dense import DenseCholesky, DenseLayout
 from bothways._exact.graph.methods.gaussian.jacobian import Jacobian
 from bothways._exact.graph.methods.gaussian.quadratic import Product
@@ -28,6 +33,10 @@ ROUNDING = 4 * np.finfo(float).eps
 REFINE_FROM, QR_FROM, SINGULAR_FROM = 1e-12, 1e-9, 0.02
 # The smallest pivot understates the error of QR by up to this factor.
 QR_MARGIN = 10
+# QR is dense, so from this order it is too slow to stand in for a banded factor.
+TOO_LARGE_FOR_QR = 160
+# A batch is sized for many arrays of its width, and QR keeps only a few. So they count for this share of it.
+QR_SHARE = 1 / 8
 # No machine is quicker than this, so that a hopeless factorisation is refused before it begins.
 SECONDS_PER_NUMBER = 1e-10
 # The numbers in one batch of matrices that are written out in full.
@@ -36,6 +45,7 @@ BATCH_SIZE = 10**6
 MAX_ROW_GRAMS = 2**15
 
 Entries = dict[Node, np.ndarray]
+Cholesky = DenseCholesky | BandedCholesky | PatchedCholesky
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +53,7 @@ class Mode:
     """The solution at each point. ``mean`` is shaped (point, order), and the flags (point,)."""
 
     mean: np.ndarray
-    cholesky: DenseCholesky | BandedCholesky
+    cholesky: Cholesky
     is_solved: np.ndarray
     is_from_qr: np.ndarray
     has_overflowed: np.ndarray
@@ -85,6 +95,14 @@ class System:
         pairs = [(self.jacobian(left), self.jacobian(right)) for _, left, right in self.products if right]
         return cheapest_layout(self.order, pairs)
 
+    @cached_property
+    def cost(self) -> tuple[float, float]:
+        """The work and the width of one point. QR may take over at any, and does so at many in a search."""
+        layout, dense = self.layout, DenseLayout(self.order)
+        if not self._has_qr:
+            return layout.work, layout.size
+        return dense.work, max(layout.size, QR_SHARE * dense.size)
+
     def solve(self, values: Values, points: int) -> Mode:
         """Return the mode and the factor, given values of the other inputs."""
         entries = {side.node: side.entries(values) for side in self.sides}
@@ -102,16 +120,24 @@ class System:
         if (error > REFINE_FROM).any():  # Residuals at the mode are small, and give back the digits lost.
             mean += cholesky.solve(self._gradient(self._evaluate(values, mean), entries, points))
 
-        is_from_qr = np.zeros(points, bool)
-        if isinstance(cholesky, DenseCholesky) and all(product.is_square for product in self.products):
-            is_from_qr = ~(error < QR_FROM) & np.isfinite(cholesky.scale).all(axis=1) & ~has_overflowed
-            for batch in batches(is_from_qr, self.order * sum(side.node.size for side in self.sides)):
-                self.budget.tick()
-                cholesky.lower[batch], mean[batch] = self._by_qr(
-                    batch, at_zero, entries, cholesky.scale[batch]
-                )
-                error[batch] = QR_MARGIN * ROUNDING / cholesky.pivots[batch].min(axis=1)
-        return Mode(mean, cholesky, error < SINGULAR_FROM, is_from_qr, has_overflowed)
+        is_from_qr = ~(error < QR_FROM) & np.isfinite(cholesky.scale).all(axis=1) & ~has_overflowed
+        is_from_qr &= self._has_qr
+        if not is_from_qr.any():
+            return Mode(mean, cholesky, error < SINGULAR_FROM, is_from_qr, has_overflowed)
+
+        lowers = []
+        for batch in batches(is_from_qr, self.order * sum(side.node.size for side in self.sides)):
+            self.budget.tick()
+            lower, mean[batch] = self._by_qr(batch, at_zero, entries, cholesky.scale[batch])
+            error[batch] = QR_MARGIN * ROUNDING / np.einsum("bii->bi", lower).min(axis=1)
+            lowers.append(lower)
+        patched = cholesky.replaced(np.flatnonzero(is_from_qr), np.concatenate(lowers))
+        return Mode(mean, patched, error < SINGULAR_FROM, is_from_qr, has_overflowed)
+
+    @cached_property
+    def _has_qr(self) -> bool:
+        is_affordable = isinstance(self.layout, DenseLayout) or self.order < TOO_LARGE_FOR_QR
+        return is_affordable and all(product.is_square for product in self.products)
 
     def _evaluate(self, values: Values, vectors: np.ndarray) -> Entries:
         """Return every weight and side, shaped (point, element), at vectors shaped (point, order)."""
@@ -165,7 +191,7 @@ class System:
         self, batch: np.ndarray, at_zero: Entries, entries: Entries, scale: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return the factor and the mode of a sum of squares, at some of the points."""
-        blocks = [np.zeros((len(batch), self.order, self.order + 1))]
+        blocks = []
         for weight, side, _ in self.products:
             weights, offset, slopes = (at(x, batch) for x in (at_zero[weight], at_zero[side], entries[side]))
             jacobian = self.jacobian(side)
@@ -176,7 +202,8 @@ class System:
                 slopes = jacobian.full(slopes)
             offset = np.broadcast_to(offset, (len(batch), offset.shape[1]))
             blocks.append(np.sqrt(-2 * weights)[..., None] * np.dstack([slopes * scale[:, None], offset]))
-        rows = np.concatenate(blocks, axis=1)
+        lacking = max(self.order - sum(block.shape[1] for block in blocks), 0)
+        rows = np.concatenate([*blocks, np.zeros((len(batch), lacking, self.order + 1))], axis=1)
         ranks = np.argsort(-np.abs(rows[..., :-1]).max(axis=2), axis=1)
         upper = np.linalg.qr(rows[np.arange(len(batch))[:, None], ranks], mode="r")[:, : self.order]
         upper *= np.sign(np.einsum("bii->bi", upper[..., :-1]))[..., None]
