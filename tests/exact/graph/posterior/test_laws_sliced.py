@@ -279,3 +279,30 @@ def test_a_law_pickles_without_its_slices():
     assert pickle.loads(pickle.dumps(law)).pdf(1.0) == density
     assert np.isnan(law.cdf(np.nan)) and law.cdf([-np.inf, np.inf]).tolist() == [0, 1]
     assert law.cdf([]).shape == (0,)
+
+
+def test_the_neck_of_a_funnel_makes_no_staircase():
+    """Given v, the law is normal with the variance 1 + exp(2 v), and the reference sums those over v."""
+    lines, log_weights, (u, v) = grid([even(-8, 8, 0.25)] * 2, normal)
+    law = LatticeMixture((), "norm", [u[:, None], np.exp(v)[:, None]], log_weights, lines, 0)
+    x, places = np.linspace(-4, 4, 33), np.linspace(-9, 9, 181)
+    parts, weights = stats.norm(0, np.hypot(1, np.exp(places))), special.softmax(-(places**2) / 2)
+    assert law.cdf(x) == pytest.approx(parts.cdf(x[:, None]) @ weights, abs=1e-6)
+    assert law.pdf(x) == pytest.approx(parts.pdf(x[:, None]) @ weights, abs=1e-5)
+
+
+@pytest.mark.parametrize("gap", [1, 2**40])
+def test_lines_join_neighbours_and_no_others(gap):
+    rng = np.random.default_rng(0)
+    rows = np.unique(rng.integers(-2, 3, (300, 4)), axis=0)
+    rows = rng.permutation(rows + gap * (rows > 0))
+    for number, axis in enumerate(Lines(rows[:, 1:], rows[:, 0], [False] * 3).axes):
+        is_next = (rows - rows[:, None] == np.eye(4, dtype=int)[1 + number]).all(axis=2)
+        joined = zip(axis.order[:-1][axis.is_joined], axis.order[1:][axis.is_joined], strict=True)
+        assert set(joined) == set(zip(*np.nonzero(is_next), strict=True))
+
+
+def test_a_long_grid_is_sliced_in_batches_without_a_seam():
+    law = sliced([even(-8, 8, 0.2)] * 2, normal, lambda u, v: u + 0.5 * v)
+    x = np.linspace(-4, 4, 17)
+    assert law.cdf(x) == pytest.approx(stats.norm.cdf(x, scale=np.hypot(1, 0.5)), abs=1e-11)

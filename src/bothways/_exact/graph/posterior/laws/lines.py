@@ -10,6 +10,7 @@ from bothways._exact.graph.grids import PANEL_NODES, PANEL_SIZE
 # An axis along which the function turns, with more than this share of the mass, has its merit scaled down.
 MIN_TURNING_SHARE = 1e-9
 TURNING_PENALTY = 0.8
+MAX_NUMBER = 2**62  # A larger one may overflow.
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +33,8 @@ class Axis:
 
     def steps(self, values: np.ndarray) -> np.ndarray:
         """Return the change in a function from each point to the next, or NaN if they are not joined."""
-        steps = np.diff(values[self.order])
+        ordered = values.take(self.order)
+        steps = ordered[1:] - ordered[:-1]
         return np.where(self.is_joined & np.isfinite(steps), steps, np.nan)
 
     def merit(self, weights: np.ndarray, values: np.ndarray) -> float:
@@ -63,14 +65,14 @@ class Lines:
 
     def __init__(self, index: np.ndarray, sheet: np.ndarray, is_panel: Sequence[bool]) -> None:
         self.axes = []
+        sheets, columns = np.unique(sheet, return_inverse=True)[1], list(index.T.astype(np.int64))
         for axis, has_panels in zip(range(index.shape[1]), is_panel, strict=True):
-            others = np.column_stack([np.delete(index, axis, axis=1), sheet])
-            order = np.lexsort([index[:, axis], *others.T])
-            places = index[order, axis]
-            is_joined = (np.diff(places) == 1) & (np.diff(others[order], axis=0) == 0).all(axis=1)
+            numbers = _numbered(sheets, [*columns[:axis], *columns[axis + 1 :], columns[axis]])
+            order = np.argsort(numbers)
+            is_joined = np.diff(numbers[order]) == 1
             node = None
             if has_panels:
-                node = (places % PANEL_SIZE).astype(np.int8)
+                node = (index[order, axis] % PANEL_SIZE).astype(np.int8)
                 is_joined &= node[1:] > 0
             self.axes.append(Axis(order.astype(np.int32), is_joined, node))
 
@@ -79,3 +81,28 @@ class Lines:
         if len(self.axes) == 1:
             return self.axes[0]
         return max(self.axes, key=lambda axis: axis.merit(weights, values))
+
+    def squared_steps(self, values: np.ndarray) -> np.ndarray:
+        """Return, at each point, the squared change in a function over one spacing, summed over the axes."""
+        total = np.zeros(len(values))
+        for axis in self.axes:
+            steps = np.abs(axis.steps(values))
+            before, after = np.append(np.nan, steps), np.append(steps, np.nan)
+            # A harmonic mean is smooth where the function is, and makes little of a jump.
+            means = 2 / (1 / before + 1 / after)
+            total[axis.order] += np.where(np.isnan(means), 0, means) ** 2
+        return total
+
+
+def _numbered(numbers: np.ndarray, columns: Sequence[np.ndarray]) -> np.ndarray:
+    """Return a number for each row, which sorts by some natural numbers and then by some columns of integers.
+
+    Two rows have consecutive numbers only if they differ by 1 in the last column, and in nothing else.
+    """
+    for column in columns:
+        digits = column - column.min(initial=0)
+        base = int(digits.max(initial=0)) + 2
+        if int(numbers.max(initial=0)) * base > MAX_NUMBER:
+            numbers = np.unique(numbers, return_inverse=True)[1]
+        numbers = numbers * base + digits
+    return numbers

@@ -91,16 +91,24 @@ class Mixture(Law):
         shares = component_moments(self._family, self._parameters)[1] / self.variances
         return np.nansum(self._weights / (shares + MIN_VARIANCE_SHARE), axis=0)
 
+    def _held(self, element: int) -> np.ndarray:
+        """Return the positions of the components that count in an element's cdf."""
+        return self._kept[column(self._weights, element)[self._kept] > 0]
+
     def _components(self, element: int) -> tuple[np.ndarray, list[np.ndarray]]:
-        """Return the weights and the parameters of the components that count in an element's cdf."""
-        weights = column(self._weights, element)
-        held = self._kept[weights[self._kept] > 0]
+        """Return their weights and their parameters."""
+        weights, held = column(self._weights, element), self._held(element)
         return weights[held] / weights[held].sum(), [column(p, element)[held] for p in self._parameters]
 
     def _evaluate(self, element: int, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         if self._family == "betabinom":
             return self._count_table(element).evaluate(0, x)
-        weights, parameters = self._components(element)
+        return self._mix(*self._components(element), x)
+
+    def _mix(
+        self, weights: np.ndarray, parameters: list[np.ndarray], x: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return the weighted sums of some components' cdfs and densities, at a vector of values."""
         cdf, density = np.empty((2, len(x)))
         step = max(1, MAX_TERMS_AT_ONCE // len(weights))
         for start in range(0, len(x), step):

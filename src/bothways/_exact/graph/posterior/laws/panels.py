@@ -166,7 +166,7 @@ def _turns(curves: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def _scaled(pieces: Pieces, panel: np.ndarray, log_masses: np.ndarray) -> Pieces:
     """Return the pieces with their densities scaled, so that those of each panel have its mass."""
-    masses = np.bincount(panel, pieces.mass(slice(None), pieces.ends[1], RULE), len(log_masses))
+    masses = np.bincount(panel, pieces.masses(RULE), len(log_masses))
     shift = (log_masses - np.log(np.maximum(masses, np.finfo(float).tiny)))[panel]
     log_densities = np.vstack([pieces.log_densities[0] + shift, pieces.log_densities[1:]])
     return replace(pieces, log_densities=log_densities, ceiling=pieces.ceiling + shift)
@@ -176,7 +176,7 @@ def _count_breaks(panels: Pieces, log_offsets: np.ndarray, is_continued: np.ndar
     """Return the number of distinct values at which the function's density on some line jumps."""
     if not len(log_offsets):
         return 0
-    log_heights = np.log(panels.density(slice(None), ENDS)) + log_offsets
+    log_heights = np.log(panels.density(np.arange(len(panels.link)), ENDS)) + log_offsets
     slopes = horner(derivatives(panels.curves), ENDS)
     # The two sides of an end are compared in the function's own units only if they share a link.
     log_densities = log_heights - np.log(np.abs(slopes))

@@ -4,7 +4,7 @@ An array of polynomials is shaped (power, polynomial), with the constant term fi
 """
 
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.polynomial import legendre
@@ -116,15 +116,24 @@ class Pieces:
     end_values: np.ndarray
     slack: np.ndarray
 
-    def density(self, piece: Any, s: np.ndarray) -> np.ndarray:
+    def density(self, piece: np.ndarray, s: np.ndarray) -> np.ndarray:
         """Return the mass for a unit of position, in some pieces."""
-        return np.exp(np.minimum(horner(self.log_densities[:, piece], s), self.ceiling[piece]))
+        return np.exp(np.minimum(horner(self.log_densities.take(piece, axis=1), s), self.ceiling[piece]))
 
-    def mass(self, piece: Any, s: np.ndarray, rule: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
+    def mass(self, piece: np.ndarray, s: np.ndarray, rule: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
         """Return the mass from the start of some pieces to a position in each, by a quadrature rule."""
         start = self.ends[0, piece]
         nodes, weights = rule
         return (s - start) * (weights @ self.density(piece, start + (s - start) * nodes[:, None]))
+
+    def masses(self, rule: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
+        """Return the mass of every piece. Most span the unit interval, and so share the rule's nodes."""
+        nodes, weights = rule
+        logs = np.vander(nodes, len(self.log_densities), increasing=True) @ self.log_densities
+        masses = weights @ np.exp(np.minimum(logs, self.ceiling, out=logs), out=logs)
+        if len(partial := np.flatnonzero((self.ends[0] != 0) | (self.ends[1] != 1))):
+            masses[partial] = self.mass(partial, self.ends[1, partial], rule)
+        return masses
 
     def cut(self, piece: np.ndarray, s: np.ndarray, values: np.ndarray) -> tuple[Self, np.ndarray]:
         """Cut some pieces at positions where the function has some values. The cuts must be in order.

@@ -28,6 +28,12 @@ MIN_QUANTILES = 7  # A narrow component is represented by this many quantiles, a
 # first and out to this size, if the grid is one line and can afford so many copies.
 SCORE_STEP, MAX_SCORE = 0.2, 6.5
 
+# A sum of normal laws with these variances and weights is a kernel whose first nine moments are zero.
+VARIANCES = np.arange(1, 6)
+CANCELLING = np.array([-((-1) ** k) * math.comb(len(VARIANCES), k) for k in VARIANCES])
+MIN_BLURRED_SD = 0.75  # In steps between neighbours. A sum of narrower laws ripples.
+NEGLIGIBLE_BLUR = 2e-3  # With this share of a component's variance, the kernel moves its cdf by under 1e-13.
+
 
 class GridLaw(Law):
     """A law that may slice a grid. Slices are large, so only the latest element's are kept."""
@@ -128,7 +134,12 @@ class LatticeMixture(GridLaw, Mixture):
 
     Components that are narrow beside its spacing would make the cdf a staircase. Each of a few of their
     quantiles is then sliced as a function of the grid, and those laws are mixed by a Gauss-Hermite rule.
+
+    If only some are narrow, as in the neck of a funnel, normal ones on a lattice are blurred across its
+    spacing instead. Each becomes a sum of wider normal laws, which has the same first nine moments.
     """
+
+    _latest_blurs: tuple[int, np.ndarray] | None = None
 
     def __init__(
         self,
@@ -145,6 +156,9 @@ class LatticeMixture(GridLaw, Mixture):
         # A weight that underflows must still pass on its component's lack of a moment.
         weights[(weights == 0) & (self._log_weights > -np.inf)] = np.finfo(float).smallest_subnormal * 2
         super().__init__(shape, family, parameters, weights)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "_latest_blurs": None}
 
     def _slice(self, element: int) -> Slices | None:
         log_weights = column(self._log_weights, element)
@@ -180,7 +194,29 @@ class LatticeMixture(GridLaw, Mixture):
 
     def _evaluate(self, element: int, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         slices = self._slices(element)
-        return slices.evaluate(x) if slices else Mixture._evaluate(self, element, x)
+        if slices:
+            return slices.evaluate(x)
+        if self._family != "norm" or any(axis.node is not None for axis in self._lines.axes):
+            return Mixture._evaluate(self, element, x)
+        cdf, density = self._mix(*self._blurred(element), x)
+        return cdf, np.maximum(density, 0)
+
+    def _blurred(self, element: int) -> tuple[np.ndarray, list[np.ndarray]]:
+        """Return the weights and the parameters of normal components, with several for each narrow one."""
+        weights, (means, sds) = self._components(element)
+        if self._latest_blurs is None or self._latest_blurs[0] != element:
+            with np.errstate(all="ignore"):
+                steps = self._lines.squared_steps(column(self._parameters[0], element))[self._held(element)]
+                # With its own, this is never less than the least variance, and it vanishes beside a wide one.
+                least = MIN_BLURRED_SD**2 * steps
+                self._latest_blurs = element, least * np.exp(-(sds**2) / least)
+        blurs = self._latest_blurs[1]
+        is_narrow = blurs > NEGLIGIBLE_BLUR * sds**2
+        widened = np.sqrt(sds[is_narrow] ** 2 + VARIANCES[:, None] * blurs[is_narrow])
+        return np.append(weights[~is_narrow], np.outer(CANCELLING, weights[is_narrow])), [
+            np.append(means[~is_narrow], np.tile(means[is_narrow], len(VARIANCES))),
+            np.append(sds[~is_narrow], widened),
+        ]
 
 
 def _normalised(log_weights: np.ndarray) -> np.ndarray:

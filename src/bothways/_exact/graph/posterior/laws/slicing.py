@@ -108,7 +108,7 @@ class Slices:
         self._pieces = pieces = interpolant.pieces
         self._links, self._rule = interpolant.links, interpolant.rule
         self._lows, self._highs = pieces.end_values.min(axis=0), pieces.end_values.max(axis=0)
-        self._masses = pieces.mass(slice(None), pieces.ends[1], self._rule)
+        self._masses = pieces.masses(self._rule)
 
         tops = np.append(self._highs, interpolant.lone_values)
         order = np.argsort(tops)
@@ -149,7 +149,7 @@ class Slices:
         value = order[np.arange(len(piece)) - (np.cumsum(counts) - last)[piece]]
 
         pieces, link = self._pieces, self._pieces.link[piece]
-        curves, (start, stop) = pieces.curves[:, piece], pieces.ends[:, piece]
+        curves, (start, stop) = pieces.curves.take(piece, axis=1), pieces.ends[:, piece]
         linked = np.array([each.forward(x) for each in self._links])[link, value]
         curves[0] -= np.nan_to_num(linked)
         s = roots(curves, start, stop)

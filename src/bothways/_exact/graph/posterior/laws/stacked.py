@@ -15,12 +15,10 @@ from scipy import stats
 from bothways._exact.graph.grids import PANEL_NODES, Points
 from bothways._exact.graph.posterior.laws.law import column
 from bothways._exact.graph.posterior.laws.lines import Lines
-from bothways._exact.graph.posterior.laws.sliced import TERMS_PER_LINE, Sliced
+from bothways._exact.graph.posterior.laws.sliced import CANCELLING, TERMS_PER_LINE, VARIANCES, Sliced
 from bothways._exact.graph.posterior.laws.slicing import Slices
 
-# The kernel is a sum of normal laws with these variances and weights, tabulated at these places.
-VARIANCES = np.arange(1, 6)
-CANCELLING = np.array([-((-1) ** k) * math.comb(len(VARIANCES), k) for k in VARIANCES])
+# The kernel is tabulated at these places.
 PLACES = np.linspace(-16, 16, 8001)
 KERNEL_CDF = CANCELLING @ stats.norm.cdf(PLACES, scale=np.sqrt(VARIANCES)[:, None])
 KERNEL_PDF = CANCELLING @ stats.norm.pdf(PLACES, scale=np.sqrt(VARIANCES)[:, None])

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -35,6 +36,9 @@ _WORK_PER_NODE = 30
 _PAIR_MARGIN, _PAIR_EDGE = 4, 2
 # A value may be NaN on this much of the mass, as when it overflows far out.
 _MOST_UNDEFINED = 1e-9
+
+# The laws that are made of the same points share their lines.
+_lines: WeakKeyDictionary[Points, Lines] = WeakKeyDictionary()
 
 
 class ComponentQuery(Query):
@@ -86,8 +90,12 @@ class ComponentQuery(Query):
         is_product = self.dimension and points.index.shape[1]
         floor = heaviest.max() - resolution.depth(0) - _PAIR_MARGIN if is_product else -np.inf
         outer, inner = np.nonzero(heaviest > floor)
-        pairs = points[outer].paired(noise[inner])
-        logs, edges, *parameters = (x[outer, inner] for x in (logs, *arrays[1:]))
+        if noise.values or len(outer) < len(points):
+            pairs = points[outer].paired(noise[inner])
+            logs, edges, *parameters = (x[outer, inner] for x in (logs, *arrays[1:]))
+        else:
+            pairs = points
+            logs, edges, *parameters = (x[:, 0] for x in (logs, *arrays[1:]))
         edges = edges + (pairs.edge_weight + (heaviest[outer, inner] < floor + _PAIR_EDGE))[:, None]
         logs = self._defined(logs - nodes.log_sum_exp(logs, (0,)), parameters)
         return self._result(self._law(pairs, logs, parameters, resolution), logs, edges, parameters)
@@ -115,7 +123,8 @@ class ComponentQuery(Query):
         # A compound family has no quantile function, by which narrow components could be sliced.
         if self.is_discrete or not pairs.is_panel or not isinstance(self.family, str):
             return Mixture(self.shape, self.family, parameters, np.exp(logs))
-        lines = Lines(pairs.index, pairs.sheet, pairs.is_panel)
+        if (lines := _lines.get(pairs)) is None:
+            lines = _lines[pairs] = Lines(pairs.index, pairs.sheet, pairs.is_panel)
         if self.family == "point":
             return Sliced(self.shape, lines, logs, parameters[0])
         return LatticeMixture(self.shape, self.family, parameters, logs, lines, resolution.level)
