@@ -20,6 +20,7 @@ _TURN = 0.3  # In radians.
 # The slope of each axis is a sum of smooth positive shapes: a constant, exponentials that rise outward at
 # these rates, and steps this wide at these places. Only the first three are used unless it is fitted.
 _RATES, _STEP_PLACES, _STEP_WIDTH = np.array([1 / 3, -1 / 3, 2 / 3, -2 / 3]), np.array([-1.5, 1.5]), 1.6
+_STEPS = 2 * len(_STEP_PLACES)  # One rises at each place, and one falls.
 _PLAIN = np.array([0.5, 0.25, 0.25, 0, 0, 0, 0, 0, 0])
 # A fitted axis keeps this much of the plain one, since the density elsewhere may be wider than along it.
 _KEPT = np.array([0.2, 0.02, 0.02, 0, 0, 0, 0, 0, 0])
@@ -105,8 +106,10 @@ class TransportMap:
         result = np.empty((2, *scores.shape))
         for axis, weights in enumerate(self.weights):  # A lattice has few distinct values along each axis.
             values, back = np.unique(np.append(0, scores[:, axis]), return_inverse=True)
-            integrals, slopes = (_shapes(values, self.low[axis], self.high[axis]) @ weights)[:, back]
-            result[:, :, axis] = integrals[1:] - integrals[0], slopes[1:]
+            shapes = _shapes(values, self.low[axis], self.high[axis], has_steps=weights[-_STEPS:].any())
+            integrals, slopes = weights[: shapes.shape[1]] @ shapes
+            result[0, :, axis] = (integrals - integrals[back[0]])[back[1:]]
+            result[1, :, axis] = slopes[back[1:]]
         return result
 
     @cached_property
@@ -130,7 +133,7 @@ class TransportMap:
                     sign * np.exp(np.interp(np.log(wanted), np.log(reached), np.log(_DISTANCES)))
                 )
             if len(scores) > len(_SCORES):
-                design = _shapes(np.array(scores))[0] - _shapes(np.zeros(1))[0]
+                design = (_shapes(np.array(scores))[0] - _shapes(np.zeros(1))[0]).T
                 trust = 1 / (np.abs(distances) * np.sqrt(np.abs(scores)))
                 weights[axis] = (
                     _KEPT + optimize.nnls(design * trust[:, None], (distances - design @ _KEPT) * trust)[0]
@@ -167,13 +170,14 @@ def _along_axis(matrix: np.ndarray, axis: int) -> np.ndarray:
     return matrix @ np.linalg.qr(np.column_stack([direction, np.eye(len(matrix))]))[0]
 
 
-def _shapes(scores: np.ndarray, low: float = 0.0, high: float = 0.0) -> np.ndarray:
-    """Return the integral and the value of each shape at some scores, shaped (2, score, shape)."""
-    scores = scores[:, None]
-    rising = np.exp(np.minimum(_RATES * (scores - np.where(_RATES > 0, high, low)), _MOST_EXPONENT))
-    integrals, values = [scores, rising / _RATES], [np.ones(scores.shape), rising]
-    for sign in (1, -1):
-        x = sign * (scores - _STEP_PLACES) / _STEP_WIDTH
-        values.append(special.ndtr(x))
-        integrals.append(sign * _STEP_WIDTH * (x * values[-1] + np.exp(-(x**2) / 2) / np.sqrt(2 * np.pi)))
-    return np.array([np.hstack(integrals), np.hstack(values)])
+def _shapes(scores: np.ndarray, low: float = 0.0, high: float = 0.0, *, has_steps: bool = True) -> np.ndarray:
+    """Return the integral and the value of each shape at some scores, shaped (2, shape, score)."""
+    rates = _RATES[:, None]
+    rising = np.exp(np.minimum(rates * (scores - np.where(rates > 0, high, low)), _MOST_EXPONENT))
+    integrals, values = [scores[None], rising / rates], [np.ones((1, len(scores))), rising]
+    if has_steps:
+        x = (scores - _STEP_PLACES[:, None]) / _STEP_WIDTH
+        up, down, bells = special.ndtr(x), special.ndtr(-x), np.exp(-(x**2) / 2) / np.sqrt(2 * np.pi)
+        integrals += [_STEP_WIDTH * (x * up + bells), _STEP_WIDTH * (x * down - bells)]
+        values += [up, down]
+    return np.concatenate([*integrals, *values]).reshape(2, -1, len(scores))

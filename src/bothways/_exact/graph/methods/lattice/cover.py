@@ -18,7 +18,7 @@ from bothways._exact.graph.laplace.newton import Mode, climb, pooled
 from bothways._exact.graph.laplace.rays import follow_rays
 from bothways._exact.graph.laplace.transport import TransportMap
 from bothways._exact.graph.methods.lattice import edges, walls
-from bothways._exact.graph.methods.lattice.growth import Lattice, Unending
+from bothways._exact.graph.methods.lattice.growth import Lattice, ScoredPoints, Unending
 
 _MOST_POINTS = 3e6
 # By the number of dimensions. A first lattice needs more points only if the mass runs off along a ridge.
@@ -82,6 +82,7 @@ class Cover:
         self.centre, *ends = best.box.forward(mode.point + np.outer([0, -1, 1], mode.sds))[0]
         self.rays, points, logs = follow_rays(integrand, self.centre, (ends[1] - ends[0]) / 2)
         self._known: dict[Box, tuple[np.ndarray, np.ndarray]] = {}
+        self._scored: dict[TransportMap, ScoredPoints] = {}
         self._patches: list[_Patch] = []
         self._least_mass = mode.log_mass - tails.NEGLIGIBLE
         for each in surveys:
@@ -228,7 +229,11 @@ class Cover:
 
     def _missed(self, box: Box, lattices: list[Lattice]) -> np.ndarray:
         """Return the log weight of each known point of a box that no lattice reached; -inf for the others."""
-        return np.min([each.missed(*self._known[box]) for each in lattices if each.box is box], axis=0)
+        (points, logs), own = self._known[box], [each for each in lattices if each.box is box]
+        for transport in (each.transport for each in own):
+            if transport not in self._scored or self._scored[transport].points is not points:
+                self._scored[transport] = ScoredPoints.of(transport, points, logs)
+        return np.min([each.missed(self._scored[each.transport]) for each in own], axis=0)
 
     def _reseed(self, lattices: list[Lattice]) -> bool:
         """Grow next from known points that no lattice has reached, and say whether there were any.

@@ -46,6 +46,21 @@ class IndexSet:
 
 
 @dataclass(frozen=True, eq=False)
+class ScoredPoints:
+    """Points of a box, their scores under a transport map, and the log density of those scores."""
+
+    points: np.ndarray
+    scores: np.ndarray
+    logs: np.ndarray
+
+    @classmethod
+    def of(cls, transport: TransportMap, points: np.ndarray, logs: np.ndarray) -> Self:
+        """Return them from the log density in the box."""
+        scores = transport.backward(points)
+        return cls(points, scores, logs + transport.forward(scores)[1])
+
+
+@dataclass(frozen=True, eq=False)
 class Lattice:
     """Evenly spaced points in the scores of a transport map.
 
@@ -167,39 +182,45 @@ class Lattice:
         """Return whether it has grown as far as some points of its box."""
         return self._highest_around(self.transport.backward(points)) > self.floor
 
-    def missed(self, points: np.ndarray, logs: np.ndarray) -> np.ndarray:
+    def missed(self, scored: ScoredPoints) -> np.ndarray:
         """Return the log weight of points of the box that it never reached, but would have grown from.
 
-        It is -inf for the others. ``logs`` is the log density at each.
+        It is -inf for the others.
         """
-        scores = self.transport.backward(points)
-        log_weights = self._weigh(scores, logs)
-        leverage = _leverage(self.bulk, points, self.resolution.depth(self.dimension))
+        log_weights = scored.logs + self.dimension * np.log(self.spacing)
+        leverage = _leverage(self.bulk, scored.points, self.resolution.depth(self.dimension))
         is_missed = log_weights + leverage > self.floor
-        is_missed[is_missed] = self._highest_around(scores[is_missed]) == -np.inf
+        lowest = self._lowest_corners(scored.scores)
+        for corner in product((0, 1), repeat=self.dimension):
+            if not len(doubtful := np.flatnonzero(is_missed)):
+                break
+            is_missed[doubtful] = ~(self._log_weights_of(lowest[doubtful] + corner) > -np.inf)
         return np.where(is_missed, log_weights, -np.inf)
 
     def holds(self, points: np.ndarray, logs: np.ndarray) -> np.ndarray:
         """Return whether it accounts for a log density of these values, at points in PyMC's coordinates."""
         inner = self.box.backward(points)
         is_held = np.isfinite(inner).all(axis=1)
-        scores = self.transport.backward(inner[is_held])
-        log_weights = self._weigh(scores, logs[is_held] + self.box.forward(inner[is_held])[1])
-        is_held[is_held] = log_weights < self._highest_around(scores) + _SURPRISE
+        inner = inner[is_held]
+        scored = ScoredPoints.of(self.transport, inner, logs[is_held] + self.box.forward(inner)[1])
+        log_weights = scored.logs + self.dimension * np.log(self.spacing)
+        is_held[is_held] = log_weights < self._highest_around(scored.scores) + _SURPRISE
         return is_held
-
-    def _weigh(self, scores: np.ndarray, logs: np.ndarray) -> np.ndarray:
-        """Return the log weight that points at some scores would have, given the log density in the box."""
-        return logs + self.transport.forward(scores)[1] + self.dimension * np.log(self.spacing)
 
     def _highest_around(self, scores: np.ndarray) -> np.ndarray:
         """Return the highest log weight at the corners of the cell that holds each of some scores."""
-        lowest = np.floor(scores / self.spacing - self.resolution.offsets(self.dimension)).astype(int)
-        highest = np.full(len(scores), -np.inf)
+        lowest, highest = self._lowest_corners(scores), np.full(len(scores), -np.inf)
         for corner in product((0, 1), repeat=self.dimension):
-            rows = self.rows.find(lowest + corner)
-            highest = np.fmax(highest, np.where(rows < 0, -np.inf, self.log_weights[rows]))
+            highest = np.fmax(highest, self._log_weights_of(lowest + corner))
         return highest
+
+    def _lowest_corners(self, scores: np.ndarray) -> np.ndarray:
+        return np.floor(scores / self.spacing - self.resolution.offsets(self.dimension)).astype(int)
+
+    def _log_weights_of(self, index: np.ndarray) -> np.ndarray:
+        """Return the log weight of each index, or -inf if it is not among the points."""
+        rows = self.rows.find(index)
+        return np.where(rows < 0, -np.inf, self.log_weights[rows])
 
 
 def keys_of(index: np.ndarray) -> np.ndarray:
