@@ -214,7 +214,7 @@ class Hierarchy:
 
     def __init__(self, a, a_weights, scores):
         self.rule = np.polynomial.legendre.leggauss(scores)
-        sd, sd_weights = fine_rule(0, 6, [0.01, 0.05], panels=8)
+        sd, sd_weights = fine_rule(0, 6, [0.01, 0.05], panels=16)
         self.a, self.sd = a[:, None, None, None], sd[:, None, None]
         self.u, joint = self.up_to(8.0)
         self.integrals = joint.sum(axis=2, keepdims=True)
