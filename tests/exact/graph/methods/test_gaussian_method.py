@@ -81,6 +81,13 @@ def varying_slopes():
     pm.Normal("y", line, 0.5, observed=np.sin(np.arange(180)))
 
 
+def some_of_many_scales():
+    """Its repeated rows need only a few elements of a transformed variable."""
+    group = np.arange(180) % 4
+    effect = pm.Normal("z", shape=20) * pm.HalfNormal("sds", shape=20)
+    pm.Normal("y", effect[group], 1, observed=np.sin(np.arange(180)))
+
+
 def second_differences():
     level = pm.Normal("level", 0, 3, shape=60)
     bends = level[2:] - 2 * level[1:-1] + level[:-2]
@@ -89,7 +96,7 @@ def second_differences():
 
 
 MODELS = [regression, schools, non_centred, walk, many_groups, zero_sum, multivariate, indicators]
-MODELS += [varying_slopes, second_differences]
+MODELS += [varying_slopes, some_of_many_scales, second_differences]
 
 
 @pytest.mark.parametrize("build", MODELS)

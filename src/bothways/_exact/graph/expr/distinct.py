@@ -41,9 +41,12 @@ def compacted_terms(outputs: Sequence[Node], stops: Collection[Node] = ()) -> li
     return _cheaper([graph.terms(output) for output in outputs], outputs, stops)
 
 
-def distinct_elements(node: Node) -> tuple[Node, np.ndarray] | None:
-    """Return a vector of a node's distinct elements and the place of each element in it, if they are few."""
-    return _Compactor([node], ()).distinct(node)
+def distinct_elements(node: Node, stops: Collection[Node] = ()) -> tuple[Node, np.ndarray] | None:
+    """Return a vector of a node's distinct elements and the place of each element in it, if they are few.
+
+    The ``stops`` are as for ``compacted``.
+    """
+    return _Compactor([node], stops).distinct(node)
 
 
 def _cheaper(new: list[Node], old: Sequence[Node], stops: Collection[Node]) -> list[Node]:

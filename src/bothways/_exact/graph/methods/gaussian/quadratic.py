@@ -55,17 +55,18 @@ def products(factors: Sequence[Node], degree: Degrees) -> list[Product]:
     return result + [_join(group) for group in alike.values()]
 
 
-def pooled(product: Product, degree: Degrees) -> Product:
+def pooled(product: Product, degree: Degrees, scope: Sequence[Node]) -> Product:
     """Return a sum of squares with one row for all that differ only in what the block does not affect.
 
-    For n such rows, Σ (a + cᵢ)² is n (a + mean c)², and a term that is free of a.
+    For n such rows, Σ (a + cᵢ)² is n (a + mean c)², and a term that is free of a. The new rows are computed
+    from the same ``scope`` as the old.
     """
     side = product.left
     if not product.is_square or product.weight.size > 1 or side.size < FEWEST_POOLED:
         return product
     terms = list(_terms(side, degree))
     (linear,) = (term for term in terms if degree(term))
-    if (repeats := distinct_elements(linear)) is None:
+    if (repeats := distinct_elements(linear, scope)) is None:
         return product
     rows, places = repeats
     counts = np.bincount(places).astype(float)

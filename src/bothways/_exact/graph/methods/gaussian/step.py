@@ -51,7 +51,8 @@ class GaussianStep(Step):
     @cached_property
     def _system(self) -> System:
         degree = self._proof.degree
-        return System([pooled(each, degree) for each in self._products], self._inputs, degree, self.budget)
+        shortened = [pooled(product, degree, self.scope) for product in self._products]
+        return System(shortened, self._inputs, degree, self.budget)
 
     @cached_property
     def _factors(self) -> Program:
