@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial, reduce
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from scipy import special
@@ -72,9 +72,9 @@ def multiply_matrices(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     return left @ right
 
 
-def across_columns(kernel: Kernel, *values: np.ndarray) -> np.ndarray:
-    """Return an elementwise function of tall matrices, laid out by columns to make NumPy's loops long."""
-    return kernel(*(np.ascontiguousarray(x.mT) for x in values)).mT
+def across_columns(kernel: Kernel, order: Literal["C", "K"], *values: np.ndarray) -> np.ndarray:
+    """Return an elementwise function of tall matrices, computed by columns to make NumPy's loops long."""
+    return np.asarray(kernel(*(np.ascontiguousarray(x.mT) for x in values)).mT, order=order)
 
 
 def _fold(function: np.ufunc, x: np.ndarray, axes: Shape) -> np.ndarray:

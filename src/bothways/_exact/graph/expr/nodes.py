@@ -226,14 +226,18 @@ class Program:
         for arg in last_user.keys() - set(self.outputs):
             spent[last_user[arg]].append(arg)
         constants = {node: node.value for node in order if not node.inputs}
-        return constants, [(node, _quickest_kernel(node), dropped) for node, dropped in spent.items()]
+        moved = {arg for node in spent if node.kind in (*MOVES, "pick") for arg in node.args}
+        return constants, [(n, _quickest_kernel(n, is_moved=n in moved), drops) for n, drops in spent.items()]
 
 
-def _quickest_kernel(node: Node) -> Kernel:
-    """Return a node's kernel or, if it is a tall matrix such as the terms of a mixture, a quicker one."""
+def _quickest_kernel(node: Node, *, is_moved: bool) -> Kernel:
+    """Return a node's kernel or, if it is a tall matrix such as the terms of a mixture, a quicker one.
+
+    One whose elements are moved about ends up laid out by rows, or else every take would copy all of it.
+    """
     is_tall = len(node.shape) > 1 and node.shape[-2] >= TALL_ROWS and 1 < node.shape[-1] <= kernels.SHORT_AXIS
     if is_tall and is_elementwise(node) and all(len(arg.shape) == len(node.shape) for arg in node.args):
-        return partial(kernels.across_columns, node.kernel)
+        return partial(kernels.across_columns, node.kernel, "C" if is_moved else "K")
     return node.kernel
 
 
