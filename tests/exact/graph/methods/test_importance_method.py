@@ -471,3 +471,11 @@ def test_a_tail_is_charged_from_where_the_proposal_ends():
     log_shares = np.where(tails.RADII <= 6, log_masses, -np.inf)
     field = FarField(log_masses, ORDERS[:, None, None, None] * tails.RADII, log_shares)
     assert field.unseen(1e6)[0, 0] == pytest.approx(np.exp(-3))
+
+
+def test_slopes_are_compared_at_the_same_stage_of_a_ray():
+    """The mass falls as x^-3 and then plunges, where the moments are unknown. So the mean's falls as x^-2."""
+    is_known = np.arange(len(tails.RADII)) < len(tails.RADII) - 2
+    log_masses = -np.where(is_known, 3, 1e9) * tails.RADII
+    log_moments = np.where(is_known, ORDERS[:, None, None, None] * tails.RADII, np.nan)
+    np.testing.assert_allclose(FarField(log_masses[None], log_moments).slowness[:, 0], [1.5, 3])

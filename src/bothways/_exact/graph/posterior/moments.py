@@ -87,8 +87,10 @@ class FarField:
 
     @cached_property
     def _slowness_by_ray(self) -> np.ndarray:
-        mass_slopes = tails.end_slopes(tails.RADII, self.log_masses)[0]
-        slopes = tails.end_slopes(tails.RADII, self.log_masses + self.log_moments[:2])[0]
+        logs = self.log_masses + self.log_moments[:2]
+        # Both slopes are taken where the moment is last known. Past that, rounding may have spoilt the mass.
+        mass_slopes = tails.end_slopes(tails.RADII, np.where(np.isnan(logs), np.nan, self.log_masses))[0]
+        slopes = tails.end_slopes(tails.RADII, logs)[0]
         return np.where(slopes < 0, mass_slopes / slopes, 1)
 
     def unseen(self, draws: float) -> np.ndarray:
