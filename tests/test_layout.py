@@ -1,5 +1,6 @@
-"""No layer of the package reads another's private attributes. A layer is a top folder, such as ``_exact``.
+"""Each class has a name of its own, and no layer reads another's private attributes.
 
+A layer is a top folder, such as ``_exact``.
 The source is read without types, so an attribute goes by its name alone: a read is at fault if some other
 layer defines that name, and the reader's own layer does not.
 """
@@ -82,3 +83,13 @@ def test_a_planted_read_is_found_only_in_another_layer(tmp_path, definition, rea
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(source)
     assert reads_across_layers(tmp_path) == ["_exact/network/reader.py:1 reads _order of _problems"]
+
+
+def test_no_two_classes_share_a_name():
+    homes = defaultdict(list)
+    for path in sorted(PACKAGE.rglob("*.py")):
+        for node in ast.parse(path.read_text(encoding="utf-8")).body:
+            if isinstance(node, ast.ClassDef):
+                homes[node.name.lstrip("_")].append(path.name)
+    assert homes["Network"] == ["network.py"]
+    assert {name: paths for name, paths in homes.items() if len(paths) > 1} == {}

@@ -12,7 +12,7 @@ from scipy import integrate, stats
 
 import bothways as bw
 from bothways._assertions.answers import dispatch
-from bothways._exact.graph.posterior.laws import Law
+from bothways._exact.graph.posterior.laws import PosteriorLaw
 
 ARMS, WINS, PLAYS = ["red", "green", "<b>$x$", "blue"], np.array([3, 9, 7, 1]), 20
 RATES = stats.beta(1 + WINS, 1 + PLAYS - WINS)
@@ -69,13 +69,13 @@ def test_a_table_of_states_has_a_row_for_each():
 
 
 def test_printing_puts_scalars_first_and_computes_only_what_it_shows(hierarchy, monkeypatch):
-    asked, quantiles = set(), Law.quantiles
+    asked, quantiles = set(), PosteriorLaw.quantiles
 
     def recorded(law, element, levels):
         asked.add(element)
         return quantiles(law, element, levels)
 
-    monkeypatch.setattr(Law, "quantiles", recorded)
+    monkeypatch.setattr(PosteriorLaw, "quantiles", recorded)
     names = [line.split()[0] for line in str(hierarchy).splitlines()[2:8]]
     assert names == ["spread", "count", "effects[0]", "effects[1]", "effects[2]", "..."]
     assert "37 more of effects" in str(hierarchy) and asked == {0, 1, 2}

@@ -5,12 +5,13 @@ from dataclasses import replace
 import numpy as np
 import pymc as pm
 import pytest
-from planted import blind_the_audit, hide_places
 from scipy import stats
 
 import bothways as bw
 from bothways._assertions.answers import dispatch
 from bothways._core.marginals import Frozen
+
+from specimens.solver.planted import blind_the_audit, hide_places
 
 SHAPE = (4, 1000)
 

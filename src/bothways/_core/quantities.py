@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from bothways._core.draws import Draws
 from bothways._core.findings import Meaning
 
-Values = Callable[[Draws], np.ndarray]  # Shaped (chain, draw, quantity).
+FunctionOfDraws = Callable[[Draws], np.ndarray]  # Shaped (chain, draw, quantity).
 
 NEAREST_ZERO = 1e-30  # A draw that is any smaller may have underflowed.
 INTEGER_TOLERANCE = 1e-6  # Arithmetic may leave a whole number this far off.
@@ -50,7 +50,7 @@ class Quantities:
 
     variable: str
     names: Sequence[str]
-    values: Values
+    values: FunctionOfDraws
     mean: ArrayLike
     variance: ArrayLike
     _: KW_ONLY
@@ -67,7 +67,7 @@ class Quantities:
 def events(
     variable: str,
     names: Sequence[str],
-    values: Values,
+    values: FunctionOfDraws,
     chance: ArrayLike,
     *,
     resolution: ArrayLike = 0.0,

@@ -34,11 +34,16 @@ _LEVELS = special.ndtr(np.linspace(-5, 5, 161))[
 _MOST_EVALUATIONS = 200_000  # Of a variable's CDF at its draws, over all its elements.
 _LEAST_EVALUATIONS = 250  # The same, for each element.
 
-NamesByVariable = Mapping[str, Sequence[str]]  # The names of each variable's elements, or of its states.
+ElementNamesByVariable = Mapping[
+    str, Sequence[str]
+]  # The names of each variable's elements, or of its states.
 
 
 def from_exact(
-    draws: Draws, marginals: Mapping[str, Marginal], labels: NamesByVariable, states: NamesByVariable
+    draws: Draws,
+    marginals: Mapping[str, Marginal],
+    labels: ElementNamesByVariable,
+    states: ElementNamesByVariable,
 ) -> pd.DataFrame:
     """Return the distances of draws from exact marginals.
 
@@ -56,7 +61,9 @@ def from_exact(
     return _joined(frames)
 
 
-def between(first: Draws, second: Draws, labels: NamesByVariable, states: NamesByVariable) -> pd.DataFrame:
+def between(
+    first: Draws, second: Draws, labels: ElementNamesByVariable, states: ElementNamesByVariable
+) -> pd.DataFrame:
     """Return the distances of one sampler's draws from another's. The noise is that of both."""
     sizes, second_sizes = ess_function_for(first), ess_function_for(second)
     frames = []
@@ -84,7 +91,7 @@ def _joined(frames: list[pd.DataFrame]) -> pd.DataFrame:
 
 
 def _rows_of_states(
-    draws: Draws, tables: Mapping[str, Table], states: NamesByVariable, sizes: EssFunction
+    draws: Draws, tables: Mapping[str, Table], states: ElementNamesByVariable, sizes: EssFunction
 ) -> Iterator[pd.DataFrame]:
     """Yield rows for the states' indicators, in closed form, since an indicator's CDF has only one step."""
     exact = np.concatenate([[], *(table.chances for table in tables.values())])

@@ -10,7 +10,7 @@ import numpy as np
 
 from bothways._core.draws import Points
 from bothways._core.sampler import stop_if_late
-from bothways._sampled.whitening import Gradient, Whitened, at_peak
+from bothways._sampled.whitening import LogDensityAndGradient, Whitened, at_peak
 
 LEAST_EFFECT = 1e-3  # A mode matters if it holds this share of the mass, or of some variance.
 _MOST_REFINED = 6  # The ends of climbs that are taken to a peak, each at the cost of a Hessian.
@@ -25,7 +25,7 @@ _START_DISTANCES = np.geomspace(3, 300, 8)  # In sds from the first peak: a furt
 
 
 def first_peak(
-    function: Gradient, start: np.ndarray, rng: np.random.Generator, deadline: float
+    function: LogDensityAndGradient, start: np.ndarray, rng: np.random.Generator, deadline: float
 ) -> Whitened | None:
     """Return a peak above the start or, since symmetry often makes that a saddle, above a point nearby."""
     beside = start + rng.uniform(-1, 1, len(start))
@@ -155,7 +155,7 @@ def _climbed(frame: Whitened, z: np.ndarray, deadline: float) -> tuple[np.ndarra
     return z, height
 
 
-def _is_apart(function: Gradient, point: np.ndarray, others: np.ndarray) -> np.ndarray:
+def _is_apart(function: LogDensityAndGradient, point: np.ndarray, others: np.ndarray) -> np.ndarray:
     """Return whether a valley lies on the straight line from a point to each of some others."""
     lines = point + np.linspace(0, 1, _VALLEY_PROBES)[:, None, None] * (others - point)
     heights = function(lines.reshape(-1, len(point)))[0].reshape(lines.shape[:2])

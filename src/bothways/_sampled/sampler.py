@@ -19,7 +19,7 @@ from bothways._core.sampler import CHAINS, stop_if_late
 from bothways._model.prediction import from_prior
 from bothways._model.target import ModelTarget
 from bothways._sampled import hmc, libraries, modes
-from bothways._sampled.whitening import Gradient, Whitened
+from bothways._sampled.whitening import LogDensityAndGradient, Whitened
 
 SAMPLERS = ("auto", "hmc", "pymc", "nutpie")
 MOST_WHITENED = 2000  # Dimensions.
@@ -155,7 +155,7 @@ class ModelSampler:
         return modes.all_peaks(first, np.concatenate(starts), rng, self._deadline)
 
     @property
-    def _gradient(self) -> Gradient:
+    def _gradient(self) -> LogDensityAndGradient:
         """The log density and its gradient, as a function of the real coordinates alone."""
         at_vectors = self._compiled.logp_and_gradient
         return at_vectors if self._real.all() else lambda real: at_vectors(self._filled(real))

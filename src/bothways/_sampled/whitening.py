@@ -16,14 +16,16 @@ from bothways._core.sampler import stop_if_late
 _PROBE = 0.3  # In units of the current axes.
 _TOGETHER = 250  # Axes probed between looks at the clock.
 
-Gradient = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]  # A log density and its gradient, by rows.
+LogDensityAndGradient = Callable[
+    [np.ndarray], tuple[np.ndarray, np.ndarray]
+]  # A log density and its gradient, by rows.
 
 
 @dataclass(frozen=True)
 class Whitened:
     """A log density as a function of z, where x = centre + z @ axes."""
 
-    function: Gradient
+    function: LogDensityAndGradient
     centre: np.ndarray
     axes: np.ndarray
 
@@ -40,7 +42,7 @@ class Whitened:
         return Whitened(self.function, self.position(z), stretch @ self.axes)
 
 
-def at_peak(function: Gradient, start: np.ndarray, deadline: float) -> Whitened | None:
+def at_peak(function: LogDensityAndGradient, start: np.ndarray, deadline: float) -> Whitened | None:
     """The density whitened about a peak; None if no peak is found."""
     identity, origin = np.eye(len(start)), np.zeros(len(start))
     frame = Whitened(function, start, identity)

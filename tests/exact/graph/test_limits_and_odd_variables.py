@@ -5,11 +5,12 @@ import tracemalloc
 import numpy as np
 import pymc as pm
 import pytest
-from planted import blind_the_audit, hide_places
 from scipy import stats
 
 import bothways as bw
 from bothways._exact.graph import answer, solve
+
+from specimens.solver.planted import blind_the_audit, hide_places
 
 
 def test_an_answer_found_in_time_is_not_lost_to_the_audit(monkeypatch):

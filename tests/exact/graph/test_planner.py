@@ -5,13 +5,14 @@ from dataclasses import replace
 import numpy as np
 import pymc as pm
 import pytest
-from fault_checks import assert_moments, grid, moments
-from graphs import factor_graph
 from scipy import special, stats
 
 import bothways as bw
 from bothways._exact.graph.model.ranges import first_states
 from bothways._exact.graph.planner import make_plan
+
+from specimens.solver.fault_checks import assert_moments, grid, moments
+from specimens.solver.graphs import factor_graph
 
 
 def planned(model):

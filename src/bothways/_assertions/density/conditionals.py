@@ -56,7 +56,7 @@ class _Breakdown(BothwaysError):
     """A conditional's arithmetic broke down, which is excused far from the posterior."""
 
 
-class _Setting(NamedTuple):
+class _TrialPoint(NamedTuple):
     """One point of the model, and whether its density is far below that of the best."""
 
     point: Points
@@ -188,7 +188,7 @@ class _Conditionals:
 
         point = {name: column.copy()[0] for name, column in where.setting.items()}
         try:
-            given = self.functions[where.names](point)
+            returned = self.functions[where.names](point)
         except Exception as failure:
             # Rounding may spoil a covariance that is right in exact arithmetic.
             is_out_of_domain = is_math_domain_error(failure) or is_indefinite_matrix_error(failure)
@@ -197,7 +197,7 @@ class _Conditionals:
             fault = f"it raised {failure!r}; it takes a dict of {listing(where.setting)}"
             raise BothwaysError(message(fault)) from failure
         try:
-            law = read_law(self._claim.model, where.names, given, validated(self._claim).rounding)
+            law = read_law(self._claim.model, where.names, returned, validated(self._claim).rounding)
         except BothwaysError as failure:
             raise _Breakdown(message(str(failure).removeprefix("claim: "))) from None
         if not law.has_density:
@@ -251,7 +251,7 @@ class _Conditionals:
         return Outcome(Status.CONTRADICTED, cause, tuple(notes))
 
     @cached_property
-    def _first_settings(self) -> list[_Setting]:
+    def _first_settings(self) -> list[_TrialPoint]:
         """Points of the model, best first. Half of them, and any that is impossible, have been swept."""
         points = possible_points(self._target, _SETTINGS, self._rng)
         log_joints = np.nan_to_num(self._target.log_joint(points), nan=-np.inf, neginf=-np.inf)
@@ -264,18 +264,20 @@ class _Conditionals:
         return self._ranked({name: np.concatenate([point[name] for point in settings]) for name in points})
 
     @cached_property
-    def _explored_settings(self) -> list[_Setting]:
+    def _explored_settings(self) -> list[_TrialPoint]:
         """More settings, for a model whose scale the first ones missed."""
         try:
             return self._ranked(self._sampling.explore(_SETTINGS, self._rng))
         except SamplingFailed:
             return []
 
-    def _ranked(self, points: Points) -> list[_Setting]:
+    def _ranked(self, points: Points) -> list[_TrialPoint]:
         """Return the points at which the density is finite, the highest first."""
         log_joints = self._target.log_joint(points)
         order = [i for i in np.argsort(-log_joints) if np.isfinite(log_joints[i])]
-        return [_Setting(_point_at(points, i), log_joints[i] < log_joints[order[0]] - _REMOTE) for i in order]
+        return [
+            _TrialPoint(_point_at(points, i), log_joints[i] < log_joints[order[0]] - _REMOTE) for i in order
+        ]
 
     def _swept(self, point: Points, log_joint: float) -> Points:
         """Return a point after a few Gibbs sweeps.

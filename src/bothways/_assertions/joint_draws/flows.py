@@ -20,7 +20,7 @@ from bothways._assertions.joint_draws.steps import Steps
 from bothways._core.assertion import Untestable
 from bothways._core.draws import Draws, Points
 from bothways._core.findings import Aspect, Meaning
-from bothways._core.quantities import LEAST_SD, Quantities, Values, portions
+from bothways._core.quantities import LEAST_SD, FunctionOfDraws, Quantities, portions
 from bothways._core.target import Unconstrained
 
 _MOST_PRODUCTS = 100  # Of a flow and a place on another axis, that are tested.
@@ -138,7 +138,7 @@ def of_flows(
 
 
 def of_mean_zero(
-    labels: Sequence[str], meanings: Sequence[Meaning], values: Values, *, passed_over: int = 0
+    labels: Sequence[str], meanings: Sequence[Meaning], values: FunctionOfDraws, *, passed_over: int = 0
 ) -> Quantities:
     """Return bounded quantities of the joint whose means are zero, and whose variances the draws give."""
     return Quantities(

@@ -23,7 +23,7 @@ from bothways._core.findings import Aspect, meanings
 from bothways._core.laws import Joint
 from bothways._core.marginal import Marginal
 from bothways._core.marginals import Frozen, Table, flat_marginal
-from bothways._core.quantities import NEAREST_ZERO, Quantities, Values, events, flat, portions
+from bothways._core.quantities import NEAREST_ZERO, FunctionOfDraws, Quantities, events, flat, portions
 
 _MOST_PAIRS = 200  # That are tested.
 _MOST_SUMS = 40  # Fewer, since each has a marginal's many quantities.
@@ -53,7 +53,7 @@ class _ElementEvents(NamedTuple):
     chances: np.ndarray
 
 
-def within(label: str, law: Joint, names: Sequence[str], values: Values) -> Iterator[Quantities]:
+def within(label: str, law: Joint, names: Sequence[str], values: FunctionOfDraws) -> Iterator[Quantities]:
     """Yield the quantities that test the dependence among the elements of a multivariate law."""
     if law.ellipse:
         yield from _of_elliptical(label, law, names, values)
@@ -118,7 +118,11 @@ def independent(pieces: Sequence[Piece], weights: np.ndarray | None) -> Iterator
 
 
 def _paired(
-    operation: Callable[..., np.ndarray], values: Values, first: np.ndarray, second: np.ndarray, draws: Draws
+    operation: Callable[..., np.ndarray],
+    values: FunctionOfDraws,
+    first: np.ndarray,
+    second: np.ndarray,
+    draws: Draws,
 ) -> np.ndarray:
     """Return an operation on each ``first`` element and its ``second``, shaped (chain, draw, pair)."""
     elements = values(draws)
@@ -155,7 +159,7 @@ def _largest_pairs(table: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarra
     return first[chosen], second[chosen]
 
 
-def _of_shares(law: Joint, names: Sequence[str], values: Values) -> Iterator[Quantities]:
+def _of_shares(law: Joint, names: Sequence[str], values: FunctionOfDraws) -> Iterator[Quantities]:
     """Yield tests of the sums of large pairs: a beta under a Dirichlet, a binomial under a multinomial."""
     is_dirichlet = law.family == "dirichlet"
     sizes = law.source.alpha if is_dirichlet else law.source.p
@@ -171,7 +175,9 @@ def _of_shares(law: Joint, names: Sequence[str], values: Values) -> Iterator[Qua
         yield from of_marginal(_VARIABLE, Frozen(law_of_sums), labels[run], sums)
 
 
-def _of_elliptical(label: str, law: Joint, names: Sequence[str], values: Values) -> Iterator[Quantities]:
+def _of_elliptical(
+    label: str, law: Joint, names: Sequence[str], values: FunctionOfDraws
+) -> Iterator[Quantities]:
     """Yield the strongest correlations of a normal or a t, and the spread along each principal axis.
 
     The axes test all the correlations at once.
@@ -227,7 +233,7 @@ def _has_same_sign(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return first * second > 0
 
 
-def _of_wishart(label: str, law: Joint, values: Values) -> Iterator[Quantities]:
+def _of_wishart(label: str, law: Joint, values: FunctionOfDraws) -> Iterator[Quantities]:
     """Yield tests of quadratic forms aᵀWa, each of which is a gamma, or an inverse gamma.
 
     Taking for a each axis, and the sum and the difference of each two, reaches every entry of W.

@@ -28,7 +28,7 @@ from bothways._core.draws import Draws, PrintPrecision
 from bothways._core.findings import Aspect, meanings, meanings_of_variances
 from bothways._core.marginal import Marginal
 from bothways._core.marginals import Table, flat_marginal
-from bothways._core.quantities import Quantities, Values, events, flat, portions
+from bothways._core.quantities import FunctionOfDraws, Quantities, events, flat, portions
 from bothways._judge import diagnosis
 
 Rounding = Callable[[np.ndarray], np.ndarray]  # How far each claimed figure may be from the truth.
@@ -90,7 +90,7 @@ def of_marginal(
     variable: str,
     marginal: Marginal,
     names: Sequence[str],
-    values: Values,
+    values: FunctionOfDraws,
     draws: Draws | None = None,
     *,
     rounding: Rounding = np.zeros_like,
@@ -146,7 +146,7 @@ def of_moments(
         if moment == "sd":
             slack = slack * (2 * claimed + slack)
             claimed = claimed**2
-        values: Values
+        values: FunctionOfDraws
         if moment == "mean":
             word, aspect = "mean", Aspect.MEAN
             values = partial(posterior_of, name)
@@ -172,12 +172,17 @@ def _winsorised_variance(values: np.ndarray) -> np.ndarray:
     return values.clip(*np.quantile(values * 1.0, [0.01, 0.99], axis=(0, 1))).var(axis=(0, 1))
 
 
-def _selected(values: Values, elements: slice, draws: Draws) -> np.ndarray:
+def _selected(values: FunctionOfDraws, elements: slice, draws: Draws) -> np.ndarray:
     return np.asarray(values(draws)[..., elements], dtype=float)
 
 
 def _of_listed_states(
-    variable: str, table: Table, names: np.ndarray, values: Values, rounding: Rounding, states: Sequence[str]
+    variable: str,
+    table: Table,
+    names: np.ndarray,
+    values: FunctionOfDraws,
+    rounding: Rounding,
+    states: Sequence[str],
 ) -> Quantities:
     """Return the event that each element is in each state of a table."""
     state_names = [states[int(value)] if states else f"{value:.15g}" for value in table.values]
@@ -191,7 +196,7 @@ def _of_listed_states(
 
 
 def _of_unlisted_states(
-    variable: str, table: Table, names: np.ndarray, values: Values, draws: Draws, rounding: Rounding
+    variable: str, table: Table, names: np.ndarray, values: FunctionOfDraws, draws: Draws, rounding: Rounding
 ) -> Iterator[Quantities]:
     """Yield the event of a value that a complete table does not list, for the first element that has one."""
     has_unlisted = ~np.isin(values(draws), table.values).all(axis=(0, 1))
@@ -211,7 +216,7 @@ def _of_unlisted_states(
 
 
 def _of_shape(
-    variable: str, law: Marginal, quantiles: np.ndarray, names: np.ndarray, values: Values
+    variable: str, law: Marginal, quantiles: np.ndarray, names: np.ndarray, values: FunctionOfDraws
 ) -> Iterator[Quantities]:
     """Yield the mean, the variance, the quantiles and the support. ``quantiles`` is (level, element)."""
     mean, variance, kurtosis = law.mean(), law.var(), law.kurtosis()
@@ -253,7 +258,7 @@ def _of_shape(
 
 
 def _of_support(
-    variable: str, law: Marginal, leeway: np.ndarray, names: np.ndarray, values: Values
+    variable: str, law: Marginal, leeway: np.ndarray, names: np.ndarray, values: FunctionOfDraws
 ) -> Iterator[Quantities]:
     """Yield the event that any element is more than ``leeway`` outside the support, if that has an end."""
     low, high = law.support()

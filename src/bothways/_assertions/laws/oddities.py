@@ -18,7 +18,7 @@ from scipy import special
 from bothways._core.draws import Draws, PrintPrecision
 from bothways._core.findings import Aspect, Meaning
 from bothways._core.marginal import Marginal
-from bothways._core.quantities import NEAREST_ZERO, Quantities, Values, events, probability_error
+from bothways._core.quantities import NEAREST_ZERO, FunctionOfDraws, Quantities, events, probability_error
 
 STRETCHES = 200  # The draws are cut into so many. A chain that lingers far out has been there only once.
 MODULI = (2, 3, 5, 7)
@@ -38,7 +38,7 @@ def of_oddities(
     law: Marginal,
     bulk: np.ndarray,
     names: Sequence[str],
-    values: Values,
+    values: FunctionOfDraws,
     draws: Draws,
     print_precision: PrintPrecision,
 ) -> Iterator[Quantities]:
@@ -96,7 +96,7 @@ def _of_outliers(
     variable: str,
     law: Marginal,
     names: Sequence[str],
-    values: Values,
+    values: FunctionOfDraws,
     rows: np.ndarray,
     bulk: np.ndarray,
     print_precision: PrintPrecision,
@@ -145,7 +145,7 @@ def _of_fractions(
     variable: str,
     law: Marginal,
     names: Sequence[str],
-    values: Values,
+    values: FunctionOfDraws,
     rows: np.ndarray,
     print_precision: PrintPrecision,
 ) -> Iterator[Quantities]:
@@ -174,7 +174,7 @@ def _off_integer(values: np.ndarray) -> np.ndarray:
 
 
 def _of_remainders(
-    variable: str, law: Marginal, names: Sequence[str], values: Values, rows: np.ndarray
+    variable: str, law: Marginal, names: Sequence[str], values: FunctionOfDraws, rows: np.ndarray
 ) -> Iterator[Quantities]:
     """Yield the excess of each remainder whose share of the (draw, element) ``rows`` looks uneven."""
     for element, modulus, remainder in uneven_remainders(rows):
@@ -192,7 +192,9 @@ def _of_remainders(
         )
 
 
-def _excess(law: Marginal, values: Values, element: int, modulus: int, remainder: int) -> Values:
+def _excess(
+    law: Marginal, values: FunctionOfDraws, element: int, modulus: int, remainder: int
+) -> FunctionOfDraws:
     """Return the indicator that a count has a remainder, less the chance of that given its quotient."""
 
     def excess(draws: Draws) -> np.ndarray:

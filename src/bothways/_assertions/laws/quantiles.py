@@ -15,8 +15,8 @@ from bothways._core.quantities import (
     INTEGER_TOLERANCE,
     LEAST_SD,
     NEAREST_ZERO,
+    FunctionOfDraws,
     Quantities,
-    Values,
     events,
     probability_error,
 )
@@ -38,7 +38,7 @@ def of_continuous(
     quantiles: np.ndarray,
     is_light: np.ndarray,
     names: np.ndarray,
-    values: Values,
+    values: FunctionOfDraws,
 ) -> Iterator[Quantities]:
     """Yield the event that each element is below each of its ``quantiles``, shaped (level, element).
 
@@ -74,7 +74,7 @@ def of_continuous(
 
 
 def of_discrete(
-    variable: str, law: Marginal, quantiles: np.ndarray, names: np.ndarray, values: Values
+    variable: str, law: Marginal, quantiles: np.ndarray, names: np.ndarray, values: FunctionOfDraws
 ) -> Iterator[Quantities]:
     """Yield every state of an element with a narrow law on the integers, and the quantiles of any other."""
     states = np.round(quantiles[0]) + np.arange(MOST_STATES)[:, None]
@@ -106,7 +106,12 @@ def of_discrete(
 
 
 def _of_mean_ranks(
-    variable: str, law: Marginal, span: np.ndarray, is_heavy: np.ndarray, names: np.ndarray, values: Values
+    variable: str,
+    law: Marginal,
+    span: np.ndarray,
+    is_heavy: np.ndarray,
+    names: np.ndarray,
+    values: FunctionOfDraws,
 ) -> Quantities:
     """Return the rank of each heavy-tailed element: the share of some evenly spaced quantiles below it."""
     cuts, rounding_bias = _safe_cuts(law, law.ppf(_RANK_LEVELS[:, None]), span)

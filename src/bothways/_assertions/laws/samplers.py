@@ -25,7 +25,7 @@ from bothways._core.assertion import Assertion, ByDraws, Part
 from bothways._core.draws import Draws
 from bothways._core.empirical import Empirical
 from bothways._core.findings import Aspect, meaning_of_cdf, meanings, meanings_of_variances
-from bothways._core.quantities import LEAST_SD, Quantities, Values, events, flat
+from bothways._core.quantities import LEAST_SD, FunctionOfDraws, Quantities, events, flat
 from bothways._core.text import with_enough_digits
 
 POOLED = 2000  # Draws from each side, from which the cuts and the ranks are taken.
@@ -101,14 +101,18 @@ def _of_states(
     return _events(name, names, lambda draws: flat(draws.posterior[name])[..., elements] == np.array(values))
 
 
-def _of_constants(name: str, labels: np.ndarray, values: Values, constants: np.ndarray) -> Quantities:
+def _of_constants(
+    name: str, labels: np.ndarray, values: FunctionOfDraws, constants: np.ndarray
+) -> Quantities:
     """Return the chance that each element has the one value that the pooled draws show."""
     names = [f"P({label}={constant:.10g})" for label, constant in zip(labels, constants, strict=True)]
     slack = SAME_RELATIVE * np.abs(constants)
     return _events(name, names, lambda draws: np.abs(values(draws) - constants) <= 2 * slack)
 
 
-def _of_numbers(name: str, labels: np.ndarray, values: Values, law: Empirical) -> Iterator[Quantities]:
+def _of_numbers(
+    name: str, labels: np.ndarray, values: FunctionOfDraws, law: Empirical
+) -> Iterator[Quantities]:
     """Yield the moments that each element's tails allow, and its CDF at quantiles of the pooled ``law``."""
     mean, kurtosis = law.mean(), law.kurtosis()
     has_mean = kurtosis <= HEAVIEST_FOR_MEAN
@@ -145,7 +149,9 @@ def _of_numbers(name: str, labels: np.ndarray, values: Values, law: Empirical) -
     yield replace(below, meanings=[meaning_of_cdf(labels[i], LEVELS[level]) for level, i in tested])
 
 
-def _of_multiples(name: str, labels: np.ndarray, values: Values, samples: TwoSamples) -> Iterator[Quantities]:
+def _of_multiples(
+    name: str, labels: np.ndarray, values: FunctionOfDraws, samples: TwoSamples
+) -> Iterator[Quantities]:
     """Yield the chance that a count is an integer or a multiple of one, where the sides look most unlike."""
     if any(name in side.print_precision and side.print_precision[name].decimals < 0 for side in samples):
         return
@@ -171,6 +177,6 @@ def _elements(name: str, places: np.ndarray, draws: Draws) -> np.ndarray:
     return np.asarray(flat(draws.posterior[name])[..., places], float)
 
 
-def _events(variable: str, names: Sequence[str], values: Values) -> Quantities:
+def _events(variable: str, names: Sequence[str], values: FunctionOfDraws) -> Quantities:
     """Return the indicators of events whose probabilities are unknown."""
     return events(variable, names, values, math.nan)

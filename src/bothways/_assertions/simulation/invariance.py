@@ -33,7 +33,7 @@ _LEAST_REACH = 0.08  # Below this, a bias of a whole conditional sd could stay w
 _NUDGE = 1e-9  # Of the way back to the start. It undoes a rounding onto the edge of the support.
 
 
-class _Measures(NamedTuple):
+class _StepEffects(NamedTuple):
     """What some steps did to a batch of replicates."""
 
     changes: np.ndarray  # Shaped (statistic, feature, replicate).
@@ -114,7 +114,7 @@ class Invariance:
                 yield from self.features.quantities(statistic, values, math.nan)
 
     @np.errstate(all="ignore")
-    def _measure(self, before: Points, after: Points) -> _Measures:
+    def _measure(self, before: Points, after: Points) -> _StepEffects:
         old, old_log_joint = self.features(before)
         new, new_log_joint = self.features(after)
         new = np.where(np.abs(new - old) <= self.features.tied[:, None] * np.abs(old), old, new)
@@ -128,7 +128,7 @@ class Invariance:
         in_widths = np.fmax(np.abs((new[elements] - old[elements]) * slopes), np.abs(change[elements]))
         has_changed = new[elements] != old[elements]
         reaches = np.where(self.features.is_integer[:, None], has_changed, in_widths.clip(max=1))
-        return _Measures(
+        return _StepEffects(
             np.stack([change, change_in_square]), reaches, np.isfinite(old_log_joint), new_log_joint > -np.inf
         )
 

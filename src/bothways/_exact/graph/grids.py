@@ -80,7 +80,7 @@ class Resolution:
 
 
 @dataclass(frozen=True, eq=False)
-class Points:
+class WeightedPoints:
     """Weighted points. Every array has a row for each.
 
     Attributes
@@ -162,11 +162,12 @@ class GroupPoints:
     values
         Coordinates, shaped (point, node, ...).
     log_weights, edge_weights
-        Shaped (point, node, group), and as in ``Points``. Each group's weights sum to 1 over the nodes.
+        Shaped (point, node, group), and as in ``WeightedPoints``. Each group's weights sum to 1.
     errors
         Shaped (point,): the most mass that a group may misplace, where its rule could not be made finer.
     index, is_panel
-        As in ``Points``, and the same for every point, group and axis. The index is shaped (node, axis).
+        As in ``WeightedPoints``, and the same for every point, group and axis.
+        The index is shaped (node, axis).
     """
 
     rows: np.ndarray

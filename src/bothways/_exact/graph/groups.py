@@ -16,28 +16,28 @@ from scipy.sparse.csgraph import connected_components
 from bothways._exact.graph.expr import nodes
 from bothways._exact.graph.expr.dependence import dependence
 from bothways._exact.graph.expr.nodes import Node
-from bothways._exact.graph.model.factor_graph import Factor, FactorGraph, Variable
+from bothways._exact.graph.model.factor_graph import Factor, FactorGraph, GraphVariable
 
 
 @dataclass(frozen=True, eq=False)
 class Groups:
     """The group of each element of the variables' coordinates, and of the factors, each joined end to end."""
 
-    variables: Sequence[Variable]
+    variables: Sequence[GraphVariable]
     factors: Sequence[Factor]
     count: int
     of_coordinate: np.ndarray
     of_factor: np.ndarray
 
     @classmethod
-    def one(cls, variables: Sequence[Variable], factors: Sequence[Factor]) -> Self:
+    def one(cls, variables: Sequence[GraphVariable], factors: Sequence[Factor]) -> Self:
         """Return a single group that holds everything."""
         coordinates = sum(variable.coordinate.size for variable in variables)
         rows = sum(factor.node.size for factor in factors)
         return cls(variables, factors, 1, np.zeros(coordinates, int), np.zeros(rows, int))
 
     @classmethod
-    def finest(cls, graph: FactorGraph, variables: Sequence[Variable]) -> Self:
+    def finest(cls, graph: FactorGraph, variables: Sequence[GraphVariable]) -> Self:
         """Return as many groups as there can be, unless no later step could gain from them."""
         factors = graph.touching(variables)
         inputs = frozenset().union(*(factor.node.inputs for factor in factors))

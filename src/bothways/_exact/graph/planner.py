@@ -29,7 +29,7 @@ from bothways._exact.graph.methods import (
     line,
 )
 from bothways._exact.graph.model import ranges
-from bothways._exact.graph.model.factor_graph import FactorGraph, Variable
+from bothways._exact.graph.model.factor_graph import FactorGraph, GraphVariable
 from bothways._exact.graph.protocol import Method, Step
 
 # A new method is one more entry here. Closed forms are tried in every order, and the others in this one.
@@ -122,8 +122,8 @@ def make_plan(graph: FactorGraph, budget: Budget, bans: Collection[Ban] = ()) ->
         If no plan removes every variable.
     """
     # The discrete parts stay together, so that a total over them is a function of one step's variables.
-    parts: list[tuple[Variable, ...]] = []
-    discrete: list[Variable] = []
+    parts: list[tuple[GraphVariable, ...]] = []
+    discrete: list[GraphVariable] = []
     for part in graph.independent_parts():
         if _dimension(part) or not any(variable.coordinate.size for variable in part):
             parts.append(part)
@@ -183,7 +183,7 @@ def _is_plain(route: _Route) -> bool:
 
 
 def _routes(
-    route: _Route, budget: Budget, bans: Collection[Ban], held: frozenset[Variable]
+    route: _Route, budget: Budget, bans: Collection[Ban], held: frozenset[GraphVariable]
 ) -> Iterator[_Route]:
     """Yield every sequence of different closed forms from here, the longest first."""
     for match in CLOSED_FORMS:
@@ -215,7 +215,11 @@ def _keeps_marginals(route: _Route, step: Step) -> bool:
 
 
 def _offer(
-    match: Method, graph: FactorGraph, budget: Budget, bans: Collection[Ban], held: Collection[Variable] = ()
+    match: Method,
+    graph: FactorGraph,
+    budget: Budget,
+    bans: Collection[Ban],
+    held: Collection[GraphVariable] = (),
 ) -> Step | None:
     banned = [variable for variable in graph.variables if (match, variable.name) in bans]
     return match(replace(graph, held=frozenset([*held, *banned])), budget)
@@ -237,7 +241,7 @@ def _tabulated(route: _Route, budget: Budget, bans: Collection[Ban]) -> Sequence
     return offers
 
 
-def _has_too_many_pairs(graph: FactorGraph, part: Collection[Variable]) -> bool:
+def _has_too_many_pairs(graph: FactorGraph, part: Collection[GraphVariable]) -> bool:
     """Return whether a part's joint states are too many to list at every point of its grid."""
     points = _POINTS_PER_AXIS[min(_dimension(part), MAX_DIMENSION)]
     return _log2_cases(graph, part) > math.log2(_MOST_PAIRS / points)
@@ -257,18 +261,18 @@ def _cost(offers: Sequence[tuple[Method, Step]]) -> tuple[float, ...]:
     return (0 if has_few else 1), work
 
 
-def _dimension(variables: Collection[Variable]) -> int:
+def _dimension(variables: Collection[GraphVariable]) -> int:
     return sum(variable.coordinate.size for variable in variables if not variable.is_discrete)
 
 
-def _log2_cases(graph: FactorGraph, variables: Collection[Variable]) -> float:
+def _log2_cases(graph: FactorGraph, variables: Collection[GraphVariable]) -> float:
     return sum(v.value.size * math.log2(len(graph.states[v])) for v in variables if v.is_discrete)
 
 
 def _refusal(graph: FactorGraph) -> Intractable:
     """Return why no method takes the hardest part of what the closed forms leave."""
 
-    def sizes(variables: Collection[Variable]) -> str:
+    def sizes(variables: Collection[GraphVariable]) -> str:
         return listing(
             f"{v.name} ({v.coordinate.size})" for v in sorted(variables, key=lambda v: -v.value.size)
         )

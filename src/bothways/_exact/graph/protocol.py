@@ -26,9 +26,9 @@ from bothways._exact.graph.budget import INSTEAD, Budget
 from bothways._exact.graph.expr import nodes
 from bothways._exact.graph.expr.dependence import dependence
 from bothways._exact.graph.expr.nodes import Blockwise, Node, Values
-from bothways._exact.graph.grids import RESOLUTION, GroupPoints, Points, Rays, WeightedDraws
+from bothways._exact.graph.grids import RESOLUTION, GroupPoints, Rays, WeightedDraws, WeightedPoints
 from bothways._exact.graph.groups import Groups
-from bothways._exact.graph.model.factor_graph import Factor, FactorGraph, Role, States, Variable
+from bothways._exact.graph.model.factor_graph import Factor, FactorGraph, GraphVariable, Role, States
 
 # Each axis of quadrature costs accuracy as well as points, so it counts as this many times the work.
 _AXIS_PENALTY = 4
@@ -117,7 +117,7 @@ class Conditional(ABC):
 
     # A method that tabulates its posterior gives rays, and its points or, if they are random, its draws.
 
-    def points(self) -> Points:
+    def points(self) -> WeightedPoints:
         """Return weighted points that stand for the posterior."""
         raise NotImplementedError
 
@@ -216,7 +216,7 @@ class Step(ABC):
     group_dimension = 0
     coarseness = 0
 
-    def __init__(self, graph: FactorGraph, variables: Sequence[Variable], budget: Budget) -> None:
+    def __init__(self, graph: FactorGraph, variables: Sequence[GraphVariable], budget: Budget) -> None:
         self.graph, self.variables, self.budget = graph, tuple(variables), budget
         self.used = graph.touching(variables)
         self.coordinates = frozenset(variable.coordinate for variable in variables)

@@ -11,7 +11,7 @@ from pytensor.tensor.type import DenseTensorType
 
 from bothways._core.errors import BothwaysError, ImpossibleEvidence, Intractable, listing
 from bothways._exact.graph.answer import ModelSolution, working
-from bothways._exact.graph.audit import Audit, Mismatch
+from bothways._exact.graph.audit import Audit, AuditFailure
 from bothways._exact.graph.budget import Budget
 from bothways._exact.graph.expr import nodes
 from bothways._exact.graph.expr.nodes import Program
@@ -84,7 +84,7 @@ def _audited(graph: FactorGraph, reading: Reading, budget: Budget) -> Marginals:
             with budget.overtime(max(_AUDIT_OVERTIME * budget.seconds, _LEAST_OVERTIME)):
                 audit = Audit(marginals, reading.density)
             break
-        except Mismatch as mismatch:
+        except AuditFailure as mismatch:
             audits += 1
             if audits == _MOST_AUDITS:
                 raise
@@ -125,7 +125,9 @@ def _widened(graph: FactorGraph, bans: set[Ban], budget: Budget) -> tuple[Plan, 
     raise Intractable(f"found no range of {listing(counts)} that holds all the mass; give it bounds")
 
 
-def _mended(posterior: Posterior, plan: Plan, mismatch: Mismatch, bans: set[Ban]) -> tuple[Plan, Marginals]:
+def _mended(
+    posterior: Posterior, plan: Plan, mismatch: AuditFailure, bans: set[Ban]
+) -> tuple[Plan, Marginals]:
     """Solve again: from the points that were missed, or else with a ban added on the step at fault."""
     graph, budget = posterior.graph, posterior.budget
     if mismatch.missed is not None:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from bothways._core.marginal import Marginal, SamplingErrors
-from bothways._exact.graph.posterior.laws import Law
+from bothways._exact.graph.posterior.laws import PosteriorLaw
 
 CONJUGATE = "conjugate"
 MIXTURE = "Dirichlet mixture"
@@ -64,7 +64,7 @@ class TiedPosterior(Protocol):
         """Return the log of the posterior density over that of the base, at one point."""
 
 
-class TiedTableLaw(Law):
+class TiedTableLaw(PosteriorLaw):
     """The marginal of each entry of a table: from ``sources`` by flat index, or else from ``beta``."""
 
     def __init__(self, beta: Marginal, sources: Mapping[int, EntryMarginal]) -> None:

@@ -6,7 +6,6 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
-from planted import blind_the_audit, hide_places
 from scipy import special, stats
 
 import bothways as bw
@@ -23,11 +22,13 @@ from bothways._exact.graph.methods.grouped import survey
 from bothways._exact.graph.methods.grouped.grid import Grid
 from bothways._exact.graph.methods.grouped.step import GroupedStep
 from bothways._exact.graph.methods.lattice.cover import Cover
-from bothways._exact.graph.methods.line.panels import Panels
+from bothways._exact.graph.methods.line.panels import LinePanels
 from bothways._exact.graph.model import ranges, support
 from bothways._exact.graph.model.factor_graph import Role
 from bothways._exact.graph.posterior import refinement
 from bothways._exact.graph.posterior.queries import choice
+
+from specimens.solver.planted import blind_the_audit, hide_places
 
 
 def normal_mean():
@@ -160,12 +161,12 @@ def enumeration_table(monkeypatch):
 
 
 def panel_weights(monkeypatch):
-    total = Panels.log_total.func
-    monkeypatch.setattr(Panels, "log_total", property(lambda panels: total(panels) + np.log(2)))
+    total = LinePanels.log_total.func
+    monkeypatch.setattr(LinePanels, "log_total", property(lambda panels: total(panels) + np.log(2)))
 
 
 def panel_quantiles(monkeypatch):
-    wrap(monkeypatch, Panels, "quantiles", lambda places: places + 0.4)
+    wrap(monkeypatch, LinePanels, "quantiles", lambda places: places + 0.4)
 
 
 def hidden_mode(monkeypatch):

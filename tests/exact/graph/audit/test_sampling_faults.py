@@ -7,7 +7,7 @@ from scipy import stats
 
 import bothways as bw
 from bothways._exact.graph import solve
-from bothways._exact.graph.audit import Audit, Mismatch
+from bothways._exact.graph.audit import Audit, AuditFailure
 from bothways._exact.graph.audit.marginals import is_misfit
 from bothways._exact.graph.posterior.joint import Posterior
 
@@ -73,7 +73,7 @@ def test_a_fault_in_the_draws_alone_is_caught(monkeypatch, case, spoil):
     with pm.Model() as model:
         case()
     audited_once(monkeypatch, model)
-    with pytest.raises(Mismatch, match="draws of"):
+    with pytest.raises(AuditFailure, match="draws of"):
         audited_once(monkeypatch, model, spoil)
 
 

@@ -3,12 +3,13 @@
 import numpy as np
 import pymc as pm
 import pytest
-from graphs import factor_graph
 
 from bothways._exact.graph.expr import nodes
 from bothways._exact.graph.expr.distinct import compacted, compacted_terms, distinct_elements
 from bothways._exact.graph.expr.nodes import Node, Program, constant, elementwise, take
 from bothways._exact.graph.laplace.integrand import Integrand
+
+from specimens.solver.graphs import factor_graph
 
 ROWS = 60
 

@@ -4,7 +4,6 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
-from graphs import factor_graph
 from scipy import special
 
 from bothways._exact.graph.expr import adjoints, nodes
@@ -12,6 +11,8 @@ from bothways._exact.graph.expr.gradient import Gradient
 from bothways._exact.graph.expr.nodes import Node, Program, constant, elementwise
 from bothways._exact.graph.grids import Resolution
 from bothways._exact.graph.methods import gaussian
+
+from specimens.solver.graphs import factor_graph
 
 STEP = 1e-6
 ROWS = np.random.default_rng(0).normal(size=(12, 3))

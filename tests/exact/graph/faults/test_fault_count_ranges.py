@@ -4,10 +4,11 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
-from fault_checks import assert_chance, assert_moments, moments
 from scipy import stats
 
 import bothways as bw
+
+from specimens.solver.fault_checks import assert_chance, assert_moments, moments
 
 
 @pytest.mark.parametrize("rate", [0.75, 0.25])

@@ -4,10 +4,11 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
-from fault_checks import assert_log_evidence, assert_moments, grid, moments
 from scipy import special, stats
 
 import bothways as bw
+
+from specimens.solver.fault_checks import assert_log_evidence, assert_moments, grid, moments
 
 
 @pytest.mark.parametrize("unit", [1, 1e-9, 1e7])

@@ -7,9 +7,10 @@ import pymc as pm
 import pytensor.tensor as pt
 import pytest
 import xarray as xr
-from fault_checks import assert_log_evidence, assert_moments, moments
 
 import bothways as bw
+
+from specimens.solver.fault_checks import assert_log_evidence, assert_moments, moments
 
 
 @pytest.mark.filterwarnings("ignore")

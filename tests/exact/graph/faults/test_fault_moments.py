@@ -4,10 +4,11 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
-from fault_checks import assert_moments, grid, moments
 from scipy import special, stats
 
 import bothways as bw
+
+from specimens.solver.fault_checks import assert_moments, grid, moments
 
 
 def test_a_risk_ratio_over_an_empty_cell_has_no_mean():

@@ -4,11 +4,12 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
-from fault_checks import assert_log_evidence, assert_moments, grid, moments
 from pymc.distributions import transforms
 from scipy import special, stats
 
 import bothways as bw
+
+from specimens.solver.fault_checks import assert_log_evidence, assert_moments, grid, moments
 
 
 @pytest.mark.parametrize(

@@ -3,10 +3,11 @@
 import numpy as np
 import pymc as pm
 import pytest
-from fault_checks import assert_chance, assert_moments
 from scipy import stats
 
 import bothways as bw
+
+from specimens.solver.fault_checks import assert_chance, assert_moments
 
 
 @pytest.mark.parametrize(("low", "high"), [(-0.02, 0.02), (0.7, 0.701), (1.3, 1.35)])

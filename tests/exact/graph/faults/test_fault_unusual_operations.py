@@ -5,12 +5,13 @@ import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 import pytest
-from fault_checks import assert_log_evidence, assert_moments, grid, moments
 from pytensor.graph.basic import Apply
 from pytensor.graph.op import Op
 from scipy import special, stats
 
 import bothways as bw
+
+from specimens.solver.fault_checks import assert_log_evidence, assert_moments, grid, moments
 
 
 class Doubled(Op):

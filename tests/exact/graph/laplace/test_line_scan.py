@@ -4,11 +4,12 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
-from graphs import factor_graph
 from scipy import special
 
 from bothways._exact.graph.laplace.integrand import Integrand
 from bothways._exact.graph.laplace.scan import Line, Scan
+
+from specimens.solver.graphs import factor_graph
 
 
 @pytest.fixture(autouse=True)

@@ -4,7 +4,6 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
-from densities import integrand_of, normal_mixture
 
 import bothways as bw
 from bothways._exact.graph.laplace import modes
@@ -12,6 +11,8 @@ from bothways._exact.graph.laplace.box import Box
 from bothways._exact.graph.laplace.newton import Mode, climb, pooled
 from bothways._exact.graph.laplace.rays import follow_rays
 from bothways._exact.graph.laplace.transport import TransportMap
+
+from specimens.solver.densities import integrand_of, normal_mixture
 
 
 @pytest.fixture(autouse=True)

@@ -4,7 +4,6 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
-from graphs import factor_graph
 from scipy import special, stats
 
 import bothways as bw
@@ -12,6 +11,8 @@ from bothways._exact.graph.expr.nodes import Program
 from bothways._exact.graph.grids import Resolution
 from bothways._exact.graph.methods import chain
 from bothways._exact.graph.protocol import conditional_in
+
+from specimens.solver.graphs import factor_graph
 
 normal = stats.norm.logpdf
 

@@ -4,12 +4,13 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
-from graphs import factor_graph
 from scipy import special, stats
 
 import bothways as bw
 from bothways._exact.graph.methods import chain
 from bothways._exact.graph.methods.chain import conditional, windows
+
+from specimens.solver.graphs import factor_graph
 
 COUNTS = np.array([0, 0, 1, 0, 3, 9, 4, 20, 2, 0])
 READINGS = np.array([0.1, -0.3, 0.2, 7.0, 0.4, 0.2, 0.8, -0.1, 0.0, 1.1])

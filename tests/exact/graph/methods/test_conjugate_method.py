@@ -6,12 +6,13 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
-from closed_form_checks import assert_consistent, condition, evaluate, outer_values
-from graphs import factor_graph
 from scipy import special, stats
 
 from bothways._exact.graph.expr import nodes
 from bothways._exact.graph.methods import conjugate, gaussian
+
+from specimens.solver.closed_form_checks import assert_consistent, condition, evaluate, outer_values
+from specimens.solver.graphs import factor_graph
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 

@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 import pymc as pm
 import pytest
-from graphs import reading_of
 from scipy import integrate, special, stats
 
 from bothways._exact.graph import planner
@@ -25,6 +24,8 @@ from bothways._exact.graph.methods import (
 from bothways._exact.graph.model.ranges import first_states
 from bothways._exact.graph.posterior.joint import Posterior
 from bothways._exact.graph.posterior.marginals import FirstLevel
+
+from specimens.solver.graphs import reading_of
 
 Y, OTHER_Y = np.array([2.0, 0.0, 3.0]), np.array([1.0, 1.0, 0.0])
 DRAWS = 20_000

@@ -6,7 +6,6 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
-from graphs import factor_graph
 from scipy import integrate, special, stats
 
 import bothways as bw
@@ -14,6 +13,8 @@ from bothways._exact.graph.expr.nodes import Program
 from bothways._exact.graph.grids import Resolution
 from bothways._exact.graph.methods.elimination import match, tree
 from bothways._exact.graph.model.ranges import first_states
+
+from specimens.solver.graphs import factor_graph
 
 FIXED = Resolution().values
 MOVES = np.array([[0.8, 0.2], [0.3, 0.7]])

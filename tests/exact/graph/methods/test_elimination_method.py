@@ -7,7 +7,6 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
-from graphs import factor_graph
 from scipy import special, stats
 
 from bothways._exact.graph.budget import Budget, OverBudget
@@ -15,7 +14,9 @@ from bothways._exact.graph.expr import nodes
 from bothways._exact.graph.expr.nodes import Node, Program
 from bothways._exact.graph.grids import Resolution
 from bothways._exact.graph.methods.elimination import forward, match, tree
-from bothways._exact.graph.model.factor_graph import Factor, FactorGraph, Role, States, Support, Variable
+from bothways._exact.graph.model.factor_graph import Factor, FactorGraph, GraphVariable, Role, States, Support
+
+from specimens.solver.graphs import factor_graph
 
 BUDGET = Budget(2e9, 60)
 FIXED = Resolution().values
@@ -23,7 +24,7 @@ FIXED = Resolution().values
 
 def variable(name, shape=(), *, is_integer=True):
     node = Node("input", (), shape, is_integer=is_integer)
-    return Variable(name, node, node, node, Support(np.full(shape, -np.inf), np.full(shape, np.inf)))
+    return GraphVariable(name, node, node, node, Support(np.full(shape, -np.inf), np.full(shape, np.inf)))
 
 
 def graph_of(states, factors, others=()):

@@ -6,8 +6,6 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
-from closed_form_checks import assert_consistent, condition, evaluate, outer_values
-from graphs import factor_graph
 from scipy import special, stats
 
 from bothways._exact.graph.expr import nodes
@@ -15,6 +13,9 @@ from bothways._exact.graph.grids import RESOLUTION
 from bothways._exact.graph.methods import elimination, gaussian
 from bothways._exact.graph.methods.gaussian import banded, quadratic
 from bothways._exact.graph.model.factor_graph import States
+
+from specimens.solver.closed_form_checks import assert_consistent, condition, evaluate, outer_values
+from specimens.solver.graphs import factor_graph
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 

@@ -6,7 +6,6 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
-from graphs import factor_graph
 from pymc.distributions.dist_math import check_parameters
 from scipy import special, stats
 
@@ -15,6 +14,8 @@ from bothways._exact.graph.expr.nodes import Program
 from bothways._exact.graph.grids import Resolution
 from bothways._exact.graph.methods import grouped
 from bothways._exact.graph.posterior import refinement
+
+from specimens.solver.graphs import factor_graph
 
 LEVELS = np.array([0.02, 0.3, 0.7, 0.98])
 Y = np.array([0.0, 0.0, 1.0, 3.0, 9.0, 40.0])

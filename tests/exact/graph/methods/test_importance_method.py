@@ -6,7 +6,6 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
-from graphs import reading_of
 from scipy import special, stats
 
 import bothways as bw
@@ -24,6 +23,8 @@ from bothways._exact.graph.methods.importance.surface import Surface
 from bothways._exact.graph.posterior import bounds, weighing
 from bothways._exact.graph.posterior.moments import ORDERS, FarField
 from bothways._exact.pareto import pareto_k
+
+from specimens.solver.graphs import reading_of
 
 ROTATION = stats.ortho_group.rvs(6, random_state=1)
 SHAPES = np.array([1.0, 2, 3, 5, 8, 13])

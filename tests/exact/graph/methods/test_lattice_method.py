@@ -4,9 +4,6 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
-from densities import flat_model, integrand_of, normal_mixture, normal_where
-from fault_checks import assert_moments, grid
-from graphs import factor_graph
 from scipy import special, stats
 
 import bothways as bw
@@ -15,8 +12,12 @@ from bothways._exact.graph.laplace import modes
 from bothways._exact.graph.laplace.integrand import Integrand
 from bothways._exact.graph.methods.lattice import walls
 from bothways._exact.graph.methods.lattice.cover import Cover
-from bothways._exact.graph.methods.lattice.draws import Sampler
+from bothways._exact.graph.methods.lattice.draws import LatticeSampler
 from bothways._exact.graph.methods.lattice.growth import IndexSet
+
+from specimens.solver.densities import flat_model, integrand_of, normal_mixture, normal_where
+from specimens.solver.fault_checks import assert_moments, grid
+from specimens.solver.graphs import factor_graph
 
 DRAWS = 100_000
 
@@ -97,7 +98,7 @@ def test_known_mass_that_no_lattice_reached_counts_as_hidden():
 @pytest.mark.parametrize("normal", [[1, 0], [0.8, 0.6], [0.6, 0.48, 0.64]], ids=["wall", "slanted", "plane"])
 def test_draws_beside_an_edge(normal):
     cover = Cover(integrand_of(normal_where(lambda x: x @ np.array(normal, float) > 0.5), len(normal)))
-    draws = Sampler(cover.lattices(Resolution(1))).draw(np.random.default_rng(0), DRAWS)
+    draws = LatticeSampler(cover.lattices(Resolution(1))).draw(np.random.default_rng(0), DRAWS)
     assert_uniform(stats.truncnorm(0.5, np.inf).cdf(draws @ normal))
 
 
@@ -106,7 +107,7 @@ def test_draws_in_five_dimensions():
         return pm.logp(pm.Logistic.dist(), pt.concatenate([x[:1], x[1:] - x[0] / 2])).sum()
 
     cover = Cover(integrand_of(log_density, 5))
-    draws = Sampler(cover.lattices(Resolution(1))).draw(np.random.default_rng(0), DRAWS)
+    draws = LatticeSampler(cover.lattices(Resolution(1))).draw(np.random.default_rng(0), DRAWS)
     assert_uniform(special.expit(draws[:, 0]))
     assert_uniform(special.expit(draws[:, 4] - draws[:, 0] / 2))
 

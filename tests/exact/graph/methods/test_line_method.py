@@ -4,12 +4,13 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
-from fault_checks import assert_log_evidence, assert_moments, grid, moments
 from pytensor.graph.op import Op
 from scipy import special, stats
 
 import bothways as bw
-from bothways._exact.graph.methods.line.panels import Panels
+from bothways._exact.graph.methods.line.panels import LinePanels
+
+from specimens.solver.fault_checks import assert_log_evidence, assert_moments, grid, moments
 
 SPIKES = {
     "tent": lambda xp, z: xp.maximum(0, 1 - abs(z)),
@@ -73,7 +74,10 @@ def test_the_window_that_thousands_of_rows_leave_is_found():
 
 def test_panels_integrate_and_invert_a_normal_density():
     ends = np.linspace(-9, 9, 19)
-    panels, levels = Panels.evaluated(stats.norm.logpdf, ends[:-1], ends[1:]), np.linspace(0.001, 0.999, 99)
+    panels, levels = (
+        LinePanels.evaluated(stats.norm.logpdf, ends[:-1], ends[1:]),
+        np.linspace(0.001, 0.999, 99),
+    )
     assert abs(panels.log_total) < 1e-12
     np.testing.assert_allclose(panels.quantiles(levels), stats.norm.ppf(levels), atol=1e-6)
     assert panels.locate(np.array([-10, -8.5, 9, 10])).tolist() == [-1, 0, 17, -1]

@@ -4,12 +4,13 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
-from fault_checks import assert_moments, moments
-from graphs import factor_graph
 from scipy import stats
 
 import bothways as bw
 from bothways._exact.graph.model import ranges
+
+from specimens.solver.fault_checks import assert_moments, moments
+from specimens.solver.graphs import factor_graph
 
 
 @pytest.mark.parametrize(("period", "chance"), [(10, 0.01), (100, 0.001), (1000, 0.0005)])

@@ -4,13 +4,14 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pytest
-from graphs import reading_of
 from numpy.testing import assert_allclose
 
 from bothways._core.errors import BothwaysError, Intractable
 from bothways._exact.graph.expr.nodes import Program
 from bothways._model.evaluation import interpreting
 from bothways._model.new_data import new_data
+
+from specimens.solver.graphs import reading_of
 
 P = [0.2, 0.3, 0.5]
 

@@ -7,7 +7,6 @@ import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 import pytest
-from graphs import reading_of
 from numpy.testing import assert_allclose
 from pymc.distributions import transforms
 from pymc.distributions.dist_math import check_parameters
@@ -18,6 +17,8 @@ from bothways._core.errors import BothwaysError, Intractable
 from bothways._exact.graph.expr import nodes
 from bothways._exact.graph.model.factor_graph import Role
 from bothways._model.evaluation import interpreting
+
+from specimens.solver.graphs import reading_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::pymc.exceptions.ImputationWarning")
 

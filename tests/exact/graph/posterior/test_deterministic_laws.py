@@ -4,10 +4,11 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
-from fault_checks import assert_moments
 from scipy import special, stats
 
 import bothways as bw
+
+from specimens.solver.fault_checks import assert_moments
 
 
 def solved(function):

@@ -5,10 +5,10 @@ import pytest
 from scipy import stats
 
 from bothways._exact.graph.posterior.laws import (
+    FiniteLaw,
     LatticeMixture,
     Lines,
     Mixture,
-    Table,
     changes,
     described,
     frozen,
@@ -100,7 +100,7 @@ def test_a_normal_law_with_no_spread_is_a_point_mass():
 
 
 def test_a_table_sorts_and_merges_its_values():
-    law = Table((2,), [np.array([3, 1, 3, 7]), np.array([0.1])], [np.array([1, 2, 1, 0]), np.ones(1)])
+    law = FiniteLaw((2,), [np.array([3, 1, 3, 7]), np.array([0.1])], [np.array([1, 2, 1, 0]), np.ones(1)])
     assert law.mean().tolist() == [2, 0.1] and law.var().tolist() == [1, 0]
     assert law.pmf([[1], [2], [3]])[:, 0].tolist() == [0.5, 0, 0.5]
     assert law.elements(np.array([0, 0, 1])).ppf([0.5, 0.51, 0.2]).tolist() == [1, 3, 0.1]
@@ -108,7 +108,7 @@ def test_a_table_sorts_and_merges_its_values():
 
 @pytest.mark.parametrize("unit", [1e-12, 1])
 def test_changes_in_a_table_do_not_depend_on_its_unit(unit):
-    old, new = (Table((), [np.array([0, unit])], [np.array([1 - p, p])]) for p in (0.49, 0.5))
+    old, new = (FiniteLaw((), [np.array([0, unit])], [np.array([1 - p, p])]) for p in (0.49, 0.5))
     assert changes(old, new, np.ones(1, bool)).gaps[[0, 2], 0] == pytest.approx([0.02, 0.01])
 
 

@@ -18,12 +18,12 @@ from bothways._exact.graph.audit.coverage import check_coverage
 from bothways._exact.graph.audit.density import check_density
 from bothways._exact.graph.audit.marginals import confirmed_deterministics, is_misfit
 from bothways._exact.graph.audit.sampling import check_sampling
-from bothways._exact.graph.audit.witness import Mismatch, Witness
+from bothways._exact.graph.audit.witness import AuditedAnswer, AuditFailure
 from bothways._exact.graph.posterior.joint import Posterior
 from bothways._exact.graph.posterior.marginals import Marginals
 from bothways._model.density import ModelDensity
 
-__all__ = ["Audit", "Mismatch", "of_new_deterministic"]
+__all__ = ["Audit", "AuditFailure", "of_new_deterministic"]
 
 # The audit has as many draws as this much work pays for, within these limits.
 _WORK, _FEWEST_DRAWS, _MOST_DRAWS = 2e6, 48, 1024
@@ -46,7 +46,7 @@ class Audit:
     def __init__(self, marginals: Marginals, density: ModelDensity) -> None:
         posterior = marginals.posterior
         posterior.budget.begin("auditing the answer")
-        self._witness, rng = Witness(posterior, density), np.random.default_rng(0)
+        self._witness, rng = AuditedAnswer(posterior, density), np.random.default_rng(0)
         count = _count(posterior)
         self._draws = self._witness.examine(posterior.draw(count, rng), count)
         self.rounding = check_density(self._witness, self._draws, marginals.variables_error)
@@ -55,7 +55,7 @@ class Audit:
         for name, variable in marginals.variables.items():
             if is_misfit(marginals.laws[name], self._draws.values[variable.value][:, 0]):
                 step = next(step for step in posterior.steps if variable in step.variables)
-                raise Mismatch(f"the law of {name} does not fit the joint posterior", step=step)
+                raise AuditFailure(f"the law of {name} does not fit the joint posterior", step=step)
 
     def of_deterministics(self, marginals: Marginals, names: Collection[str]) -> Marginals:
         """Return the marginals without those of some ``Deterministic`` variables that fail."""
@@ -66,7 +66,7 @@ def of_new_deterministic(marginals: Marginals, name: str, density: ModelDensity)
     """Return the marginals without a ``Deterministic`` at the density's own data, if it fails its audit."""
     posterior, count = marginals.posterior, _count(marginals.posterior)
     values = posterior.draw(count, np.random.default_rng(0))
-    return confirmed_deterministics(marginals, [name], Witness(posterior, density), values, count)
+    return confirmed_deterministics(marginals, [name], AuditedAnswer(posterior, density), values, count)
 
 
 def _count(posterior: Posterior) -> int:

@@ -14,9 +14,9 @@ from bothways._exact.graph.audit.density import are_extreme, check_gaps
 from bothways._exact.graph.audit.wide import Wide
 from bothways._exact.graph.audit.witness import (
     FALSE_ALARM,
+    AuditedAnswer,
+    AuditFailure,
     Examined,
-    Mismatch,
-    Witness,
     as_vectors,
     finite_or_impossible,
     log_sum,
@@ -24,7 +24,7 @@ from bothways._exact.graph.audit.witness import (
 from bothways._exact.graph.expr import nodes
 from bothways._exact.graph.expr.nodes import Values
 from bothways._exact.graph.laplace import tails
-from bothways._exact.graph.model.factor_graph import Variable
+from bothways._exact.graph.model.factor_graph import GraphVariable
 from bothways._exact.graph.posterior.joint import at_rows
 from bothways._exact.graph.protocol import Step
 
@@ -40,8 +40,10 @@ _MOST_STRETCH = 1e3
 _FAR_GAP = 1.0
 
 
-def check_coverage(witness: Witness, draws: Examined, stated_error: float, rng: np.random.Generator) -> None:
-    """Raise ``Mismatch`` if the answer misses mass, or if its own does not add up."""
+def check_coverage(
+    witness: AuditedAnswer, draws: Examined, stated_error: float, rng: np.random.Generator
+) -> None:
+    """Raise ``AuditFailure`` if the answer misses mass, or if its own does not add up."""
     posterior = witness.posterior
     gridded = [part[0] for part in posterior.parts if part[0].dimension]
     counts = [v for v, states in posterior.graph.states.items() if v.value.size and states.is_rim.any()]
@@ -54,7 +56,7 @@ def check_coverage(witness: Witness, draws: Examined, stated_error: float, rng: 
     if not (gridded or counts or closed):
         return
     prior = _prior_points(witness, len(draws) // 2, rng)
-    search = _Search(witness, draws, prior, max(stated_error, _LEAST_MASS), rng)
+    search = _MassSearch(witness, draws, prior, max(stated_error, _LEAST_MASS), rng)
     for step in gridded:
         search.around_grid(step)
     for variable in counts:
@@ -77,7 +79,7 @@ class _PriorPoints:
     log_likelihood: np.ndarray
 
 
-def _prior_points(witness: Witness, count: int, rng: np.random.Generator) -> _PriorPoints:
+def _prior_points(witness: AuditedAnswer, count: int, rng: np.random.Generator) -> _PriorPoints:
     natural, is_drawn = witness.density.prior_draws(count, rng)
     coordinates = witness.density.coordinates(natural)
     values = {v.coordinate: coordinates[v.name][:, None] for v in witness.posterior.graph.variables}
@@ -89,10 +91,10 @@ def _prior_points(witness: Witness, count: int, rng: np.random.Generator) -> _Pr
 
 
 @dataclass(frozen=True)
-class _Search:
-    """Ways to look for mass that an answer missed. Each raises ``Mismatch`` at more than ``limit``."""
+class _MassSearch:
+    """Ways to look for mass that an answer missed. Each raises ``AuditFailure`` at more than ``limit``."""
 
-    witness: Witness
+    witness: AuditedAnswer
     draws: Examined
     prior: _PriorPoints
     limit: float
@@ -131,7 +133,7 @@ class _Search:
         unjudged += np.mean(~(np.abs(self.witness.gaps(self.draws)) < tails.MOST_NOISE))  # PyMC underflows.
         allowed = -special.ndtri(FALSE_ALARM) * np.sqrt(variance) + 2 * self.limit + unjudged
         if abs(from_wide.mean() - from_answer.mean()) > allowed:
-            raise Mismatch(f"the quadrature over {listing(step.names)} does not add up to 1", step=step)
+            raise AuditFailure(f"the quadrature over {listing(step.names)} does not add up to 1", step=step)
 
     def beyond_closed_forms(self, inputs: list[nodes.Node]) -> None:
         """Weigh the prior's draws, and draws in which one element of some coordinates is moved far out.
@@ -154,7 +156,7 @@ class _Search:
         log_weights = finite_or_impossible(np.where(is_missed, points.answer - log_proposal, -np.inf))
         check_gaps(self.witness, points, log_weights, self.limit)
 
-    def prior_of_count(self, variable: Variable) -> None:
+    def prior_of_count(self, variable: GraphVariable) -> None:
         """Weigh the prior's draws at which a count was cut off, each by its likelihood."""
         prior = self.prior
         is_drawn = np.isfinite(list(prior.log_priors.values())).all(axis=0)
@@ -162,7 +164,7 @@ class _Search:
         is_missed = is_drawn & self._is_cut_off(variable, prior.values)
         self._raise_if_missed(prior.values, np.where(is_missed, log_masses, -np.inf), [variable.name])
 
-    def ladder_of_count(self, variable: Variable) -> None:
+    def ladder_of_count(self, variable: GraphVariable) -> None:
         """In each draw, move one element of a count by a log-uniform length, and weigh what was cut off."""
         count, node = len(self.draws), variable.coordinate
         rows, elements = np.arange(count), self.rng.integers(node.size, size=count)
@@ -179,7 +181,7 @@ class _Search:
         is_missed = self._is_cut_off(variable, values)
         self._raise_if_missed(values, np.where(is_missed, log_masses, -np.inf), [variable.name])
 
-    def _is_cut_off(self, variable: Variable, values: Values) -> np.ndarray:
+    def _is_cut_off(self, variable: GraphVariable, values: Values) -> np.ndarray:
         states = self.witness.posterior.graph.states[variable].values
         return ~np.isin(as_vectors(values, [variable.coordinate]), states).all(axis=1)
 
@@ -193,7 +195,7 @@ class _Search:
         is_real = np.array([self._is_trusted(at_rows(coordinates, row[None])) for row in heaviest])
         if is_real.all() or np.logaddexp.reduce(log_masses[heaviest[is_real]]) > log_limit:
             missed = at_rows(coordinates, heaviest[is_real])
-            raise Mismatch(f"the posterior of {listing(names)} has mass that was missed", missed=missed)
+            raise AuditFailure(f"the posterior of {listing(names)} has mass that was missed", missed=missed)
 
     def _is_trusted(self, point: Values) -> bool:
         """Return whether PyMC's density can be followed to a point from a draw, with no sign of rounding."""

@@ -10,9 +10,9 @@ import numpy as np
 
 from bothways._core.errors import listing
 from bothways._exact.graph.audit.witness import (
+    AuditedAnswer,
+    AuditFailure,
     Examined,
-    Mismatch,
-    Witness,
     as_vectors,
     finite_or_impossible,
     log_sum,
@@ -46,8 +46,8 @@ _MOST_UNDEFINED = 0.5
 _NO_ROUNDING = 1e-9
 
 
-def check_density(witness: Witness, draws: Examined, stated_error: float) -> float:
-    """Raise ``Mismatch`` if the densities differ. Return how far rounding moves the log evidence."""
+def check_density(witness: AuditedAnswer, draws: Examined, stated_error: float) -> float:
+    """Raise ``AuditFailure`` if the densities differ. Return how far rounding moves the log evidence."""
     limit = max(_LEAST_MASS, _SHARE_OF_ERROR * stated_error)
     _check_round_trip(witness, draws)
     _check_support(witness, draws, stated_error)
@@ -60,7 +60,7 @@ def check_density(witness: Witness, draws: Examined, stated_error: float) -> flo
     return float(rounding) if rounding > _NO_ROUNDING else 0.0
 
 
-def _check_round_trip(witness: Witness, draws: Examined) -> None:
+def _check_round_trip(witness: AuditedAnswer, draws: Examined) -> None:
     """Each draw must be a value that PyMC's transform can reach."""
     returned = witness.density.values(witness.coordinates(draws.values))
     for step in witness.posterior.steps:
@@ -74,20 +74,20 @@ def _check_round_trip(witness: Witness, draws: Examined) -> None:
             is_back = (np.abs(returned[variable.name].reshape(drawn.shape) - drawn) <= allowed).all(axis=1)
             is_at_limit = np.isinf(coordinates).any(axis=1) | np.isin(drawn, (0, np.inf)).any(axis=1)
             if not (is_back | is_at_limit).all():
-                raise Mismatch(f"{variable.name} takes values that its transform cannot reach", step=step)
+                raise AuditFailure(f"{variable.name} takes values that its transform cannot reach", step=step)
 
 
-def _check_support(witness: Witness, draws: Examined, stated_error: float) -> None:
+def _check_support(witness: AuditedAnswer, draws: Examined, stated_error: float) -> None:
     """The answer must have a density at its own draws, unless they lie where doubles give out."""
     is_examined = np.isfinite(draws.answer)
     strays = np.count_nonzero(~is_examined & ~are_extreme(witness, draws))
     allowed = _MOST_STRAYS + _STRAYS_PER_ERROR * stated_error * len(draws)
     if strays > allowed or is_examined.mean() < _LEAST_EXAMINED:
         step = min(draws.steps, key=lambda step: np.isfinite(draws.steps[step]).sum())
-        raise Mismatch(f"draws of {listing(step.names)} lie where the answer has no density", step=step)
+        raise AuditFailure(f"draws of {listing(step.names)} lie where the answer has no density", step=step)
 
 
-def are_extreme(witness: Witness, draws: Examined) -> np.ndarray:
+def are_extreme(witness: AuditedAnswer, draws: Examined) -> np.ndarray:
     """Return which points have overflowed, or may have been rounded onto the edge of their support."""
     is_extreme = np.zeros(len(draws), bool)
     for variable in witness.posterior.graph.variables:
@@ -102,7 +102,7 @@ def are_extreme(witness: Witness, draws: Examined) -> np.ndarray:
     return is_extreme
 
 
-def _check_defined(witness: Witness, draws: Examined) -> None:
+def _check_defined(witness: AuditedAnswer, draws: Examined) -> None:
     """PyMC's density must be a number at most draws, or else there is nothing to compare."""
     undefined = np.flatnonzero(np.isnan(draws.model) & np.isfinite(draws.answer))
     if len(undefined) < _MOST_UNDEFINED * len(draws):
@@ -113,7 +113,7 @@ def _check_defined(witness: Witness, draws: Examined) -> None:
         raise _blamed(witness, again, np.arange(len(again)))
 
 
-def _check_stretched(witness: Witness, draws: Examined, limit: float) -> None:
+def _check_stretched(witness: AuditedAnswer, draws: Examined, limit: float) -> None:
     """The densities must also agree at half of the draws, moved away from their centre."""
     continuous = [v.coordinate for v in witness.posterior.graph.variables if not v.is_discrete]
     dimension = sum(node.size for node in continuous)
@@ -129,7 +129,7 @@ def _check_stretched(witness: Witness, draws: Examined, limit: float) -> None:
     check_gaps(witness, stretched, np.minimum(log_weights, 0), limit)
 
 
-def check_gaps(witness: Witness, points: Examined, log_weights: np.ndarray, limit: float) -> None:
+def check_gaps(witness: AuditedAnswer, points: Examined, log_weights: np.ndarray, limit: float) -> None:
     """Raise if gaps that rounding cannot explain stand for too much mass. A draw has a log weight of 0."""
     log_limit = np.log(limit * len(points))
     log_masses = finite_or_impossible(log_weights + _log_excess(witness, points))
@@ -149,7 +149,7 @@ def check_gaps(witness: Witness, points: Examined, log_weights: np.ndarray, limi
     raise _blamed(witness, again, np.flatnonzero(log_excess > -np.inf))
 
 
-def _log_excess(witness: Witness, points: Examined, noise: np.ndarray | float = 0.0) -> np.ndarray:
+def _log_excess(witness: AuditedAnswer, points: Examined, noise: np.ndarray | float = 0.0) -> np.ndarray:
     """Return the log of how far the ratio of the densities is from 1, or -inf if rounding explains it."""
     gaps = witness.gaps(points)
     allowed = _LEAST_GAP + points.rounding + points.leeways + _NOISE_MULTIPLE * noise
@@ -157,7 +157,7 @@ def _log_excess(witness: Witness, points: Examined, noise: np.ndarray | float = 
     return np.where(is_off, np.maximum(gaps, 0) + np.log(-np.expm1(-np.abs(gaps))), -np.inf)
 
 
-def _noise(witness: Witness, suspects: Examined, points: Examined, *, careful: bool) -> np.ndarray:
+def _noise(witness: AuditedAnswer, suspects: Examined, points: Examined, *, careful: bool) -> np.ndarray:
     """Return how much tiny moves of some suspects change their gaps. All the points set the scale."""
     rng, gaps, noise = np.random.default_rng(0), witness.gaps(suspects), np.zeros(len(suspects))
     coordinates = witness.only_coordinates(suspects.values)
@@ -176,7 +176,7 @@ def _noise(witness: Witness, suspects: Examined, points: Examined, *, careful: b
     return noise
 
 
-def _blamed(witness: Witness, points: Examined, rows: np.ndarray) -> Mismatch:
+def _blamed(witness: AuditedAnswer, points: Examined, rows: np.ndarray) -> AuditFailure:
     """Return the mismatch, with the translated term or the step that explains most of it at some points."""
     posterior, count = witness.posterior, len(points)
     values: Values = {**posterior.fixed(), **posterior.completed(witness.only_coordinates(points.values))}
@@ -200,7 +200,7 @@ def _blamed(witness: Witness, points: Examined, rows: np.ndarray) -> Mismatch:
     name = max(misread, key=misread.__getitem__)
     step = max(misformed, key=misformed.__getitem__, default=None)
     if step and misformed[step] > misread[name]:
-        return Mismatch(f"the {step.method} form of {listing(step.names)} does not hold", step=step)
+        return AuditFailure(f"the {step.method} form of {listing(step.names)} does not hold", step=step)
     if misread[name] > _LEAST_GAP:
-        return Mismatch(f"the log density of {name} was read wrongly")
-    return Mismatch("its density is not proportional to the model's")
+        return AuditFailure(f"the log density of {name} was read wrongly")
+    return AuditFailure("its density is not proportional to the model's")

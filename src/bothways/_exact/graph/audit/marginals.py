@@ -7,9 +7,9 @@ import numpy as np
 from scipy import special
 
 from bothways._core.errors import Intractable
-from bothways._exact.graph.audit.witness import FALSE_ALARM, Witness
+from bothways._exact.graph.audit.witness import FALSE_ALARM, AuditedAnswer
 from bothways._exact.graph.expr.nodes import Values
-from bothways._exact.graph.posterior.laws import Law
+from bothways._exact.graph.posterior.laws import PosteriorLaw
 from bothways._exact.graph.posterior.marginals import Marginals
 from bothways._exact.graph.posterior.refinement import TOLERABLE_OPTIONAL
 from bothways._model.graphs import naming_failures
@@ -30,7 +30,7 @@ _LEAST_SD = 1e-3  # The unit of error for a discrete law that is all but certain
 _TIME = 0.6  # The share of what is left that one Deterministic's audit may take.
 
 
-def is_misfit(law: Law, draws: np.ndarray) -> bool:
+def is_misfit(law: PosteriorLaw, draws: np.ndarray) -> bool:
     """Return whether draws, shaped (draw, ...), contradict a law.
 
     The k-th smallest of n draws lies at a probability that has a beta law, or for a discrete law, around one.
@@ -64,7 +64,7 @@ def is_misfit(law: Law, draws: np.ndarray) -> bool:
     return not is_fit.all()
 
 
-def _telling_elements(law: Law, columns: np.ndarray) -> np.ndarray:
+def _telling_elements(law: PosteriorLaw, columns: np.ndarray) -> np.ndarray:
     """Return the elements whose draws are farthest from the law in mean and in variance, and both ends."""
     shifts = np.abs(columns.mean(axis=0) - law.means) / np.sqrt(law.variances)
     log_ratios = np.abs(np.log(columns.var(axis=0) / law.variances))
@@ -73,7 +73,7 @@ def _telling_elements(law: Law, columns: np.ndarray) -> np.ndarray:
 
 
 def confirmed_deterministics(
-    marginals: Marginals, names: Collection[str], witness: Witness, values: Values, count: int
+    marginals: Marginals, names: Collection[str], witness: AuditedAnswer, values: Values, count: int
 ) -> Marginals:
     """Return the marginals without each named ``Deterministic`` that the draws do not confirm."""
     reasons, floors = {}, dict(marginals.floors)
@@ -94,7 +94,7 @@ def confirmed_deterministics(
     return replace(marginals, floors=floors).without(reasons)
 
 
-def _computed(name: str, witness: Witness, values: Values, count: int) -> np.ndarray:
+def _computed(name: str, witness: AuditedAnswer, values: Values, count: int) -> np.ndarray:
     """Return a ``Deterministic`` as PyMC computes it, shaped (point, ...)."""
     natural = {variable.name: values[variable.value][:, 0] for variable in witness.posterior.graph.variables}
     with naming_failures(name):
@@ -102,7 +102,7 @@ def _computed(name: str, witness: Witness, values: Values, count: int) -> np.nda
     return np.broadcast_to(computed, (count, *computed.shape[1:]))
 
 
-def _confirmed_error(name: str, law: Law, witness: Witness) -> float:
+def _confirmed_error(name: str, law: PosteriorLaw, witness: AuditedAnswer) -> float:
     """Return the least error of a law's probabilities and mean that many more draws bear out."""
     posterior, rng = witness.posterior, np.random.default_rng(1)
     batches = int(min(_CONFIRMING_WORK / posterior.work, _MOST_CONFIRMING)) // _BATCH

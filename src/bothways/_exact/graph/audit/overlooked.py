@@ -10,7 +10,7 @@ import numpy as np
 
 from bothways._core.draws import Points
 from bothways._core.errors import Intractable
-from bothways._exact.graph.audit.witness import Examined, Witness, log_sum
+from bothways._exact.graph.audit.witness import AuditedAnswer, Examined, log_sum
 from bothways._exact.graph.expr import nodes
 from bothways._exact.graph.expr.nodes import Program, Values
 from bothways._exact.graph.posterior.joint import Posterior, at_rows
@@ -36,7 +36,7 @@ def is_overlooked(
 
     ``solved_from`` solves the model again, with some coordinates as further starts.
     """
-    count, witness = len(next(iter(points.values()))), Witness(posterior, density)
+    count, witness = len(next(iter(points.values()))), AuditedAnswer(posterior, density)
     cutting = [step for step in posterior.steps if _cuts_off(step)]
     if not cutting:
         return np.zeros(count, bool)
@@ -67,7 +67,7 @@ def _cuts_off(step: Step) -> bool:
     return step.dimension > 0 or has_rim
 
 
-def _coordinates(witness: Witness, points: Points, count: int) -> Values:
+def _coordinates(witness: AuditedAnswer, points: Points, count: int) -> Values:
     """Return the coordinates of natural values, shaped (point, 1, ...)."""
     by_name, values = witness.density.coordinates(points), {}
     for variable in witness.posterior.graph.variables:

@@ -15,14 +15,14 @@ import numpy as np
 from bothways._core.errors import listing
 from bothways._exact.graph.audit.witness import (
     FALSE_ALARM,
+    AuditedAnswer,
+    AuditFailure,
     Examined,
-    Mismatch,
-    Witness,
     as_vectors,
     finite_or_impossible,
 )
 from bothways._exact.graph.expr import nodes
-from bothways._exact.graph.model.factor_graph import Variable
+from bothways._exact.graph.model.factor_graph import GraphVariable
 from bothways._exact.graph.posterior.joint import at_rows
 
 # For n numbers in all, the log of the stretch is this over √n, which finds the least misfit soonest.
@@ -35,8 +35,8 @@ _HEDGE, _MOST_LOG_RATIO = 0.01, 5.0
 _MOST_GAP, _MOST_UNSOUND = 0.01, 0.01
 
 
-def check_sampling(witness: Witness, draws: Examined, rng: np.random.Generator) -> None:
-    """Raise ``Mismatch`` if the draws are too narrow, too wide or too independent for the model."""
+def check_sampling(witness: AuditedAnswer, draws: Examined, rng: np.random.Generator) -> None:
+    """Raise ``AuditFailure`` if the draws are too narrow, too wide or too independent for the model."""
     posterior = witness.posterior
     is_sound = np.abs(witness.gaps(draws)) < _MOST_GAP
     if is_sound.mean() < 1 - _MOST_UNSOUND:
@@ -44,20 +44,22 @@ def check_sampling(witness: Witness, draws: Examined, rng: np.random.Generator) 
     trial = _Trial(witness, draws, np.flatnonzero(is_sound), rng)
     if trial.log_evidence_against(posterior.graph.variables) > -np.log(FALSE_ALARM):
         step = max(posterior.steps, key=lambda step: trial.log_evidence_against(step.variables))
-        raise Mismatch(f"the draws of {listing(step.names)} do not follow the model's density", step=step)
+        raise AuditFailure(f"the draws of {listing(step.names)} do not follow the model's density", step=step)
 
 
 class _Trial:
     """Some rows of the draws, in two halves that are independent of each other."""
 
-    def __init__(self, witness: Witness, draws: Examined, rows: np.ndarray, rng: np.random.Generator) -> None:
+    def __init__(
+        self, witness: AuditedAnswer, draws: Examined, rows: np.ndarray, rng: np.random.Generator
+    ) -> None:
         self._witness, self._rng, self._count = witness, rng, len(rows) // 2
         first, second = rows[: self._count], rows[-self._count :]
         coordinates = witness.only_coordinates(draws.values)
         self._first, self._second = at_rows(coordinates, first), at_rows(coordinates, second)
         self._first_logs, self._second_logs = draws.model[first], draws.model[second]
 
-    def log_evidence_against(self, variables: Sequence[Variable]) -> float:
+    def log_evidence_against(self, variables: Sequence[GraphVariable]) -> float:
         """Return the largest log product, over the ways to move some variables."""
         inputs = [variable.coordinate for variable in variables if variable.coordinate.size]
         return max(self._scaled([node for node in inputs if not node.is_integer]), self._swapped(inputs))

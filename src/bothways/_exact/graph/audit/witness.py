@@ -18,7 +18,7 @@ FALSE_ALARM = 1e-9
 _RELATIVE_ROUNDING = 1e-13
 
 
-class Mismatch(Intractable):
+class AuditFailure(Intractable):
     """The answer failed its audit.
 
     Attributes
@@ -82,7 +82,7 @@ class Examined:
 
 
 @dataclass(frozen=True)
-class Witness:
+class AuditedAnswer:
     """An answer, and the model's density to hold it to. Values are shaped (point, 1, ...)."""
 
     posterior: Posterior

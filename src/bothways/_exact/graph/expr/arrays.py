@@ -14,7 +14,7 @@ import numpy as np
 from bothways._exact.graph.expr import algebra, catalogue, nodes, scalars
 from bothways._exact.graph.expr.nodes import Kernel, Node, Shape, constant, elementwise, reshape, take
 
-Rule = Callable[[Any, Sequence[Node]], list[Node] | None]
+TracingRule = Callable[[Any, Sequence[Node]], list[Node] | None]
 
 _REDUCTIONS = {"add": "sum", "mul": "prod", "and": "all", "or": "any", "maximum": "max", "minimum": "min"}
 
@@ -205,7 +205,7 @@ def _solve(method: Callable[..., Node | None], apply: Any, args: Sequence[Node])
     return None if column is None else [reshape(column, column.shape[:-1])]
 
 
-MATRIX_RULES: dict[str, Rule] = {
+MATRIX_RULES: dict[str, TracingRule] = {
     "Cholesky": _cholesky,
     "CholeskySolve": partial(_solve, _solve_cholesky),
     "Det": _determinant,
@@ -217,7 +217,7 @@ MATRIX_RULES: dict[str, Rule] = {
     "SolveTriangular": partial(_solve, _solve_triangular),
 }
 
-RULES: dict[str, Rule] = {
+RULES: dict[str, TracingRule] = {
     **MATRIX_RULES,
     **dict.fromkeys(("All", "Any", "CAReduce", "Max", "Min", "Prod", "Sum"), _reduce),
     "ArgSortOp": partial(_sort, np.argsort),

@@ -231,7 +231,7 @@ def find_landmarks(
     below, dips = np.zeros(0), np.zeros(0)
     if not chosen:
         return Landmarks(below, below, np.zeros(0, int), dips)
-    table = _Table(chosen, values_at)
+    table = _MarginTable(chosen, values_at)
     heights = table(grid)
     for _ in range(_MOST_PASSES):
         is_open = np.nextafter(grid[:-1], np.inf) < grid[1:]
@@ -257,7 +257,7 @@ def find_landmarks(
     return Landmarks(grid[:-1][is_tight], grid[1:][is_tight], features, dips)
 
 
-class _Table:
+class _MarginTable:
     """Margins as a function of a place, with a column for each of their elements at each probe."""
 
     def __init__(self, chosen: Sequence[Margin], values_at: Callable[[np.ndarray], Values]) -> None:
@@ -291,7 +291,7 @@ def _fair_share(owners: np.ndarray, most: int) -> np.ndarray:
 
 
 def _bracket(
-    table: _Table, columns: np.ndarray, low: np.ndarray, high: np.ndarray
+    table: _MarginTable, columns: np.ndarray, low: np.ndarray, high: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Narrow each column's bracket to neighbouring doubles, by the secant rule with bisection beside it."""
     if not len(columns):

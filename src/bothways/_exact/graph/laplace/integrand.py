@@ -13,7 +13,7 @@ from bothways._exact.graph.expr.distinct import compacted_terms, distinct_elemen
 from bothways._exact.graph.expr.margins import Feature, Margin, margins
 from bothways._exact.graph.expr.nodes import Node, Program, Values
 from bothways._exact.graph.grids import Resolution
-from bothways._exact.graph.model.factor_graph import FactorGraph, Role, Variable
+from bothways._exact.graph.model.factor_graph import FactorGraph, GraphVariable, Role
 
 # The farthest that a coordinate is followed: squares of values up to 1e100 still fit in a double.
 FARTHEST, FARTHEST_LOG = 1e100, 230
@@ -146,7 +146,7 @@ class Integrand:
         return min(max(counts), _MOST_STATES) + _MIXED_STATES if counts else 1
 
     @cached_property
-    def _others(self) -> list[Variable]:
+    def _others(self) -> list[GraphVariable]:
         return [
             variable for variable in self.graph.original.variables if variable not in self.graph.variables
         ]
@@ -170,7 +170,7 @@ def _without_repeats(margin: Margin) -> Margin:
     return replace(margin, node=repeats[0]) if repeats else margin
 
 
-def reach_of(variable: Variable, graph: FactorGraph) -> np.ndarray:
+def reach_of(variable: GraphVariable, graph: FactorGraph) -> np.ndarray:
     """Return how far each coordinate of a variable goes before its value stops changing, shaped (2, axis)."""
     size, steps = variable.coordinate.size, np.arange(FARTHEST_LOG + 1.0)
     reach = np.outer([-1.0, 1.0], np.full(size, FARTHEST))

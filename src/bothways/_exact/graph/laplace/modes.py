@@ -50,7 +50,7 @@ class Section:
 
 
 @dataclass(frozen=True, eq=False)
-class Survey:
+class ModeSurvey:
     """What a search found in a box.
 
     Attributes
@@ -70,7 +70,7 @@ class Survey:
     sections: list[Section]
 
 
-def search(integrand: Integrand) -> Survey:
+def search(integrand: Integrand) -> ModeSurvey:
     """Return the modes of a density. The heaviest may not have settled, if it lies against an edge."""
     box = Box.everything(integrand)
     modes = climb(box, _best_starts(integrand), [])
@@ -79,7 +79,7 @@ def search(integrand: Integrand) -> Survey:
     return explore(box, modes)
 
 
-def explore(box: Box, modes: list[Mode]) -> Survey:
+def explore(box: Box, modes: list[Mode]) -> ModeSurvey:
     """Return the modes of a box, given at least one."""
     integrand, clouds = box.integrand, [box.inside(box.integrand.hints)]
     count = integrand.affordable(_CLOUD_WORK, _FEWEST_PER_AXIS * integrand.dimension, _MOST_IN_CLOUD)
@@ -112,7 +112,7 @@ def explore(box: Box, modes: list[Mode]) -> Survey:
         modes = _with_spikes(box, modes, mode, clouds[-1], logs[-1])
     known, known_logs = np.vstack(clouds), np.concatenate(logs)
     is_possible = known_logs > -np.inf
-    return Survey(box, modes, known[is_possible], known_logs[is_possible], sections)
+    return ModeSurvey(box, modes, known[is_possible], known_logs[is_possible], sections)
 
 
 def no_peak(integrand: Integrand) -> Intractable:

@@ -24,7 +24,7 @@ _FAR = 5.0
 
 
 @dataclass(frozen=True, eq=False)
-class _Branch:
+class _ComponentDensity:
     """A component's log density, in the form that Newton's method climbs."""
 
     integrand: Integrand
@@ -51,14 +51,14 @@ class Components:
     """Those of a density that lie far from its heaviest mode, each with its peak."""
 
     integrand: Integrand
-    found: list[tuple[_Branch, Mode]]
+    found: list[tuple[_ComponentDensity, Mode]]
 
     @classmethod
     def beyond(cls, bulk: Mode, integrand: Integrand) -> Self:
         wholes = [each.terms for each in branch_terms(integrand.program.outputs) if each.is_whole]
         found = []
         for terms in [*wholes, *state_terms(integrand), *faint_row_terms(integrand, bulk.point)]:
-            branch = _Branch(integrand, Program(terms))
+            branch = _ComponentDensity(integrand, Program(terms))
             peaks = climb(branch, bulk.point[None], [], bulk.frame[None])
             found += [(branch, peak) for peak in peaks if peak.is_settled and reach(peak, bulk) > _FAR]
         return cls(integrand, found)

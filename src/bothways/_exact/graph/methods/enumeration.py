@@ -10,8 +10,8 @@ from bothways._core.errors import listing
 from bothways._exact.graph.budget import Budget
 from bothways._exact.graph.expr import nodes
 from bothways._exact.graph.expr.nodes import Node, Program, Values
-from bothways._exact.graph.grids import Points
-from bothways._exact.graph.model.factor_graph import FactorGraph, Variable
+from bothways._exact.graph.grids import WeightedPoints
+from bothways._exact.graph.model.factor_graph import FactorGraph, GraphVariable
 from bothways._exact.graph.protocol import Conditional, Cost, Step
 
 MAX_CASES = 2**24
@@ -34,7 +34,7 @@ class EnumerationStep(Step):
     method = "summed out"
     tabulates = True
 
-    def __init__(self, graph: FactorGraph, variables: Sequence[Variable], budget: Budget) -> None:
+    def __init__(self, graph: FactorGraph, variables: Sequence[GraphVariable], budget: Budget) -> None:
         super().__init__(graph, variables, budget)
         self.cases = math.prod(len(graph.states[variable]) ** variable.value.size for variable in variables)
         self._program = Program(factor.node for factor in self.used)
@@ -108,14 +108,14 @@ class CaseTable(Conditional):
         logs = np.take_along_axis(self._log_probabilities, np.maximum(cases, 0), axis=1)
         return np.where(cases < 0, -np.inf, logs)
 
-    def points(self) -> Points:
+    def points(self) -> WeightedPoints:
         parent, cases = np.nonzero(self._log_probabilities > _UNDERFLOW)
         values, edge_weight = self._step.decode(cases[:, None]), np.zeros(len(cases))
         for variable in self._step.variables:
             states = self._step.graph.states[variable]
             places = np.searchsorted(states.values, nodes.flat(values[variable.coordinate])[:, 0])
             edge_weight += states.edge_weights[places].sum(axis=1)
-        return Points(
+        return WeightedPoints(
             values,
             self._log_probabilities[parent, cases],
             parent=parent,

@@ -20,7 +20,7 @@ from bothways._core import internals
 from bothways._core.errors import Intractable
 from bothways._exact.graph.expr import nodes
 from bothways._exact.graph.expr.nodes import Node, Program, Values
-from bothways._exact.graph.model.factor_graph import FactorGraph, Role, Variable
+from bothways._exact.graph.model.factor_graph import FactorGraph, GraphVariable, Role
 from bothways._exact.graph.model.families import family_of, is_draw, is_random, parameters_of
 from bothways._model.batches import Batched
 from bothways._model.graphs import FAILURES, ModelGraphs
@@ -124,7 +124,7 @@ def _fixed(graph: Any, shared: Mapping[Any, Any]) -> np.ndarray:
         return np.array(np.nan)
 
 
-def _jumps_at_equality(variable: Variable, graph: FactorGraph) -> bool:
+def _jumps_at_equality(variable: GraphVariable, graph: FactorGraph) -> bool:
     """Return whether a test of equality gives the log density a value that is its limit from neither side."""
     densities = [f.node for f in graph.factors if f.owner == variable.name and f.role is Role.DENSITY]
     densities = [node for node in densities if variable.coordinate in node.inputs]

@@ -46,7 +46,7 @@ class Prior:
 
 
 @dataclass(frozen=True, eq=False)
-class Variable:
+class GraphVariable:
     """A free variable.
 
     Attributes
@@ -143,14 +143,14 @@ class FactorGraph:
         The graph before any step, if this is not it.
     """
 
-    variables: tuple[Variable, ...]
+    variables: tuple[GraphVariable, ...]
     factors: tuple[Factor, ...]
     deterministics: Mapping[str, Node] = field(default_factory=dict)
     data: Mapping[str, Node] = field(default_factory=dict)
-    states: Mapping[Variable, States] = field(default_factory=dict)
+    states: Mapping[GraphVariable, States] = field(default_factory=dict)
     starts: Values = field(default_factory=dict)
     hints: Values = field(default_factory=dict)
-    held: frozenset[Variable] = frozenset()
+    held: frozenset[GraphVariable] = frozenset()
     model: "FactorGraph | None" = None
 
     @property
@@ -159,7 +159,7 @@ class FactorGraph:
         return self.model or self
 
     @property
-    def candidates(self) -> list[Variable]:
+    def candidates(self) -> list[GraphVariable]:
         """The variables that a closed form may take. One that sets another's limits must outlast it."""
         limits = {source for v in self.variables for source in v.value.inputs - {v.coordinate}}
         return [v for v in self.variables if v not in self.held and v.coordinate not in limits]
@@ -169,12 +169,12 @@ class FactorGraph:
         """The values that are smooth functions of their own coordinates alone, however they are computed."""
         return frozenset(v.value for v in self.original.variables if v.value.inputs == {v.coordinate})
 
-    def touching(self, variables: Iterable[Variable]) -> tuple[Factor, ...]:
+    def touching(self, variables: Iterable[GraphVariable]) -> tuple[Factor, ...]:
         """Return the factors that depend on any of some variables."""
         coordinates = {variable.coordinate for variable in variables}
         return tuple(factor for factor in self.factors if not coordinates.isdisjoint(factor.node.inputs))
 
-    def after(self, removed: Collection[Variable], left: Factor) -> "FactorGraph":
+    def after(self, removed: Collection[GraphVariable], left: Factor) -> "FactorGraph":
         """Return the graph in which one factor stands for some variables and all that touched them."""
         used = set(self.touching(removed))
         return replace(
@@ -184,18 +184,18 @@ class FactorGraph:
             model=self.original,
         )
 
-    def restricted_to(self, variables: Collection[Variable]) -> "FactorGraph":
+    def restricted_to(self, variables: Collection[GraphVariable]) -> "FactorGraph":
         """Return the graph of some variables, and of the factors that touch them."""
         kept = tuple(variable for variable in self.variables if variable in variables)
         return replace(self, variables=kept, factors=self.touching(kept), model=self.original)
 
-    def independent_parts(self) -> list[tuple[Variable, ...]]:
+    def independent_parts(self) -> list[tuple[GraphVariable, ...]]:
         """Return the sets of variables that no factor connects, in the model's order."""
         owners = {variable.coordinate: variable for variable in self.variables}
         parts = nx.utils.UnionFind(self.variables)
         for node in (*(factor.node for factor in self.factors), *(v.value for v in self.variables)):
             parts.union(*(owners[source] for source in node.inputs if source in owners))
-        members: dict[Variable, list[Variable]] = {}
+        members: dict[GraphVariable, list[GraphVariable]] = {}
         for variable in self.variables:
             members.setdefault(parts[variable], []).append(variable)
         return [tuple(part) for part in members.values()]

@@ -11,7 +11,7 @@ import numpy as np
 
 from bothways._exact.graph.expr import nodes
 from bothways._exact.graph.expr.nodes import Node
-from bothways._exact.graph.model.factor_graph import FactorGraph, Support, Variable
+from bothways._exact.graph.model.factor_graph import FactorGraph, GraphVariable, Support
 
 # The comparison that holds with its sides swapped, and the one that holds when it fails.
 _SWAPPED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
@@ -20,7 +20,7 @@ _NEGATED = {"lt": "ge", "le": "gt", "gt": "le", "ge": "lt"}
 _LARGEST_EXACT = 2.0**52
 
 
-def narrowed(support: Support, variable: Variable, graph: FactorGraph) -> Support:
+def narrowed(support: Support, variable: GraphVariable, graph: FactorGraph) -> Support:
     """Return a discrete variable's support, within the limits past which some factor is always -inf."""
     low, high = support.low.flatten(), support.high.flatten()
     for kind, left, right in _required([factor.node for factor in graph.touching([variable])]):

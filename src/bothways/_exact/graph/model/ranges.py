@@ -12,8 +12,8 @@ from bothways._core.errors import Intractable
 from bothways._exact.graph.budget import INSTEAD, Budget
 from bothways._exact.graph.expr import nodes
 from bothways._exact.graph.expr.nodes import Program, Values
-from bothways._exact.graph.model.factor_graph import FactorGraph, States, Variable
-from bothways._exact.graph.model.survey import Survey, limits
+from bothways._exact.graph.model.factor_graph import FactorGraph, GraphVariable, States
+from bothways._exact.graph.model.survey import FactorSurvey, limits
 
 # The most states of all a variable's elements together: in a model that is all discrete, and in any other.
 _MOST_STATES, _MOST_WITH_CONTINUOUS, _ALWAYS_ALLOWED = 2**22, 2**17, 2**12
@@ -27,9 +27,9 @@ _RIM = 2
 _MARGIN = 8
 
 
-def first_states(graph: FactorGraph, budget: Budget) -> dict[Variable, States]:
+def first_states(graph: FactorGraph, budget: Budget) -> dict[GraphVariable, States]:
     """Return states for every discrete variable, given only the starts."""
-    states: dict[Variable, States] = {}
+    states: dict[GraphVariable, States] = {}
     surveyed = []
     for variable in (v for v in graph.variables if v.is_discrete):
         low, high = limits(variable)
@@ -45,7 +45,9 @@ def first_states(graph: FactorGraph, budget: Budget) -> dict[Variable, States]:
         start = graph.starts[variable.coordinate][0].ravel()
         values = _covered(variable, start - _MARGIN, start + _MARGIN)
         for rows in ([0, best[0]], best):  # The rest are tried if the data are impossible at both.
-            survey = Survey(variable, graph, {node: x[rows] for node, x in graph.starts.items()}, budget)
+            survey = FactorSurvey(
+                variable, graph, {node: x[rows] for node, x in graph.starts.items()}, budget
+            )
             if survey.has_mass:
                 values = _first_values(variable, survey)
                 break
@@ -53,7 +55,7 @@ def first_states(graph: FactorGraph, budget: Budget) -> dict[Variable, States]:
     return states
 
 
-def extended(graph: FactorGraph, contexts: Values, budget: Budget) -> dict[Variable, States]:
+def extended(graph: FactorGraph, contexts: Values, budget: Budget) -> dict[GraphVariable, States]:
     """Return the states with all that have mass given some points of every coordinate, such as joint draws.
 
     A count may have mass elsewhere only if another discrete variable changes too. So each point is also
@@ -68,7 +70,7 @@ def extended(graph: FactorGraph, contexts: Values, budget: Budget) -> dict[Varia
             drawn = np.resize(graph.starts[other.coordinate][::-1], current.shape)
             pair = [current, drawn if other.is_discrete else current]
             mixed[other.coordinate] = np.stack(pair, axis=1).reshape(2 * count, *current.shape[1:])
-        survey, known = Survey(variable, graph, mixed, budget), states[variable].values
+        survey, known = FactorSurvey(variable, graph, mixed, budget), states[variable].values
         if survey.is_rising:
             raise too_many_states(variable, graph)
         if not _holds(known, variable, survey):
@@ -81,7 +83,7 @@ def extended(graph: FactorGraph, contexts: Values, budget: Budget) -> dict[Varia
     return states
 
 
-def widened(graph: FactorGraph, variable: Variable, heavy_rim: np.ndarray) -> States:
+def widened(graph: FactorGraph, variable: GraphVariable, heavy_rim: np.ndarray) -> States:
     """Return a variable's states with each stretch tripled past some states of its rim, within limits."""
     values = graph.states[variable].values
     starts = np.flatnonzero(np.diff(values, prepend=values[0] - 2) > 1)
@@ -93,16 +95,16 @@ def widened(graph: FactorGraph, variable: Variable, heavy_rim: np.ndarray) -> St
     return _marked(variable, _union(values, more))
 
 
-def is_same(old: Mapping[Variable, States], new: Mapping[Variable, States]) -> bool:
+def is_same(old: Mapping[GraphVariable, States], new: Mapping[GraphVariable, States]) -> bool:
     return all(len(old[variable]) == len(new[variable]) for variable in old)
 
 
-def _most_states(variable: Variable, graph: FactorGraph) -> int:
+def _most_states(variable: GraphVariable, graph: FactorGraph) -> int:
     most = _MOST_STATES if all(v.is_discrete for v in graph.variables) else _MOST_WITH_CONTINUOUS
     return max(most // max(variable.value.size, 1), _ALWAYS_ALLOWED)
 
 
-def _first_values(variable: Variable, survey: Survey) -> np.ndarray:
+def _first_values(variable: GraphVariable, survey: FactorSurvey) -> np.ndarray:
     """Return the values that have mass or, if they are too many, those around the best."""
     values = _with_mass(np.zeros(0, int), variable, survey, _MOST_AT_FIRST, powers=(0,))
     if len(values):
@@ -111,13 +113,13 @@ def _first_values(variable: Variable, survey: Survey) -> np.ndarray:
     return _covered(variable, best - _MOST_AT_FIRST // 2, best + _MOST_AT_FIRST // 2)
 
 
-def _holds(known: np.ndarray, variable: Variable, survey: Survey, power: int = 2) -> bool:
+def _holds(known: np.ndarray, variable: GraphVariable, survey: FactorSurvey, power: int = 2) -> bool:
     """Return whether some values hold all the mass, down to a depth that a new survey would well pass."""
     return not _count_new(known, *_merged(variable, *survey.stretches(_DEPTHS[1], power)))
 
 
 def _with_mass(
-    known: np.ndarray, variable: Variable, survey: Survey, most: int, powers: tuple[int, ...]
+    known: np.ndarray, variable: GraphVariable, survey: FactorSurvey, most: int, powers: tuple[int, ...]
 ) -> np.ndarray:
     """Return some known values, and those that have mass, as deep as leaves at most so many.
 
@@ -144,7 +146,7 @@ def _union(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return values[np.diff(values, prepend=values[:1] - 1) > 0]
 
 
-def _marked(variable: Variable, values: np.ndarray) -> States:
+def _marked(variable: GraphVariable, values: np.ndarray) -> States:
     """Return some values as states, with the rim beside each possible value that they lack."""
     low, high = limits(variable)
     is_rim = np.zeros(len(values), bool)
@@ -156,7 +158,7 @@ def _marked(variable: Variable, values: np.ndarray) -> States:
     return States(values, is_rim)
 
 
-def _merged(variable: Variable, starts: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _merged(variable: GraphVariable, starts: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return intervals of integers, within the support, with none overlapping."""
     order = np.argsort(starts)
     starts, ends = np.clip([starts[order], np.maximum.accumulate(ends[order])], *limits(variable))
@@ -164,12 +166,12 @@ def _merged(variable: Variable, starts: np.ndarray, ends: np.ndarray) -> tuple[n
     return starts[is_first], ends[np.roll(is_first, -1)]
 
 
-def _covered(variable: Variable, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
+def _covered(variable: GraphVariable, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
     pieces = [np.arange(a, b + 1) for a, b in zip(*_merged(variable, starts, ends), strict=True)]
     return np.concatenate([np.zeros(0), *pieces]).astype(int)
 
 
-def too_many_states(variable: Variable, graph: FactorGraph) -> Intractable:
+def too_many_states(variable: GraphVariable, graph: FactorGraph) -> Intractable:
     return Intractable(
         f"{variable.name} has mass on more than {_most_states(variable, graph):,} values, or its "
         f"posterior is improper; bound it or make it continuous. {INSTEAD}"

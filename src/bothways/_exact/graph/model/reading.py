@@ -14,7 +14,7 @@ from bothways._exact.graph.expr.nodes import Node, Values
 from bothways._exact.graph.expr.tracing import Tracer
 from bothways._exact.graph.model import observations, support
 from bothways._exact.graph.model.atoms import refuse_point_masses
-from bothways._exact.graph.model.factor_graph import Factor, FactorGraph, Prior, Role, Support, Variable
+from bothways._exact.graph.model.factor_graph import Factor, FactorGraph, GraphVariable, Prior, Role, Support
 from bothways._exact.graph.model.factors import split
 from bothways._exact.graph.model.families import family_of, parameters_of
 from bothways._exact.graph.model.limits import narrowed
@@ -112,7 +112,7 @@ class Reading:
                     "pm.set_data and solve again"
                 )
 
-    def _support(self, variable: Variable, graph: FactorGraph, shared: Mapping[Any, Any]) -> Support:
+    def _support(self, variable: GraphVariable, graph: FactorGraph, shared: Mapping[Any, Any]) -> Support:
         if not variable.is_discrete:
             free = self.graphs.free[variable.name]
             return support.continuous_support(free, variable.coordinate, variable.value)
@@ -197,7 +197,7 @@ def _data_inputs(graphs: ModelGraphs, shared: Mapping[Any, Any]) -> dict[str, No
 
 def _variable(
     free: FreeVariable, distribution: Any, shape: nodes.Shape, coordinate_shape: nodes.Shape, tracer: Tracer
-) -> Variable:
+) -> GraphVariable:
     """Translate a free variable, and tell the tracer of its nodes."""
     is_integer = not free.value.dtype.startswith("float")
     value = coordinate = Node("input", (), coordinate_shape, is_integer=is_integer)
@@ -209,7 +209,9 @@ def _variable(
     prior = Prior(family, tuple(map(tracer, parameters_of(distribution)))) if family else None
     is_flat = isinstance(distribution.owner.op, pm.Flat | pm.HalfFlat)
     forward = tracer(free.forward)
-    return Variable(free.name, coordinate, value, forward, support.unknown_support(shape), prior, is_flat)
+    return GraphVariable(
+        free.name, coordinate, value, forward, support.unknown_support(shape), prior, is_flat
+    )
 
 
 def _deterministics(
@@ -240,7 +242,7 @@ def _substituted(graph: FactorGraph, constants: Mapping[Node, Node]) -> FactorGr
         old += [variable.value, variable.forward, *(variable.prior.parameters if variable.prior else ())]
     new = dict(zip(old, nodes.substitute(old, constants) if constants else old, strict=True))
 
-    def bound(variable: Variable) -> Variable:
+    def bound(variable: GraphVariable) -> GraphVariable:
         prior = variable.prior
         if prior is not None:
             prior = Prior(prior.family, tuple(new[parameter] for parameter in prior.parameters))

@@ -16,7 +16,7 @@ from bothways._exact.graph.expr.dependence import dependence
 from bothways._exact.graph.expr.margins import Margin, find_landmarks, is_ragged, margins
 from bothways._exact.graph.expr.nodes import Program, Values
 from bothways._exact.graph.expr.scalars import stable_log
-from bothways._exact.graph.model.factor_graph import FactorGraph, Variable
+from bothways._exact.graph.model.factor_graph import FactorGraph, GraphVariable
 
 # The ladder's rungs are every integer up to 32, and then about a tenth apart.
 _FARTHEST = 2.0**44
@@ -46,20 +46,20 @@ class _Profile:
     log_sizes: np.ndarray  # Of the largest Deterministic, which may weigh the tail.
 
 
-def limits(variable: Variable) -> tuple[float, float]:
+def limits(variable: GraphVariable) -> tuple[float, float]:
     """Return the least and the greatest value that any element may have."""
     if not variable.value.size:
         return 0.0, 0.0
     return float(variable.support.low.min()), float(variable.support.high.max())
 
 
-class Survey:
+class FactorSurvey:
     """The factors that touch each element of a variable, as all its elements move together.
 
     ``contexts`` has points of every coordinate, shaped (context, 1, ...). The first are preferred.
     """
 
-    def __init__(self, variable: Variable, graph: FactorGraph, contexts: Values, budget: Budget) -> None:
+    def __init__(self, variable: GraphVariable, graph: FactorGraph, contexts: Values, budget: Budget) -> None:
         self._coordinate, self._limits, self._budget = variable.coordinate, limits(variable), budget
         touching = [factor.node for factor in graph.touching([variable])]
         functions = [node for node in graph.deterministics.values() if self._coordinate in node.inputs]

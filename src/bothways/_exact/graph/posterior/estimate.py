@@ -12,8 +12,8 @@ from numpy.typing import ArrayLike
 
 from bothways._core.marginal import SamplingErrors
 from bothways._exact.graph.expr.margins import Feature
-from bothways._exact.graph.grids import MAX_DEPTH, SHRINKAGE, Points, Resolution
-from bothways._exact.graph.posterior.laws import Law, changes
+from bothways._exact.graph.grids import MAX_DEPTH, SHRINKAGE, Resolution, WeightedPoints
+from bothways._exact.graph.posterior.laws import PosteriorLaw, changes
 from bothways._exact.graph.posterior.moments import FarField
 from bothways._exact.graph.posterior.queries import Query, Result
 from bothways._exact.graph.posterior.weighted_query import WeightedQuery
@@ -53,7 +53,7 @@ class Level:
     """
 
     resolution: Resolution
-    points: Points
+    points: WeightedPoints
     dimension: int
     log_total: float
     shift: float
@@ -61,10 +61,10 @@ class Level:
 
 
 @dataclass(frozen=True)
-class _Comparison:
+class _LevelComparison:
     """The last two levels of a law, and the gaps between the two before, if there were any."""
 
-    old: Law
+    old: PosteriorLaw
     result: Result
     level: Level
     earlier_gaps: np.ndarray | None
@@ -89,7 +89,7 @@ class Estimate:
     query: Query | WeightedQuery
     has_moments: np.ndarray
     far_field: FarField | None
-    law: Law | None = None
+    law: PosteriorLaw | None = None
     errors: np.ndarray = field(default_factory=lambda: np.full((3, 1), np.inf))
     tail_error: float = 0.0
     rounding: float = 0.0
@@ -99,7 +99,7 @@ class Estimate:
     draw_error: float | None = None
     _gaps: np.ndarray | None = None
     _history: tuple[float, ...] = ()
-    _comparison: _Comparison | None = None
+    _comparison: _LevelComparison | None = None
 
     @property
     def error(self) -> float:
@@ -123,7 +123,7 @@ class Estimate:
             return new._summed(result)
         if self.law is None:
             return new
-        new = new._compared(_Comparison(self.law, result, level, self._gaps))
+        new = new._compared(_LevelComparison(self.law, result, level, self._gaps))
         if new._is_short_of_mass(level):
             return new
         # A moment that is far from settled when the probabilities are settled may not exist.
@@ -153,7 +153,9 @@ class Estimate:
         can_deepen = level.resolution.depth(level.dimension) < MAX_DEPTH
         return is_line and can_deepen and self.tail_error > TOLERABLE
 
-    def finished(self, least_error: float, limits: tuple[ArrayLike, ArrayLike] = (-np.inf, np.inf)) -> Law:
+    def finished(
+        self, least_error: float, limits: tuple[ArrayLike, ArrayLike] = (-np.inf, np.inf)
+    ) -> PosteriorLaw:
         """Return the law with its error, its limits, and NaN for the moments that it lacks."""
         assert self.law is not None
         low, high = limits
@@ -173,7 +175,7 @@ class Estimate:
         least = _LEAST_CUT * any(each.is_rim.any() for each in states)
         return replace(self, errors=errors + least, evidence_error=result.beyond[0].max(initial=0) + least)
 
-    def _compared(self, comparison: _Comparison) -> Self:
+    def _compared(self, comparison: _LevelComparison) -> Self:
         result, level = comparison.result, comparison.level
         moved, points = changes(comparison.old, result.law, self.has_moments[1]), level.points
         gaps = np.vstack([moved.gaps[:2], np.maximum(moved.gaps[2], level.shift)])

@@ -18,7 +18,7 @@ from bothways._exact.graph.expr import nodes
 from bothways._exact.graph.expr.dependence import dependence
 from bothways._exact.graph.expr.margins import find_landmarks, margins
 from bothways._exact.graph.expr.nodes import Node, Program, Values
-from bothways._exact.graph.grids import PANEL_NODES, PANEL_WEIGHTS, RESOLUTION, Points, Resolution
+from bothways._exact.graph.grids import PANEL_NODES, PANEL_WEIGHTS, RESOLUTION, Resolution, WeightedPoints
 from bothways._exact.graph.model.factor_graph import States
 from bothways._exact.graph.posterior.joint import Posterior
 from bothways._exact.graph.protocol import Conditional, Step
@@ -101,7 +101,7 @@ class Expansion:
         )
         return np.append(landmarks.above, landmarks.dips) if len(landmarks.above) < _MOST_CUTS else None
 
-    def noise(self, resolution: Resolution) -> Points:
+    def noise(self, resolution: Resolution) -> WeightedPoints:
         """Return the grid of the noise. Its weights leave out those of the joint states."""
         radius = math.sqrt(2 * resolution.depth(0))
         if self.cuts is not None and len(self.cuts):
@@ -112,15 +112,15 @@ class Expansion:
             if len(points) * count > _MOST_PAIRS:
                 raise Intractable("its lattice would be too large")
             rows, cases = np.indices((len(points), count)).reshape(2, -1)
-            states = Points.single()[0 * cases]
+            states = WeightedPoints.single()[0 * cases]
             points = points[rows].paired(replace(states, values={node: cases[:, None]}, sheet=cases))
         return points
 
 
-def _ball(dimension: int, resolution: Resolution, radius: float) -> Points:
+def _ball(dimension: int, resolution: Resolution, radius: float) -> WeightedPoints:
     """Return evenly spaced standard normal scores."""
     if not dimension:
-        return Points.single()
+        return WeightedPoints.single()
     spacing = _SPACING * _SHRINKAGE[dimension] ** resolution.level
     side = 2 * math.ceil(radius / spacing) + 3
     if side**dimension > _MOST_PAIRS:
@@ -133,7 +133,7 @@ def _ball(dimension: int, resolution: Resolution, radius: float) -> Points:
     return _scores(scores[is_kept], -(lengths[is_kept] ** 2) / 2, index[is_kept], edge_weight, is_panel=False)
 
 
-def _panels(cuts: np.ndarray, resolution: Resolution, radius: float) -> Points:
+def _panels(cuts: np.ndarray, resolution: Resolution, radius: float) -> WeightedPoints:
     """Return Gauss-Legendre panels of one standard normal score, which end at some cuts."""
     graded = cuts[:, None] + np.append(_GRADES, -_GRADES) if len(cuts) <= _MOST_GRADED else cuts
     ends = np.concatenate(
@@ -151,10 +151,10 @@ def _panels(cuts: np.ndarray, resolution: Resolution, radius: float) -> Points:
 
 def _scores(
     scores: np.ndarray, log_weights: np.ndarray, index: np.ndarray, edge_weight: np.ndarray, *, is_panel: bool
-) -> Points:
+) -> WeightedPoints:
     padded, nowhere = np.pad(scores, [(0, 0), (0, MAX_SCORES - scores.shape[1])]), np.zeros(len(scores), int)
     is_panels = (is_panel,) * scores.shape[1]
-    return Points(
+    return WeightedPoints(
         {SCORES: padded[:, None]},
         special.log_softmax(log_weights),
         nowhere,

@@ -24,7 +24,7 @@ from bothways._exact.graph.expr import nodes
 from bothways._exact.graph.expr.dependence import dependence
 from bothways._exact.graph.expr.margins import Feature, margins
 from bothways._exact.graph.expr.nodes import Node, Program, Values
-from bothways._exact.graph.grids import Points, Resolution
+from bothways._exact.graph.grids import Resolution, WeightedPoints
 from bothways._exact.graph.posterior.joint import Posterior
 from bothways._exact.graph.posterior.laws import Lines
 from bothways._exact.graph.protocol import Conditional, NamedLaw, Step, conditional_in
@@ -91,12 +91,14 @@ class Groupwise:
         kept = math.comb(self._degree(1) + self._axes, self._axes) if self._first_degree else count
         return _NODES[self.step.group_dimension] * min(kept / count, 1)
 
-    def lines(self, points: Points) -> Lines:
+    def lines(self, points: WeightedPoints) -> Lines:
         """Return the lines of the points that the sheets of ``pairs`` stand for. Thinned points have none."""
         axes = 0 if self._first_degree else points.index.shape[1]
         return Lines(points.index[:, :axes], points.sheet, points.is_panel[:axes])
 
-    def pairs(self, points: Points, resolution: Resolution, margin: float) -> tuple[Points, list[np.ndarray]]:
+    def pairs(
+        self, points: WeightedPoints, resolution: Resolution, margin: float
+    ) -> tuple[WeightedPoints, list[np.ndarray]]:
         """Return pairs of a point and a node, down to a margin past the depth, with a sheet for each point.
 
         With them come the log weights, the edge weights and the outputs, each shaped (pair, element).
@@ -108,8 +110,8 @@ class Groupwise:
         return self._paired(points, resolution, margin)
 
     def _paired(
-        self, points: Points, resolution: Resolution, margin: float
-    ) -> tuple[Points, list[np.ndarray]]:
+        self, points: WeightedPoints, resolution: Resolution, margin: float
+    ) -> tuple[WeightedPoints, list[np.ndarray]]:
         program, fixed = Program(self.outputs), self.posterior.fixed(resolution)
         floor, size = points.log_weights.max() - resolution.depth(0) - margin, len(self.group_of)
         bare = replace(points, values={}, sheet=np.arange(len(points)))
@@ -128,7 +130,7 @@ class Groupwise:
                 misplaced += np.exp(points.log_weights[rows]) @ inner.errors
                 numbers += sum(column.size for column in columns)
                 self.posterior.budget.hold(_COPIES * numbers, "the nodes of the groups")
-        return replace(Points.joined(pairs), hidden_mass=misplaced), [
+        return replace(WeightedPoints.joined(pairs), hidden_mass=misplaced), [
             np.concatenate(each, dtype=float) for each in zip(*arrays, strict=True)
         ]
 
@@ -153,7 +155,7 @@ class Groupwise:
         return _NODES[self.step.group_dimension] * max(len(self.group_of), coordinates)
 
     @cached_property
-    def _first_points(self) -> Points:
+    def _first_points(self) -> WeightedPoints:
         return self.posterior.points(
             self.posterior.parts_of([self.step.conditional, *self.outputs]), Resolution()
         )
@@ -183,12 +185,12 @@ class Groupwise:
             else degree
         )
 
-    def _has_corner(self, points: Points) -> bool:
+    def _has_corner(self, points: WeightedPoints) -> bool:
         """Return whether the outputs have a kink or a jump in the points alone, which no polynomial fits."""
         found = margins(self.outputs, points.values.keys(), self.posterior.graph.smooth)
         return any(each.feature >= Feature.KINK and not self.step.touches(each.node) for each in found)
 
-    def _is_narrow(self, points: Points) -> bool:
+    def _is_narrow(self, points: WeightedPoints) -> bool:
         """Return whether the last output's law at some points is narrow beside the spread of its mean."""
         pairs, (logs, *_, values) = self._paired(points, Resolution(), 0)
         starts, weights = np.flatnonzero(np.diff(pairs.sheet, prepend=-1)), np.exp(logs)
@@ -202,7 +204,7 @@ class Groupwise:
         """The error falls erratically with the degree, so each level adds two where that can be afforded."""
         return self._first_degree + level * (2 if self._axes <= _FEW_AXES else 1)
 
-    def _features(self, points: Points) -> np.ndarray:
+    def _features(self, points: WeightedPoints) -> np.ndarray:
         """Return what the polynomials are of, shaped (point, axis).
 
         That is a variable's value where it has one for each coordinate, since little depends on the logarithm
@@ -216,7 +218,7 @@ class Groupwise:
         return np.hstack([nodes.rows(x, len(points)) for x in Program(chosen)(points.values)])
 
 
-def _thinned(points: Points, features: np.ndarray, degree: int) -> Points:
+def _thinned(points: WeightedPoints, features: np.ndarray, degree: int) -> WeightedPoints:
     """Return a few points, under whose new weights the edge and polynomials of a degree keep their means."""
     weights, axes = np.exp(points.log_weights), features.shape[1]
     if len(points) <= math.comb(degree + axes, axes) + 1:

@@ -11,12 +11,12 @@ from bothways._core.errors import Intractable
 from bothways._exact.graph.budget import Budget
 from bothways._exact.graph.expr import nodes
 from bothways._exact.graph.expr.nodes import Node, Program, Values
-from bothways._exact.graph.grids import MAX_DIMENSION, Points, Resolution
+from bothways._exact.graph.grids import MAX_DIMENSION, Resolution, WeightedPoints
 from bothways._exact.graph.model.factor_graph import FactorGraph
 from bothways._exact.graph.protocol import Conditional, Step, conditional_in
 
 # An independent part of what is tabulated: a step that depends on nothing, and then those inside it.
-Part = tuple[Step, ...]
+IndependentPart = tuple[Step, ...]
 
 # A pair of a point and a case is dropped if it is this many times deeper than the points go.
 _PAIR_DEPTH = 2
@@ -56,14 +56,14 @@ class Posterior:
         return [step for step in self.steps if not step.tabulates]
 
     @cached_property
-    def parts(self) -> list[Part]:
-        parts: list[Part] = []
+    def parts(self) -> list[IndependentPart]:
+        parts: list[IndependentPart] = []
         for step in reversed([step for step in self.steps if step.tabulates]):
             outer = [part for part in parts if part[0].touches(step.conditional)]
             parts = [*(part for part in parts if part not in outer), (*(outer[0] if outer else ()), step)]
         return parts
 
-    def parts_of(self, outputs: Sequence[Node]) -> tuple[Part, ...]:
+    def parts_of(self, outputs: Sequence[Node]) -> tuple[IndependentPart, ...]:
         """Return the tabulated parts that some nodes depend on."""
         return tuple(part for part in self.parts if any(step.touches(*outputs) for step in part))
 
@@ -185,7 +185,7 @@ class Posterior:
                 leeways[batch] += conditional.leeway
         return logs, errors, leeways
 
-    def log_total(self, parts: Sequence[Part], resolution: Resolution | None = None) -> float:
+    def log_total(self, parts: Sequence[IndependentPart], resolution: Resolution | None = None) -> float:
         """Return the log integral of some tabulated parts."""
         return sum(float(self.root(part[0], resolution).log_normaliser.sum()) for part in parts)
 
@@ -195,7 +195,7 @@ class Posterior:
         roots = [self.root(step).log_normaliser[:, None] for step in self.steps if step.is_root]
         return float(nodes.total([*constants, *roots])[0, 0])
 
-    def points(self, parts: Sequence[Part], resolution: Resolution) -> Points:
+    def points(self, parts: Sequence[IndependentPart], resolution: Resolution) -> WeightedPoints:
         """Return weighted points of the variables of some parts."""
         dimension = sum(part[0].dimension for part in parts)
         if dimension > MAX_DIMENSION:
@@ -204,9 +204,9 @@ class Posterior:
             resolution = replace(resolution, dimension=dimension)
         depth = resolution.depth(dimension) if dimension else np.inf
         each = [self.expanded(part, self.root(part[0], resolution).points(), depth) for part in parts]
-        return reduce(lambda a, b: self._product(a, b, depth), each) if each else Points.single()
+        return reduce(lambda a, b: self._product(a, b, depth), each) if each else WeightedPoints.single()
 
-    def expanded(self, part: Part, points: Points, depth: float) -> Points:
+    def expanded(self, part: IndependentPart, points: WeightedPoints, depth: float) -> WeightedPoints:
         """Return some points of a part's first step, each paired with the points of the steps inside it."""
         for step in part[1:]:
             pairs = []
@@ -217,10 +217,10 @@ class Posterior:
                 self.budget.hold(
                     sum(map(len, pairs)) * (6 + 2 * len(paired.values)), f"listing {step.names[0]}"
                 )
-            points = Points.joined(pairs)
+            points = WeightedPoints.joined(pairs)
         return points
 
-    def _product(self, first: Points, second: Points, depth: float) -> Points:
+    def _product(self, first: WeightedPoints, second: WeightedPoints, depth: float) -> WeightedPoints:
         if len(first) * len(second) > _MOST_IN_PRODUCT:
             raise Intractable("its lattice would be too large")
         self.budget.hold(2 * len(first) * len(second), "a product of lattices")

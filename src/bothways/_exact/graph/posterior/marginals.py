@@ -8,10 +8,10 @@ import numpy as np
 
 from bothways._core.errors import Intractable
 from bothways._exact.graph.expr.nodes import Node, Program, ancestors
-from bothways._exact.graph.model.factor_graph import Variable
+from bothways._exact.graph.model.factor_graph import GraphVariable
 from bothways._exact.graph.posterior.estimate import Estimate
-from bothways._exact.graph.posterior.joint import Part, Posterior
-from bothways._exact.graph.posterior.laws import Law
+from bothways._exact.graph.posterior.joint import IndependentPart, Posterior
+from bothways._exact.graph.posterior.laws import PosteriorLaw
 from bothways._exact.graph.posterior.limits import limits
 from bothways._exact.graph.posterior.weighing import AnyQuery, query_for, started
 from bothways._exact.graph.protocol import NamedLaw
@@ -48,11 +48,11 @@ class Marginals:
     floors: Mapping[str, float] = field(default_factory=dict)
 
     @cached_property
-    def variables(self) -> dict[str, Variable]:
+    def variables(self) -> dict[str, GraphVariable]:
         return {variable.name: variable for variable in self.posterior.graph.variables}
 
     @cached_property
-    def laws(self) -> dict[str, Law]:
+    def laws(self) -> dict[str, PosteriorLaw]:
         names = [
             name for name in (*self.variables, *self.posterior.graph.deterministics) if name in self.estimates
         ]
@@ -116,7 +116,7 @@ class Marginals:
         estimates = {variable: self.estimates[variable] for variable in self.variables}
         return Marginals(posterior, estimates, {}, self.log_evidence_error, (name,)).with_the_rest()
 
-    def _finished(self, name: str) -> Law:
+    def _finished(self, name: str) -> PosteriorLaw:
         """A law is no better than the variables' are, but for sampled ones that it does not depend on."""
         graph, estimate, floor = self.posterior.graph, self.estimates[name], self.floors.get(name, 0.0)
         others = [self.estimates[variable] for variable in self.variables]
@@ -131,7 +131,7 @@ class FirstLevel:
     def __init__(self, posterior: Posterior) -> None:
         self._posterior, graph = posterior, posterior.graph
         queries = {variable.name: _query(variable.value, posterior) for variable in graph.variables}
-        groups: dict[tuple[Part, ...], dict[str, AnyQuery]] = {}
+        groups: dict[tuple[IndependentPart, ...], dict[str, AnyQuery]] = {}
         for name, query in queries.items():
             groups.setdefault(query.parts, {})[name] = query
         self._waiting: list[str] = []
@@ -147,7 +147,7 @@ class FirstLevel:
             parts: started(posterior, group, group.keys() & queries.keys()) for parts, group in groups.items()
         }
 
-    def heavy_rims(self) -> dict[Variable, np.ndarray]:
+    def heavy_rims(self) -> dict[GraphVariable, np.ndarray]:
         """Return the states at the rim of each count beyond which there may be mass that matters."""
         estimates = {name: e for each in self._refinements.values() for name, e in each.estimates.items()}
         heavy = {}

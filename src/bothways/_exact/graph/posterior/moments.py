@@ -17,12 +17,12 @@ from bothways._exact.graph.expr.dependence import dependence
 from bothways._exact.graph.expr.margins import Feature, find_landmarks, margins
 from bothways._exact.graph.expr.nodes import Node, Program, Values, elementwise
 from bothways._exact.graph.expr.scalars import stable_log
-from bothways._exact.graph.grids import Points, Resolution, Strays
+from bothways._exact.graph.grids import Resolution, Strays, WeightedPoints
 from bothways._exact.graph.laplace import tails
 from bothways._exact.graph.laplace.integrand import FARTHEST, reach_of
-from bothways._exact.graph.model.factor_graph import Variable
-from bothways._exact.graph.posterior.joint import Part, Posterior, at_rows
-from bothways._exact.graph.posterior.laws import Law, component_moments
+from bothways._exact.graph.model.factor_graph import GraphVariable
+from bothways._exact.graph.posterior.joint import IndependentPart, Posterior, at_rows
+from bothways._exact.graph.posterior.laws import PosteriorLaw, component_moments
 from bothways._exact.graph.posterior.queries import ComponentQuery, GroupQuery, Query
 from bothways._exact.graph.protocol import NamedLaw, conditional_in
 
@@ -112,7 +112,7 @@ class FarField:
         log_masses = (1 - way) * self.log_masses[each, last] + way * self.log_masses[each, last + 1]
         return np.where((spare[each, last] > 0) & (way <= 1), np.minimum(log_masses, 0), np.nan)
 
-    def beyond(self, law: Law, depth: float) -> np.ndarray:
+    def beyond(self, law: PosteriorLaw, depth: float) -> np.ndarray:
         """Return about how much of the first two moments lies past a valley, where the points do not reach.
 
         They reach where their share is less than ``depth`` nats down.
@@ -125,7 +125,7 @@ class FarField:
         counted = np.where(is_rising & is_far & (log_shares < -depth), logs, -np.inf)
         return np.exp(counted.max(axis=(2, 3), initial=-np.inf))
 
-    def missed(self, law: Law, resolution: Resolution) -> np.ndarray:
+    def missed(self, law: PosteriorLaw, resolution: Resolution) -> np.ndarray:
         """Return a bound on the mass and the first two moments of the strays that some grids do not hold."""
         totals = np.zeros((3, self.log_moments.shape[1]))
         for unheld, log_moments in self.strays:
@@ -135,7 +135,7 @@ class FarField:
         return _STRAY_SAFETY * totals
 
 
-def _log_gaps(log_moments: np.ndarray, law: Law) -> np.ndarray:
+def _log_gaps(log_moments: np.ndarray, law: PosteriorLaw) -> np.ndarray:
     """Return about log E|x - mean|^order for orders 1 and 2, from arrays shaped (order, element, ...)."""
     orders = ORDERS[:2].reshape(-1, *(1,) * (log_moments.ndim - 1))
     sizes, means = log_moments[:2] / orders, np.log(np.abs(law.means)).reshape(-1, *orders.shape[2:])
@@ -147,7 +147,9 @@ def _log_gaps(log_moments: np.ndarray, law: Law) -> np.ndarray:
 class _Unheld:
     """The share of the posterior that each stray of a part stands for, where a grid has no mass."""
 
-    def __init__(self, posterior: Posterior, part: Part, parts: Sequence[Part], strays: Strays) -> None:
+    def __init__(
+        self, posterior: Posterior, part: IndependentPart, parts: Sequence[IndependentPart], strays: Strays
+    ) -> None:
         self._posterior, self._step, self._strays = posterior, part[0], strays
         self._dimensions = [each[0].dimension for each in parts if each[0].dimension]
         self._known: dict[Resolution, np.ndarray] = {}
@@ -169,7 +171,7 @@ def far_fields(asked: Mapping[str, Query]) -> dict[str, FarField]:
 
     Queries that have the same parts share the work of conditioning on each point of a ray.
     """
-    groups: dict[tuple[tuple[Part, ...], str], dict[str, ComponentQuery]] = {}
+    groups: dict[tuple[tuple[IndependentPart, ...], str], dict[str, ComponentQuery]] = {}
     for name, whole in asked.items():
         if (query := whole.pointwise) is not None:
             alone = name if isinstance(query, GroupQuery) else ""  # It chooses its own points.
@@ -194,7 +196,7 @@ def far_fields(asked: Mapping[str, Query]) -> dict[str, FarField]:
 
 
 def _along(
-    places: Values, masses: np.ndarray, part: Part, queries: Sequence[ComponentQuery]
+    places: Values, masses: np.ndarray, part: IndependentPart, queries: Sequence[ComponentQuery]
 ) -> list[np.ndarray]:
     """Return each query's log moments at places with these log masses, shaped (order, element, ...)."""
     posterior, log_masses = queries[0].posterior, masses.ravel()
@@ -203,7 +205,7 @@ def _along(
     log_moments = [np.full((log_masses.size, len(ORDERS), query.size), -np.inf) for query in queries]
     known = np.flatnonzero(log_masses > sizes[0].least_log_mass)
     if len(known):
-        starts = replace(Points.single()[0 * known], values=at_rows(places, known), parent=known)
+        starts = replace(WeightedPoints.single()[0 * known], values=at_rows(places, known), parent=known)
         points, fixed = posterior.expanded(part, starts, np.inf), _elsewhere(part, queries[0])
         shared = Program(dict.fromkeys(node for each in sizes for node in each.shared))
         width = max(query.program.width * len(noise) for query, noise in zip(queries, noises, strict=True))
@@ -219,7 +221,7 @@ def _along(
     return [np.moveaxis(x, 0, -1).reshape(*x.shape[1:], *masses.shape) for x in log_moments]
 
 
-def _rim_noise(query: ComponentQuery) -> Points:
+def _rim_noise(query: ComponentQuery) -> WeightedPoints:
     """Return a query's own points. On several axes, only some of those at the rim, which alone can matter."""
     noise = query.noise(Resolution())
     if query.dimension <= 1:
@@ -228,7 +230,7 @@ def _rim_noise(query: ComponentQuery) -> Points:
     return noise[:: 1 + len(noise) // 256]
 
 
-def _elsewhere(part: Part, query: ComponentQuery) -> Values:
+def _elsewhere(part: IndependentPart, query: ComponentQuery) -> Values:
     """Return typical values of all that a query depends on outside one part."""
     posterior = query.posterior
     values = dict(posterior.fixed())
@@ -253,7 +255,7 @@ class _LogSizes:
         self.shared = [s.conditional for s in query.posterior.closed_forms if s.conditional in query.reached]
         self._program = Program([*self.shared, expansion.log_weight, *outputs])
 
-    def __call__(self, values: Values, count: int, noise: Points) -> np.ndarray:
+    def __call__(self, values: Values, count: int, noise: WeightedPoints) -> np.ndarray:
         results = self._program({**values, **{node: x.swapaxes(0, 1) for node, x in noise.values.items()}})
         errors = sum(conditional_in(each).error for each in results[: len(self.shared)])
         log_weights, *parameters = (nodes.flat(x).astype(float) for x in results[len(self.shared) :])
@@ -281,7 +283,7 @@ class _GroupSizes:
         )
         self._step, self.least_log_mass = (_FINE_STEP, -np.inf) if is_steep else (_COARSE_STEP, -_OUTWEIGHED)
 
-    def __call__(self, values: Values, count: int, noise: Points) -> np.ndarray:
+    def __call__(self, values: Values, count: int, noise: WeightedPoints) -> np.ndarray:
         groupwise, totals = self._query.groupwise, np.empty((len(ORDERS), count, self._query.size))
         for rows, conditional in groupwise.conditionals(values, count):
             places, log_masses = conditional.group_rays(self._step)
@@ -383,7 +385,7 @@ def _may_hide_tails(node: Node, query: ComponentQuery) -> bool:
 class _Axes:
     """The model's log density and the log size of a node, as one element of a variable moves."""
 
-    def __init__(self, variable: Variable, node: Node, posterior: Posterior) -> None:
+    def __init__(self, variable: GraphVariable, node: Node, posterior: Posterior) -> None:
         graph, self._budget, draws = posterior.graph, posterior.budget, posterior.scale_draws
         self._variable, self._node, self._graph = variable, node, graph
         self._base = {v.coordinate: draws[v.coordinate][:1] for v in graph.variables}

@@ -21,7 +21,7 @@ from bothways._exact.graph.expr.margins import (
 )
 from bothways._exact.graph.expr.nodes import COMPARISONS, Node, Program
 from bothways._exact.graph.grids import PANEL_NODES, PANEL_SIZE, PANEL_WEIGHTS
-from bothways._exact.graph.posterior.laws import Law, Lines, Sliced, Table
+from bothways._exact.graph.posterior.laws import FiniteLaw, Lines, PosteriorLaw, Sliced
 
 # Cuts are looked for at every scale, and a function with more than this many is not taken.
 _MAGNITUDES, _MOST_CUTS = np.geomspace(1e-100, 1e100, 401), 256
@@ -63,7 +63,7 @@ class Piecewise:
     cuts: np.ndarray | None
     is_staircase: bool
 
-    def law(self, source_law: Law, level: int) -> tuple[Law, np.ndarray | None]:
+    def law(self, source_law: PosteriorLaw, level: int) -> tuple[PosteriorLaw, np.ndarray | None]:
         """Return its law and, if some pieces are left out, what lies in them, as in a ``Result``."""
         flat = source_law.elements(np.arange(self.source.size))
         if self.cuts is None:
@@ -77,7 +77,7 @@ class Piecewise:
         full = np.broadcast_to(values, (len(values), self.source.size)).reshape(-1, 1, *self.source.shape)
         return nodes.rows(Program([self.function])({self.stand_in: full})[0], len(values)).astype(float)
 
-    def _endless_table(self, source_law: Law) -> tuple[Table, np.ndarray]:
+    def _endless_table(self, source_law: PosteriorLaw) -> tuple[FiniteLaw, np.ndarray]:
         low, high = source_law.ppf(np.array([[_LUMPED], [1 - _LUMPED]]))
         ends = np.array([low.min(), high.max()])
         cuts = _cuts(self.function, self.stand_in, np.linspace(ends[0], ends[1], _MOST_STEPS), _MOST_STEPS)
@@ -87,7 +87,7 @@ class Piecewise:
         gaps = np.abs(self._at(ends[:, None]) - law.means)
         return law, np.array([_BEYOND * _LUMPED * (gaps**power).sum(axis=0) for power in range(3)])
 
-    def _table(self, source_law: Law, cuts: np.ndarray) -> Table:
+    def _table(self, source_law: PosteriorLaw, cuts: np.ndarray) -> FiniteLaw:
         heights = self._at(np.append(cuts, np.nextafter(cuts[-1], np.inf))[:, None])
         chances = np.maximum(np.diff(source_law.cdf(cuts[:, None]), axis=0, prepend=0, append=1), 0)
         values, probabilities = [], []
@@ -95,9 +95,11 @@ class Piecewise:
             distinct, back = np.unique(column[masses > 0], return_inverse=True)
             values.append(distinct)
             probabilities.append(np.bincount(back, masses[masses > 0]))
-        return Table(self.function.shape, values, probabilities)
+        return FiniteLaw(self.function.shape, values, probabilities)
 
-    def _sliced(self, source_law: Law, cuts: np.ndarray, level: int) -> tuple[Law, np.ndarray]:
+    def _sliced(
+        self, source_law: PosteriorLaw, cuts: np.ndarray, level: int
+    ) -> tuple[PosteriorLaw, np.ndarray]:
         quantiles = source_law.ppf(special.ndtr(_SCORES)[:, None])
         ends = np.sort(np.vstack([quantiles, np.clip(cuts[:, None], quantiles[0], quantiles[-1])]), axis=0)
         finer = np.linspace(ends[:-1], ends[1:], level + 1, endpoint=False, axis=1)
@@ -116,14 +118,14 @@ class Piecewise:
         return law, np.array(beyond)
 
 
-def _panels(law: Law, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _panels(law: PosteriorLaw, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return places and their masses, shaped (panel, node, element), for ends shaped (panel, element)."""
     widths = (high - low)[:, None]
     places = low[:, None] + widths * PANEL_NODES[:, None]
     return places, np.nan_to_num(law.pdf(places) * widths * PANEL_WEIGHTS[:, None], posinf=0)
 
 
-def _closing_in(law: Law, ends: np.ndarray) -> np.ndarray:
+def _closing_in(law: PosteriorLaw, ends: np.ndarray) -> np.ndarray:
     """Return panels' ends, shaped (end, element), with more around each jump or kink of a law's density."""
     low, high, found = ends[:-1], ends[1:], [ends]
     for _ in range(_MOST_QUARTERINGS):

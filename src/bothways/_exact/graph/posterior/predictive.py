@@ -22,7 +22,7 @@ from bothways._exact.graph.expr.nodes import Node, as_float, constant, elementwi
 from bothways._exact.graph.model.observations import VECTOR_FAMILIES, Observation
 from bothways._exact.graph.posterior.estimate import Estimate
 from bothways._exact.graph.posterior.joint import Posterior
-from bothways._exact.graph.posterior.laws import Law, Table
+from bothways._exact.graph.posterior.laws import FiniteLaw, PosteriorLaw
 from bothways._exact.graph.posterior.weighing import AnyQuery, query_for, started
 from bothways._exact.graph.protocol import NamedLaw
 
@@ -65,7 +65,9 @@ def is_predictable(families: Iterable[str]) -> bool:
     return set(families) <= {*FAMILIES, *VECTOR_FAMILIES, "TruncatedNormal", "DiracDelta"}
 
 
-def predictive_law(name: str, observation: Observation, posterior: Posterior, least_error: float) -> Law:
+def predictive_law(
+    name: str, observation: Observation, posterior: Posterior, least_error: float
+) -> PosteriorLaw:
     """Return the law of each element of a new observation."""
     try:
         query = query_for(_named_law(observation), posterior)
@@ -145,9 +147,9 @@ def _refuse_unless_fixed(places: Sequence[Node], *, is_count: bool) -> None:
         raise Intractable("it is a count, but has a point mass at a fraction")
 
 
-def _categories(indicators: Law) -> Table:
+def _categories(indicators: PosteriorLaw) -> FiniteLaw:
     """Return the law of the category whose indicator is 1. Errors in K indicators add up to √K times one."""
     tables = indicators.means.reshape(-1, indicators.shape[-1])
-    law = Table(indicators.shape[:-1], [np.arange(tables.shape[1])] * len(tables), list(tables))
+    law = FiniteLaw(indicators.shape[:-1], [np.arange(tables.shape[1])] * len(tables), list(tables))
     error = indicators.error * math.sqrt(tables.shape[1])
     return law.finished(error=error, low=-np.inf, high=np.inf, has_moments=True)

@@ -10,9 +10,9 @@ from bothways._core.errors import Intractable, listing
 from bothways._exact.graph.budget import OverBudget
 from bothways._exact.graph.expr.margins import Feature
 from bothways._exact.graph.expr.nodes import Program
-from bothways._exact.graph.grids import SHRINKAGE, Points, Resolution
+from bothways._exact.graph.grids import SHRINKAGE, Resolution, WeightedPoints
 from bothways._exact.graph.posterior.estimate import AIMS, TOLERABLE, Estimate, Level
-from bothways._exact.graph.posterior.joint import Part, Posterior
+from bothways._exact.graph.posterior.joint import IndependentPart, Posterior
 from bothways._exact.graph.posterior.moments import diverges_along_coordinates, far_fields
 from bothways._exact.graph.posterior.queries import Query, Result
 from bothways._exact.graph.protocol import NotConverged, conditional_in
@@ -63,7 +63,7 @@ class Refinement:
     def __init__(
         self,
         posterior: Posterior,
-        parts: tuple[Part, ...],
+        parts: tuple[IndependentPart, ...],
         queries: Mapping[str, Query],
         required: Collection[str],
     ) -> None:
@@ -170,7 +170,7 @@ class Refinement:
         known = [self._posterior.resolutions.get(part[0], Resolution()).level for part in self._parts]
         return range(1 + (known[0] if len(known) == 1 else 0))
 
-    def _shed(self, points: Points, resolution: Resolution) -> None:
+    def _shed(self, points: WeightedPoints, resolution: Resolution) -> None:
         """Stop the queries that would cost too much on some points."""
         kept = 0.0
         for name, query in list(self._active.items()):
@@ -201,7 +201,7 @@ class Refinement:
         self.failures[name] = str(error)
         del self._active[name]
 
-    def _advance(self, points: Points, resolution: Resolution, last: Level | None) -> Level:
+    def _advance(self, points: WeightedPoints, resolution: Resolution, last: Level | None) -> Level:
         """Update every active estimate on some points, all or none."""
         results, rounding = self._results(points, resolution)
         log_total = self._posterior.log_total(self._parts, resolution) if self._required else 0.0
@@ -216,7 +216,7 @@ class Refinement:
             self.required_resolution = resolution
         return level
 
-    def _results(self, points: Points, resolution: Resolution) -> tuple[dict[str, Result], float]:
+    def _results(self, points: WeightedPoints, resolution: Resolution) -> tuple[dict[str, Result], float]:
         """Return each active query's result on some points, and the mean error of rounding."""
         posterior, weights = self._posterior, np.exp(points.log_weights)
         noises = {name: query.noise(resolution) for name, query in self._active.items()}

@@ -12,7 +12,13 @@ from scipy import sparse
 
 from bothways._exact.compound import LawFamily, methods_of
 from bothways._exact.graph.grids import REPLICATES
-from bothways._exact.graph.posterior.laws import Histogram, Law, Mixture, Table, component_moments
+from bothways._exact.graph.posterior.laws import (
+    FiniteLaw,
+    Histogram,
+    Mixture,
+    PosteriorLaw,
+    component_moments,
+)
 from bothways._exact.graph.posterior.laws.comparison import DISCRETE_UNIT, NORMAL_WIDTH, TAIL_UNIT
 
 # Probabilities and quantiles are judged at these levels.
@@ -54,7 +60,7 @@ class Tally(ABC):
     def add(self, parameters: Sequence[np.ndarray], weights: np.ndarray, replicates: np.ndarray) -> None: ...
 
     @abstractmethod
-    def law(self, rows: np.ndarray) -> Law:
+    def law(self, rows: np.ndarray) -> PosteriorLaw:
         """Return the law of some elements, by their columns in the draws. It has the shape of ``rows``."""
 
     @abstractmethod
@@ -169,7 +175,7 @@ class ValueTally(Tally):
                 -1, count
             )
 
-    def law(self, rows: np.ndarray) -> Law:
+    def law(self, rows: np.ndarray) -> PosteriorLaw:
         cdfs = np.cumsum(self._totals, axis=1)[:, :-1] / self._weights.sum()
         return Histogram(rows, self._knots, cdfs, self._moments())
 
@@ -213,9 +219,11 @@ class StateTally(Tally):
             totals[:, np.searchsorted(states, self._states[element])] += self._totals[element]
             self._states[element], self._totals[element] = states, totals
 
-    def law(self, rows: np.ndarray) -> Law:
+    def law(self, rows: np.ndarray) -> PosteriorLaw:
         masses = [totals.sum(axis=0) for totals in self._totals]
-        return Table(rows.shape, [self._states[row] for row in rows.flat], [masses[row] for row in rows.flat])
+        return FiniteLaw(
+            rows.shape, [self._states[row] for row in rows.flat], [masses[row] for row in rows.flat]
+        )
 
     def _events(self) -> list[np.ndarray]:
         return [np.hstack([each, np.cumsum(each, axis=1)]) for each in self._totals]
@@ -253,7 +261,7 @@ class MixtureTally(Tally):
             if not self._is_discrete:
                 self._densities[is_new, level] += weights @ family.pdf(places[is_new], *given)
 
-    def law(self, rows: np.ndarray) -> Law:
+    def law(self, rows: np.ndarray) -> PosteriorLaw:
         weights, *parameters = map(np.concatenate, zip(*self._batches, strict=True))
         return Mixture(rows.shape, self._family, [each[:, rows.ravel()] for each in parameters], weights)
 

@@ -4,13 +4,13 @@ A *source* is a node whose elements lie in an open set: the positive numbers, th
 simplex. The ``Prover`` gives each node a ``Form`` from those of its arguments, by abstract interpretation.
 A form holds on the whole of that set, for any values of the other inputs, and no number is ever tried.
 
-A "blockwise" node has a form only if its ``detail.form`` is a ``Rule``.
+A "blockwise" node has a form only if its ``detail.form`` is a ``ProofRule``.
 
 Reference: Hoffman, Johnson and Tran, "Autoconj: recognizing and exploiting conjugacy without a
 domain-specific language" (2018), which does the same job by rewriting.
 """
 
 from bothways._exact.graph.expr.forms.facts import CONSTANT, UNKNOWN, Domain, Form, Log, Statistic
-from bothways._exact.graph.expr.forms.prover import Prover, Rule
+from bothways._exact.graph.expr.forms.prover import ProofRule, Prover
 
-__all__ = ["CONSTANT", "UNKNOWN", "Domain", "Form", "Log", "Prover", "Rule", "Statistic"]
+__all__ = ["CONSTANT", "UNKNOWN", "Domain", "Form", "Log", "ProofRule", "Prover", "Statistic"]

@@ -15,7 +15,7 @@ from bothways._exact.graph.expr.forms.places import Places
 from bothways._exact.graph.expr.nodes import Node
 
 # Takes the prover and the forms of a blockwise node's arguments, and returns the node's form.
-Rule = Callable[["Prover", Sequence[Form]], Form]
+ProofRule = Callable[["Prover", Sequence[Form]], Form]
 
 _EXPONENTS = {"sqr": 2.0, "sqrt": 0.5, "reciprocal": -1.0}
 _MATRIX_EXPONENTS = {"cholesky": 0.5, "inverse": -1.0}

@@ -11,7 +11,7 @@ from bothways._core.errors import Intractable
 from bothways._exact.graph.expr import nodes
 from bothways._exact.graph.expr.nodes import Node, Values
 from bothways._exact.graph.grids import GroupPoints, Resolution
-from bothways._exact.graph.methods.chain.density import Density
+from bothways._exact.graph.methods.chain.density import ChainDensity
 from bothways._exact.graph.methods.chain.guide import NORMAL_SCORES, Guide, climb
 from bothways._exact.graph.methods.chain.rivals import surveyed
 from bothways._exact.graph.methods.chain.windows import (
@@ -42,7 +42,7 @@ _MOST_REMEMBERED, _LARGEST_KEY = 2**18, 32
 
 
 @dataclass(eq=False)
-class Record:
+class ChainCache:
     """What a step keeps of the points that it has been asked about.
 
     Attributes
@@ -73,7 +73,7 @@ class ChainPosterior(Conditional):
         What to tell the user if the filter fails where the mass is.
     """
 
-    def __init__(self, density: Density, tolerance: float, record: Record, failure: str) -> None:
+    def __init__(self, density: ChainDensity, tolerance: float, record: ChainCache, failure: str) -> None:
         self._density, self._graph, self._resolution = density, density.graph, Resolution.of(density.known)
         self._tolerance, self._record, self._failure = tolerance, record, failure
         self._errors: np.ndarray | None = None  # Of whichever was found first: the integral or the density.
@@ -193,7 +193,7 @@ class ChainPosterior(Conditional):
         self._record.asked[length] += count
         return numbers % (1 + (self._graph.length // length) ** 2) == 0
 
-    def _guided(self, density: Density, is_surveyed: np.ndarray) -> Guide:
+    def _guided(self, density: ChainDensity, is_surveyed: np.ndarray) -> Guide:
         record = self._record
         guide = climb(density, np.tile(record.path, (len(density), 1)))
         rows = np.flatnonzero(is_surveyed | record.has_rivals)
@@ -207,7 +207,7 @@ class ChainPosterior(Conditional):
         return guide
 
     def _runs(
-        self, density: Density, guide: Guide, level: int, least: float = _LEAST_TOLERANCE
+        self, density: ChainDensity, guide: Guide, level: int, least: float = _LEAST_TOLERANCE
     ) -> Iterator[Run]:
         tolerance = max(self._tolerance * _TIGHTENING**level, least)
         windows = Windows.around(guide, tolerance, np.inf)
@@ -228,7 +228,7 @@ class ChainPosterior(Conditional):
         known.update(zip(keys, results, strict=True))
         return results
 
-    def _integrated(self, density: Density) -> np.ndarray:
+    def _integrated(self, density: ChainDensity) -> np.ndarray:
         record, level, rest = self._record, self._resolution.level, density.rest()
         guide = self._guided(density, self._count_due(len(density), _FOR_INTEGRALS))
         rough = guide.log_integrals + rest

@@ -82,7 +82,7 @@ def _outer_terms(graph: FactorGraph, terms: Terms, scope: Sequence[Node]) -> lis
 
 
 @dataclass(frozen=True, eq=False)
-class Density:
+class ChainDensity:
     """A chain's terms at a batch of points. Indexing it chooses some of the points.
 
     What is undefined counts as impossible.

@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 from scipy import special
 
-from bothways._exact.graph.methods.chain.density import Density
+from bothways._exact.graph.methods.chain.density import ChainDensity
 from bothways._exact.graph.methods.chain.recursions import eliminate
 
 # A search takes at most so many steps. In a long chain it takes fewer: this many elements' worth, or so many.
@@ -82,7 +82,7 @@ class Guide:
             moves[..., t + 1] -= ratios[:, None] * moves[..., t]
         return self.path[:, None] + moves
 
-    def errors(self, density: Density) -> np.ndarray:
+    def errors(self, density: ChainDensity) -> np.ndarray:
         """Return the share of the mass that each normal law may misplace, shaped (point,).
 
         That is a multiple of the gap between its log density and the true one, at some of its own draws.
@@ -93,7 +93,7 @@ class Guide:
         misfits = np.maximum(np.sqrt((gaps**2).mean(axis=1)), self._misfits_of_singles(density))
         return np.where(self.has_rivals, 1, np.fmin(_GAP_MULTIPLE * misfits, 1))
 
-    def _misfits_of_singles(self, density: Density) -> np.ndarray:
+    def _misfits_of_singles(self, density: ChainDensity) -> np.ndarray:
         """Return the most mass that one single moves by not being quadratic, shaped (point,)."""
         scores = np.append([-1, 0, 1], NORMAL_SCORES)[:, None]
         logs = density.singles(self.path[:, None] + scores * self.sds[:, None])
@@ -102,7 +102,7 @@ class Guide:
         return (special.softmax(-(NORMAL_SCORES**2) / 2) @ np.abs(np.expm1(gaps[:, 3:]))).max(axis=1)
 
 
-def climb(density: Density, starts: np.ndarray) -> Guide:
+def climb(density: ChainDensity, starts: np.ndarray) -> Guide:
     """Return the peak to which a start, shaped (point, element), leads at each point."""
     path, heights = starts.copy(), density(starts[:, None])[:, 0]
     stencils, lengths = np.full(path.shape, _FIRST_STENCIL), np.ones(len(path))
@@ -137,7 +137,7 @@ def climb(density: Density, starts: np.ndarray) -> Guide:
     return Guide(path, sds, step_sds, couplings, heights, np.zeros(len(path), bool), path, path, step_sds)
 
 
-def _derivatives(density: Density, path: np.ndarray, stencils: np.ndarray) -> tuple[np.ndarray, ...]:
+def _derivatives(density: ChainDensity, path: np.ndarray, stencils: np.ndarray) -> tuple[np.ndarray, ...]:
     """Return the slopes, and the diagonal and the couplings of a positive definite curvature."""
     places = path[:, None] + np.arange(-1, 2)[:, None] * stencils[:, None]
     singles, tables = density.singles(places), density.tables(places, places)

@@ -13,11 +13,11 @@ from functools import partial
 
 import numpy as np
 
-from bothways._exact.graph.methods.chain.density import Density
+from bothways._exact.graph.methods.chain.density import ChainDensity
 from bothways._exact.graph.methods.chain.guide import NO_GAIN, Guide, climb
 
 # Gives each element's terms at some places. Both are shaped (point, probe, element).
-_Terms = Callable[[np.ndarray], np.ndarray]
+_StepTerms = Callable[[np.ndarray], np.ndarray]
 
 # Terms are scanned for peaks at these many sds from the path, on each side.
 _RUNGS = np.append(0, np.exp(np.arange(-0.5, 16, 0.25)))
@@ -44,7 +44,7 @@ class _Candidates:
     sds: np.ndarray
 
 
-def surveyed(density: Density, guide: Guide) -> Guide:
+def surveyed(density: ChainDensity, guide: Guide) -> Guide:
     """Return the highest peak that several more starts lead to, with the range of its rivals."""
     peaks = [guide, *_other_peaks(density, guide)]
     for peak in peaks[1:]:
@@ -74,7 +74,7 @@ def surveyed(density: Density, guide: Guide) -> Guide:
     )
 
 
-def _other_peaks(density: Density, guide: Guide) -> list[Guide]:
+def _other_peaks(density: ChainDensity, guide: Guide) -> list[Guide]:
     """Return the peaks that are reached from those of the singles, and from paths unlike the guide's."""
     is_lost = ~np.isfinite(guide.heights)[:, None]
     path, sds = np.where(is_lost, density.graph.start, guide.path), np.where(is_lost, 1, guide.sds)
@@ -86,7 +86,7 @@ def _other_peaks(density: Density, guide: Guide) -> list[Guide]:
     return [found[each + i * len(each)] for i in range(len(starts))]
 
 
-def _candidates(density: Density, guide: Guide, peaks: list[Guide]) -> _Candidates:
+def _candidates(density: ChainDensity, guide: Guide, peaks: list[Guide]) -> _Candidates:
     """Return those on some peaks, and then those of each element's terms. The guide's stand in for none."""
     places, sds = [], []
     for peak in peaks:
@@ -101,7 +101,7 @@ def _candidates(density: Density, guide: Guide, peaks: list[Guide]) -> _Candidat
     return _Candidates(np.stack(places, axis=1), np.stack(sds, axis=1))
 
 
-def _outermost_peaks(terms: _Terms, path: np.ndarray, sds: np.ndarray) -> list[np.ndarray]:
+def _outermost_peaks(terms: _StepTerms, path: np.ndarray, sds: np.ndarray) -> list[np.ndarray]:
     """Return the lowest and the highest place at which each term has a peak, or the path if it has none."""
     ladder = path[:, None] + _LADDER[:, None] * sds[:, None]
     is_peak = _are_peaks(terms(ladder))
@@ -109,7 +109,7 @@ def _outermost_peaks(terms: _Terms, path: np.ndarray, sds: np.ndarray) -> list[n
     return [np.where(is_peak.any(axis=1), _zoomed(terms, ladder, rungs)[0], path) for rungs in ends]
 
 
-def _next_peak(terms: _Terms, path: np.ndarray, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _next_peak(terms: _StepTerms, path: np.ndarray, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the place and the sd of each term's first peak past a valley, or else the path and NaN."""
     ladder = path[:, None] + _RUNGS[:, None] * steps[:, None]
     logs = terms(ladder)
@@ -127,7 +127,7 @@ def _are_peaks(logs: np.ndarray) -> np.ndarray:
     return (middle > before) & (middle >= after) & (middle > np.minimum(before, after) + _LEAST_RISE)
 
 
-def _zoomed(terms: _Terms, ladder: np.ndarray, rungs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _zoomed(terms: _StepTerms, ladder: np.ndarray, rungs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the place and the sd of the peak that lies between each of some rungs and the next but one."""
     low, high = (np.take_along_axis(ladder, rungs[:, None] + side, 1) for side in (0, 2))
     for _ in range(_ZOOMS):
@@ -148,7 +148,7 @@ def _with_bridges(places: np.ndarray, sds: np.ndarray, count: int) -> _Candidate
     return _Candidates(np.hstack([places, bridges]), np.hstack([sds, least]))
 
 
-def _best_through(density: Density, candidates: _Candidates) -> np.ndarray:
+def _best_through(density: ChainDensity, candidates: _Candidates) -> np.ndarray:
     """Return the log mass about the best path through each candidate, less that about the best of all."""
     weights = np.fmax(density.singles(candidates.places) + np.log(candidates.sds), -np.inf)
     links = np.moveaxis(density.tables(candidates.places, candidates.places), 3, 0)

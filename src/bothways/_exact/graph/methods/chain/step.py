@@ -9,8 +9,8 @@ import numpy as np
 from bothways._exact.graph.budget import Budget
 from bothways._exact.graph.expr.dependence import dependence
 from bothways._exact.graph.expr.nodes import Node, Values
-from bothways._exact.graph.methods.chain.conditional import ChainPosterior, Record
-from bothways._exact.graph.methods.chain.density import ChainGraph, Density
+from bothways._exact.graph.methods.chain.conditional import ChainCache, ChainPosterior
+from bothways._exact.graph.methods.chain.density import ChainDensity, ChainGraph
 from bothways._exact.graph.methods.chain.terms import Terms, chain_terms
 from bothways._exact.graph.model.factor_graph import FactorGraph
 from bothways._exact.graph.protocol import Cost, Step
@@ -44,7 +44,7 @@ class ChainStep(Step):
     def __init__(self, graph: FactorGraph, terms: Terms, budget: Budget) -> None:
         super().__init__(graph, [terms.variable], budget)
         self._graph = ChainGraph(terms, graph, self.scope, budget)
-        self._record = Record(self._graph.start)
+        self._record = ChainCache(self._graph.start)
         part = next(part for part in graph.independent_parts() if terms.variable in part)
         remaining = sum(v.coordinate.size for v in part if v is not terms.variable and not v.is_discrete)
         self._tolerance = _TOLERANCES[min(remaining, len(_TOLERANCES) - 1)]
@@ -53,7 +53,7 @@ class ChainStep(Step):
     def is_smooth(self) -> bool:
         """Whether its terms have no kink near the initial point. The marginals look where the mass is."""
         starts, start = {node: x[:1] for node, x in self.graph.starts.items()}, self._graph.start
-        return not Density(self._graph, starts, 1).has_corner(start - _NEAR_START, start + _NEAR_START)
+        return not ChainDensity(self._graph, starts, 1).has_corner(start - _NEAR_START, start + _NEAR_START)
 
     @cached_property
     def cost(self) -> Cost:
@@ -64,7 +64,7 @@ class ChainStep(Step):
         return Cost(work, width, _ROUNDS * (graph.singles.calls + graph.links.calls))
 
     def condition(self, values: Values, points: int) -> ChainPosterior:
-        density = Density(self._graph, values, points)
+        density = ChainDensity(self._graph, values, points)
         return ChainPosterior(density, self._tolerance, self._record, self.explain_failure())
 
     def group_of(self, outputs: Sequence[Node]) -> np.ndarray | None:

@@ -11,7 +11,7 @@ from bothways._exact.graph.expr import nodes
 from bothways._exact.graph.expr.dependence import dependence
 from bothways._exact.graph.expr.margins import is_ragged
 from bothways._exact.graph.expr.nodes import MOVES, Node
-from bothways._exact.graph.model.factor_graph import FactorGraph, Role, Variable
+from bothways._exact.graph.model.factor_graph import FactorGraph, GraphVariable, Role
 from bothways._exact.graph.model.factors import split
 from bothways._exact.graph.model.shapes import is_concave, simplified
 
@@ -37,7 +37,7 @@ class Terms:
         Whether they may rise and fall without end, as a sine does.
     """
 
-    variable: Variable
+    variable: GraphVariable
     singles: Node
     links: Node
     rest: Node
@@ -46,7 +46,7 @@ class Terms:
     is_periodic: bool
 
 
-def chain_terms(variable: Variable, graph: FactorGraph) -> Terms | None:
+def chain_terms(variable: GraphVariable, graph: FactorGraph) -> Terms | None:
     """Return a variable's terms, if its elements in their flat order make a chain."""
     used, coordinate = graph.touching([variable]), variable.coordinate
     if any(factor.role is Role.INTEGRAL for factor in used):  # Its features cannot be seen.

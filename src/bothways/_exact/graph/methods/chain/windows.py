@@ -12,7 +12,7 @@ from typing import Self
 import numpy as np
 from scipy import ndimage
 
-from bothways._exact.graph.methods.chain.density import Density
+from bothways._exact.graph.methods.chain.density import ChainDensity
 from bothways._exact.graph.methods.chain.guide import Guide
 from bothways._exact.graph.methods.chain.recursions import QUADRATIC_ENTRIES, quadratic_rows, smooth
 
@@ -107,7 +107,7 @@ class Run:
     errors: np.ndarray
     worst: np.ndarray
 
-    def shift_errors(self, density: Density) -> np.ndarray:
+    def shift_errors(self, density: ChainDensity) -> np.ndarray:
         """Return a bound on each log integral's error, from how it changes as the nodes are shifted.
 
         The ripple understates the error of a feature that is both faint and sharp.
@@ -135,7 +135,7 @@ def edge_weight(size: int) -> float:
     return size / 2
 
 
-def fitted(density: Density, windows: Windows, tolerance: float, offset: float) -> Iterator[Run]:
+def fitted(density: ChainDensity, windows: Windows, tolerance: float, offset: float) -> Iterator[Run]:
     """Yield one run for each point at which the filter can be made accurate.
 
     ``tolerance`` is of each element's error, on average. ``offset`` is the share of a spacing at which the
@@ -193,7 +193,7 @@ def _mended(grids: Windows, tails: np.ndarray, ripples: np.ndarray, allowed: flo
     )
 
 
-def filtered(density: Density, places: np.ndarray, uniforms: np.ndarray) -> tuple[np.ndarray, ...]:
+def filtered(density: ChainDensity, places: np.ndarray, uniforms: np.ndarray) -> tuple[np.ndarray, ...]:
     """Return the log integrals, masses and ripples on even grids, as ``recursions.smooth`` does.
 
     The places and the masses are shaped (point, node, element).

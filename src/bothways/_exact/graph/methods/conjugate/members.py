@@ -10,7 +10,7 @@ from bothways._exact.graph.expr import nodes
 from bothways._exact.graph.expr.forms import Prover
 from bothways._exact.graph.expr.nodes import Node
 from bothways._exact.graph.methods.conjugate.families import Family, Gamma, Shares
-from bothways._exact.graph.model.factor_graph import Factor, FactorGraph, Role, Variable
+from bothways._exact.graph.model.factor_graph import Factor, FactorGraph, GraphVariable, Role
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,7 +25,7 @@ class Member:
         The factors that need not be read: the Jacobian, and the density of a known prior.
     """
 
-    variable: Variable
+    variable: GraphVariable
     family: Family
     prior: Node | None
     explained: frozenset[Factor]
@@ -67,7 +67,7 @@ def prover_for(graph: FactorGraph, members: Sequence[Member]) -> Prover:
     return Prover({member.variable.value: member.family.domain for member in members}, binary)
 
 
-def _is_binary(graph: FactorGraph, variable: Variable) -> bool:
+def _is_binary(graph: FactorGraph, variable: GraphVariable) -> bool:
     if (states := graph.states.get(variable)) is not None and not states.is_rim.any():
         return bool(states.values[0] >= 0 and states.values[-1] <= 1)
     support = variable.support
@@ -85,7 +85,7 @@ def _is_conjugate(graph: FactorGraph, members: Sequence[Member], budget: Budget)
     return all(form.terms is not None and form.terms <= allowed for form in forms)
 
 
-def _possible_members(graph: FactorGraph, variable: Variable) -> list[Member]:
+def _possible_members(graph: FactorGraph, variable: GraphVariable) -> list[Member]:
     """Return the variable in each family that its prior and its support allow."""
     if variable.is_discrete or not variable.value.size or variable.value.inputs != {variable.coordinate}:
         return []
@@ -112,11 +112,11 @@ def _possible_members(graph: FactorGraph, variable: Variable) -> list[Member]:
     return [Member(variable, family, None, jacobians) for family in families]
 
 
-def _owned(graph: FactorGraph, variable: Variable, role: Role) -> frozenset[Factor]:
+def _owned(graph: FactorGraph, variable: GraphVariable, role: Role) -> frozenset[Factor]:
     return frozenset(f for f in graph.factors if f.role is role and f.owner == variable.name)
 
 
-def _named_prior(variable: Variable) -> tuple[Family, Node] | None:
+def _named_prior(variable: GraphVariable) -> tuple[Family, Node] | None:
     """Return the family and the parameters of a prior that is in one of the families."""
     if variable.prior is None:
         return None

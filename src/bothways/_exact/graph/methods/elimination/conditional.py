@@ -13,7 +13,7 @@ from bothways._exact.graph.methods.elimination.convolution import Offsets, total
 from bothways._exact.graph.methods.elimination.forward import normalised, sum_out
 from bothways._exact.graph.methods.elimination.stages import Schedule
 from bothways._exact.graph.methods.elimination.tables import Elements, impossible_first
-from bothways._exact.graph.model.factor_graph import Variable
+from bothways._exact.graph.model.factor_graph import GraphVariable
 from bothways._exact.graph.protocol import Conditional
 
 # Takes log probabilities shaped (row, state), and an array of rows. Returns a state for each of those rows.
@@ -37,7 +37,7 @@ class SummedConditional(Conditional):
         self,
         elements: Elements,
         schedule: Schedule,
-        unary: Mapping[Variable, np.ndarray],
+        unary: Mapping[GraphVariable, np.ndarray],
         stacks: Sequence[np.ndarray],
         budget: Budget,
     ) -> None:
@@ -96,7 +96,7 @@ class SummedConditional(Conditional):
         return logs
 
     @cached_property
-    def log_marginals(self) -> Mapping[Variable, np.ndarray]:
+    def log_marginals(self) -> Mapping[GraphVariable, np.ndarray]:
         """The log probability of each state of each variable, shaped (point, state, element)."""
         if not (stages := self._schedule.stages):
             return self._log_unary
@@ -131,7 +131,7 @@ class SummedConditional(Conditional):
         variable, position = self._elements.locate(element)
         return self._log_unary[variable][..., position]
 
-    def _free(self, variable: Variable) -> np.ndarray:
+    def _free(self, variable: GraphVariable) -> np.ndarray:
         """Return the flat positions of a variable's elements that are not linked."""
         return np.flatnonzero(~self._schedule.is_linked[self._elements.span(variable)])
 
@@ -146,7 +146,7 @@ class SummedConditional(Conditional):
         return impossible_first(total)
 
     @cached_property
-    def _log_unary(self) -> dict[Variable, np.ndarray]:
+    def _log_unary(self) -> dict[GraphVariable, np.ndarray]:
         """The laws of the elements that are not linked, shaped (point, state, element)."""
         return {variable: normalised(impossible_first(logs)) for variable, logs in self._unary.items()}
 

@@ -17,7 +17,7 @@ from bothways._exact.graph.methods.elimination.stages import Schedule, schedule
 from bothways._exact.graph.methods.elimination.tables import Elements, FactorTable
 from bothways._exact.graph.methods.elimination.totals import as_totals
 from bothways._exact.graph.methods.elimination.tree import Tree, plan_tree
-from bothways._exact.graph.model.factor_graph import Factor, FactorGraph, Role, States, Variable
+from bothways._exact.graph.model.factor_graph import Factor, FactorGraph, GraphVariable, Role, States
 from bothways._exact.graph.model.factors import split
 from bothways._exact.graph.protocol import Cost, Step, TableLaw
 
@@ -106,14 +106,14 @@ class EliminationStep(Step):
         return schedule(self._tree, scopes, len(numbers))
 
     @cached_property
-    def _fixed_logs(self) -> tuple[dict[Variable, np.ndarray], list[np.ndarray]]:
+    def _fixed_logs(self) -> tuple[dict[GraphVariable, np.ndarray], list[np.ndarray]]:
         """The unary logs and the stacks that are the same at every point."""
         unary = {v: np.zeros((1, len(s), v.value.size)) for v, s in self._elements.values.items()}
         return unary, self._add_tables(self._fixed, unary, {})
 
     @np.errstate(all="ignore")
     def _add_tables(
-        self, tables: Sequence[FactorTable], unary: Mapping[Variable, np.ndarray], values: Values
+        self, tables: Sequence[FactorTable], unary: Mapping[GraphVariable, np.ndarray], values: Values
     ) -> list[np.ndarray]:
         stacks = []
         for table in tables:
@@ -136,7 +136,7 @@ class EliminationStep(Step):
     def explain_failure(self) -> str:
         return f"the density is undefined at some states of {listing(self.names)}"
 
-    def _law_of_elements(self, node: Node, variable: Variable) -> TableLaw:
+    def _law_of_elements(self, node: Node, variable: GraphVariable) -> TableLaw:
         """Return the law of a node that only rearranges the elements of a variable."""
         numbered = nodes.positions(variable.coordinate)[None, None]
         positions = Program([node])({variable.coordinate: numbered})[0].ravel().astype(int)
@@ -162,7 +162,9 @@ class _Patterns:
     A density that adds up the steps of a chain is replaced by its terms. No ``given`` node is looked into.
     """
 
-    def __init__(self, graph: FactorGraph, variables: Sequence[Variable], given: Collection[Node]) -> None:
+    def __init__(
+        self, graph: FactorGraph, variables: Sequence[GraphVariable], given: Collection[Node]
+    ) -> None:
         self._elements = Elements(variables, graph.states)
         self._patterns = self._found(graph.touching(variables))
         self._terms = {factor: [factor] for factor in self._patterns}
@@ -186,7 +188,7 @@ class _Patterns:
         patterns = dependence([f.node for f in factors], [v.coordinate for v in self._elements.variables])
         return dict(zip(factors, patterns, strict=True))
 
-    def of(self, factor: Factor, variables: Sequence[Variable]) -> sparse.csr_array:
+    def of(self, factor: Factor, variables: Sequence[GraphVariable]) -> sparse.csr_array:
         """Return a factor's pattern on some of the variables. An element with one state links nothing."""
         numbers = np.arange(len(self._elements.sizes))
         columns = np.concatenate([numbers[self._elements.span(variable)] for variable in variables])
@@ -196,7 +198,7 @@ class _Patterns:
         pattern.eliminate_zeros()
         return pattern
 
-    def variable_to_leave(self, factor: Factor, variables: Sequence[Variable]) -> Variable:
+    def variable_to_leave(self, factor: Factor, variables: Sequence[GraphVariable]) -> GraphVariable:
         """Return the variable to leave to another method, so as to shrink a factor's table.
 
         That is one which alone makes the table too large, or else the one that is cheapest to enumerate.

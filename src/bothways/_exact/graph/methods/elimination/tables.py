@@ -21,7 +21,7 @@ from bothways._exact.graph.expr.dependence import slots
 from bothways._exact.graph.expr.distinct import compacted
 from bothways._exact.graph.expr.nodes import Node, Program, Values
 from bothways._exact.graph.methods.elimination.stages import Index, as_index
-from bothways._exact.graph.model.factor_graph import States, Variable
+from bothways._exact.graph.model.factor_graph import GraphVariable, States
 
 
 def impossible_first(total: np.ndarray) -> np.ndarray:
@@ -42,7 +42,7 @@ class Elements:
         For each element, the position of its variable, and its number of states.
     """
 
-    def __init__(self, variables: Sequence[Variable], states: Mapping[Variable, States]) -> None:
+    def __init__(self, variables: Sequence[GraphVariable], states: Mapping[GraphVariable, States]) -> None:
         self.variables = tuple(variables)
         self.values = {variable: np.asarray(states[variable].values, np.int64) for variable in variables}
         lengths = [variable.value.size for variable in variables]
@@ -50,11 +50,11 @@ class Elements:
         self.owners = np.repeat(np.arange(len(variables)), lengths)
         self.sizes = np.array([len(states[variable]) for variable in variables])[self.owners]
 
-    def span(self, variable: Variable) -> slice:
+    def span(self, variable: GraphVariable) -> slice:
         """Return the numbers of a variable's elements."""
         return slice(self.starts[variable], self.starts[variable] + variable.value.size)
 
-    def locate(self, element: int) -> tuple[Variable, int]:
+    def locate(self, element: int) -> tuple[GraphVariable, int]:
         """Return an element's variable, and its flat position there."""
         variable = self.variables[self.owners[element]]
         return variable, element - self.starts[variable]
@@ -68,7 +68,7 @@ class _UnaryRows:
     There are no ``starts`` if each has one row.
     """
 
-    variable: Variable
+    variable: GraphVariable
     colour: int
     rows: Index
     positions: Index
@@ -128,7 +128,7 @@ class FactorTable:
         """The scopes of each stack that ``add_to`` returns, shaped (row, element)."""
         return [joint.scopes for joint in self._joint_rows]
 
-    def add_to(self, unary: Mapping[Variable, np.ndarray], values: Values) -> list[np.ndarray]:
+    def add_to(self, unary: Mapping[GraphVariable, np.ndarray], values: Values) -> list[np.ndarray]:
         """Evaluate the factor, and add the rows that depend on one element to ``unary``.
 
         The arrays of ``unary`` are shaped (point, state, element). The other rows are returned, as a stack

@@ -9,7 +9,7 @@ from bothways._exact.graph.expr import nodes
 from bothways._exact.graph.expr.nodes import Node, Program, Values
 from bothways._exact.graph.groups import Groups
 from bothways._exact.graph.methods.gaussian.banded import BandedCholesky
-from bothways._exact.graph.methods.gaussian.system import ROUNDING, Mode, System, at, batches
+from bothways._exact.graph.methods.gaussian.system import ROUNDING, LinearSolution, System, at, batches
 from bothways._exact.graph.protocol import Conditional
 
 LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
@@ -20,7 +20,9 @@ DETERMINED = 1e-14
 class Normal(Conditional):
     """A mean and a Cholesky factor of the precision at each point."""
 
-    def __init__(self, system: System, factors: Program, groups: Groups, values: Values, mode: Mode) -> None:
+    def __init__(
+        self, system: System, factors: Program, groups: Groups, values: Values, mode: LinearSolution
+    ) -> None:
         self._system, self._factors, self._groups, self._values = system, factors, groups, values
         self._mode, self._cholesky = mode, mode.cholesky
         self._linearised: dict[Node, tuple[Values, np.ndarray, np.ndarray]] = {}

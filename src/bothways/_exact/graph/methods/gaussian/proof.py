@@ -9,7 +9,7 @@ from bothways._exact.graph.expr import nodes
 from bothways._exact.graph.expr.degrees import Degrees
 from bothways._exact.graph.expr.nodes import Node
 from bothways._exact.graph.methods.gaussian.jacobian import slopes
-from bothways._exact.graph.model.factor_graph import FactorGraph, Role, Variable
+from bothways._exact.graph.model.factor_graph import FactorGraph, GraphVariable, Role
 
 # A sum of slopes that is this small a share of their sizes is zero but for rounding.
 CANCELLED = 64 * np.finfo(float).eps
@@ -72,7 +72,7 @@ class Proof:
         return True
 
 
-def is_gaussian(graph: FactorGraph, variables: Sequence[Variable], budget: Budget) -> bool:
+def is_gaussian(graph: FactorGraph, variables: Sequence[GraphVariable], budget: Budget) -> bool:
     """Return whether the log density is quadratic in some variables together, everywhere."""
     budget.tick()
     proof = Proof([variable.coordinate for variable in variables], budget)
@@ -84,12 +84,12 @@ def is_gaussian(graph: FactorGraph, variables: Sequence[Variable], budget: Budge
     return all(proof.is_polynomial(node, 2) for node in densities) and all(map(proof.is_level, guards))
 
 
-def gaussian_variables(graph: FactorGraph, budget: Budget) -> list[Variable]:
+def gaussian_variables(graph: FactorGraph, budget: Budget) -> list[GraphVariable]:
     """Return candidates that are jointly Gaussian. Where two exclude each other, the larger is taken."""
     singles = [v for v in graph.candidates if not v.is_discrete and is_gaussian(graph, [v], budget)]
     if len(singles) < 2 or is_gaussian(graph, singles, budget):
         return singles
-    chosen: list[Variable] = []
+    chosen: list[GraphVariable] = []
     for variable in sorted(singles, key=lambda v: -v.coordinate.size):
         if is_gaussian(graph, [*chosen, variable], budget):
             chosen.append(variable)

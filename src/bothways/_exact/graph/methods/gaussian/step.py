@@ -6,7 +6,7 @@ from functools import cached_property, partial
 from bothways._core.errors import listing
 from bothways._exact.graph.budget import Budget
 from bothways._exact.graph.expr import nodes
-from bothways._exact.graph.expr.forms import Rule
+from bothways._exact.graph.expr.forms import ProofRule
 from bothways._exact.graph.expr.nodes import Node, Program, Values
 from bothways._exact.graph.groups import Groups
 from bothways._exact.graph.methods.gaussian.conditional import Normal
@@ -14,7 +14,7 @@ from bothways._exact.graph.methods.gaussian.homogeneity import Homogeneity
 from bothways._exact.graph.methods.gaussian.proof import Proof, gaussian_variables
 from bothways._exact.graph.methods.gaussian.quadratic import Product, linear_part, pooled, products
 from bothways._exact.graph.methods.gaussian.system import System
-from bothways._exact.graph.model.factor_graph import FactorGraph, Role, Variable
+from bothways._exact.graph.model.factor_graph import FactorGraph, GraphVariable, Role
 from bothways._exact.graph.protocol import Cost, NamedLaw, Step
 
 # About how many numbers the analysis holds for each coordinate, and how many copies of the precision exist.
@@ -34,7 +34,7 @@ def match(graph: FactorGraph, budget: Budget) -> Step | None:
 class GaussianStep(Step):
     method = "Gaussian"
 
-    def __init__(self, graph: FactorGraph, variables: Sequence[Variable], budget: Budget) -> None:
+    def __init__(self, graph: FactorGraph, variables: Sequence[GraphVariable], budget: Budget) -> None:
         super().__init__(graph, variables, budget)
         self._inputs = [variable.coordinate for variable in variables]
         self._order = sum(source.size for source in self._inputs)
@@ -63,7 +63,7 @@ class GaussianStep(Step):
         factors = [factor.node for factor in self.used]
         return Homogeneity(self._products, self._inputs, factors, self.scope, self.budget)
 
-    def left_form(self) -> Rule:
+    def left_form(self) -> ProofRule:
         return self._homogeneity.left_form
 
     @cached_property

@@ -49,7 +49,7 @@ Cholesky = DenseCholesky | BandedCholesky | PatchedCholesky
 
 
 @dataclass(frozen=True, eq=False)
-class Mode:
+class LinearSolution:
     """The solution at each point. ``mean`` is shaped (point, order), and the flags (point,)."""
 
     mean: np.ndarray
@@ -103,7 +103,7 @@ class System:
             return layout.work, layout.size
         return dense.work, max(layout.size, QR_SHARE * dense.size)
 
-    def solve(self, values: Values, points: int) -> Mode:
+    def solve(self, values: Values, points: int) -> LinearSolution:
         """Return the mode and the factor, given values of the other inputs."""
         entries = {side.node: side.entries(values) for side in self.sides}
         at_zero = self._evaluate(values, np.zeros((1, self.order)))
@@ -123,7 +123,7 @@ class System:
         is_from_qr = ~(error < QR_FROM) & np.isfinite(cholesky.scale).all(axis=1) & ~has_overflowed
         is_from_qr &= self._has_qr
         if not is_from_qr.any():
-            return Mode(mean, cholesky, error < SINGULAR_FROM, is_from_qr, has_overflowed)
+            return LinearSolution(mean, cholesky, error < SINGULAR_FROM, is_from_qr, has_overflowed)
 
         lowers = []
         for batch in batches(is_from_qr, self.order * sum(side.node.size for side in self.sides)):
@@ -132,7 +132,7 @@ class System:
             error[batch] = QR_MARGIN * ROUNDING / np.einsum("bii->bi", lower).min(axis=1)
             lowers.append(lower)
         patched = cholesky.replaced(np.flatnonzero(is_from_qr), np.concatenate(lowers))
-        return Mode(mean, patched, error < SINGULAR_FROM, is_from_qr, has_overflowed)
+        return LinearSolution(mean, patched, error < SINGULAR_FROM, is_from_qr, has_overflowed)
 
     @cached_property
     def _has_qr(self) -> bool:

@@ -11,9 +11,9 @@ from bothways._core.errors import Intractable
 from bothways._exact.graph.expr import nodes
 from bothways._exact.graph.expr.nodes import Node, Values
 from bothways._exact.graph.grids import MAX_DIMENSION, GroupPoints, Resolution
-from bothways._exact.graph.methods.grouped.density import Density, chunks
-from bothways._exact.graph.methods.grouped.grid import Fit, fit_grids
-from bothways._exact.graph.methods.grouped.panels import Panels
+from bothways._exact.graph.methods.grouped.density import GroupDensity, chunks
+from bothways._exact.graph.methods.grouped.grid import FittedGrids, fit_grids
+from bothways._exact.graph.methods.grouped.panels import GroupPanels
 from bothways._exact.graph.methods.grouped.peaks import ASTRONOMICAL, Peaks, find_peaks
 from bothways._exact.graph.methods.grouped.survey import survey
 from bothways._exact.graph.protocol import Conditional
@@ -46,7 +46,7 @@ _MOST_REMEMBERED, _LARGEST_KEY = 2**18, 32
 
 
 @dataclass(eq=False)
-class Record:
+class GroupCache:
     """What a step keeps of the points that it has been asked about.
 
     Attributes
@@ -72,12 +72,14 @@ class GroupPosterior(Conditional):
         Whether the log normaliser has a column for each group, and a last for the terms that are in none.
     """
 
-    def __init__(self, density: Density, tolerance: float, record: Record, *, is_split: bool) -> None:
+    def __init__(
+        self, density: GroupDensity, tolerance: float, record: GroupCache, *, is_split: bool
+    ) -> None:
         self._density, self._graph, self._resolution = density, density.graph, Resolution.of(density.known)
         self._tolerance, self._record, self._is_split = tolerance, record, is_split
         self._is_root = len(density.graph.scope) == 1
         self._quantiles: dict[bytes, np.ndarray] = {}
-        self._fits: dict[tuple[bytes, tuple[float, ...]], Fit] = {}
+        self._fits: dict[tuple[bytes, tuple[float, ...]], FittedGrids] = {}
 
     @property
     def log_normaliser(self) -> np.ndarray:
@@ -218,21 +220,21 @@ class GroupPosterior(Conditional):
             record.errors.update(zip(self._keys, errors.tolist(), strict=False))
         return logs, errors
 
-    def _fit(self, tolerances: np.ndarray, resolution: Resolution) -> Fit:
+    def _fit(self, tolerances: np.ndarray, resolution: Resolution) -> FittedGrids:
         if not self._graph.members.is_concave:
-            return Fit.unmet(*self._peaks.heights.shape)
+            return FittedGrids.unmet(*self._peaks.heights.shape)
         offsets = tuple(resolution.offsets(self._graph.dimension))
         if (key := (tolerances.tobytes(), offsets)) not in self._fits:
             self._fits[key] = fit_grids(self._density, self._peaks, tolerances, offsets)
         return self._fits[key]
 
-    def _is_gridded(self, fit: Fit) -> np.ndarray:
+    def _is_gridded(self, fit: FittedGrids) -> np.ndarray:
         """Return which points take no panels."""
         return fit.is_good | self._peaks.is_lost | (self._graph.dimension > 1)
 
     def _panels(
         self, is_wanted: np.ndarray, tolerances: np.ndarray, resolution: Resolution, depth: float = 0
-    ) -> Iterator[tuple[np.ndarray, Panels]]:
+    ) -> Iterator[tuple[np.ndarray, GroupPanels]]:
         """Yield some of the wanted points at a time, and their panels."""
         wanted, count = (
             np.flatnonzero(is_wanted),
@@ -244,7 +246,7 @@ class GroupPosterior(Conditional):
                 np.log(self._graph.count / tolerances[rows].min()) + _DEPTH_MARGIN,
             )
             found = survey(density, self._peaks[rows])
-            yield rows, Panels.fitted(density, found, tolerances[rows], max(depth, nats), count)
+            yield rows, GroupPanels.fitted(density, found, tolerances[rows], max(depth, nats), count)
 
     @property
     def _marginal_tolerances(self) -> np.ndarray:
@@ -257,7 +259,7 @@ class GroupPosterior(Conditional):
         return np.maximum(self._marginal_tolerances, least)
 
     @cached_property
-    def _marginal_panels(self) -> list[tuple[np.ndarray, Panels]]:
+    def _marginal_panels(self) -> list[tuple[np.ndarray, GroupPanels]]:
         everywhere, resolution = np.ones(len(self._density), bool), self._resolution
         return list(self._panels(everywhere, self._panel_tolerances, resolution, resolution.depth(0)))
 

@@ -98,10 +98,10 @@ class GroupGraph:
         """Return the log density of the coordinates that fill up, shaped (point, probe, group)."""
         return -(self.is_filler * (places**2 + math.log(2 * math.pi))).sum(axis=3) / 2
 
-    def given(self, values: Values, points: int) -> "Density":
+    def given(self, values: Values, points: int) -> "GroupDensity":
         """Return the log densities at some points of the scope."""
         shared = dict(zip(self.shared.outputs, self.shared(values), strict=True))
-        return Density(self, {**values, **shared}, points)
+        return GroupDensity(self, {**values, **shared}, points)
 
     @cached_property
     def _is_in_order(self) -> bool:
@@ -145,7 +145,7 @@ class GroupGraph:
 
 
 @dataclass(frozen=True, eq=False)
-class Density:
+class GroupDensity:
     """The groups' log densities at a batch of points. Indexing it chooses some of the points."""
 
     graph: GroupGraph

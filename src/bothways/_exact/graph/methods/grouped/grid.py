@@ -10,7 +10,7 @@ from itertools import product
 
 import numpy as np
 
-from bothways._exact.graph.methods.grouped.density import Density, chunks
+from bothways._exact.graph.methods.grouped.density import GroupDensity, chunks
 from bothways._exact.graph.methods.grouped.peaks import Peaks
 
 # Nodes spread out exponentially past about this many sds, for the sake of a skewed density's long side.
@@ -76,7 +76,7 @@ class Grid:
         outward = np.eye(len(self.offsets), dtype=int) * np.where(self.scores < 0, -1, 1)[:, None]
         return ~self._is_inside(self.index[:, None] + outward).all(axis=1) * _RIM_WIDTH / self.spacing
 
-    def integrate(self, density: Density, peaks: Peaks, known: np.ndarray | None) -> np.ndarray:
+    def integrate(self, density: GroupDensity, peaks: Peaks, known: np.ndarray | None) -> np.ndarray:
         """Return the log integrals, and their relative errors from the spacing and from the rim.
 
         The result is shaped (3, point, group). ``known`` may hold the log density at the nodes.
@@ -94,7 +94,7 @@ class Grid:
         results[0] += peaks.heights + peaks.log_volumes
         return results
 
-    def sample(self, density: Density, peaks: Peaks, rng: np.random.Generator, count: int) -> np.ndarray:
+    def sample(self, density: GroupDensity, peaks: Peaks, rng: np.random.Generator, count: int) -> np.ndarray:
         """Return independent draws by rejection, as places. They are NaN where the density is not finite."""
         points, groups, dimension = peaks.centres.shape
         bounds = np.empty(peaks.heights.shape)
@@ -130,7 +130,7 @@ def _log_proposal(scores: np.ndarray) -> np.ndarray:
 
 
 @dataclass(frozen=True, eq=False)
-class Fit:
+class FittedGrids:
     """The grids that some points needed, from the coarsest.
 
     Attributes
@@ -153,27 +153,27 @@ class Fit:
     logs: list[tuple[np.ndarray, np.ndarray]] = field(default_factory=list)
 
     @classmethod
-    def unmet(cls, points: int, groups: int) -> "Fit":
+    def unmet(cls, points: int, groups: int) -> "FittedGrids":
         """Return one in which no point has a grid yet."""
         log_integrals, errors = np.full((2, points, groups), np.nan)
         return cls([], np.full(points, -1), log_integrals, errors, np.zeros(points, bool))
 
 
 def fit_grids(
-    density: Density,
+    density: GroupDensity,
     peaks: Peaks,
     tolerances: np.ndarray,
     offsets: tuple[float, ...],
     *,
     depth: float = 0,
     level: int = 0,
-) -> Fit:
+) -> FittedGrids:
     """Integrate on finer and wider grids, until the sum of the errors at each point is tolerable.
 
     With a ``depth`` the grids are for the marginals of a ``level``. They then reach about so many nats down,
     and are kept.
     """
-    fit, rows = Fit.unmet(*peaks.heights.shape), np.flatnonzero(~peaks.is_lost)
+    fit, rows = FittedGrids.unmet(*peaks.heights.shape), np.flatnonzero(~peaks.is_lost)
     allowed = tolerances + peaks.rounding.sum(axis=1)
     most = _MOST_NODES[len(offsets)] if depth or len(offsets) > 1 else _MOST_BEFORE_PANELS
     of_one = np.median(tolerances) / peaks.heights.shape[1]

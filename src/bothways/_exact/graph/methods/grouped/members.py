@@ -12,7 +12,7 @@ from bothways._exact.graph.expr.dependence import dependence
 from bothways._exact.graph.expr.margins import is_ragged
 from bothways._exact.graph.expr.nodes import Node, ancestors
 from bothways._exact.graph.groups import Groups
-from bothways._exact.graph.model.factor_graph import Factor, FactorGraph, Role, Variable
+from bothways._exact.graph.model.factor_graph import Factor, FactorGraph, GraphVariable, Role
 from bothways._exact.graph.model.shapes import is_concave, simplified
 
 MAX_GROUP_SIZE = 3
@@ -36,7 +36,7 @@ class Members:
         Whether each group's log density is proved smooth and concave, and no guard cuts it.
     """
 
-    variables: tuple[Variable, ...]
+    variables: tuple[GraphVariable, ...]
     terms: list[Node]
     groups: Groups
     is_concave: bool
@@ -50,7 +50,7 @@ def grouped_members(graph: FactorGraph, budget: Budget) -> Members | None:
     """Take the largest variable that falls into groups, and then each other that joins no two of them."""
     candidates = [v for v in graph.candidates if not v.is_discrete and v.coordinate.size]
     terms = dict(zip(graph.factors, simplified([f.node for f in graph.factors], graph), strict=True))
-    patterns: dict[Variable, sparse.csr_array] = {}
+    patterns: dict[GraphVariable, sparse.csr_array] = {}
     chosen: Members | None = None
     for variable in sorted(candidates, key=lambda v: (-v.coordinate.size, len(graph.touching([v])))):
         budget.tick()
@@ -66,7 +66,7 @@ def grouped_members(graph: FactorGraph, budget: Budget) -> Members | None:
     return chosen if chosen and chosen.count > 1 else None
 
 
-def _may_hide_features(variable: Variable, graph: FactorGraph) -> bool:
+def _may_hide_features(variable: GraphVariable, graph: FactorGraph) -> bool:
     """Return whether a variable's density may have peaks or steps that no survey is sure to find."""
     original = [factor.node for factor in graph.original.touching([variable])]
     summed = {v.coordinate for v in graph.original.variables if v.is_discrete and v not in graph.variables}
@@ -81,9 +81,9 @@ def _may_cut(guard: Node, inputs: Sequence[Node]) -> bool:
 
 
 def _members(
-    variables: Sequence[Variable],
+    variables: Sequence[GraphVariable],
     terms: dict[Factor, Node],
-    patterns: dict[Variable, sparse.csr_array],
+    patterns: dict[GraphVariable, sparse.csr_array],
     graph: FactorGraph,
 ) -> Members | None:
     """Return the groups of some variables, if there is a rule for them.

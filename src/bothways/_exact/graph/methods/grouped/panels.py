@@ -13,8 +13,8 @@ from numpy.polynomial import legendre
 from scipy import special
 
 from bothways._exact.graph.grids import PANEL_NODES, PANEL_SIZE, PANEL_WEIGHTS
-from bothways._exact.graph.methods.grouped.density import Density, chunks
-from bothways._exact.graph.methods.grouped.survey import STRETCH, Survey
+from bothways._exact.graph.methods.grouped.density import GroupDensity, chunks
+from bothways._exact.graph.methods.grouped.survey import STRETCH, GroupSurvey
 
 _NEAR_ENDS = np.array([2e-11, 1 - 2e-11])
 # The first panels are equally wide out to about this distance, and wider beyond.
@@ -52,7 +52,7 @@ _TO_CELLS = _interpolation(np.linspace(0, 1, 2 * _CELLS + 1))
 
 
 @dataclass(frozen=True, eq=False)
-class Panels:
+class GroupPanels:
     """Arrays are shaped (point, panel or 1, group). Panels of no width fill up.
 
     Attributes
@@ -67,7 +67,7 @@ class Panels:
         Relative, and shaped (point, group).
     """
 
-    density: Density
+    density: GroupDensity
     centres: np.ndarray
     widths: np.ndarray
     log_unit: np.ndarray
@@ -78,7 +78,7 @@ class Panels:
 
     @classmethod
     def fitted(
-        cls, density: Density, survey: Survey, tolerances: np.ndarray, depth: float, count: int
+        cls, density: GroupDensity, survey: GroupSurvey, tolerances: np.ndarray, depth: float, count: int
     ) -> Self:
         """Return panels whose errors at each point add up to about its tolerance.
 

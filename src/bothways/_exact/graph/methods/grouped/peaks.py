@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from bothways._exact.graph.laplace.newton import derivatives, stencil_offsets
-from bothways._exact.graph.methods.grouped.density import Density
+from bothways._exact.graph.methods.grouped.density import GroupDensity
 
 # The first few steps are taken whole or not at all. Each later one is tried at all of these multiples.
 _WHOLE_STEPS, _MULTIPLES = 3, np.array([1 / 64, 1 / 8, 1 / 2, 1, 4, 32])
@@ -88,7 +88,7 @@ class Peaks:
         return np.linalg.norm(scores, axis=3)
 
 
-def find_peaks(density: Density) -> Peaks:
+def find_peaks(density: GroupDensity) -> Peaks:
     """Return a peak of each group, from PyMC's initial point."""
     start = density.graph.start
     centres = np.tile(start, (len(density), 1, 1))
@@ -107,7 +107,9 @@ def find_peaks(density: Density) -> Peaks:
     return climb(density, centres, frames, logs)
 
 
-def climb(density: Density, centres: np.ndarray, frames: np.ndarray, logs: np.ndarray | None = None) -> Peaks:
+def climb(
+    density: GroupDensity, centres: np.ndarray, frames: np.ndarray, logs: np.ndarray | None = None
+) -> Peaks:
     """Return the peaks that some centres lead to. ``logs`` is the log density there, if it is known."""
     centres, frames = centres.copy(), frames.copy()
     heights = density(centres[:, None])[:, 0] if logs is None else logs
@@ -129,7 +131,7 @@ def climb(density: Density, centres: np.ndarray, frames: np.ndarray, logs: np.nd
     return Peaks(centres, frames, heights)
 
 
-def _newton_step(density: Density, peaks: Peaks, multiples: np.ndarray) -> tuple[Peaks, np.ndarray]:
+def _newton_step(density: GroupDensity, peaks: Peaks, multiples: np.ndarray) -> tuple[Peaks, np.ndarray]:
     """Return higher centres and better frames, and the curvatures in the old, shaped (point, group, axis)."""
     shape, offsets = peaks.centres.shape, stencil_offsets(peaks.centres.shape[2])
     rises = np.fmax(density(peaks.places(np.vstack([offsets, -offsets]))) - peaks.heights[:, None], -np.inf)
@@ -155,7 +157,7 @@ def _newton_step(density: Density, peaks: Peaks, multiples: np.ndarray) -> tuple
 
 
 def _best_step(
-    density: Density, peaks: Peaks, moves: np.ndarray, multiples: np.ndarray
+    density: GroupDensity, peaks: Peaks, moves: np.ndarray, multiples: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the highest of some centres and of those multiples of their moves, and its log density."""
     trials = peaks.centres[:, None] + multiples[:, None, None] * moves[:, None]

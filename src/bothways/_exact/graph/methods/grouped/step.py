@@ -11,7 +11,7 @@ from bothways._exact.graph.budget import Budget
 from bothways._exact.graph.expr.nodes import Node, Values
 from bothways._exact.graph.grids import Resolution
 from bothways._exact.graph.groups import Groups
-from bothways._exact.graph.methods.grouped.conditional import GroupPosterior, Record
+from bothways._exact.graph.methods.grouped.conditional import GroupCache, GroupPosterior
 from bothways._exact.graph.methods.grouped.density import GroupGraph
 from bothways._exact.graph.methods.grouped.members import Members, grouped_members
 from bothways._exact.graph.model.factor_graph import FactorGraph
@@ -45,7 +45,7 @@ class GroupedStep(Step):
         self.group_dimension = int(np.bincount(members.groups.of_coordinate).max())
         part = next(part for part in graph.independent_parts() if members.variables[0] in part)
         self._others = [variable for variable in part if variable not in members.variables]
-        self._record = Record()
+        self._record = GroupCache()
 
     @cached_property
     def _graph(self) -> GroupGraph:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bothways._exact.graph.expr.margins import Feature, find_dips
-from bothways._exact.graph.methods.grouped.density import Density
+from bothways._exact.graph.methods.grouped.density import GroupDensity
 from bothways._exact.graph.methods.grouped.peaks import Peaks, climb
 
 # Distances from the peak are measured on a scale that turns logarithmic past about this many sds.
@@ -35,7 +35,7 @@ _NEAR, _FIRST_WIDTH, _AROUND_PEAK = 3.0, 0.1, np.array([-9, -4.5, -2, 0, 2, 4.5,
 
 
 @dataclass(frozen=True, eq=False)
-class Survey:
+class GroupSurvey:
     """Arrays are shaped (point, place, group).
 
     Attributes
@@ -52,7 +52,7 @@ class Survey:
     marks: np.ndarray
 
 
-def survey(density: Density, peaks: Peaks) -> Survey:
+def survey(density: GroupDensity, peaks: Peaks) -> GroupSurvey:
     """Look around a peak of each group. If that shows a far higher place, climb from there and look again."""
     frames = np.where(np.isfinite(peaks.heights)[..., None, None], peaks.frames, 1.0)
     found = _survey(density, Peaks(peaks.centres, frames, peaks.heights))
@@ -65,7 +65,7 @@ def survey(density: Density, peaks: Peaks) -> Survey:
     return found
 
 
-def _survey(density: Density, peaks: Peaks) -> Survey:
+def _survey(density: GroupDensity, peaks: Peaks) -> GroupSurvey:
     centres, widths = peaks.centres[:, None, :, 0], peaks.widths[:, None, :, 0]
     rungs = np.clip(centres + widths * _RUNGS[:, None], *density.graph.reach)
     rungs, heights, dips = _with_dips(density, rungs)
@@ -79,13 +79,13 @@ def _survey(density: Density, peaks: Peaks) -> Survey:
     is_top = is_climbable[:, 1:-1] & (logs[:, 1:-1] > logs[:, :-2]) & (logs[:, 1:-1] >= logs[:, 2:])
     is_top &= (np.abs(places[:, 1:-1] - centres) > _NEAR * widths) & (places[:, 1:-1] < rungs[:, -1:])
     if not (count := min(is_top.sum(axis=1).max(), _MOST_PEAKS)):
-        return Survey(peaks, places, logs, np.hstack([marks, dips]))
+        return GroupSurvey(peaks, places, logs, np.hstack([marks, dips]))
     highest = np.argsort(np.where(is_top, -logs[:, 1:-1], np.inf), axis=1)[:, :count]
     starts = np.take_along_axis(np.where(is_top, places[:, 1:-1], np.nan), highest, 1)
     around = np.clip(_around_peaks(density, peaks, starts), *density.graph.reach)
     more = np.where(np.isnan(around), rungs[:, -1:], around)
     places, logs = _in_order(np.hstack([places, more]), np.hstack([logs, density(more[..., None])]))
-    return Survey(peaks, places, logs, np.hstack([marks, dips, around]))
+    return GroupSurvey(peaks, places, logs, np.hstack([marks, dips, around]))
 
 
 def _in_order(places: np.ndarray, *others: np.ndarray) -> list[np.ndarray]:
@@ -93,7 +93,7 @@ def _in_order(places: np.ndarray, *others: np.ndarray) -> list[np.ndarray]:
     return [np.take_along_axis(each, order, 1) for each in (places, *others)]
 
 
-def _around_peaks(density: Density, known: Peaks, starts: np.ndarray) -> np.ndarray:
+def _around_peaks(density: GroupDensity, known: Peaks, starts: np.ndarray) -> np.ndarray:
     """Return places around the peaks that some starts lead to. Both are NaN where there is none."""
     point, rank = np.nonzero(~np.isnan(starts).all(axis=2))
     is_real, base = ~np.isnan(starts[point, rank]), known[point]
@@ -110,7 +110,7 @@ def _ranks(owners: np.ndarray) -> np.ndarray:
     return np.arange(len(owners)) - np.searchsorted(owners, owners)
 
 
-def _with_dips(density: Density, rungs: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _with_dips(density: GroupDensity, rungs: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return the rungs with more at the margins' dips, the margins there, and the new rungs alone.
 
     The margins are shaped (point, rung, element). The last rung fills up the rungs, and NaN the new ones.
@@ -137,7 +137,7 @@ def _with_dips(density: Density, rungs: np.ndarray) -> tuple[np.ndarray, np.ndar
 
 
 def _landmarks(
-    density: Density, rungs: np.ndarray, heights: np.ndarray, widths: np.ndarray
+    density: GroupDensity, rungs: np.ndarray, heights: np.ndarray, widths: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the roots of the margins, and which are cuts, shaped (point, root, group). NaN fills up."""
     margins, (points, _, groups) = density.graph.margins, rungs.shape

@@ -23,7 +23,7 @@ from bothways._exact.graph.expr.nodes import Node, Program, Values
 from bothways._exact.graph.grids import Resolution
 from bothways._exact.graph.laplace.integrand import Integrand
 from bothways._exact.graph.methods.importance.surface import DIFFERENCE_STEP
-from bothways._exact.graph.model.factor_graph import Role, Variable
+from bothways._exact.graph.model.factor_graph import GraphVariable, Role
 
 # A node in which latents meet scales is kept if it has at most this many elements for each latent.
 _ELEMENTS_PER_LATENT = 2
@@ -60,7 +60,7 @@ class Hierarchy:
         factors = [factor for factor in integrand.graph.factors if factor.role is not Role.GUARD]
         self.terms = compacted([factor.node for factor in factors])
         self._owners = [factor.owner for factor in factors]
-        chosen: list[Variable] = []
+        chosen: list[GraphVariable] = []
         order = sorted(variables, key=lambda v: (v.is_transformed, -v.coordinate.size, -variables.index(v)))
         for variable in order:
             integrand.budget.tick()
@@ -72,13 +72,13 @@ class Hierarchy:
         is_latent = np.array([variable in chosen for variable in integrand.axes])
         self.latent_axes, self.scale_axes = np.flatnonzero(is_latent), np.flatnonzero(~is_latent)
 
-    def _is_scale(self, variable: Variable, latents: Sequence[Variable]) -> bool:
+    def _is_scale(self, variable: GraphVariable, latents: Sequence[GraphVariable]) -> bool:
         """Return whether a node of the latents' cut would have a higher degree if a variable joined them."""
         cut, inputs = self._cut(latents), [latent.coordinate for latent in latents]
         before, after = Degrees(inputs), Degrees([*inputs, variable.coordinate])
         return any(after(node) > before(node) for node in (*cut.linear, *cut.quadratic))
 
-    def _cut(self, latents: Sequence[Variable]) -> _Cut:
+    def _cut(self, latents: Sequence[GraphVariable]) -> _Cut:
         degree, names = Degrees([v.coordinate for v in latents]), {v.name for v in latents}
         largest = _ELEMENTS_PER_LATENT * sum(variable.coordinate.size for variable in latents)
         cut, seen = _Cut(), set()

@@ -36,7 +36,7 @@ _MOST_BEND = 1e4
 
 
 @dataclass(frozen=True, eq=False)
-class Part:
+class ProposedPeak:
     """A peak, and a proposal in each layout that is aimed at its own part of the density."""
 
     mode: Mode
@@ -53,7 +53,7 @@ class Part:
 class Outlier:
     """``log_mass`` is beside that of the bulk, and ``reach`` is in the bulk's sds."""
 
-    part: Part
+    part: ProposedPeak
     log_mass: float
     reach: float
 
@@ -77,7 +77,7 @@ def may_count(mode: Mode, bulk: Mode) -> bool:
     return mode.log_mass + allowance > bulk.log_mass - FAINT
 
 
-def parted(parts: Sequence[Part]) -> tuple[list[Part], list[Outlier]]:
+def parted(parts: Sequence[ProposedPeak]) -> tuple[list[ProposedPeak], list[Outlier]]:
     """Return the parts that are fitted together, and the outliers. The first part is the bulk."""
     bulk, together, outliers = parts[0], [parts[0]], []
     for part in parts[1:]:

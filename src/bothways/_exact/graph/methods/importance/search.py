@@ -13,7 +13,7 @@ from bothways._exact.graph.methods.importance import modes, outlying, rays
 from bothways._exact.graph.methods.importance.branches import branches, hidden_modes, is_component, states
 from bothways._exact.graph.methods.importance.flow import LAYOUTS
 from bothways._exact.graph.methods.importance.hierarchy import Hierarchy
-from bothways._exact.graph.methods.importance.outlying import Outlier, Part
+from bothways._exact.graph.methods.importance.outlying import Outlier, ProposedPeak
 from bothways._exact.graph.methods.importance.proposal import Proposal
 from bothways._exact.graph.methods.importance.surface import Surface, ascend
 from bothways._exact.graph.methods.importance.two_level import Peak, TwoLevel, joined
@@ -27,7 +27,7 @@ _SAME_PEAK = 2.5
 
 
 @dataclass(frozen=True, eq=False)
-class Search:
+class ProposalSearch:
     """A proposal in each layout, what is fitted apart from it, a typical point shaped (axis,), and rays."""
 
     proposals: list[Proposal]
@@ -36,7 +36,7 @@ class Search:
     rays: Rays
 
 
-def search(hierarchy: Hierarchy) -> Search:
+def search(hierarchy: Hierarchy) -> ProposalSearch:
     """Return what the search for modes finds.
 
     Raises
@@ -55,7 +55,7 @@ def search(hierarchy: Hierarchy) -> Search:
     )
 
 
-def _flat(integrand: Integrand, surface: Surface, starts: np.ndarray) -> Search:
+def _flat(integrand: Integrand, surface: Surface, starts: np.ndarray) -> ProposalSearch:
     first, parts = modes.highest_mode(surface, starts), branches(integrand)
     if not first.is_settled:
         rays.around(integrand, first.point, first.frame)  # They may show the cause.
@@ -69,13 +69,13 @@ def _flat(integrand: Integrand, surface: Surface, starts: np.ndarray) -> Search:
     flows = [[layout(*peak) for layout in LAYOUTS] for peak in peaks]
     paths = rays.around(integrand, every[0].point, flows[0][0].matrix)
     found = [
-        Part(mode, [Proposal(integrand, [flow], np.ones(1), ceiling=own) for flow in layouts])
+        ProposedPeak(mode, [Proposal(integrand, [flow], np.ones(1), ceiling=own) for flow in layouts])
         for (mode, own), layouts in zip(peaks, flows, strict=True)
     ]
     return _gathered(found, [paths])
 
 
-def _of_hierarchy(hierarchy: Hierarchy, surface: Surface, starts: np.ndarray) -> Search:
+def _of_hierarchy(hierarchy: Hierarchy, surface: Surface, starts: np.ndarray) -> ProposalSearch:
     integrand = hierarchy.integrand
     peaks = sorted(_peaks(hierarchy, surface, starts[0]), key=lambda peak: -peak.whole.log_mass)
     bulk, least = peaks[0].whole, peaks[0].whole.log_mass - tails.NEGLIGIBLE
@@ -89,7 +89,7 @@ def _of_hierarchy(hierarchy: Hierarchy, surface: Surface, starts: np.ndarray) ->
     paths = [rays.around(integrand, bulk.point, bulk.frame), rays.of_scales(peaks[0])]
     blank = Proposal(integrand, [], np.ones(1), hierarchy.scales, _probes(hierarchy), hierarchy.work)
     found = [
-        Part(
+        ProposedPeak(
             peak.whole,
             [replace(blank, components=[each], ceiling=peak.surface) for each in TwoLevel.layouts(peak)],
         )
@@ -98,7 +98,7 @@ def _of_hierarchy(hierarchy: Hierarchy, surface: Surface, starts: np.ndarray) ->
     return _gathered(found, paths)
 
 
-def _gathered(found: list[Part], paths: list[Rays]) -> Search:
+def _gathered(found: list[ProposedPeak], paths: list[Rays]) -> ProposalSearch:
     """Return the search that found some parts, of which the first is the bulk, and some rays from that."""
     together, outliers = outlying.parted(found)
     masses = special.softmax([part.mode.log_mass for part in together])
@@ -111,7 +111,7 @@ def _gathered(found: list[Part], paths: list[Rays]) -> Search:
         # Heights are taken from that at which a peak of this width would have the bulk's mass.
         level = mode.height + bulk.log_mass - mode.log_mass
         paths = [*paths, rays.around(integrand, mode.point, mode.frame, level)]
-    return Search(proposals, outliers, bulk.point, rays.joined(paths))
+    return ProposalSearch(proposals, outliers, bulk.point, rays.joined(paths))
 
 
 def _peaks(hierarchy: Hierarchy, surface: Surface, start: np.ndarray) -> list[Peak]:

@@ -24,7 +24,7 @@ from bothways._exact.graph.methods.importance.hierarchy import Hierarchy
 from bothways._exact.graph.methods.importance.modes import NoPeak
 from bothways._exact.graph.methods.importance.outlying import with_outliers
 from bothways._exact.graph.methods.importance.proposal import WORK_PER_AXIS, Proposal, Scramble
-from bothways._exact.graph.methods.importance.search import Search, search
+from bothways._exact.graph.methods.importance.search import ProposalSearch, search
 from bothways._exact.graph.model.factor_graph import FactorGraph
 from bothways._exact.graph.protocol import Conditional, Cost, NotConverged, Step
 
@@ -86,7 +86,7 @@ class ImportanceStep(Step):
         return math.exp((self.dimension + _HIDDEN_AXES * is_hidden) / _AXES_PER_FOLD)
 
     @cached_property
-    def search(self) -> Search:
+    def search(self) -> ProposalSearch:
         self.budget.begin("looking for the modes of", self.names)
         gradient = Gradient(self.integrand.program.outputs, self.integrand.inputs)
         if _LEAST_POINTS * self.integrand.work + _LEAST_GRADIENTS * gradient.work > _MOST_WORK:

@@ -15,10 +15,10 @@ import numpy as np
 
 from bothways._exact.graph.budget import Budget
 from bothways._exact.graph.expr.nodes import Values
-from bothways._exact.graph.grids import MAX_DIMENSION, Points, Rays, Resolution
+from bothways._exact.graph.grids import MAX_DIMENSION, Rays, Resolution, WeightedPoints
 from bothways._exact.graph.laplace.integrand import Integrand
 from bothways._exact.graph.methods.lattice.cover import Cover
-from bothways._exact.graph.methods.lattice.draws import Sampler
+from bothways._exact.graph.methods.lattice.draws import LatticeSampler
 from bothways._exact.graph.methods.lattice.growth import Lattice
 from bothways._exact.graph.model.factor_graph import FactorGraph
 from bothways._exact.graph.protocol import Conditional, Cost, Step
@@ -82,8 +82,8 @@ class LatticePosterior(Conditional):
         return self._integrand.values(self._cover.centre[None])
 
     @cached_property
-    def _sampler(self) -> Sampler:
-        return Sampler(self._lattices)
+    def _sampler(self) -> LatticeSampler:
+        return LatticeSampler(self._lattices)
 
     @cached_property
     def _hidden_mass(self) -> float:
@@ -99,10 +99,10 @@ class LatticePosterior(Conditional):
         is_held = np.any([lattice.holds(points, logs) for lattice in self._lattices], axis=0)
         return np.where(is_held, logs - self._log_total, -np.inf)[None]
 
-    def points(self) -> Points:
+    def points(self) -> WeightedPoints:
         parts = [lattice.weighted_points() for lattice in self._lattices]
         index, points, log_weights, edge_weight = map(np.concatenate, zip(*parts, strict=True))
-        return Points(
+        return WeightedPoints(
             self._integrand.values(points),
             log_weights - self._log_total,
             parent=np.zeros(len(points), int),

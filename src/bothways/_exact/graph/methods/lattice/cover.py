@@ -13,7 +13,7 @@ from bothways._exact.graph.grids import Resolution
 from bothways._exact.graph.laplace import modes, tails
 from bothways._exact.graph.laplace.box import Box
 from bothways._exact.graph.laplace.integrand import Integrand
-from bothways._exact.graph.laplace.modes import Survey
+from bothways._exact.graph.laplace.modes import ModeSurvey
 from bothways._exact.graph.laplace.newton import Mode, climb, pooled
 from bothways._exact.graph.laplace.rays import follow_rays
 from bothways._exact.graph.laplace.strays import Components
@@ -137,7 +137,7 @@ class Cover:
             share += np.exp(self._missed(box, lattices).max(initial=-np.inf) - log_total)
         return float(share)
 
-    def _search_boxes(self, survey: Survey, places: list[list[float]]) -> list[Survey]:
+    def _search_boxes(self, survey: ModeSurvey, places: list[list[float]]) -> list[ModeSurvey]:
         """Return a survey of each box between some walls that has any mass."""
         dimension, best = self.integrand.dimension, survey.modes[0]
         known = np.vstack([[mode.point for mode in survey.modes], survey.points[np.argsort(-survey.logs)]])
@@ -155,7 +155,7 @@ class Cover:
         top = max(peaks[0].log_mass for _, peaks in entered)
         return [modes.explore(*each) for each in entered if each[1][0].log_mass > top - 2 * tails.NEGLIGIBLE]
 
-    def _add(self, survey: Survey, ray_points: np.ndarray, ray_logs: np.ndarray) -> None:
+    def _add(self, survey: ModeSurvey, ray_points: np.ndarray, ray_logs: np.ndarray) -> None:
         """Add patches for the modes of a box, and for any that a ray crossed."""
         box, inner = survey.box, survey.box.backward(ray_points)
         logs = ray_logs.ravel() + box.forward(inner)[1]

@@ -39,7 +39,7 @@ class _Cells:
         return self.levels + (sizes / 2 + np.log(special.exprel(-sizes))).sum(axis=1)
 
 
-class Sampler:
+class LatticeSampler:
     def __init__(self, lattices: list[Lattice]) -> None:
         self._lattices, self._cells = lattices, [_cells(lattice) for lattice in lattices]
         log_masses = [cells.log_masses for cells in self._cells]

@@ -9,7 +9,7 @@ import numpy as np
 from bothways._exact.graph.expr.margins import Feature
 from bothways._exact.graph.laplace import tails
 from bothways._exact.graph.laplace.box import Box
-from bothways._exact.graph.laplace.modes import Section, Survey, latin_cube
+from bothways._exact.graph.laplace.modes import ModeSurvey, Section, latin_cube
 
 # The most boxes, by the number of dimensions: if they part jumps, and if they only part kinks.
 _MOST_BOXES = {2: 25, 3: 16, 4: 8, 5: 6}
@@ -48,12 +48,12 @@ class Window:
     share: float
 
 
-def find_breaks(survey: Survey) -> list[tuple[Section, list[Break]]]:
+def find_breaks(survey: ModeSurvey) -> list[tuple[Section, list[Break]]]:
     """Return the breaks on each section of a survey of the whole space."""
     return [(section, _breaks(survey, section) + _spikes(survey, section)) for section in survey.sections]
 
 
-def _breaks(survey: Survey, section: Section) -> list[Break]:
+def _breaks(survey: ModeSurvey, section: Section) -> list[Break]:
     scan, mode, landmarks = section.scan, survey.modes[0], section.landmarks
     axis, sd = scan.line.axis, survey.modes[0].sds[scan.line.axis]
     is_tight = np.nextafter(scan.places[:-1], np.inf) == scan.places[1:]
@@ -92,7 +92,7 @@ def _breaks(survey: Survey, section: Section) -> list[Break]:
     ]
 
 
-def _spikes(survey: Survey, section: Section) -> list[Break]:
+def _spikes(survey: ModeSurvey, section: Section) -> list[Break]:
     """Return the narrow peaks that stand on a wide one. Beside a wall, a box resolves every scale."""
     scan, axis = section.scan, section.scan.line.axis
     places, widths = (x[:_MOST_BREAKS] for x in scan.peaks(tails.NEGLIGIBLE))

@@ -11,10 +11,10 @@ from scipy import special
 
 from bothways._exact.graph.budget import Budget
 from bothways._exact.graph.expr.nodes import Values
-from bothways._exact.graph.grids import PANEL_SIZE, Points, Rays, Resolution
+from bothways._exact.graph.grids import PANEL_SIZE, Rays, Resolution, WeightedPoints
 from bothways._exact.graph.laplace.integrand import Integrand
 from bothways._exact.graph.methods.line.layout import Layout
-from bothways._exact.graph.methods.line.panels import Panels
+from bothways._exact.graph.methods.line.panels import LinePanels
 from bothways._exact.graph.model.factor_graph import FactorGraph
 from bothways._exact.graph.protocol import Conditional, Cost, Step
 
@@ -62,7 +62,7 @@ class LineStep(Step):
 
 
 class LinePosterior(Conditional):
-    def __init__(self, step: LineStep, panels: Panels, resolution: Resolution) -> None:
+    def __init__(self, step: LineStep, panels: LinePanels, resolution: Resolution) -> None:
         self._step, self._integrand = step, step.integrand
         self._panels, self._resolution = panels, resolution
 
@@ -83,13 +83,13 @@ class LinePosterior(Conditional):
         logs = self._integrand(places[:, None], self._resolution)
         return np.where(self._panels.holds(places, logs), logs - self._panels.log_total, -np.inf)[None]
 
-    def points(self) -> Points:
+    def points(self) -> WeightedPoints:
         if self._resolution.dimension > _MOST_PANEL_AXES:
             return self._normal_scores()
         panels, layout = self._panels, self._step.layout
         index = np.flatnonzero(panels.log_weights > -np.inf)
         nowhere = np.zeros(len(index), int)
-        return Points(
+        return WeightedPoints(
             self._values(panels.places.ravel()[index]),
             panels.log_weights.ravel()[index] - panels.log_total,
             parent=nowhere,
@@ -103,7 +103,7 @@ class LinePosterior(Conditional):
     def rays(self) -> Rays:
         return self._step.layout.rays
 
-    def _normal_scores(self) -> Points:
+    def _normal_scores(self) -> WeightedPoints:
         """Return the quantiles at evenly spaced normal scores, of which a smooth function needs few."""
         resolution, graph = self._resolution, self._step.graph
         spacing, radius = resolution.spacing(1), np.sqrt(2 * resolution.depth(1))
@@ -111,7 +111,7 @@ class LinePosterior(Conditional):
         index = np.arange(-np.ceil(radius / spacing) - 1, np.ceil(radius / spacing) + 1).astype(int)
         scores = (index + resolution.offsets(1, axis)) * spacing
         nowhere = np.zeros(len(index), int)
-        return Points(
+        return WeightedPoints(
             self._values(self._panels.quantiles(special.ndtr(scores))),
             special.log_softmax(-(scores**2) / 2),
             parent=nowhere,

@@ -12,7 +12,7 @@ from bothways._exact.graph.grids import MAX_DEPTH, PANEL_SIZE, Rays, Resolution
 from bothways._exact.graph.laplace import tails
 from bothways._exact.graph.laplace.integrand import FARTHEST, Integrand, NoMass
 from bothways._exact.graph.laplace.scan import VAST_SPAN, Line, Scan
-from bothways._exact.graph.methods.line.panels import Panels, within
+from bothways._exact.graph.methods.line.panels import LinePanels, within
 
 # The scan takes as many points as this much work pays for, within these limits.
 _SCAN_WORK, _FEWEST_SCANNED, _MOST_SCANNED = 2e6, 96, 2048
@@ -49,10 +49,10 @@ _MOST_BEYOND = 1e6
 
 
 @dataclass(frozen=True)
-class _Fit:
+class _FirstPanels:
     """The panels of level 0, and the share of the mass that their polynomials may misplace."""
 
-    panels: Panels
+    panels: LinePanels
     unresolved: float
 
 
@@ -85,7 +85,7 @@ class Layout:
         self._width = (high - low) / 2
         if len(widths) and widths[0] > _POLE_WIDTH * self._width:
             self._centre, self._width = self._peaks[0], widths[0]
-        self._fits: dict[int, _Fit] = {}
+        self._fits: dict[int, _FirstPanels] = {}
         self.rays = self._followed_rays()
 
     @property
@@ -110,7 +110,7 @@ class Layout:
         distances = np.broadcast_to(tails.RADII, falls.shape)
         return Rays(integrand.values(points.reshape(-1, 1)), distances, falls + stretches)
 
-    def panels(self, resolution: Resolution) -> Panels:
+    def panels(self, resolution: Resolution) -> LinePanels:
         self._budget.begin("integrating over", self._integrand.names)
         coarse = self._fit(resolution).panels
         if not resolution.level:
@@ -119,12 +119,12 @@ class Layout:
         ends = within(coarse.low, coarse.high, np.linspace(0, 1, 2**resolution.level + 1))
         ends[:, -1] = coarse.high
         low, high = ends[:, :-1].ravel(), ends[:, 1:].ravel()
-        return Panels.evaluated(partial(self._density, resolution), low[low < high], high[low < high])
+        return LinePanels.evaluated(partial(self._density, resolution), low[low < high], high[low < high])
 
     def unresolved_mass(self, resolution: Resolution) -> float:
         return self._fit(resolution).unresolved
 
-    def edge_weights(self, panels: Panels) -> np.ndarray:
+    def edge_weights(self, panels: LinePanels) -> np.ndarray:
         """Return for each panel how many times its own mass lies beyond it, where no panel follows."""
         weights, has_gap = np.zeros(len(panels)), ~_is_narrow(panels.high[:-1], panels.low[1:])
         falls = panels.logs[:, 0] - panels.logs[:, -1]
@@ -170,7 +170,7 @@ class Layout:
         sizes = np.fmax(sizes.max(axis=1), np.abs(places - quantiles[1]) / np.ptp(quantiles))
         return np.fmin(np.log1p(4 * sizes**2), _MOST_LEVERAGE)
 
-    def _fit(self, resolution: Resolution) -> _Fit:
+    def _fit(self, resolution: Resolution) -> _FirstPanels:
         if resolution.extra_depth not in self._fits:
             depth = Resolution(extra_depth=resolution.extra_depth).depth(1)
             self._fits[resolution.extra_depth] = self._adapted(*self._first_intervals(depth))
@@ -202,11 +202,11 @@ class Layout:
         near = self._landmarks[1]
         return np.concatenate([self._closed_ends, near.below, near.above, near.dips])
 
-    def _adapted(self, low: np.ndarray, high: np.ndarray) -> _Fit:
+    def _adapted(self, low: np.ndarray, high: np.ndarray) -> _FirstPanels:
         """Split intervals until their polynomials fit, or the work runs out."""
         room = self._integrand.affordable(_PANEL_WORK / PANEL_SIZE, _FEWEST_PANELS, _MOST_PANELS)
         most_rounding = _MOST_BLIND_ROUNDING if self._may_hide_kinks else _MOST_ROUNDING
-        done: list[Panels] = []
+        done: list[LinePanels] = []
         unresolved, parent_misfits = 0.0, np.full(len(low), np.inf)
         for round_number in range(_MOST_ROUNDS):
             panels, misfits, shares = self._tried(low, high)
@@ -227,14 +227,14 @@ class Layout:
                 break
             low, high = self._split(low[is_split], high[is_split], misfits[is_split])
             parent_misfits = misfits[is_split].repeat(2)
-        fitted = Panels(
+        fitted = LinePanels(
             *(np.concatenate(x) for x in zip(*((p.low, p.high, p.logs) for p in done), strict=True))
         )
-        return _Fit(fitted[np.argsort(fitted.low)], unresolved)
+        return _FirstPanels(fitted[np.argsort(fitted.low)], unresolved)
 
-    def _tried(self, low: np.ndarray, high: np.ndarray) -> tuple[Panels, np.ndarray, np.ndarray]:
+    def _tried(self, low: np.ndarray, high: np.ndarray) -> tuple[LinePanels, np.ndarray, np.ndarray]:
         """Return panels, the misfit of each one's polynomial, and about the most mass that it may have."""
-        panels, scan = Panels.evaluated(self._line, low, high), self._scan
+        panels, scan = LinePanels.evaluated(self._line, low, high), self._scan
         near_ends = within(low, high, _NEAR_ENDS).ravel()
         rows = panels.locate(scan.places)
         is_inside = (

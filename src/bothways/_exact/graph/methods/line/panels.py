@@ -18,7 +18,7 @@ _SURPRISE = 1.0
 
 
 @dataclass(frozen=True, eq=False)
-class Panels:
+class LinePanels:
     """The panels are in rising order. ``logs`` is shaped (panel, node), and is -inf where it is unknown."""
 
     low: np.ndarray

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bothways._exact.graph.posterior.laws.law import ROUNDING_SPREAD, Law
-from bothways._exact.graph.posterior.laws.table import Table
+from bothways._exact.graph.posterior.laws.law import ROUNDING_SPREAD, PosteriorLaw
+from bothways._exact.graph.posterior.laws.table import FiniteLaw
 
 LEVELS = np.array([0.01, 0.04, 0.16, 0.37, 0.63, 0.84, 0.96, 0.99])  # The cdfs are compared near these.
 FAR_TAIL = 0.003  # Beyond this probability, only the cdf is compared, and not the quantile.
@@ -42,7 +42,7 @@ class Changes:
     is_rough: bool
 
 
-def changes(old: Law, new: Law, has_sd: np.ndarray) -> Changes:
+def changes(old: PosteriorLaw, new: PosteriorLaw, has_sd: np.ndarray) -> Changes:
     """Compare a law with a coarser one. ``has_sd`` says which elements may have an sd, shaped (element,)."""
     with np.errstate(all="ignore"):
         has_sd = (has_sd & np.isfinite(new.variances)) | new.is_constant
@@ -70,9 +70,9 @@ def changes(old: Law, new: Law, has_sd: np.ndarray) -> Changes:
         return Changes(np.vstack([moves / scale, cdf_gaps]), scale, leverage, is_rough)
 
 
-def _compare(old: Law, new: Law, element: int, sd: float) -> tuple[float, float, float]:
+def _compare(old: PosteriorLaw, new: PosteriorLaw, element: int, sd: float) -> tuple[float, float, float]:
     """Return how far one element's probabilities or quantiles moved, its scale, and its leverage."""
-    x = new.states(element) if isinstance(new, Table) else np.unique(new.rough_quantiles(element, LEVELS))
+    x = new.states(element) if isinstance(new, FiniteLaw) else np.unique(new.rough_quantiles(element, LEVELS))
     cdf, density = new.evaluate(element, x)
     is_continuous = not (new.discrete or new.is_constant[element])
     if is_continuous and (cdf[0] > 2 * LEVELS[0] or cdf[-1] < 1 - 2 * LEVELS[0]):
@@ -91,13 +91,13 @@ def _compare(old: Law, new: Law, element: int, sd: float) -> tuple[float, float,
     return (gaps * levers).max(), sd, levers.max()
 
 
-def _normal_scale(law: Law, element: int) -> tuple[float, float]:
+def _normal_scale(law: PosteriorLaw, element: int) -> tuple[float, float]:
     """Return an element's median, and the sd of a normal law whose central 90% is as wide as its own."""
     low, middle, high = law.rough_quantiles(element, np.array([0.05, 0.5, 0.95]))
     return middle, (high - low) / NORMAL_WIDTH
 
 
-def _probed(law: Law, moves: np.ndarray) -> np.ndarray:
+def _probed(law: PosteriorLaw, moves: np.ndarray) -> np.ndarray:
     """Return the elements whose cdfs to compare: all, or the likely worst and a spread of others."""
     count = max(MIN_PROBED, int(MAX_PROBED_TERMS / law.terms / len(LEVELS)))
     if len(moves) <= count:

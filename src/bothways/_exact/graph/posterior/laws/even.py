@@ -8,7 +8,7 @@ from numpy.polynomial import Polynomial
 
 from bothways._exact.graph.posterior.laws.pieces import (
     Interpolant,
-    Link,
+    LogitMap,
     Pieces,
     derivatives,
     gauss_rule,
@@ -39,7 +39,7 @@ EVERETT = _everett_matrix()
 
 
 def interpolate_evenly(
-    is_joined: np.ndarray, log_weights: np.ndarray, values: np.ndarray, link: Link
+    is_joined: np.ndarray, log_weights: np.ndarray, values: np.ndarray, link: LogitMap
 ) -> Interpolant:
     """Interpolate a function under a link. The vectors run along the lines, as an ``Axis`` orders them."""
     linked = link.forward(values)

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from bothways._exact.graph.posterior.laws.law import ROUNDING_SPREAD, Law
+from bothways._exact.graph.posterior.laws.law import ROUNDING_SPREAD, PosteriorLaw
 
 # The density is the cdf's mean slope over this many normal scores to each side. Towards a limit of the
 # support that the mass reaches, that is at least this much probability.
@@ -13,7 +13,7 @@ _NEAR_LIMIT = 2.0
 _MOST_SCORE = 8.0
 
 
-class Histogram(Law):
+class Histogram(PosteriorLaw):
     """The cdf at some knots. Between them, its normal score is linear.
 
     Parameters

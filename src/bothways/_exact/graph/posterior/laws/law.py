@@ -22,7 +22,7 @@ MAX_LEVEL = 1 - 1e-15  # A cdf that is a sum may never come nearer to 1.
 ROUNDING_SPREAD = 1e-14  # What varies by less than this share of its size is a constant.
 
 
-class Law(ABC):
+class PosteriorLaw(ABC):
     """The posterior of each element of a variable.
 
     Results have the variable's shape, and arguments broadcast against it. A moment that does not exist is

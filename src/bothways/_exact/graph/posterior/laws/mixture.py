@@ -9,8 +9,14 @@ from scipy.special import ndtr, ndtri
 
 from bothways._exact.compound import LawFamily, is_discrete, methods_of
 from bothways._exact.gammas import log_rising
-from bothways._exact.graph.posterior.laws.law import ROUNDING_SPREAD, Law, column, is_only_rounding, pooled
-from bothways._exact.graph.posterior.laws.table import Table
+from bothways._exact.graph.posterior.laws.law import (
+    ROUNDING_SPREAD,
+    PosteriorLaw,
+    column,
+    is_only_rounding,
+    pooled,
+)
+from bothways._exact.graph.posterior.laws.table import FiniteLaw
 
 DROPPED_WEIGHT = 1e-12  # The lightest components are left out of the cdf, up to this much weight in all.
 MAX_TERMS_AT_ONCE = 2**18  # This many fit in the processor's cache.
@@ -41,7 +47,7 @@ def component_quantiles(
     return methods_of(family).ppf(levels, *parameters)
 
 
-class Mixture(Law):
+class Mixture(PosteriorLaw):
     """The parameters, in SciPy's order, and the weights are shaped (component, element or 1)."""
 
     def __init__(
@@ -63,7 +69,7 @@ class Mixture(Law):
         self._kept = np.sort(order[np.cumsum(heaviest[order]) > DROPPED_WEIGHT])
         self.terms = len(self._kept)
         self.discrete = is_discrete(family)
-        self._count_tables: dict[int, Table] = {}
+        self._count_tables: dict[int, FiniteLaw] = {}
         if family != "norm":
             with np.errstate(all="ignore"):
                 lows, highs = methods_of(family).support(*self._parameters)
@@ -136,7 +142,7 @@ class Mixture(Law):
             densities[:, is_atom] = np.where(x == mean[is_atom], np.inf, 0)
         return cdfs, densities
 
-    def _count_table(self, element: int) -> Table:
+    def _count_table(self, element: int) -> FiniteLaw:
         """Return a beta-binomial mixture as a table. SciPy would sum anew for each component and value."""
         if element not in self._count_tables:
             weights, (n, a, b) = self._components(element)
@@ -146,7 +152,7 @@ class Mixture(Law):
                 ratios = (n - k) * (a + k) / ((k + 1) * (b + (n - k - 1)))
                 log_masses = log_masses + np.log(np.where(k < n, ratios, 0))
                 totals.append(weights @ np.exp(log_masses))
-            self._count_tables[element] = Table((), [np.arange(len(totals))], [np.array(totals)])
+            self._count_tables[element] = FiniteLaw((), [np.arange(len(totals))], [np.array(totals)])
         return self._count_tables[element]
 
     def _standard_fourth_moments(self) -> np.ndarray:

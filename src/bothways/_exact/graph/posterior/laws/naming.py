@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from bothways._exact.graph.posterior.laws.law import Law
+from bothways._exact.graph.posterior.laws.law import PosteriorLaw
 from bothways._exact.graph.posterior.laws.mixture import Mixture
 
 MAX_SHOWN = 4  # Of the elements of a parameter.
 
 
-def frozen(law: Law) -> Any:
+def frozen(law: PosteriorLaw) -> Any:
     """Return a mixture of one component, or of one repeated, as SciPy's law. Any other stays as it is."""
     named = law.single_component() if isinstance(law, Mixture) else None
     return law if named is None else named
@@ -25,7 +25,7 @@ def described(law: Any, *, dirichlet: bool = False) -> str:
     >>> described(stats.gamma(9, scale=1 / 6))
     'Gamma(shape 9, rate 6)'
     """
-    if isinstance(law, Law):
+    if isinstance(law, PosteriorLaw):
         return ""
     names = [*(law.dist.shapes or "").replace(",", " ").split(), "loc", "scale"]
     arguments = {"loc": 0, "scale": 1} | dict(zip(names, law.args, strict=False)) | law.kwds

@@ -16,7 +16,7 @@ from bothways._exact.graph.grids import PANEL_NODES, PANEL_SIZE, PANEL_WEIGHTS
 from bothways._exact.graph.posterior.laws.pieces import (
     IDENTITY,
     Interpolant,
-    Link,
+    LogitMap,
     Pieces,
     derivatives,
     horner,
@@ -41,7 +41,11 @@ MIN_JUMP, MIN_BREAK_DENSITY = 0.01, 1e-3
 
 
 def interpolate_panels(
-    is_joined: np.ndarray, log_weights: np.ndarray, values: np.ndarray, links: list[Link], support: Link
+    is_joined: np.ndarray,
+    log_weights: np.ndarray,
+    values: np.ndarray,
+    links: list[LogitMap],
+    support: LogitMap,
 ) -> Interpolant:
     """Interpolate a function. The vectors run along the lines, as an ``Axis`` orders them.
 
@@ -55,15 +59,17 @@ def interpolate_panels(
     link, linked, error = _best_links(panel_values, links)
     curves = _polynomials(linked)
     linked_ends = horner(curves, ENDS)
-    end_values = _apply(links, link, Link.inverse, linked_ends)
+    end_values = _apply(links, link, LogitMap.inverse, linked_ends)
     linked_slack = np.clip(error, MIN_SLACK, MAX_SLACK) * np.ptp(linked, axis=0)
     linked_slack += ROUNDING * np.abs(linked).max(axis=0)
-    slack = linked_slack / _apply(links, link, Link.slope, end_values) + ROUNDING * np.abs(end_values)
+    slack = linked_slack / _apply(links, link, LogitMap.slope, end_values) + ROUNDING * np.abs(end_values)
     slack[:, np.ptp(linked, axis=0) == 0] = 0
 
     end_values, is_continued = _join_ends(end_values, slack)
     end_values = _snap_to_limits(end_values, slack, support)
-    shifts = np.nan_to_num(_apply(links, link, Link.forward, end_values) - linked_ends, posinf=0, neginf=0)
+    shifts = np.nan_to_num(
+        _apply(links, link, LogitMap.forward, end_values) - linked_ends, posinf=0, neginf=0
+    )
     curves[0] += (shifts[1] + shifts[0]) / 2
     curves[1] += (shifts[1] - shifts[0]) / 2
 
@@ -75,7 +81,7 @@ def interpolate_panels(
     panels = Pieces(curves, _polynomials(log_densities), ceiling, link, ends, end_values, slack)
 
     turning, turns = _turns(curves)
-    turn_values = _apply(links, link[turning], Link.inverse, horner(curves[:, turning], turns))
+    turn_values = _apply(links, link[turning], LogitMap.inverse, horner(curves[:, turning], turns))
     turn_values = _snap_to_limits(turn_values, slack[:, turning].min(axis=0), support)
     pieces, panel = panels.cut(turning, turns, turn_values)
     log_masses = heaviest + np.log(np.exp(panel_log_weights - heaviest).sum(axis=0))
@@ -115,7 +121,7 @@ def _relative_errors(values: np.ndarray) -> np.ndarray:
     return np.where(spread == 0, 0, errors)
 
 
-def _best_links(values: np.ndarray, links: list[Link]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _best_links(values: np.ndarray, links: list[LogitMap]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return the number of each panel's link, its values under that link, and their relative error."""
     best, linked, error = np.zeros(values.shape[1], np.int8), values, _relative_errors(values)
     for number, link in enumerate(links):
@@ -130,7 +136,7 @@ def _best_links(values: np.ndarray, links: list[Link]) -> tuple[np.ndarray, np.n
 
 
 def _apply(
-    links: list[Link], link: np.ndarray, method: Callable[..., np.ndarray], x: np.ndarray
+    links: list[LogitMap], link: np.ndarray, method: Callable[..., np.ndarray], x: np.ndarray
 ) -> np.ndarray:
     """Apply a method of each panel's link to an array whose last axis runs over the panels."""
     return np.choose(link, [method(each, x) for each in links])
@@ -147,7 +153,7 @@ def _join_ends(end_values: np.ndarray, slack: np.ndarray) -> tuple[np.ndarray, n
     return joined, is_continued
 
 
-def _snap_to_limits(values: np.ndarray, slack: np.ndarray, support: Link) -> np.ndarray:
+def _snap_to_limits(values: np.ndarray, slack: np.ndarray, support: LogitMap) -> np.ndarray:
     for limit in (support.low, support.high):
         if np.isfinite(limit):
             values = np.where(np.abs(values - limit) <= slack, limit, values)

@@ -57,7 +57,7 @@ def gauss_rule(size: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 @dataclass(frozen=True)
-class Link:
+class LogitMap:
     """The rising map log(x - low) - log(high - x), under which a bounded function may be nearly linear.
 
     The term of an infinite limit is left out. With neither term, it is the identity.
@@ -87,7 +87,7 @@ class Link:
         return np.ones_like(x) if self == IDENTITY else 1 / (x - self.low) + 1 / (self.high - x)
 
 
-IDENTITY = Link()
+IDENTITY = LogitMap()
 
 
 @dataclass(frozen=True, eq=False)
@@ -167,7 +167,7 @@ class Interpolant:
     """
 
     pieces: Pieces
-    links: list[Link]
+    links: list[LogitMap]
     rule: tuple[np.ndarray, np.ndarray]
     lone_values: np.ndarray
     lone_masses: np.ndarray

@@ -10,10 +10,10 @@ from numpy.polynomial import hermite_e
 from scipy.special import ndtr
 
 from bothways._exact.graph.posterior.laws.edges import Edge, fit_edge
-from bothways._exact.graph.posterior.laws.law import MAX_LEVEL, Law, column, is_only_rounding, pooled
+from bothways._exact.graph.posterior.laws.law import MAX_LEVEL, PosteriorLaw, column, is_only_rounding, pooled
 from bothways._exact.graph.posterior.laws.lines import Lines
 from bothways._exact.graph.posterior.laws.mixture import Mixture, component_moments, component_quantiles
-from bothways._exact.graph.posterior.laws.pieces import Link
+from bothways._exact.graph.posterior.laws.pieces import LogitMap
 from bothways._exact.graph.posterior.laws.slicing import Slices, interpolate
 
 TERMS_PER_LINE = 50  # Finding a crossing costs about as much as this many terms of a mixture.
@@ -35,7 +35,7 @@ MIN_BLURRED_SD = 0.75  # In steps between neighbours. A sum of narrower laws rip
 NEGLIGIBLE_BLUR = 2e-3  # With this share of a component's variance, the kernel moves its cdf by under 1e-13.
 
 
-class GridLaw(Law):
+class GridLaw(PosteriorLaw):
     """A law that may slice a grid. Slices are large, so only the latest element's are kept."""
 
     _lines: Lines
@@ -51,7 +51,7 @@ class GridLaw(Law):
 
     def _slice_function(self, element: int, log_weights: np.ndarray, values: np.ndarray) -> Slices:
         """Slice a function, from arrays shaped (copy, point). Several copies are one more dimension."""
-        support = Link(self._low[element], self._high[element])
+        support = LogitMap(self._low[element], self._high[element])
         dimension = len(self._lines.axes) + (len(values) > 1)
         return Slices(interpolate(self._lines, log_weights, values, support), dimension)
 

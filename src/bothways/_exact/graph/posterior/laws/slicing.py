@@ -18,7 +18,7 @@ from bothways._exact.graph.posterior.laws.panels import interpolate_panels
 from bothways._exact.graph.posterior.laws.pieces import (
     IDENTITY,
     Interpolant,
-    Link,
+    LogitMap,
     derivatives,
     horner,
     roots,
@@ -36,7 +36,7 @@ MAX_FIXED_BREAKS = 8  # More jumps than this move from line to line, and put kin
 ROUGH_MASS = 1e-7  # Where lines graze a level set, the sum over them is not smooth. That matters from here.
 
 
-def interpolate(lines: Lines, log_weights: np.ndarray, values: np.ndarray, support: Link) -> Interpolant:
+def interpolate(lines: Lines, log_weights: np.ndarray, values: np.ndarray, support: LogitMap) -> Interpolant:
     """Interpolate a function along its best axis, under the link that makes it most nearly linear.
 
     The arrays are shaped (copy, point). Each copy of the grid has its own weights and values, and the middle
@@ -59,7 +59,13 @@ def interpolate(lines: Lines, log_weights: np.ndarray, values: np.ndarray, suppo
     if axis.node is None:
         return interpolate_evenly(is_joined, log_weights, values, link)
     # A heavy tail is nearly linear in the logarithm of its size, whatever the function does elsewhere.
-    links += [Link(low=0.0), Link(high=0.0), Link(low=support.low), Link(high=support.high), support]
+    links += [
+        LogitMap(low=0.0),
+        LogitMap(high=0.0),
+        LogitMap(low=support.low),
+        LogitMap(high=support.high),
+        support,
+    ]
     return interpolate_panels(is_joined, log_weights, values, list(dict.fromkeys(links)), support)
 
 
@@ -68,7 +74,7 @@ def _repeated(axis: Axis, copies: int) -> np.ndarray:
     return np.tile(np.append(axis.is_joined, False), copies)[:-1]
 
 
-def _lattice_links(weights: np.ndarray, values: np.ndarray, support: Link) -> list[Link]:
+def _lattice_links(weights: np.ndarray, values: np.ndarray, support: LogitMap) -> list[LogitMap]:
     """Return the identity, and the links whose limits the values come near.
 
     Where the support has no limit, 0 and 1 are tried. Any link gives the same law in the end.
@@ -87,9 +93,9 @@ def _lattice_links(weights: np.ndarray, values: np.ndarray, support: Link) -> li
     is_near_low, is_near_high = is_near(values - low), is_near(high - values)
     links = [IDENTITY]
     if is_near_low:
-        links.append(Link(low=low))
+        links.append(LogitMap(low=low))
     if is_near_high:
-        links.append(Link(low, high) if is_near_low else Link(high=high))
+        links.append(LogitMap(low, high) if is_near_low else LogitMap(high=high))
     return links
 
 

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
-from bothways._exact.graph.grids import PANEL_NODES, Points
+from bothways._exact.graph.grids import PANEL_NODES, WeightedPoints
 from bothways._exact.graph.posterior.laws.law import column
 from bothways._exact.graph.posterior.laws.lines import Lines
 from bothways._exact.graph.posterior.laws.sliced import CANCELLING, TERMS_PER_LINE, VARIANCES, Sliced
@@ -54,7 +54,12 @@ class Stacked(Sliced):
     _latest_blur: tuple[int, Blur] | None = None
 
     def __init__(
-        self, shape: tuple[int, ...], pairs: Points, log_weights: np.ndarray, values: np.ndarray, lines: Lines
+        self,
+        shape: tuple[int, ...],
+        pairs: WeightedPoints,
+        log_weights: np.ndarray,
+        values: np.ndarray,
+        lines: Lines,
     ) -> None:
         super().__init__(shape, Lines(pairs.index, pairs.sheet, pairs.is_panel), log_weights, values)
         self._point, self._point_lines = pairs.sheet, lines

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bothways._exact.graph.posterior.laws.law import Law
+from bothways._exact.graph.posterior.laws.law import PosteriorLaw
 
 
-class Table(Law):
+class FiniteLaw(PosteriorLaw):
     """Each element has a vector of values, and a vector of their probabilities in any unit."""
 
     discrete = True

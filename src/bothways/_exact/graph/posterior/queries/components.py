@@ -11,23 +11,29 @@ from bothways._exact.compound import is_discrete
 from bothways._exact.graph.expr import nodes
 from bothways._exact.graph.expr.margins import varies_smoothly, worst_feature
 from bothways._exact.graph.expr.nodes import Node, Program, Values
-from bothways._exact.graph.grids import Points, Resolution
+from bothways._exact.graph.grids import Resolution, WeightedPoints
 from bothways._exact.graph.posterior.expansion import SCORES, Expansion
 from bothways._exact.graph.posterior.features import has_narrow_feature
 from bothways._exact.graph.posterior.groupwise import Groupwise
 from bothways._exact.graph.posterior.joint import Posterior
 from bothways._exact.graph.posterior.laws import (
+    FiniteLaw,
     LatticeMixture,
-    Law,
     Lines,
     Mixture,
+    PosteriorLaw,
     Sliced,
     Stacked,
-    Table,
     component_moments,
 )
 from bothways._exact.graph.posterior.limits import limits
-from bothways._exact.graph.posterior.queries.query import WORK_PER_PAIR, Arrays, Query, Result, in_proportion
+from bothways._exact.graph.posterior.queries.query import (
+    WORK_PER_PAIR,
+    ArrayList,
+    Query,
+    Result,
+    in_proportion,
+)
 from bothways._exact.graph.protocol import NamedLaw
 
 # About how many numbers it takes to make a law, for each element at one of a group's nodes.
@@ -38,7 +44,7 @@ _PAIR_MARGIN, _PAIR_EDGE = 4, 2
 _MOST_UNDEFINED = 1e-9
 
 # The laws that are made of the same points share their lines.
-_lines: WeakKeyDictionary[Points, Lines] = WeakKeyDictionary()
+_lines: WeakKeyDictionary[WeightedPoints, Lines] = WeakKeyDictionary()
 
 
 class ComponentQuery(Query):
@@ -77,13 +83,15 @@ class ComponentQuery(Query):
         cut = [node for part in self.parts for node in part[0].coordinates] if self.axes == 1 else []
         return has_narrow_feature(self.asked.parameters, self.posterior, cut)
 
-    def noise(self, resolution: Resolution) -> Points:
+    def noise(self, resolution: Resolution) -> WeightedPoints:
         return self.expansion.noise(resolution)
 
-    def gather(self, values: Values, weights: np.ndarray, noise: Points) -> Arrays:
+    def gather(self, values: Values, weights: np.ndarray, noise: WeightedPoints) -> ArrayList:
         return [x.astype(float) for x in self.evaluate(values, len(weights), noise)]
 
-    def finish(self, arrays: Arrays, points: Points, noise: Points, resolution: Resolution) -> Result:
+    def finish(
+        self, arrays: ArrayList, points: WeightedPoints, noise: WeightedPoints, resolution: Resolution
+    ) -> Result:
         logs = arrays[0] + noise.log_weights[:, None] + points.log_weights[:, None, None]
         heaviest = np.fmax.reduce(logs, axis=2, initial=-np.inf)
         # Pairs that are far out in both grids weigh nothing.
@@ -100,7 +108,9 @@ class ComponentQuery(Query):
         logs = self._defined(logs - nodes.log_sum_exp(logs, (0,)), parameters)
         return self._result(self._law(pairs, logs, parameters, resolution), logs, edges, parameters)
 
-    def _result(self, law: Law, logs: np.ndarray, edges: np.ndarray, parameters: Arrays) -> Result:
+    def _result(
+        self, law: PosteriorLaw, logs: np.ndarray, edges: np.ndarray, parameters: ArrayList
+    ) -> Result:
         """Add what lies beyond, from log weights, edge weights and parameters shaped (pair, element or 1)."""
         rim = np.flatnonzero(edges.any(axis=1))
         means, variances = component_moments(self.family, [p[rim] for p in parameters])
@@ -110,14 +120,16 @@ class ComponentQuery(Query):
         beyond = [np.where(masses > 0, masses * x, 0).sum(axis=0) for x in (1, spreads, variances + squares)]
         return Result(law, np.array(np.broadcast_arrays(*beyond, law.means)[:3]))
 
-    def _defined(self, logs: np.ndarray, parameters: Arrays) -> np.ndarray:
+    def _defined(self, logs: np.ndarray, parameters: ArrayList) -> np.ndarray:
         """Return log weights that leave out the pairs at which a parameter is NaN, if those weigh nothing."""
         is_undefined = np.any(np.broadcast_arrays(*map(np.isnan, parameters)), axis=0)
         if (np.exp(logs) * is_undefined).sum(axis=0).max(initial=0) > _MOST_UNDEFINED:
             raise Intractable("it is undefined at some values that the posterior allows")
         return np.where(is_undefined.any(axis=1, keepdims=True), -np.inf, logs)
 
-    def _law(self, pairs: Points, logs: np.ndarray, parameters: Arrays, resolution: Resolution) -> Law:
+    def _law(
+        self, pairs: WeightedPoints, logs: np.ndarray, parameters: ArrayList, resolution: Resolution
+    ) -> PosteriorLaw:
         if self.is_discrete and self.family == "point":
             return _table(self.shape, parameters[0], np.exp(logs))
         # A compound family has no quantile function, by which narrow components could be sliced.
@@ -160,14 +172,16 @@ class GroupQuery(ComponentQuery):
     def numbers_kept(self) -> float:
         return self.groupwise.nodes_per_point * self.size * (1 + len(self.groupwise.outputs))
 
-    def gather(self, values: Values, weights: np.ndarray, noise: Points) -> Arrays:
+    def gather(self, values: Values, weights: np.ndarray, noise: WeightedPoints) -> ArrayList:
         return []
 
-    def finish(self, arrays: Arrays, points: Points, noise: Points, resolution: Resolution) -> Result:
+    def finish(
+        self, arrays: ArrayList, points: WeightedPoints, noise: WeightedPoints, resolution: Resolution
+    ) -> Result:
         pairs, (logs, edges, *parameters) = self.groupwise.pairs(points, resolution, _PAIR_MARGIN)
         logs = self._defined(logs - nodes.log_sum_exp(logs, (0,)), parameters)
         if self.family == "point" and not self.is_discrete:
-            law: Law = Stacked(self.shape, pairs, logs, parameters[0], self.groupwise.lines(points))
+            law: PosteriorLaw = Stacked(self.shape, pairs, logs, parameters[0], self.groupwise.lines(points))
         else:
             law = self._law(pairs, logs, parameters, resolution)
         edges += pairs.edge_weight[:, None]
@@ -175,10 +189,10 @@ class GroupQuery(ComponentQuery):
         return Result(law, beyond + np.nan_to_num(in_proportion(law, pairs.hidden_mass)))
 
 
-def _table(shape: nodes.Shape, values: np.ndarray, weights: np.ndarray) -> Table:
+def _table(shape: nodes.Shape, values: np.ndarray, weights: np.ndarray) -> FiniteLaw:
     states, probabilities = [], []
     for column, weight in zip(values.T, np.broadcast_to(weights, values.shape).T, strict=True):
         distinct, back = np.unique(column[weight > 0], return_inverse=True)
         states.append(distinct)
         probabilities.append(np.bincount(back, weight[weight > 0]))
-    return Table(shape, states, probabilities)
+    return FiniteLaw(shape, states, probabilities)

@@ -12,19 +12,19 @@ import numpy as np
 from bothways._exact.graph.expr import nodes
 from bothways._exact.graph.expr.margins import Feature
 from bothways._exact.graph.expr.nodes import Node, Program, Values
-from bothways._exact.graph.grids import Points, Resolution
-from bothways._exact.graph.posterior.joint import Part, Posterior
+from bothways._exact.graph.grids import Resolution, WeightedPoints
+from bothways._exact.graph.posterior.joint import IndependentPart, Posterior
 from bothways._exact.graph.posterior.laws import (
-    Law,
-    Table,
+    FiniteLaw,
+    PosteriorLaw,
 )
 from bothways._exact.graph.protocol import TableLaw
 
 if TYPE_CHECKING:
     from bothways._exact.graph.posterior.queries.components import ComponentQuery
 
-Arrays = Sequence[np.ndarray]
-Derive = Callable[[Law, int], tuple[Law, np.ndarray | None]]
+ArrayList = Sequence[np.ndarray]
+Derive = Callable[[PosteriorLaw, int], tuple[PosteriorLaw, np.ndarray | None]]
 
 # About how many numbers it takes to make a law: for each element of a pair, and for the pair itself.
 _WORK_PER_ELEMENT, WORK_PER_PAIR = 90, 200
@@ -35,7 +35,7 @@ _NUMBERS_PER_PAIR = 8
 class Result:
     """A law, and for each element what may lie beyond the points: its mass, |x - mean| and (x - mean)²."""
 
-    law: Law
+    law: PosteriorLaw
     beyond: np.ndarray
 
 
@@ -60,7 +60,7 @@ class Query(ABC):
     def __init__(self, shape: nodes.Shape, outputs: Sequence[Node], posterior: Posterior) -> None:
         self.shape, self.size, self.posterior = shape, math.prod(shape), posterior
         self.program = Program(outputs)
-        self.parts: tuple[Part, ...] = posterior.parts_of(outputs)
+        self.parts: tuple[IndependentPart, ...] = posterior.parts_of(outputs)
 
     @property
     def has_grid(self) -> bool:
@@ -82,8 +82,8 @@ class Query(ABC):
         """The number of continuous axes of the tabulated parts."""
         return sum(part[0].dimension for part in self.parts)
 
-    def noise(self, resolution: Resolution) -> Points:
-        return Points.single()
+    def noise(self, resolution: Resolution) -> WeightedPoints:
+        return WeightedPoints.single()
 
     @property
     def has_noise(self) -> bool:
@@ -116,17 +116,19 @@ class Query(ABC):
         """For each pair, until the law is made."""
         return sum(output.size for output in self.program.outputs) + _NUMBERS_PER_PAIR
 
-    def evaluate(self, values: Values, count: int, noise: Points) -> list[np.ndarray]:
+    def evaluate(self, values: Values, count: int, noise: WeightedPoints) -> list[np.ndarray]:
         """Return the outputs at some points, each shaped (point, pair, element or 1)."""
         results = self.program({**values, **{node: x.swapaxes(0, 1) for node, x in noise.values.items()}})
         return [np.broadcast_to(x, (count, len(noise), x.shape[2])) for x in map(nodes.flat, results)]
 
     @abstractmethod
-    def gather(self, values: Values, weights: np.ndarray, noise: Points) -> Arrays:
+    def gather(self, values: Values, weights: np.ndarray, noise: WeightedPoints) -> ArrayList:
         """Return what it keeps of a batch of points. Batches are joined along the first axis."""
 
     @abstractmethod
-    def finish(self, arrays: Arrays, points: Points, noise: Points, resolution: Resolution) -> Result: ...
+    def finish(
+        self, arrays: ArrayList, points: WeightedPoints, noise: WeightedPoints, resolution: Resolution
+    ) -> Result: ...
 
 
 class TableQuery(Query):
@@ -140,13 +142,15 @@ class TableQuery(Query):
     def numbers_kept(self) -> float:
         return 0
 
-    def gather(self, values: Values, weights: np.ndarray, noise: Points) -> Arrays:
+    def gather(self, values: Values, weights: np.ndarray, noise: WeightedPoints) -> ArrayList:
         tables = self.evaluate(values, len(weights), noise)[0][:, 0]
         return [weights[None] @ np.nan_to_num(tables)]
 
-    def finish(self, arrays: Arrays, points: Points, noise: Points, resolution: Resolution) -> Result:
+    def finish(
+        self, arrays: ArrayList, points: WeightedPoints, noise: WeightedPoints, resolution: Resolution
+    ) -> Result:
         tables = np.maximum(arrays[0].sum(axis=0), 0).reshape(self.size, len(self._states))
-        law = Table(self.shape, [self._states.values] * self.size, list(tables))
+        law = FiniteLaw(self.shape, [self._states.values] * self.size, list(tables))
         gaps, cut_off = np.abs(self._states.values - law.means[:, None]), tables * self._states.edge_weights
         beyond = np.array([(cut_off * gaps**power).sum(axis=1) for power in range(3)])
         return Result(law, beyond + in_proportion(law, np.exp(points.log_weights) @ points.edge_weight))
@@ -193,19 +197,21 @@ class DerivedQuery(Query):
         has_patches = self._is_folded and is_sliced and self.axes + self.dimension > 1
         return has_patches or self._source.has_hidden_jumps
 
-    def noise(self, resolution: Resolution) -> Points:
+    def noise(self, resolution: Resolution) -> WeightedPoints:
         return self._source.noise(resolution)
 
-    def gather(self, values: Values, weights: np.ndarray, noise: Points) -> Arrays:
+    def gather(self, values: Values, weights: np.ndarray, noise: WeightedPoints) -> ArrayList:
         return self._source.gather(values, weights, noise)
 
-    def finish(self, arrays: Arrays, points: Points, noise: Points, resolution: Resolution) -> Result:
+    def finish(
+        self, arrays: ArrayList, points: WeightedPoints, noise: WeightedPoints, resolution: Resolution
+    ) -> Result:
         result = self._source.finish(arrays, points, noise, resolution)
         law, beyond = self._derive(result.law, resolution.level)
         inherited = in_proportion(law, result.beyond[0].max(initial=0))
         return Result(law, inherited if beyond is None else inherited + beyond)
 
 
-def in_proportion(law: Law, mass: float) -> np.ndarray:
+def in_proportion(law: PosteriorLaw, mass: float) -> np.ndarray:
     """Return what lies beyond the points, for a table whose other mass there is like the rest."""
     return mass * np.array([np.ones(len(law.means)), np.sqrt(law.variances), law.variances])

@@ -3,9 +3,10 @@
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from graphs import factor_graph
 
 from bothways._exact.graph.laplace.integrand import Integrand
+
+from specimens.solver.graphs import factor_graph
 
 
 def flat_model(log_density, dimension=2):
