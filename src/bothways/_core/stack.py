@@ -68,8 +68,13 @@ def quietly() -> Iterator[None]:
 def without_announcement() -> Iterator[None]:
     """Silence only ArviZ's announcement, for a program that owns its process and its warning filters."""
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", _ANNOUNCEMENT, FutureWarning)
+        ignore_announcement()
         yield
+
+
+def ignore_announcement() -> None:
+    """Silence ArviZ's announcement for good, in a process of our own."""
+    warnings.filterwarnings("ignore", _ANNOUNCEMENT, FutureWarning)
 
 
 def arviz() -> Any:

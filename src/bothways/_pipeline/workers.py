@@ -10,6 +10,7 @@ from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor, Thre
 from multiprocessing.context import SpawnContext, SpawnProcess
 from typing import Any, TypeVar
 
+from bothways._core import stack
 from bothways._core.errors import BothwaysError
 
 T = TypeVar("T")
@@ -77,6 +78,7 @@ class _RecordingContext(SpawnContext):
 def _prepare_worker() -> None:
     """Leave Ctrl-C and standard output, which may have to be JSON, to the command. Do not outlive it."""
     sys.stdout = sys.stderr
+    stack.ignore_announcement()
     # With SIG_IGN instead, a compiler that this process starts would inherit it.
     signal.signal(signal.SIGINT, lambda *_: None)
     _mask_ctrl_c(blocked=False)

@@ -11,6 +11,7 @@ import bothways as bw
 from bothways._sampled.network import kernel
 from bothways._sampled.network import plan as planning
 from bothways._sampled.network.blocks import Blocker
+from bothways._sampled.network.kernel import compiled
 from bothways._sampled.network.plan import SweepPlan
 from bothways._sampled.network.posterior import posterior_of
 from bothways._sampled.network.starts import Starts
@@ -186,3 +187,13 @@ def test_the_report_says_when_one_block_held_everything():
         "one block held the whole network" in bw.check(network.given(odd="yes"), seed=1).settings["sampler"]
     )
     assert "up to" in bw.check(ASIA, seed=1).settings["sampler"]
+
+
+def test_a_compiled_loop_has_another_cache_once_the_class_of_an_argument_is_renamed():
+    def cache_name(class_name):
+        def loop(plan: type(class_name, (), {})):
+            return plan
+
+        return compiled(loop).py_func.__qualname__
+
+    assert cache_name("Plan") == cache_name("Plan") != cache_name("SweepPlan")

@@ -7,6 +7,7 @@ uniforms, so that a test can read exact transition probabilities off this very c
 Reference: Dechter, "Bucket elimination: a unifying framework for reasoning" (1999).
 """
 
+import zlib
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -40,6 +41,8 @@ class SweepProgram(NamedTuple):
 
 def compiled(function: Callable[..., Any]) -> Any:
     """Return a function as numba compiles it on first use, with a cache on disk if there can be one."""
+    # numba names its cache after the function. It fails on an old one that names a class that is gone.
+    function.__qualname__ += f"_{zlib.crc32(repr(function.__annotations__).encode()):08x}"
     try:
         return numba.njit(cache=True, nogil=True, error_model="numpy")(function)
     except RuntimeError:  # There is no folder in which numba may write its cache.
