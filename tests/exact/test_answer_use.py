@@ -221,6 +221,11 @@ def test_new_data_with_the_models_labels_in_another_order_are_refused(labels):
         bw.Claim(model, predictive=stats.binom(12, 0.5), predictive_data={"operations": swapped})
 
 
+def test_new_data_that_do_not_fit_are_named():
+    with pytest.raises(bw.BothwaysError, match=r"deaths, with operations of shape \(3,\)"):
+        bw.solve(two_hospitals(["A", "B"])).predictive("deaths", {"operations": [1, 2, 3]})
+
+
 def test_row_numbers_in_another_order_go_by_position():
     shuffled = pd.DataFrame({"operations": [12, 120]}, index=[1, 0])
     predicted = bw.solve(two_hospitals([0, 1])).predictive("deaths", shuffled)

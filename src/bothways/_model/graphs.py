@@ -292,7 +292,7 @@ def _checked_data(name: str, value: Any, old: np.ndarray) -> np.ndarray:
     except (TypeError, ValueError):
         raise BothwaysError(f"data: {name} must be an array of numbers") from None
     if new.ndim != old.ndim:
-        raise BothwaysError(f"data: {name} must have {old.ndim} axes, as in the model, not {new.ndim}")
+        raise BothwaysError(f"data: {name} must have ndim {old.ndim}, as in the model, not {new.ndim}")
     is_real = old.dtype.kind == "f"
     if np.isnan(new).any() or (not is_real and (new.astype(old.dtype) != new).any()):
         numbers = "numbers" if is_real else "whole numbers"

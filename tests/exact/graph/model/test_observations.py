@@ -70,7 +70,7 @@ def test_what_cannot_be_predicted_says_why(reading, name, why):
     ("name", "data", "message"),
     [
         ("fixed", {"z": [1]}, "pm.Data"),
-        ("fixed", {"x": [[1]]}, "must have 1 axes"),
+        ("fixed", {"x": [[1]]}, "must have ndim 1"),
         ("fixed", {"x": ["a"]}, "array of numbers"),
         ("fixed", {"x": [np.nan]}, "no NaN"),
         ("counts", {"trials": [1.5]}, "whole numbers"),

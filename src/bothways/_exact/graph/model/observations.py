@@ -15,7 +15,7 @@ from pytensor.graph.traversal import ancestors
 from pytensor.tensor import TensorType
 
 from bothways._core import internals
-from bothways._core.errors import Intractable
+from bothways._core.errors import Intractable, listing
 from bothways._exact.graph.budget import Budget
 from bothways._exact.graph.expr import nodes
 from bothways._exact.graph.expr.nodes import Node, Shape
@@ -86,7 +86,7 @@ def observation(
     if why := obstacle(graphs, name):
         raise Intractable(f"cannot predict {name}: {why}; use pm.sample_posterior_predictive")
     distribution, shared = graphs.distributions[name], graphs.shared_with(data)
-    with naming_failures(f"{name}, with these data," if data else name):
+    with naming_failures(_described(name, data)):
         new, size = _traced(distribution, _tracer(graphs, graph, shared, budget))
         old, old_size = new, size
         if data:
@@ -101,7 +101,7 @@ def derived(
 ) -> Node:
     """Return a ``Deterministic`` as a function of the free variables, at new values of some data."""
     tracer = _tracer(graphs, graph, graphs.shared_with(data), budget)
-    with naming_failures(f"{name}, with these data," if data else name):
+    with naming_failures(_described(name, data)):
         if not isinstance(node := tracer(graphs.deterministic(name)), Node):
             raise TypeError("it is not an array")
         return node
@@ -200,3 +200,9 @@ def _new_shape(parameters: Shape, size: Shape, old_parameters: Shape, old_size: 
         is_stale = asked == old_asked and length != old_length
         lengths.append(asked if length == 1 and not is_stale else length)
     return tuple(lengths)
+
+
+def _described(name: str, data: Mapping[str, Any]) -> str:
+    """Return a variable's name for a message, with the shape of each new ``pm.Data``."""
+    shapes = listing(f"{key} of shape {np.shape(value)}" for key, value in data.items())
+    return f"{name}, with {shapes}," if data else name
