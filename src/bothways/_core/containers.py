@@ -1,5 +1,6 @@
 """ArviZ's containers: InferenceData before ArviZ 1, and a DataTree since."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from bothways._core import stack
-from bothways._core.draws import OUR_LIBRARY, Arrays, Coords, Draws
+from bothways._core.draws import OUR_LIBRARY, SMC_EVIDENCE, Arrays, Coords, Draws, EvidenceRuns
 from bothways._core.draws import groups_of as groups_of
 
 
@@ -63,4 +64,14 @@ def container_of(draws: Draws, library: str = OUR_LIBRARY) -> Any:
         stats["log_weight"] = draws.log_weights
     if stats:
         groups["sample_stats"] = dataset(stats, draws.coords)
+    if draws.evidence:
+        sample_stats = groups.get("sample_stats", xr.Dataset())
+        groups["sample_stats"] = sample_stats.assign({SMC_EVIDENCE: _by_stage(draws.evidence)})
     return container(groups)
+
+
+def _by_stage(runs: EvidenceRuns) -> xr.DataArray:
+    """Return SMC's estimates as PyMC records them: for each chain, NaN at every stage but the last."""
+    values = np.full((len(runs.estimates), math.ceil(runs.stages)), np.nan)
+    values[:, -1] = runs.estimates
+    return xr.DataArray(values, dims=("chain", "stage"))

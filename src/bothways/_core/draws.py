@@ -19,6 +19,8 @@ Shape = tuple[int, ...]
 OUR_LIBRARY = "bothways"
 # A constant in a network's PyMC model. It travels with what ``pm.sample`` returns, and says the same.
 STATE_INDICES = "bothways_state_indices"
+# The statistic in which ``pm.sample_smc`` reports its log evidence.
+SMC_EVIDENCE = "log_marginal_likelihood"
 
 
 @dataclass(frozen=True)

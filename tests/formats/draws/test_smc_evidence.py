@@ -62,3 +62,23 @@ def test_the_report_says_so_and_still_judges_the_draws():
         assert NOT_CHECKED + "it is not finite (-inf) in 1 of 2 chains." in report.findings
         assert "was not checked" in str(report)
         assert "against the exact" not in str(report)
+
+
+@pytest.mark.parametrize(
+    ("runs", "stages"),
+    [([[nan, -3.0], [nan, -4.0]], 2), ([[nan, -3.0], [nan, nan, -4.0]], 3), ([[-3.0], [-4.0]], 1)],
+)
+def test_read_draws_keeps_the_estimates(runs, stages):
+    container = bw.read_draws(smc_output(runs))
+    assert read(container, MU).evidence == EvidenceRuns((-3, -4), stages, 50)
+
+
+def test_a_wrong_estimate_is_caught_after_read_draws_and_in_a_reports_own_draws():
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("mu", 0, 10), 1, observed=[1.0, 2, 4, 3])
+    exact = bw.solve(model)
+    mu = exact.sample(2000, 2, seed=1)["posterior"]["mu"]
+    runs = [[nan, exact.log_evidence + 2], [nan, exact.log_evidence + 2.01]]
+    report = bw.compare(exact, bw.read_draws(smc_output(runs, mu)))
+    assert report.verdict == "disagree"
+    assert bw.compare(exact, report.draws).verdict == "disagree"

@@ -89,7 +89,7 @@ def of_model(exact: "ModelSolution", model: "pm.Model | None", options: CheckOpt
     wanted |= {name: Variable(None, required=False) for name in formulas if name not in wanted}
     wanted |= {name: Variable(None, required=False, predicted=True) for name in view.predictable}
     return TestPlan(
-        title=f"PyMC model: {counted(len(free), 'free variable')}, solved by {methods}",
+        title=f"PyMC model: {counted(len(free), 'free variable')} ({methods})",
         assertions=assertions,
         side=side,
         about_draws=True,

@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from bothways._core.draws import EvidenceRuns
+from bothways._core.draws import SMC_EVIDENCE, EvidenceRuns
 from bothways._core.errors import listing
 from bothways._core.text import counted
 from bothways._formats.draws.raw import STATS, ArrayKey, RawDraws, block_shape
 
-STATISTIC: ArrayKey = (STATS, "log_marginal_likelihood")
+STATISTIC: ArrayKey = (STATS, SMC_EVIDENCE)
 
 
 def split_into_runs(statistic: Any, chain_count: int) -> list[list[float]]:
