@@ -298,7 +298,7 @@ def test_a_count_predicted_under_a_hierarchy():
     [
         ("yy", None, "did you mean 'y'"),
         ("y", {"X": [1]}, "did you mean 'x'"),
-        ("y", {"x": [[1]]}, "must have 1 ax"),
+        ("y", {"x": [[1]]}, "must have ndim 1"),
         ("y", {"x": ["a"]}, "array of numbers"),
         ("y", {"x": [np.nan]}, "no NaN"),
     ],
