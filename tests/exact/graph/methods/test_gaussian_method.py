@@ -1,5 +1,6 @@
 """The Gaussian method, against plain linear algebra."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -142,6 +143,22 @@ def test_a_band_with_pooled_rows_agrees_with_a_full_matrix(build, sds, monkeypat
     assert quick.cost.width < plain.cost.width
     for found, expected in zip(quick_answers, answers(plain), strict=True):
         np.testing.assert_allclose(found, expected, rtol=1e-6, atol=1e-7)
+
+
+@pytest.mark.parametrize("is_offset", [False, True])
+def test_pooled_rows_keep_the_digits_of_large_values(is_offset):
+    rng = np.random.default_rng(0)
+    times = 1e7 + is_offset * rng.uniform(0, 1e3, 100_000)
+    y = times + rng.normal(0.2, 0.01, len(times))
+    centre = 0 if is_offset else 1e7
+
+    def build():
+        mu = pm.Normal("mu", centre, 100)
+        pm.Normal("y", times + mu if is_offset else mu, 0.01, observed=y)
+
+    step = matched(build)
+    mean, _ = evaluate(step.law(step.variables[0].value).parameters, {})
+    assert mean.item() == pytest.approx(centre + math.fsum(y - times) / len(y), abs=2 * np.spacing(1e7))
 
 
 def test_regression_has_the_textbook_answer():

@@ -291,6 +291,22 @@ def test_the_neck_of_a_funnel_makes_no_staircase():
     assert law.pdf(x) == pytest.approx(parts.pdf(x[:, None]) @ weights, abs=1e-5)
 
 
+def test_a_blur_does_not_hide_the_error_where_a_funnels_means_turn():
+    """The law is normal with mean u² and a chi-squared sd. It has a spike at 0, which grids miss."""
+
+    def log_density(u, v):
+        return (v - np.exp(v) - u**2) / 2
+
+    def law_at(step):
+        lines, log_weights, (u, v) = grid([even(-8, 8, step), even(-50, 5, 0.25)], log_density)
+        return LatticeMixture((), "norm", [u[:, None] ** 2, np.exp(v)[:, None]], log_weights, lines, 0)
+
+    u, v = np.geomspace(1e-14, 9, 400)[:, None], np.linspace(-50, 5, 221)
+    at_zero = np.average(special.ndtr(-(u**2) / np.exp(v)), weights=u * np.exp(log_density(u, v)))
+    coarse, fine = law_at(0.02), law_at(0.01)
+    assert abs(fine.cdf(0.0) - at_zero) < changes(coarse, fine, np.array([True])).gaps.max()
+
+
 @pytest.mark.parametrize("gap", [1, 2**40])
 def test_lines_join_neighbours_and_no_others(gap):
     rng = np.random.default_rng(0)

@@ -70,10 +70,24 @@ def pooled(product: Product, degree: Degrees, scope: Sequence[Node]) -> Product:
         return product
     rows, places = repeats
     counts = np.bincount(places).astype(float)
-    sums = [nodes.scatter(term, places, rows.shape) for term in terms if not degree(term)]
-    rows = elementwise("add", rows, *(elementwise("truediv", each, constant(counts)) for each in sums))
+    fixed = [term for term in terms if not term.inputs]
+    varying = [term for term in terms if term.inputs and not degree(term)]
+    offsets = [elementwise("add", *alike) for alike in (fixed, varying) if alike]
+    rows = elementwise("add", rows, *(_group_means(offset, places, counts) for offset in offsets))
     rows = elementwise("mul", rows, constant(np.sqrt(counts)))
     return Product(product.weight, rows, rows)
+
+
+def _group_means(node: Node, places: np.ndarray, counts: np.ndarray) -> Node:
+    """Return the mean of the elements at each place.
+
+    What is summed is each one's distance from the first, so that large values with a small spread keep their
+    digits.
+    """
+    firsts = np.unique(places, return_index=True)[1]
+    distances = elementwise("sub", node, take(node, firsts[places].reshape(node.shape)))
+    sums = nodes.scatter(distances, places, counts.shape)
+    return elementwise("add", take(node, firsts), elementwise("truediv", sums, constant(counts)))
 
 
 def _terms(node: Node, degree: Degrees) -> Iterator[Node]:

@@ -39,11 +39,13 @@ class Axis:
 
     def merit(self, weights: np.ndarray, values: np.ndarray) -> float:
         """Return a score for how much, and how steadily, a function changes along the lines."""
-        steps, weights = self.steps(values), weights[self.order]
-        weights = np.sqrt(weights[:-1] * weights[1:])
-        signs = np.sign(steps)
-        has_turns = weights[1:] @ (signs[:-1] * signs[1:] < 0) > MIN_TURNING_SHARE * weights.sum()
-        return float(np.nansum(np.sqrt(np.abs(steps)) * weights)) * (TURNING_PENALTY if has_turns else 1)
+        steps, weights = self.steps(values), self._step_weights(weights)
+        penalty = TURNING_PENALTY if _has_turns(steps, weights) else 1
+        return float(np.nansum(np.sqrt(np.abs(steps)) * weights)) * penalty
+
+    def has_turns(self, weights: np.ndarray, values: np.ndarray) -> bool:
+        """Return whether a function has a peak or a trough along the lines, where there is any mass."""
+        return _has_turns(self.steps(values), self._step_weights(weights))
 
     def sharp_turn_weight(self, weights: np.ndarray, values: np.ndarray, min_bend: float) -> float:
         """Return the weight of the points where a function turns, with at least some second difference."""
@@ -58,6 +60,10 @@ class Axis:
             slopes = slopes / np.diff(PANEL_NODES[self.node])
         bends = np.abs(np.diff(slopes)) / (np.abs(slopes[:-1]) + np.abs(slopes[1:]))
         return float(np.nansum(bends * np.sqrt(weights[self.order][1:-1])))
+
+    def _step_weights(self, weights: np.ndarray) -> np.ndarray:
+        ordered = weights[self.order]
+        return np.sqrt(ordered[:-1] * ordered[1:])
 
 
 class Lines:
@@ -92,6 +98,11 @@ class Lines:
             means = 2 / (1 / before + 1 / after)
             total[axis.order] += np.where(np.isnan(means), 0, means) ** 2
         return total
+
+
+def _has_turns(steps: np.ndarray, weights: np.ndarray) -> bool:
+    signs = np.sign(steps)
+    return bool(weights[1:] @ (signs[:-1] * signs[1:] < 0) > MIN_TURNING_SHARE * weights.sum())
 
 
 def _numbered(numbers: np.ndarray, columns: Sequence[np.ndarray]) -> np.ndarray:

@@ -205,11 +205,7 @@ class LatticeMixture(GridLaw, Mixture):
         """Return the weights and the parameters of normal components, with several for each narrow one."""
         weights, (means, sds) = self._components(element)
         if self._latest_blurs is None or self._latest_blurs[0] != element:
-            with np.errstate(all="ignore"):
-                steps = self._lines.squared_steps(column(self._parameters[0], element))[self._held(element)]
-                # With its own, this is never less than the least variance, and it vanishes beside a wide one.
-                least = MIN_BLURRED_SD**2 * steps
-                self._latest_blurs = element, least * np.exp(-(sds**2) / least)
+            self._latest_blurs = element, self._blurs(element, sds)
         blurs = self._latest_blurs[1]
         is_narrow = blurs > NEGLIGIBLE_BLUR * sds**2
         widened = np.sqrt(sds[is_narrow] ** 2 + VARIANCES[:, None] * blurs[is_narrow])
@@ -217,6 +213,20 @@ class LatticeMixture(GridLaw, Mixture):
             np.append(means[~is_narrow], np.tile(means[is_narrow], len(VARIANCES))),
             np.append(sds[~is_narrow], widened),
         ]
+
+    def _blurs(self, element: int, sds: np.ndarray) -> np.ndarray:
+        """Return the variance by which to blur each component.
+
+        Where the means turn, the density has a spike that no spacing resolves. A blur would make two grids
+        agree everywhere else, and so hide that error. Then there is none.
+        """
+        weights, means = column(self._weights, element), column(self._parameters[0], element)
+        with np.errstate(all="ignore"):
+            if self._lines.steepest(weights, means).has_turns(weights, means):
+                return np.zeros(len(sds))
+            # With its own, this is never less than the least variance, and it vanishes beside a wide one.
+            least = MIN_BLURRED_SD**2 * self._lines.squared_steps(means)[self._held(element)]
+            return least * np.exp(-(sds**2) / least)
 
 
 def _normalised(log_weights: np.ndarray) -> np.ndarray:
