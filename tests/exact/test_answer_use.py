@@ -3,7 +3,6 @@
 import pickle
 
 import numpy as np
-import pandas as pd
 import pymc as pm
 import pytest
 from matplotlib import pyplot
@@ -195,41 +194,6 @@ def test_a_pickled_answer_can_convict_but_cannot_test_the_joint(arms):
     assert bw.compare(pickled, arm_draws(shift=1)).verdict == "disagree"
     report = bw.compare(pickled, arm_draws())
     assert report.verdict == "inconclusive" and "pickled" in report.reason
-
-
-def two_hospitals(labels):
-    with pm.Model(coords={"hospital": labels}) as model:
-        operations = pm.Data("operations", [10, 10], dims="hospital")
-        risk = pm.Beta("risk", 1, 1, dims="hospital")
-        pm.Binomial("deaths", operations, risk, observed=[0, 10], dims="hospital")
-    return model
-
-
-@pytest.mark.parametrize("labels", [["A", "B"], [2020, 2021]])
-def test_new_data_with_the_models_labels_in_another_order_are_refused(labels):
-    model = two_hospitals(labels)
-    exact = bw.solve(model)
-    ordered = pd.Series([12, 120], pd.Index(labels, name="hospital"), name="operations")
-    assert_allclose(exact.predictive("deaths", {"operations": ordered}).mean(), [1, 110])
-    swapped = ordered.iloc[::-1]
-    for data in ({"operations": swapped}, {"operations": swapped.to_xarray()}, swapped.to_frame()):
-        with pytest.raises(bw.BothwaysError, match="labels of hospital in another order"):
-            exact.predictive("deaths", data)
-        with pytest.raises(bw.BothwaysError, match="labels of hospital in another order"):
-            bw.solve_many(model, [data])
-    with pytest.raises(bw.BothwaysError, match="labels of hospital in another order"):
-        bw.Claim(model, predictive=stats.binom(12, 0.5), predictive_data={"operations": swapped})
-
-
-def test_new_data_that_do_not_fit_are_named():
-    with pytest.raises(bw.BothwaysError, match=r"deaths, with operations of shape \(3,\)"):
-        bw.solve(two_hospitals(["A", "B"])).predictive("deaths", {"operations": [1, 2, 3]})
-
-
-def test_row_numbers_in_another_order_go_by_position():
-    shuffled = pd.DataFrame({"operations": [12, 120]}, index=[1, 0])
-    predicted = bw.solve(two_hospitals([0, 1])).predictive("deaths", shuffled)
-    assert_allclose(predicted.mean(), [1, 110])
 
 
 def test_a_density_that_starts_at_its_peak_is_drawn_from_there():

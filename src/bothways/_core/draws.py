@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from bothways._core.errors import BothwaysError, listing
 from bothways._core.setting import Mismatch, Setting
 
 Arrays = Mapping[str, np.ndarray]  # By variable name, shaped (chain, draw, ...).
@@ -39,31 +38,6 @@ class Coords:
         """Return the dims, labels and setting of a ``pm.Model``."""
         labels = {dim: labels for dim, labels in model.coords.items() if labels is not None}
         return cls(dict(model.named_vars_to_dims), labels, Setting.of_model(model))
-
-    def refuse_other_order(self, name: str, new_value: Any) -> None:
-        """Refuse new values of a ``pm.Data`` that bear the model's labels, but at other places.
-
-        Nothing shows whether a pandas or xarray object of that kind is meant by label or by position. The
-        labels 0, 1, 2 and so on are only row numbers, and go by position.
-        """
-        dims = self.dims.get(name, ())
-        if hasattr(new_value, "iloc"):
-            indexes = dict(zip(dims, new_value.axes, strict=False))
-        else:
-            indexes = getattr(new_value, "indexes", {})
-        new_dims = tuple(getattr(new_value, "dims", dims))
-        if new_dims != tuple(dims) and set(new_dims) == set(dims):
-            raise BothwaysError(f"data: {name} has the dims {new_dims}; transpose it to {tuple(dims)}")
-        for dim, index in indexes.items():
-            labels = list(self.labels.get(dim or "", ()))
-            if len(index) != len(labels) or labels == list(range(len(labels))):
-                continue
-            known = set(labels)
-            if any(new != old and new in known for new, old in zip(index, labels, strict=True)):
-                raise BothwaysError(
-                    f"data: {name} has the labels of {dim} in another order than the model's "
-                    f"({listing(labels, 4)}); put it in that order, or give a plain array to go by position"
-                )
 
     def along(self, name: str, shape: Shape) -> list[Sequence[Hashable]]:
         """Return the labels along each axis of a variable, or positions where it has no distinct labels."""

@@ -7,6 +7,7 @@ import pandas as pd
 from pytensor.graph.traversal import graph_inputs
 
 from bothways._core.errors import BothwaysError, listing, unknown
+from bothways._core.label_order import refuse_other_order
 from bothways._model.graphs import ModelGraphs
 
 
@@ -21,8 +22,7 @@ def new_data(graphs: ModelGraphs, name: str, values: Any) -> dict[str, Any]:
         data = _from_rows(graphs, name, _data_needed(graphs, name), values)
     else:
         data = _from_mapping(graphs, values)
-    for key, value in data.items():
-        graphs.coords.refuse_other_order(key, value)
+    refuse_other_order(graphs.coords, graphs.free, data)
     return data
 
 
@@ -34,10 +34,10 @@ def data_set(graphs: ModelGraphs, values: Any) -> dict[str, Any]:
         data = _from_rows(graphs, "the model", list(graphs.data), values)
     else:
         data = _from_mapping(graphs, values)
-    for name, value in data.items():
+    for name in data:
         if name not in graphs.data:
             raise unknown("pm.Data", name, graphs.data)
-        graphs.coords.refuse_other_order(name, value)
+    refuse_other_order(graphs.coords, graphs.free, data)
     return data
 
 
@@ -59,6 +59,9 @@ def _from_rows(graphs: ModelGraphs, name: str, needed: list[str], frame: pd.Data
     """
     if frame.columns.has_duplicates:
         raise BothwaysError(f"data has two columns called {frame.columns[frame.columns.duplicated()][0]!r}")
+    # A column that is named after a dim holds the labels of the rows.
+    for dim in (dim for dim in graphs.coords.labels if dim in frame and dim not in graphs.data):
+        frame = frame.set_index(dim, drop=False, append=True)
     data = {key: frame[key] for key in graphs.data if key in frame}
     used_columns = set(data)
     for key in needed:

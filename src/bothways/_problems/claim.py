@@ -172,11 +172,7 @@ def _freeze_dicts(claim: Claim) -> None:
     new_data = _as_dict("predictive_data", claim.predictive_data)
     predictive = forms.predictive_by_name(model, claim.predictive)
 
-    has_predictive = claim.predictive is not None
-    new_data = {
-        name: forms.read_predictive_data(model, name, form, has_predictive=has_predictive)
-        for name, form in new_data.items()
-    }
+    new_data = forms.read_predictive_data(model, new_data, has_predictive=claim.predictive is not None)
     moments = {forms.read_name(model, name): forms.read_moments(name, form) for name, form in moments.items()}
     conditionals = {key: forms.read_conditional(model, key, form) for key, form in conditionals.items()}
     assign(

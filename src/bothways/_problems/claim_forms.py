@@ -11,6 +11,7 @@ import numpy as np
 
 from bothways._core.draws import Coords
 from bothways._core.errors import BothwaysError, listing, unknown
+from bothways._core.label_order import refuse_other_order
 from bothways._core.laws import Joint, Law, direction_law, grid_law, law_of
 from bothways._core.marginals import Frozen, Table
 from bothways._problems import events, values
@@ -166,15 +167,20 @@ def predictive_by_name(model: Any, form: Any) -> Mapping[str, Any]:
     return form
 
 
-def read_predictive_data(model: Any, name: str, form: Any, *, has_predictive: bool) -> np.ndarray:
-    """Return the new values of one ``pm.Data``, as a read-only array."""
+def read_predictive_data(
+    model: Any, data: Mapping[str, Any], *, has_predictive: bool
+) -> dict[str, np.ndarray]:
+    """Return the new values of some ``pm.Data``, as read-only arrays."""
+    if not data:
+        return {}
     if not (is_model(model) and has_predictive):
         raise BothwaysError("claim: predictive_data needs a PyMC model and a predictive")
     known = [variable.name for variable in model.data_vars]
-    if name not in known:
-        raise unknown("pm.Data", name, known, where="claim: predictive_data")
-    Coords.of_model(model).refuse_other_order(name, form)
-    return read_only(np.array(form))
+    for name in data:
+        if name not in known:
+            raise unknown("pm.Data", name, known, where="claim: predictive_data")
+    refuse_other_order(Coords.of_model(model), [variable.name for variable in model.free_RVs], data)
+    return {name: read_only(np.array(form)) for name, form in data.items()}
 
 
 def read_conditional(model: Any, key: Any, form: Any) -> Callable[..., Any]:
