@@ -13,6 +13,7 @@ from bothways._exact.graph import planner, solve
 from bothways._exact.graph.audit import Audit
 from bothways._exact.graph.expr import nodes
 from bothways._exact.graph.laplace.box import Box
+from bothways._exact.graph.laplace.strays import Components
 from bothways._exact.graph.laplace.transport import TransportMap
 from bothways._exact.graph.methods import enumeration, gaussian
 from bothways._exact.graph.methods.conjugate import coefficients, members
@@ -186,6 +187,7 @@ def hidden_modes_of_a_lattice(monkeypatch):
 
     monkeypatch.setattr(Box, "__call__", blinkered)
     monkeypatch.setattr(Cover, "_reseed", lambda *_: False)
+    monkeypatch.setattr(Components, "strays", lambda _: None)  # They would show it before the audit could.
 
 
 def group_integrals(monkeypatch):

@@ -35,3 +35,13 @@ def test_the_error_covers_a_faint_component(share, mean, sd):
 def test_an_sd_is_withheld_if_it_rests_on_a_sheet_that_passes_between_the_points(by_element):
     law, _ = solved(1e-8, 0, 1e4, by_element=by_element)
     assert np.isnan(law.std()).all() and np.abs(law.mean()).max() <= law.error
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_the_error_covers_a_component_at_minus_the_mean(sign):
+    share, centre = 1e-17, sign * np.array([1e6, 2e6])
+    with pm.Model() as model:
+        components = [pm.MvNormal.dist(mean, np.eye(2)) for mean in (centre, -centre)]
+        pm.Mixture("x", [1 - share, share], components, initval=centre)
+    law = bw.solve(model).posterior["x"]
+    assert np.abs(law.std() / np.sqrt(1 + share * (2 * centre) ** 2) - 1).max() <= law.error < 0.01

@@ -13,9 +13,10 @@ from scipy.stats import qmc
 
 from bothways._exact.graph.expr.nodes import Program
 from bothways._exact.graph.grids import Strays
-from bothways._exact.graph.laplace.blends import branch_terms, faint_row_terms, reach, state_terms
+from bothways._exact.graph.laplace.blends import branch_terms, reach
 from bothways._exact.graph.laplace.integrand import Integrand
 from bothways._exact.graph.laplace.newton import Mode, climb
+from bothways._exact.graph.laplace.widening import faint_terms
 
 # Each component has so many draws, from a Student's t with these degrees of freedom.
 _DRAWS, _FREEDOM = 128, 2.0
@@ -57,7 +58,7 @@ class Components:
     def beyond(cls, bulk: Mode, integrand: Integrand) -> Self:
         wholes = [each.terms for each in branch_terms(integrand.program.outputs) if each.is_whole]
         found = []
-        for terms in [*wholes, *state_terms(integrand), *faint_row_terms(integrand, bulk.point)]:
+        for terms in [*wholes, *faint_terms(integrand, bulk.point, bulk.frame)]:
             branch = _ComponentDensity(integrand, Program(terms))
             peaks = climb(branch, bulk.point[None], [], bulk.frame[None])
             found += [(branch, peak) for peak in peaks if peak.is_settled and reach(peak, bulk) > _FAR]

@@ -6,7 +6,7 @@ one along a single coordinate of the model with the others fixed, outward or tow
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 
 import numpy as np
 from scipy import sparse, special
@@ -68,13 +68,14 @@ class FarField:
     log_shares
         Of the points that fall at each stage. If None, they follow the mass.
     strays
-        For each part that has any, their log masses, and their log moments shaped (order, element, point).
+        For each part that has any, their log masses; their log moments, shaped (order, element, point); and
+        the same of their negative values alone.
     """
 
     log_masses: np.ndarray
     log_moments: np.ndarray
     log_shares: np.ndarray | None = None
-    strays: Sequence[tuple["_Unheld", np.ndarray]] = ()
+    strays: Sequence[tuple["_Unheld", np.ndarray, np.ndarray]] = ()
 
     def diverges(self) -> np.ndarray:
         """Return whether each moment is infinite, shaped (order, element)."""
@@ -128,10 +129,16 @@ class FarField:
     def missed(self, law: PosteriorLaw, resolution: Resolution) -> np.ndarray:
         """Return a bound on the mass and the first two moments of the strays that some grids do not hold."""
         totals = np.zeros((3, self.log_moments.shape[1]))
-        for unheld, log_moments in self.strays:
+        means = law.means[:, None]
+        for unheld, log_moments, log_negatives in self.strays:
             log_masses = unheld.at(resolution)
             totals[0] += np.exp(log_masses).sum()
             totals[1:] += np.nansum(np.exp(log_masses + _log_gaps(log_moments, law)), axis=2)
+            # Those gaps are between sizes. A value on the other side of zero from the mean lies farther off.
+            sizes, negatives = np.exp([log_moments[0], log_negatives[0]])
+            opposites = np.where(means < 0, sizes - negatives, negatives)
+            extras = 2 * np.minimum(opposites, np.abs(means)), 4 * opposites * np.abs(means)
+            totals[1:] += np.nansum(np.exp(log_masses) * extras, axis=2)
         return _STRAY_SAFETY * totals
 
 
@@ -186,21 +193,35 @@ def far_fields(asked: Mapping[str, Query]) -> dict[str, FarField]:
                 shares.append(rays.log_masses if rays.log_shares is None else rays.log_shares)
                 moments.append(_along(rays.values, rays.log_masses, part, queries))
             if rays and rays.strays:
-                sizes = _along(rays.strays.values, np.zeros(len(rays.strays.log_weights)), part, queries)
-                strays.append((_Unheld(posterior, part, parts, rays.strays), sizes))
+                at_strays = partial(_along, rays.strays.values, np.zeros(len(rays.strays.log_weights)), part)
+                sizes, negatives = at_strays(queries), at_strays(queries, only_negative=True)
+                strays.append((_Unheld(posterior, part, parts, rays.strays), sizes, negatives))
         for place, name in enumerate(group if masses else ()):
             own = np.concatenate([of_part[place] for of_part in moments], axis=2)
-            own_strays = [(unheld, sizes[place]) for unheld, sizes in strays]
+            own_strays = [(unheld, sizes[place], negatives[place]) for unheld, sizes, negatives in strays]
             fields[name] = FarField(np.concatenate(masses), own, np.concatenate(shares), own_strays)
     return fields
 
 
 def _along(
-    places: Values, masses: np.ndarray, part: IndependentPart, queries: Sequence[ComponentQuery]
+    places: Values,
+    masses: np.ndarray,
+    part: IndependentPart,
+    queries: Sequence[ComponentQuery],
+    *,
+    only_negative: bool = False,
 ) -> list[np.ndarray]:
-    """Return each query's log moments at places with these log masses, shaped (order, element, ...)."""
+    """Return each query's log moments at places with these log masses, shaped (order, element, ...).
+
+    With ``only_negative``, a component counts only if its mean is negative. For a group that is not known.
+    """
     posterior, log_masses = queries[0].posterior, masses.ravel()
-    sizes = [_GroupSizes(query) if isinstance(query, GroupQuery) else _LogSizes(query) for query in queries]
+    if only_negative and isinstance(queries[0], GroupQuery):
+        return [np.full((len(ORDERS), queries[0].size, *masses.shape), np.nan)]
+    sizes = [
+        _GroupSizes(query) if isinstance(query, GroupQuery) else _LogSizes(query, only_negative=only_negative)
+        for query in queries
+    ]
     noises = list(map(_rim_noise, queries))
     log_moments = [np.full((log_masses.size, len(ORDERS), query.size), -np.inf) for query in queries]
     known = np.flatnonzero(log_masses > sizes[0].least_log_mass)
@@ -249,9 +270,11 @@ class _LogSizes:
 
     least_log_mass = -np.inf  # Of the points that are worth looking at.
 
-    def __init__(self, query: ComponentQuery) -> None:
-        self._query, expansion = query, query.expansion
-        outputs = [stable_log(expansion.outputs[0])] if query.family == "point" else expansion.outputs
+    def __init__(self, query: ComponentQuery, *, only_negative: bool) -> None:
+        self._query, self._only_negative, expansion = query, only_negative, query.expansion
+        outputs = list(expansion.outputs)
+        if query.family == "point":  # Its log, and then the value itself if its sign is wanted.
+            outputs = [stable_log(outputs[0]), *outputs[: int(only_negative)]]
         self.shared = [s.conditional for s in query.posterior.closed_forms if s.conditional in query.reached]
         self._program = Program([*self.shared, expansion.log_weight, *outputs])
 
@@ -259,7 +282,11 @@ class _LogSizes:
         results = self._program({**values, **{node: x.swapaxes(0, 1) for node, x in noise.values.items()}})
         errors = sum(conditional_in(each).error for each in results[: len(self.shared)])
         log_weights, *parameters = (nodes.flat(x).astype(float) for x in results[len(self.shared) :])
-        logs = _log_component_sizes(self._query.family, parameters)
+        family = self._query.family
+        logs = _log_component_sizes(family, parameters)
+        if self._only_negative:
+            means = parameters[1] if family == "point" else component_moments(family, parameters)[0]
+            logs = np.where(means < 0, logs, -np.inf)
         log_weights = log_weights + noise.log_weights[:, None]
         totals = np.logaddexp.reduce(np.where(log_weights > -np.inf, log_weights + logs, -np.inf), axis=2)
         totals = np.where(np.reshape(errors, (-1, 1)) < tails.MOST_NOISE, totals, np.nan)

@@ -11,9 +11,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bothways._exact.graph.laplace.blends import branch_terms, faint_row_terms, reach, state_terms
+from bothways._exact.graph.laplace.blends import branch_terms, reach
 from bothways._exact.graph.laplace.integrand import Integrand
 from bothways._exact.graph.laplace.newton import Mode
+from bothways._exact.graph.laplace.widening import faint_terms
 from bothways._exact.graph.methods.importance.modes import NoPeak, highest_mode
 from bothways._exact.graph.methods.importance.outlying import FAR, may_count
 from bothways._exact.graph.methods.importance.surface import Surface
@@ -37,13 +38,9 @@ def branches(integrand: Integrand) -> list[Branch]:
     return [Branch(Surface.of(integrand, each.terms), each.is_whole) for each in every]
 
 
-def states(integrand: Integrand, peak: np.ndarray) -> list[Surface]:
-    """Return the log density at some states of the indicators that were summed out.
-
-    These are all the joint states of a few discrete variables, and each faint branch of one row of a mixture.
-    """
-    every = [*state_terms(integrand), *faint_row_terms(integrand, peak)]
-    return [Surface.of(integrand, terms) for terms in every]
+def states(integrand: Integrand, peak: np.ndarray, frame: np.ndarray) -> list[Surface]:
+    """Return the log density at those states of its indicators that may reach far from a peak."""
+    return [Surface.of(integrand, terms) for terms in faint_terms(integrand, peak, frame)]
 
 
 def hidden_modes(

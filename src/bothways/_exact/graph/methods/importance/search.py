@@ -62,9 +62,8 @@ def _flat(integrand: Integrand, surface: Surface, starts: np.ndarray) -> Proposa
     leads = [ascend(part.surface, first.point[None], first.frame) for part in parts]
     every = modes.every_mode(surface, first, np.vstack([integrand.hints, *leads]))
     peaks = [(mode, _share_of(mode, every, surface)) for mode in every]
-    peaks += hidden_modes(
-        surface, every, [part.surface for part in parts if part.is_whole], states(integrand, every[0].point)
-    )
+    at_states = states(integrand, every[0].point, every[0].frame)
+    peaks += hidden_modes(surface, every, [part.surface for part in parts if part.is_whole], at_states)
     peaks += outlying.shells(surface, every[0], [own for _, own in peaks[1:]])
     flows = [[layout(*peak) for layout in LAYOUTS] for peak in peaks]
     paths = rays.around(integrand, every[0].point, flows[0][0].matrix)
@@ -135,7 +134,8 @@ def _peaks(hierarchy: Hierarchy, surface: Surface, start: np.ndarray) -> list[Pe
             if all(_are_apart(new, known) for known in peaks):
                 peaks.append(new)
     wholes = {part.surface.along(latent_axes, centre): part.surface for part in parts if part.is_whole}
-    at_states = {each.along(latent_axes, centre): each for each in states(integrand, centre)}
+    latent_frame = first.whole.frame[:, latent_axes]
+    at_states = {each.along(latent_axes, centre): each for each in states(integrand, centre, latent_frame)}
     for mode, part in hidden_modes(given, every, list(wholes), list(at_states)):
         peak = Peak.above(at(mode), hierarchy, (wholes | at_states)[part])
         if is_component(peak.surface, surface, peak.point):

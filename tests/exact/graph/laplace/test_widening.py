@@ -1,0 +1,114 @@
+"""Faint components that are wide only after some flips, against the sum over every state."""
+
+from itertools import product
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+import pytest
+from scipy import special, stats
+
+import bothways as bw
+from bothways._exact.graph.laplace import modes
+from bothways._exact.graph.laplace.blends import reach
+from bothways._exact.graph.laplace.integrand import Integrand
+from bothways._exact.graph.laplace.strays import Components
+from bothways._exact.graph.laplace.widening import faint_terms
+
+from specimens.solver.graphs import factor_graph
+
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+
+
+def design(rows, columns):
+    rng = np.random.default_rng(0)
+    X = np.column_stack([np.ones(rows), rng.normal(size=(rows, columns - 1))])
+    return X, X.sum(axis=1) + rng.normal(size=rows)
+
+
+def robust_regression(rows, columns, prior_sd):
+    """One row in twenty has nothing to do with the coefficients."""
+    X, y = design(rows, columns)
+    with pm.Model() as model:
+        fit = X @ pm.Normal("x", 0, prior_sd, shape=columns)
+        pm.Mixture("y", [0.95, 0.05], [pm.Normal.dist(fit), pm.Normal.dist(0, 10, shape=rows)], observed=y)
+    return model
+
+
+def collinear_slabs(columns, slab_sd):
+    """Return a regression with a ridge that is long only if two coefficients are in the slab, and its sds."""
+    X, y = design(30, columns)
+    X[:, 2] = 2.5 * X[:, 1]
+    with pm.Model() as model:
+        x = pm.NormalMixture("x", [0.99, 0.01], np.zeros(2), [1, slab_sd], shape=columns)
+        pm.Normal("y", X @ x, observed=y)
+    log_weights, means, variances = [], [], []
+    for is_slab in map(np.array, product([False, True], repeat=columns)):
+        sds = np.where(is_slab, slab_sd, 1)
+        precision = X.T @ X + np.diag(sds**-2.0)
+        means.append(np.linalg.solve(precision, X.T @ y))
+        variances.append(np.diag(np.linalg.inv(precision)))
+        log_prior = np.log(np.where(is_slab, 0.01, 0.99) / sds).sum()
+        log_weights.append(log_prior + (means[-1] @ X.T @ y - np.linalg.slogdet(precision)[1]) / 2)
+    weights = special.softmax(log_weights)
+    return model, np.sqrt(weights @ (variances + (means - weights @ means) ** 2))
+
+
+def sheets(size, form):
+    """Each rotated element has variance 2, and half of that from a share of 1e-8."""
+    with pm.Model() as model:
+        y = stats.ortho_group.rvs(size, random_state=0) @ pm.Flat("x", shape=size)
+        if form == "indicators":
+            scales = pt.switch(pm.Bernoulli("is_wide", 1e-8, shape=size), 1e4, 1) * np.sqrt(3) / np.pi
+            pm.Logistic("zeros", y, scales, observed=np.zeros(size))
+        else:
+            for i in range(size):
+                pm.NormalMixture(f"zero_{i}", [1 - 1e-8, 1e-8], y[i] + np.zeros(2), [1, 1e4], observed=0.0)
+    return model
+
+
+def searched(model):
+    integrand = Integrand(*factor_graph(model))
+    return integrand, modes.search(integrand).modes[0]
+
+
+def test_each_ridge_that_keeps_one_row_is_found():
+    integrand, bulk = searched(robust_regression(5, 2, 1000))
+    peaks = [peak for _, peak in Components.beyond(bulk, integrand).found if reach(peak, bulk) > 100]
+    # Along the ridge of a row, the fit at that row keeps an sd of 1.
+    fit_sds = np.array([np.linalg.norm(design(5, 2)[0] @ peak.frame, axis=1) for peak in peaks])
+    assert (fit_sds.min(axis=0) == pytest.approx(1, rel=0.05)) and (fit_sds.min(axis=1) > 100).any()
+
+
+@pytest.mark.parametrize(("rows", "prior_sd"), [(30, 1000), (200, 1000), (12, 1)])
+def test_an_ordinary_robust_regression_has_none(rows, prior_sd):
+    integrand, bulk = searched(robust_regression(rows, 2, prior_sd))
+    assert faint_terms(integrand, bulk.point, bulk.frame) == []
+
+
+def test_the_normaliser_of_a_softmax_is_no_mixture():
+    with pm.Model() as model:
+        logits = pm.Normal("x", [0, 12], 1, shape=2)
+        pm.Potential("choice", logits[1] - pt.logsumexp(logits))
+    integrand, bulk = searched(model)
+    assert faint_terms(integrand, bulk.point, 10 * bulk.frame) == []
+
+
+def test_too_many_to_follow_are_refused():
+    with pytest.raises(bw.Intractable, match="too many faint, wide components"):
+        bw.solve(robust_regression(8, 3, 1000))
+
+
+@pytest.mark.slow
+def test_a_ridge_that_two_flips_open_counts_in_the_sds():
+    model, sds = collinear_slabs(7, 1e4)
+    law = bw.solve(model).posterior["x"]
+    assert sds[1] > 1.2  # It is under 1 in the bulk.
+    assert np.abs(law.std() / sds - 1).max() <= law.error
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("size", "form"), [(6, "indicators"), (9, "scalar mixtures")])
+def test_more_states_than_can_be_listed_count_in_the_sds(size, form):
+    law = bw.solve(sheets(size, form)).posterior["x"]
+    assert np.abs(law.std() / np.sqrt(2) - 1).max() <= law.error
