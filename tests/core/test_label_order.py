@@ -92,14 +92,36 @@ def test_a_matrix_is_held_to_the_labels_of_both_axes(data, message):
         ([1, 2, 3, 4], range(4)),
         (range(4), [2, 0, 3, 1]),
         ([0, 1, 3, 4], [3, 3, 0, 1]),
+        (range(4), pd.Index([None, 1, 2, 3], dtype="Int64")),
         (pd.date_range("2020-01-01", periods=4), pd.date_range("2020-01-03", periods=4)),
     ],
-    ids=["shuffled training rows", "numbered from 1", "shuffled new rows", "a resample", "a later window"],
+    ids=[
+        "shuffled training rows",
+        "numbered from 1",
+        "shuffled new rows",
+        "a resample",
+        "a gap",
+        "a later window",
+    ],
 )
 def test_ordinary_new_rows_go_by_position(old, new):
     model, rows = regression(ROWS.set_axis(old)), ROWS.iloc[::-1].set_axis(new)
     assert_allclose(bw.solve(model).predictive("y", rows).mean(), rows.z, rtol=1e-6)
     assert_allclose(bw.solve_many(model, [rows])[0].posterior["beta"].mean(), [1, 10], rtol=1e-6)
+
+
+def test_row_numbers_are_not_taken_for_the_labels_of_something_else():
+    with pm.Model(coords={"row": range(4), "lag": [1, 2, 3]}) as model:
+        X, offset = pm.Data("X", np.ones((4, 3)), dims=("row", "lag")), pm.Data("offset", np.zeros(4))
+        pm.Deterministic("lagged", X @ pm.Normal("beta", 1, dims="lag"))
+        pm.Deterministic("shifted", offset + pm.Normal("intercept"))
+        pm.Normal("y", pm.Normal("effect", dims="row"), observed=pm.Data("z", np.zeros(4), dims="row"))
+    exact, numbers = bw.solve(model), pd.Series(np.arange(6.0))
+    lags = pd.DataFrame(np.ones((6, 3)), columns=[1, 2, 3])
+    assert_allclose(exact.predictive("lagged", {"X": lags[1:4]}).mean(), 3)
+    assert_allclose(exact.predictive("shifted", {"offset": numbers[[3, 1, 2]]}).mean(), [3, 1, 2])
+    (answer,) = bw.solve_many(model, [{"z": numbers[1:5]}])
+    assert_allclose(answer.posterior["effect"].mean(), [0.5, 1, 1.5, 2])
 
 
 def test_new_data_that_do_not_fit_are_named():

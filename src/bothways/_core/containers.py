@@ -74,4 +74,4 @@ def _by_stage(runs: EvidenceRuns) -> xr.DataArray:
     """Return SMC's estimates as PyMC records them: for each chain, NaN at every stage but the last."""
     values = np.full((len(runs.estimates), math.ceil(runs.stages)), np.nan)
     values[:, -1] = runs.estimates
-    return xr.DataArray(values, dims=("chain", "stage"))
+    return xr.DataArray(values, {"chain": range(len(values)), "smc_stage": range(values.shape[1])})

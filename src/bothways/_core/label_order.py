@@ -25,11 +25,16 @@ def refuse_other_order(coords: Coords, free: Collection[str], data: Mapping[str,
     """
     free_dims = {dim for name in free for dim in coords.dims.get(name, ())}
     for name, value in data.items():
-        dims = tuple(coords.dims.get(name, ()))
+        dims, old_shape = (
+            tuple(coords.dims.get(name, ())),
+            np.shape(coords.setting.constant_data.get(name, 0)),
+        )
         if isinstance(value, xr.DataArray) and value.dims != dims and set(value.dims) == set(dims):
             raise BothwaysError(f"data: {name} has the dims {value.dims}; transpose it to {dims}")
         for axis, labels in _labels_by_axis(value, dims):
-            if not _are_row_numbers(labels):
+            # An axis with no dim may stand for any, unless its length has changed.
+            may_have_dim = any(dims[axis : axis + 1]) or old_shape[axis : axis + 1] == (len(labels),)
+            if may_have_dim and not _are_row_numbers(labels):
                 _refuse_misplaced(coords, free_dims, name, axis, labels)
     for first, second in combinations(data, 2):
         row_dims = {dim for name in (first, second) for dim in coords.dims.get(name, ())[:1]}
@@ -46,13 +51,13 @@ def refuse_other_order(coords: Coords, free: Collection[str], data: Mapping[str,
 def _refuse_misplaced(
     coords: Coords, free_dims: Collection[str | None], name: str, axis: int, labels: pd.Index
 ) -> None:
-    """Hold the labels along one axis to those of its dim. An axis with no dim may stand for any."""
+    """Hold the labels along one axis to those of its dim or, if it has none, of each dim as long."""
     dims = coords.dims.get(name, ())
     own_dim = dims[axis] if axis < len(dims) else None
     places = {
         dim: _places(labels, known)
         for dim, known in coords.labels.items()
-        if dim in dims or (own_dim is None and len(known) == len(labels))
+        if len(labels) in (1, len(known)) and (dim in dims or own_dim is None)
     }
     in_order = [dim for dim in places if np.array_equal(places[dim], range(len(coords.labels[dim])))]
     if own_dim in in_order or (own_dim is None and set(in_order) - set(dims)):
@@ -60,15 +65,18 @@ def _refuse_misplaced(
     for dim, found in places.items():
         known = coords.labels[dim]
         if dim in dims and dim != own_dim:
-            if dim in in_order or (_is_reordering(found, len(known)) and not _are_row_numbers(known)):
+            is_slice = isinstance(labels, pd.RangeIndex) or _are_row_numbers(known)
+            if not is_slice and (dim in in_order or _is_reordering(found, len(known))):
                 raise BothwaysError(f"data: {name} has the labels of {dim} on axis {axis}; transpose it")
             continue
-        if dim == own_dim and dim in free_dims:  # Each position then has a parameter of its own.
-            is_comparable = len(labels) in (1, len(known))
+        has_parameters = dim == own_dim and dim in free_dims  # Then each position has one of its own.
+        if _are_row_numbers(known):
+            is_misplaced = has_parameters and _is_reordering(found, len(known))
+        elif has_parameters:
             is_moved = (found != np.arange(len(labels))) | (len(labels) < len(known))
-            is_misplaced = is_comparable and bool(np.any(is_moved & (found >= 0)))
+            is_misplaced = bool(np.any(is_moved & (found >= 0)))
         else:
-            is_misplaced = _is_reordering(found, len(known)) and not _are_row_numbers(known)
+            is_misplaced = _is_reordering(found, len(known))
         if is_misplaced:
             raise BothwaysError(
                 f"data: {name} has the labels of {dim} in another order than the model's "
@@ -113,4 +121,4 @@ def _is_reordering(places: np.ndarray, count: int) -> bool:
 
 
 def _are_row_numbers(labels: Sequence[Any] | pd.Index) -> bool:
-    return list(labels) == list(range(len(labels)))
+    return pd.Index(labels, tupleize_cols=False).equals(pd.RangeIndex(len(labels)))

@@ -73,7 +73,7 @@ def test_read_draws_keeps_the_estimates(runs, stages):
     assert read(container, MU).evidence == EvidenceRuns((-3, -4), stages, 50)
 
 
-def test_a_wrong_estimate_is_caught_after_read_draws_and_in_a_reports_own_draws():
+def test_a_wrong_estimate_is_caught_after_read_draws_and_in_a_reports_own_draws(tmp_path):
     with pm.Model() as model:
         pm.Normal("y", pm.Normal("mu", 0, 10), 1, observed=[1.0, 2, 4, 3])
     exact = bw.solve(model)
@@ -82,3 +82,5 @@ def test_a_wrong_estimate_is_caught_after_read_draws_and_in_a_reports_own_draws(
     report = bw.compare(exact, bw.read_draws(smc_output(runs, mu)))
     assert report.verdict == "disagree"
     assert bw.compare(exact, report.draws).verdict == "disagree"
+    report.save(tmp_path / "draws.nc")
+    assert bw.compare(exact, tmp_path / "draws.nc").verdict == "disagree"

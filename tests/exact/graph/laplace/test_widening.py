@@ -26,6 +26,20 @@ def design(rows, columns):
     return X, X.sum(axis=1) + rng.normal(size=rows)
 
 
+def regression(X, y, prior_sds, prior_share=1.0):
+    """Return the log weight, the means and the variances of one component, with noise of sd 1."""
+    precision = X.T @ X + np.diag(prior_sds**-2.0)
+    means = np.linalg.solve(precision, X.T @ y)
+    log_evidence = (means @ X.T @ y - np.linalg.slogdet(precision)[1]) / 2 - np.log(prior_sds).sum()
+    return np.log(prior_share) + log_evidence, means, np.diag(np.linalg.inv(precision))
+
+
+def sds_of_mixture(components):
+    log_weights, means, variances = map(np.array, zip(*components, strict=True))
+    weights = special.softmax(log_weights)
+    return np.sqrt(weights @ (variances + (means - weights @ means) ** 2))
+
+
 def robust_regression(rows, columns, prior_sd):
     """One row in twenty has nothing to do with the coefficients."""
     X, y = design(rows, columns)
@@ -42,25 +56,29 @@ def collinear_slabs(columns, slab_sd):
     with pm.Model() as model:
         x = pm.NormalMixture("x", [0.99, 0.01], np.zeros(2), [1, slab_sd], shape=columns)
         pm.Normal("y", X @ x, observed=y)
-    log_weights, means, variances = [], [], []
-    for is_slab in map(np.array, product([False, True], repeat=columns)):
-        sds = np.where(is_slab, slab_sd, 1)
-        precision = X.T @ X + np.diag(sds**-2.0)
-        means.append(np.linalg.solve(precision, X.T @ y))
-        variances.append(np.diag(np.linalg.inv(precision)))
-        log_prior = np.log(np.where(is_slab, 0.01, 0.99) / sds).sum()
-        log_weights.append(log_prior + (means[-1] @ X.T @ y - np.linalg.slogdet(precision)[1]) / 2)
-    weights = special.softmax(log_weights)
-    return model, np.sqrt(weights @ (variances + (means - weights @ means) ** 2))
+    components = [
+        regression(X, y, np.where(is_slab, slab_sd, 1), np.where(is_slab, 0.01, 0.99).prod())
+        for is_slab in product([False, True], repeat=columns)
+    ]
+    return model, sds_of_mixture(components)
 
 
 def sheets(size, form):
-    """Each rotated element has variance 2, and half of that from a share of 1e-8."""
+    """Each rotated element has variance 2, and half of that from a faint component."""
     with pm.Model() as model:
         y = stats.ortho_group.rvs(size, random_state=0) @ pm.Flat("x", shape=size)
         if form == "indicators":
             scales = pt.switch(pm.Bernoulli("is_wide", 1e-8, shape=size), 1e4, 1) * np.sqrt(3) / np.pi
             pm.Logistic("zeros", y, scales, observed=np.zeros(size))
+        elif form == "kinked":
+            components = [pm.Normal.dist(y), pm.Laplace.dist(y, 1e3 / np.sqrt(2))]
+            pm.Mixture("zeros", [1 - 1e-6, 1e-6], components, observed=np.zeros(size))
+        elif form == "wide outside":
+            inner = pm.Mixture.dist([0.7, 0.3], [pm.Normal.dist(y, sd) for sd in (0.5, np.sqrt(2.75))])
+            pm.Mixture("zeros", [1 - 1e-8, 1e-8], [inner, pm.Normal.dist(y, 1e4)], observed=np.zeros(size))
+        elif form == "wide inside":
+            inner = pm.Mixture.dist([1 - 1e-7, 1e-7], [pm.Normal.dist(y, sd) for sd in (1, 1e4)])
+            pm.Mixture("zeros", [0.9, 0.1], [pm.Normal.dist(y), inner], observed=np.zeros(size))
         else:
             for i in range(size):
                 pm.NormalMixture(f"zero_{i}", [1 - 1e-8, 1e-8], y[i] + np.zeros(2), [1, 1e4], observed=0.0)
@@ -108,7 +126,36 @@ def test_a_ridge_that_two_flips_open_counts_in_the_sds():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("size", "form"), [(6, "indicators"), (9, "scalar mixtures")])
-def test_more_states_than_can_be_listed_count_in_the_sds(size, form):
+@pytest.mark.parametrize(
+    ("size", "form"),
+    [(6, "indicators"), (9, "scalar mixtures"), (3, "kinked"), (3, "wide outside"), (3, "wide inside")],
+)
+def test_a_faint_component_counts_however_it_is_written(size, form):
     law = bw.solve(sheets(size, form)).posterior["x"]
     assert np.abs(law.std() / np.sqrt(2) - 1).max() <= law.error
+
+
+@pytest.mark.slow
+def test_a_switchpoint_at_the_start_leaves_the_first_rate_to_its_prior():
+    times = np.arange(40)
+    y = np.random.default_rng(0).normal(1.3 * (times >= 20))
+    with pm.Model() as model:
+        x, k = pm.Normal("x", 0, 100, shape=2), pm.DiscreteUniform("k", 0, 39)
+        # A t with so many degrees of freedom is normal, but has no closed form.
+        pm.StudentT("y", nu=1e7, mu=x[0] + x[1] * (times >= k), observed=y)
+    designs = [np.column_stack([np.ones(40), times >= k]) for k in times]
+    sds = sds_of_mixture([regression(X, y, np.full(2, 100.0)) for X in designs])
+    law = bw.solve(model).posterior["x"]
+    assert sds.min() > 1  # They are under 0.4 in the bulk.
+    assert np.abs(law.std() / sds - 1).max() <= law.error
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_an_ordinary_finite_mixture_is_not_refused_for_what_a_quadratic_promises(seed):
+    centres = 5.0 * np.arange(3)
+    y = np.random.default_rng(seed).normal(np.tile(centres, 10))
+    with pm.Model() as model:
+        x = pm.Normal("x", 0, 10, shape=3, transform=pm.distributions.transforms.ordered, initval=centres)
+        pm.NormalMixture("y", np.full(3, 1 / 3), x, 1, observed=y)
+    integrand, bulk = searched(model)
+    assert len(faint_terms(integrand, bulk.point, bulk.frame)) < len(y)

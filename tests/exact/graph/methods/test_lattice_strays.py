@@ -32,9 +32,9 @@ def test_the_error_covers_a_faint_component(share, mean, sd):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("by_element", [False, True])
-def test_an_sd_is_withheld_if_it_rests_on_a_sheet_that_passes_between_the_points(by_element):
-    law, _ = solved(1e-8, 0, 1e4, by_element=by_element)
-    assert np.isnan(law.std()).all() and np.abs(law.mean()).max() <= law.error
+def test_a_sheet_that_passes_between_the_points_is_left_to_importance_sampling(by_element):
+    law, true_sd = solved(1e-8, 0, 1e4, by_element=by_element)
+    assert np.abs(law.std() / true_sd - 1).max() <= law.error <= 0.05
 
 
 @pytest.mark.parametrize("sign", [1, -1])

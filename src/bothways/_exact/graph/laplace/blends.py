@@ -8,6 +8,7 @@ import numpy as np
 from bothways._exact.graph.expr import nodes
 from bothways._exact.graph.expr.nodes import Node
 from bothways._exact.graph.laplace.newton import Mode
+from bothways._exact.graph.model.factor_graph import FactorGraph
 
 # At most so many branches are taken, the smallest first.
 MOST_BRANCHES = 16
@@ -23,6 +24,12 @@ class BranchTerms:
     is_whole: bool
 
 
+def has_components(graph: FactorGraph) -> bool:
+    """Return whether a density blends others, or discrete variables may have been summed out of it."""
+    is_summed = any(variable.is_discrete for variable in graph.original.variables)
+    return is_summed or any(_parts([factor.node for factor in graph.factors]))
+
+
 def branch_terms(terms: Sequence[Node]) -> list[BranchTerms]:
     result = []
     for blend, part in sorted(_parts(terms), key=lambda pair: pair[1].size)[:MOST_BRANCHES]:
@@ -34,14 +41,24 @@ def branch_terms(terms: Sequence[Node]) -> list[BranchTerms]:
     return result
 
 
-def mixture_branches(terms: Sequence[Node]) -> dict[Node, list[Node]]:
-    """Return each varying node that is the log of a sum of densities, with the log of each in its shape."""
-    result = {}
-    for node in (node for node in nodes.ancestors(terms) if node.inputs):
-        if node.kind == "logaddexp":
-            result[node] = [nodes.broadcast(arg, node.shape) for arg in node.args]
-        elif node.kind == "logsumexp":
-            result[node] = _operands(node)
+def mixture_branches(terms: Sequence[Node], most_rows: int) -> dict[Node, list[Node]]:
+    """Return each node that is the log of a sum of densities, with the log of each density in its shape.
+
+    One with over ``most_rows`` elements is left out. The smallest are taken, up to twice as many in all. A
+    mixture within another is spread over the branches of that one.
+    """
+    blends = [node for node in nodes.ancestors(terms) if node.kind in ("logaddexp", "logsumexp")]
+    by_size = sorted((b for b in blends if b.inputs and 0 < b.size <= most_rows), key=lambda b: b.size)
+    taken = set(by_size[: np.count_nonzero(np.cumsum([b.size for b in by_size]) <= 2 * most_rows)])
+    result: dict[Node, list[Node]] = {}
+    for blend in (blend for blend in blends if blend in taken):
+        is_pair = blend.kind == "logaddexp"
+        branches = [nodes.broadcast(arg, blend.shape) for arg in blend.args] if is_pair else _operands(blend)
+        for inner in [node for node in nodes.ancestors(branches) if node in result]:
+            if inner.size == blend.size and len(branches) * len(result[inner]) <= MOST_BRANCHES:
+                versions = [nodes.substitute(branches, {inner: each}) for each in result.pop(inner)]
+                branches = list(dict.fromkeys(branch for version in versions for branch in version))
+        result[blend] = branches
     return result
 
 

@@ -19,6 +19,8 @@ from bothways._exact.graph.laplace.integrand import Integrand
 
 # With more slots than this, for each axis and in all, too many must flip before any direction is set free.
 _SLOTS_PER_AXIS, _SPARE_SLOTS = 4, 24
+# The flips of indicators are tried if that takes no more work than this, or than so many points do.
+_MOST_WORK, _MOST_POINTS = 1e9, 2000
 
 
 class Flips(ABC):
@@ -28,9 +30,12 @@ class Flips(ABC):
     ----------
     slots
         The number of each flip's slot. Two flips of one slot exclude each other.
+    most_share
+        A single flip that has more of the density at the peak is left for the points to find.
     """
 
     slots: np.ndarray
+    most_share = math.inf
 
     @abstractmethod
     def log_densities(self, points: np.ndarray) -> np.ndarray:
@@ -44,13 +49,15 @@ class Flips(ABC):
 class MixtureFlips(Flips):
     """Each takes another branch in one row of a mixture. The other rows keep all their branches."""
 
+    most_share = 1e-3
+
     def __init__(self, integrand: Integrand, peak: np.ndarray) -> None:
         self._integrand, self._terms = integrand, [factor.node for factor in integrand.graph.factors]
         at_peak = _values(integrand, peak[None])
         self._mixtures = {
             blend: nodes.join([blend, *branches])
-            for blend, branches in mixture_branches(self._terms).items()
-            if 0 < blend.size <= _most_slots(integrand) and self._is_added(blend, at_peak)
+            for blend, branches in mixture_branches(self._terms, most_slots(integrand)).items()
+            if self._is_added(blend, at_peak)
         }
         self._program = Program([*self._mixtures.values(), *self._terms])
         # For each slot and each flip, where its log density lies when the mixtures are joined end to end.
@@ -123,6 +130,14 @@ class Indicators:
         """Whether all their joint states can be tried."""
         return math.prod(map(len, self.states)) <= MOST_BRANCHES
 
+    @property
+    def can_be_flipped(self) -> bool:
+        """Whether the curvature after each flip can be afforded."""
+        integrand = self.integrand
+        work = sum(map(len, self.states)) * self._program.work * integrand.dimension**2
+        is_affordable = work <= max(_MOST_WORK, _MOST_POINTS * integrand.work)
+        return is_affordable and len(self.states) <= most_slots(integrand)
+
     def every_case(self) -> list[np.ndarray]:
         """Return their joint states."""
         return [np.array(case) for case in product(*self.states)] if self.states else []
@@ -139,10 +154,12 @@ class Indicators:
 
     def log_densities(self, points: np.ndarray, cases: np.ndarray) -> np.ndarray:
         """Return the log density at some joint states, shaped (point, case)."""
-        result, states = np.empty((len(points), len(cases))), nodes.split_vectors(self._inputs, cases[None])
-        width = self._program.width * len(cases)
-        for batch in self.integrand.budget.batches(len(points), width, self._program.calls):
-            result[batch] = nodes.total(self._program({**_values(self.integrand, points[batch]), **states}))
+        result, program, budget = np.empty((len(points), len(cases))), self._program, self.integrand.budget
+        for some in budget.batches(len(cases), program.width, program.calls):
+            states = nodes.split_vectors(self._inputs, cases[None, some])
+            for batch in budget.batches(len(points), program.width * len(cases[some]), program.calls):
+                values = {**_values(self.integrand, points[batch]), **states}
+                result[batch, some] = nodes.total(program(values))
         return np.where(np.isnan(result), -np.inf, result)
 
 
@@ -178,13 +195,13 @@ class IndicatorFlips(Flips):
 def flips_of(indicators: Indicators, peak: np.ndarray) -> list[Flips]:
     """Return the flips of a density's mixtures, and those of its indicators unless they are few."""
     every: list[Flips] = [MixtureFlips(indicators.integrand, peak)]
-    flip_count = sum(len(states) - 1 for states in indicators.states)
-    if not indicators.are_few and flip_count <= _most_slots(indicators.integrand):
+    if indicators.can_be_flipped and not indicators.are_few:
         every.append(IndicatorFlips(indicators, peak))
     return [flips for flips in every if len(flips.slots)]
 
 
-def _most_slots(integrand: Integrand) -> int:
+def most_slots(integrand: Integrand) -> int:
+    """Return the most rows of a mixture, or elements of discrete variables, whose flips are tried."""
     return _SLOTS_PER_AXIS * integrand.dimension + _SPARE_SLOTS
 
 

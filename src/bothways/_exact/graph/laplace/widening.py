@@ -11,38 +11,49 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
 
 from bothways._core.errors import Intractable, listing
 from bothways._exact.graph.budget import INSTEAD, Budget
 from bothways._exact.graph.expr.nodes import Node
-from bothways._exact.graph.laplace.flips import Flips, Indicators, flips_of
+from bothways._exact.graph.laplace.flips import Flips, Indicators, flips_of, most_slots
 from bothways._exact.graph.laplace.integrand import Integrand
 
-# Differences are taken so many sds apart. A curvature under the least is rounding, and so is one that is
-# negative by less than the slack.
-_STEP, _LEAST_CURVATURE, _CURVATURE_SLACK = 0.01, 1e-12, 1e-3
-# Points find one flip's component by themselves if it has more than this share of the density at the peak,
-# or if it reaches no more than so many sds.
-_FAINT_SHARE, _NEAR = 1e-3, 3.0
+# Differences are taken so many sds apart. Short steps show a level ridge best, but make much of a kink.
+_SHORT_STEP, _LONG_STEP = 0.01, 1.0
+# A curvature under the least is rounding, and so is one that is negative by less than the slack.
+_LEAST_CURVATURE, _CURVATURE_SLACK = 1e-12, 1e-3
+# Points find a component by themselves if it reaches no more than so many sds.
+_NEAR = 3.0
 # Flips act together if their component has this many times the volume that their separate effects explain.
 _JOINT_GAIN = 5.0
 # Such a component counts if the log of what it adds to a variance, in units of the bulk's, is above this.
 _LEAST_LOG_VARIANCE = -25.0
 # At most so many are kept, and so many more for each axis. The rest may add this much to a variance.
 _MOST_KEPT, _KEPT_PER_AXIS, _MOST_LEFT_OUT = 16, 2, 1e-3
-# The search adds one flip at a time to so many sets. After pairs, it ends when it has done this much work.
+# The search adds one flip at a time to at most so many sets, and ends when it has done this much work.
 _BEAM, _MOST_WORK = 16, 3e8
 
 
 class _Component(NamedTuple):
-    """Laplace's approximation after some flips. Each figure is beside that of the likeliest component."""
+    """Laplace's approximation after some flips. Each figure is beside that of the likeliest component.
+
+    ``shift`` leads to its centre, and ``longest`` is one sd along its longest axis. Both are in the frame.
+    """
 
     chosen: frozenset[int]
     log_mass: float
     log_volume: float
-    reach: float
+    shift: np.ndarray
+    longest: np.ndarray
     is_concave: bool
+
+    @property
+    def width(self) -> float:
+        return math.hypot(*self.longest)
+
+    @property
+    def reach(self) -> float:
+        return math.hypot(self.width, *self.shift)
 
     @property
     def log_variance(self) -> float:
@@ -52,22 +63,26 @@ class _Component(NamedTuple):
 class _Quadratics:
     """The log density of the likeliest component, and each flip's change to it, in sds from the peak."""
 
-    def __init__(self, flips: Flips, peak: np.ndarray, frame: np.ndarray, budget: Budget) -> None:
+    def __init__(
+        self, flips: Flips, peak: np.ndarray, frame: np.ndarray, step: float, budget: Budget
+    ) -> None:
         self.slots, self.dimension, self._budget = flips.slots, frame.shape[1], budget
         axes, (rows, columns) = np.eye(self.dimension), np.triu_indices(self.dimension, 1)
-        moves = _STEP * np.vstack([axes, axes[rows] + axes[columns]]) @ frame.T
+        moves = step * np.vstack([axes, axes[rows] + axes[columns]]) @ frame.T
         budget.hold(4 * len(moves) * len(self.slots), "the search for wide components")
         logs = flips.log_densities(np.vstack([peak, peak + moves, peak - moves])).T
         self.heights, (ahead, behind) = logs[:, 0], np.split(logs[:, 1:], 2, axis=1)
-        slopes = (ahead - behind) / (2 * _STEP)
-        bends = (2 * self.heights[:, None] - ahead - behind) / _STEP**2
+        slopes = (ahead - behind) / (2 * step)
+        bends = (2 * self.heights[:, None] - ahead - behind) / step**2
         slopes, bends = np.nan_to_num([slopes, bends], posinf=0, neginf=0)
         along, across = bends[:, : self.dimension], bends[:, self.dimension :]
         self._slopes, self._hessians = slopes[:, : self.dimension], along[:, :, None] * axes
         mixed = (across - along[:, rows] - along[:, columns]) / 2
         self._hessians[:, rows, columns] = self._hessians[:, columns, rows] = mixed
-        self._origin = _Component(frozenset(), 0.0, 0.0, 1.0, is_concave=True)
-        (self._origin,) = self.components([frozenset()])
+        self._log_mass = self._log_volume = 0.0
+        (likeliest,) = self.components([frozenset()])
+        self._log_mass, self._log_volume = likeliest.log_mass, likeliest.log_volume
+        self.singles = self.components([frozenset([flip]) for flip in range(len(self.slots))])
 
     def components(self, sets: Sequence[frozenset[int]]) -> list[_Component]:
         """Return the component after each of some sets of flips."""
@@ -83,8 +98,9 @@ class _Quadratics:
             scores = (slopes[:, None] @ directions)[:, 0] * sds
             log_volumes = np.log(sds).sum(axis=1)
             log_masses = is_chosen @ self.heights[1:] + (scores**2).sum(axis=1) / 2 + log_volumes
-            reaches = np.hypot(sds.max(axis=1), np.linalg.norm(scores * sds, axis=1))
-            figures = log_masses - self._origin.log_mass, log_volumes - self._origin.log_volume, reaches
+            shifts = (directions @ (scores * sds)[..., None])[..., 0]
+            longest = directions[np.arange(len(sds)), :, sds.argmax(axis=1)] * sds.max(axis=1, keepdims=True)
+            figures = log_masses - self._log_mass, log_volumes - self._log_volume, shifts, longest
             result += list(map(_Component, sets[batch], *figures, curvatures[:, 0] > -_CURVATURE_SLACK))
         return result
 
@@ -102,28 +118,56 @@ def faint_terms(integrand: Integrand, peak: np.ndarray, frame: np.ndarray) -> li
     indicators = Indicators(integrand)
     result = [indicators.terms(case) for case in indicators.every_case()] if indicators.are_few else []
     for flips in flips_of(indicators, peak):
-        quadratics = _Quadratics(flips, peak, frame, integrand.budget)
-        singles = quadratics.components([frozenset([flip]) for flip in range(len(flips.slots))])
-        is_faint = quadratics.heights[1:] < math.log(_FAINT_SHARE)
-        wide = [each for each, faint in zip(singles, is_faint, strict=True) if faint and each.reach > _NEAR]
-        joint = sorted(_joint(quadratics, singles), key=lambda each: -each.log_variance)
-        most = _MOST_KEPT + _KEPT_PER_AXIS * quadratics.dimension
-        left_out = [each.log_variance for each in joint[most:]]
-        if left_out and special.logsumexp(left_out) > math.log(_MOST_LEFT_OUT):
-            raise Intractable(
-                f"the posterior of {listing(integrand.names)} has too many faint, wide components to follow: "
-                "in some states of a mixture, the data no longer hold it. Narrow the widest priors. "
-                f"{INSTEAD}"
-            )
-        result += [flips.terms(sorted(each.chosen)) for each in [*wide, *joint[:most]]]
+        fine, coarse = (
+            _Quadratics(flips, peak, frame, step, integrand.budget) for step in (_SHORT_STEP, _LONG_STEP)
+        )
+        is_faint = fine.heights[1:] < math.log(flips.most_share)
+        singles = [
+            max(pair, key=lambda each: each.reach)
+            for *pair, faint in zip(fine.singles, coarse.singles, is_faint, strict=True)
+            if faint
+        ]
+        singles = sorted((each for each in singles if each.reach > _NEAR), key=lambda each: -each.width)
+        joint = _weightiest(_confirmed(_joint(fine), integrand, peak, frame), integrand)
+        result += [flips.terms(sorted(each.chosen)) for each in [*singles[: most_slots(integrand)], *joint]]
     return result
 
 
-def _joint(quadratics: _Quadratics, singles: Sequence[_Component]) -> list[_Component]:
+def _confirmed(
+    components: Sequence[_Component], integrand: Integrand, peak: np.ndarray, frame: np.ndarray
+) -> list[_Component]:
+    """Return the components that count, with no more mass than the true density shows one sd out in each.
+
+    A quadratic with next to no curvature can promise any height.
+    """
+    ends = [each.shift + sign * each.longest for each in components for sign in (-1, 1)]
+    logs = integrand(np.vstack([peak, *(peak + frame @ end for end in ends)]))
+    heights = np.fmax(logs[1::2], logs[2::2]) - logs[0] + 1 / 2
+    bounded = (
+        each._replace(log_mass=min(each.log_mass, height + each.log_volume))
+        for each, height in zip(components, heights, strict=True)
+        if np.isfinite(height)
+    )
+    return [each for each in bounded if each.log_variance > _LEAST_LOG_VARIANCE]
+
+
+def _weightiest(components: Sequence[_Component], integrand: Integrand) -> list[_Component]:
+    """Return as many as can be followed. Refuse the posterior if the others would show in a variance."""
+    ranked = sorted(components, key=lambda each: -each.log_variance)
+    most = _MOST_KEPT + _KEPT_PER_AXIS * integrand.dimension
+    if np.logaddexp.reduce([each.log_variance for each in ranked[most:]]) > math.log(_MOST_LEFT_OUT):
+        raise Intractable(
+            f"the posterior of {listing(integrand.names)} has too many faint, wide components to follow: "
+            f"in some states of a mixture, the data no longer hold it. Narrow the widest priors. {INSTEAD}"
+        )
+    return ranked[:most]
+
+
+def _joint(quadratics: _Quadratics) -> list[_Component]:
     """Return the components that count and that several flips widen together, and no fewer flips do."""
     gains: dict[frozenset[int], float] = {frozenset(): 0.0}
-    result = []
-    for component in _heaviest_sets(quadratics, singles):
+    result, singles = [], quadratics.singles
+    for component in _heaviest_sets(quadratics):
         if not (component.is_concave and component.log_variance > _LEAST_LOG_VARIANCE):
             continue
         gain = component.log_volume - sum(singles[flip].log_volume for flip in component.chosen)
@@ -134,15 +178,17 @@ def _joint(quadratics: _Quadratics, singles: Sequence[_Component]) -> list[_Comp
     return result
 
 
-def _heaviest_sets(quadratics: _Quadratics, singles: Sequence[_Component]) -> Iterator[_Component]:
+def _heaviest_sets(quadratics: _Quadratics) -> Iterator[_Component]:
     """Yield pairs of flips, then triples, and so on. Each extends one of the heaviest sets before it."""
-    slots, latest, work = quadratics.slots, singles, 0.0
+    slots, latest, work = quadratics.slots, quadratics.singles, 0.0
+    work_per_set = (quadratics.dimension + 16) ** 3
+    beam = min(_BEAM, math.ceil(_MOST_WORK / (2 * work_per_set * len(slots))))
     while latest and work < _MOST_WORK:
         sets = {
             parent.chosen | {flip}: None
-            for parent in sorted(latest, key=lambda each: -each.log_mass)[:_BEAM]
+            for parent in sorted(latest, key=lambda each: -each.log_mass)[:beam]
             for flip in np.flatnonzero(~np.isin(slots, slots[list(parent.chosen)])).tolist()
         }
         latest = quadratics.components(list(sets))
-        work += len(sets) * (quadratics.dimension + 16) ** 3
+        work += len(sets) * work_per_set
         yield from latest

@@ -112,6 +112,13 @@ class Estimate:
     def has_stalled(self) -> bool:
         return len(self._history) > 3 and self.error > min(self._history[:-2]) / _PROGRESS
 
+    def missed_variance(self, resolution: Resolution) -> float:
+        """Return the greatest share of a variance that faint components hold, where the points do not go."""
+        if self.law is None or self.far_field is None:
+            return 0.0
+        shares = self.far_field.missed(self.law, resolution)[2] / self.law.variances
+        return float(np.fmax.reduce(shares[self.has_moments[1]], initial=0))
+
     def updated(self, result: Result, level: Level) -> Self:
         """Return the estimate after one more level."""
         law = result.law

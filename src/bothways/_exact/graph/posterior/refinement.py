@@ -118,7 +118,15 @@ class Refinement:
                     raise
                 self.failures |= {name: str(error) for name in self._active}
                 break
+            self._refuse_thin_components()
         self._conclude()
+
+    def _refuse_thin_components(self) -> None:
+        """Give way to another method, if a variance rests on what passes between the points of any grid."""
+        for name in sorted(self._required & self._active.keys()):
+            if self.estimates[name].missed_variance(self.level.resolution) > TOLERABLE:
+                cause = f"quadrature cannot follow a faint component that adds much to the variance of {name}"
+                raise NotConverged(cause, self._parts[0][0])
 
     def _worst(self) -> float:
         return max((self.estimates[name].error for name in self._required), default=0.0)

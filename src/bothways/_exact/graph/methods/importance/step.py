@@ -17,6 +17,7 @@ from bothways._exact.graph.expr.nodes import Values
 from bothways._exact.graph.grids import FIRST_COUNT, REPLICATES, Rays, Resolution, WeightedDraws
 from bothways._exact.graph.grids import MAX_DIMENSION as MAX_LATTICE_DIMENSION
 from bothways._exact.graph.laplace import tails
+from bothways._exact.graph.laplace.blends import has_components
 from bothways._exact.graph.laplace.integrand import Integrand
 from bothways._exact.graph.methods.importance.adaptation import adapted
 from bothways._exact.graph.methods.importance.chart import Chart
@@ -47,10 +48,14 @@ _UNREACHED = 2 * tails.NEGLIGIBLE
 
 
 def match(graph: FactorGraph, budget: Budget) -> Step | None:
-    """Offer to integrate a graph that has only continuous coordinates, too many for a lattice to be easy."""
+    """Offer to integrate a graph that has only continuous coordinates, if a lattice may fail on it.
+
+    That is so in many dimensions and, since a lattice can miss a thin component, for a mixture in a few.
+    """
     if any(v.is_discrete or v in graph.held for v in graph.variables):
         return None
-    if not MIN_DIMENSION <= sum(variable.coordinate.size for variable in graph.variables) <= MAX_DIMENSION:
+    fewest = 2 if has_components(graph) else MIN_DIMENSION
+    if not fewest <= sum(variable.coordinate.size for variable in graph.variables) <= MAX_DIMENSION:
         return None
     step = ImportanceStep(graph, budget)
     return step if step.is_root else None
@@ -58,7 +63,8 @@ def match(graph: FactorGraph, budget: Budget) -> Step | None:
 
 def match_dear(graph: FactorGraph, budget: Budget) -> Step | None:
     """Offer the same in a few dimensions, if the density costs so much that a lattice would be slower."""
-    if sum(variable.coordinate.size for variable in graph.variables) > MAX_LATTICE_DIMENSION:
+    dimension = sum(variable.coordinate.size for variable in graph.variables)
+    if not MIN_DIMENSION <= dimension <= MAX_LATTICE_DIMENSION:
         return None
     step = match(graph, budget)
     return step if step and step.cost.work > _DEAR_WORK else None
