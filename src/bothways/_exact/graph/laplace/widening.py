@@ -85,19 +85,17 @@ class _Quadratics:
         self.singles = self.components([frozenset([flip]) for flip in range(len(self.slots))])
 
     def components(self, sets: Sequence[frozenset[int]]) -> list[_Component]:
-        """Return the component after each of some sets of flips."""
+        """Return the component after each of some sets of flips, which are all of one size."""
         result = []
-        for batch in self._budget.batches(len(sets), self.dimension**2):
-            is_chosen = np.zeros((len(sets[batch]), len(self.slots)))
-            for row, chosen in zip(is_chosen, sets[batch], strict=True):
-                row[list(chosen)] = 1
-            slopes = self._slopes[0] + is_chosen @ self._slopes[1:]
-            hessians = self._hessians[0] + np.tensordot(is_chosen, self._hessians[1:], 1)
-            curvatures, directions = np.linalg.eigh(hessians)
+        every_row = np.array([[0, *(1 + flip for flip in chosen)] for chosen in sets], int, ndmin=2)
+        for batch in self._budget.batches(len(sets), every_row.shape[1] * self.dimension**2):
+            rows = every_row[batch]
+            slopes = self._slopes[rows].sum(axis=1)
+            curvatures, directions = np.linalg.eigh(self._hessians[rows].sum(axis=1))
             sds = np.maximum(np.abs(curvatures), _LEAST_CURVATURE) ** -0.5
             scores = (slopes[:, None] @ directions)[:, 0] * sds
             log_volumes = np.log(sds).sum(axis=1)
-            log_masses = is_chosen @ self.heights[1:] + (scores**2).sum(axis=1) / 2 + log_volumes
+            log_masses = self.heights[rows[:, 1:]].sum(axis=1) + (scores**2).sum(axis=1) / 2 + log_volumes
             shifts = (directions @ (scores * sds)[..., None])[..., 0]
             longest = directions[np.arange(len(sds)), :, sds.argmax(axis=1)] * sds.max(axis=1, keepdims=True)
             figures = log_masses - self._log_mass, log_volumes - self._log_volume, shifts, longest
