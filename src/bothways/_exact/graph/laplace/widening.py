@@ -34,7 +34,7 @@ _MOST_KEPT, _KEPT_PER_AXIS, _MOST_LEFT_OUT = 16, 2, 1e-3
 _BEAM, _MOST_WORK = 16, 3e8
 
 
-class _Component(NamedTuple):
+class _FlippedComponent(NamedTuple):
     """Laplace's approximation after some flips. Each figure is beside that of the likeliest component.
 
     ``shift`` leads to its centre, and ``longest`` is one sd along its longest axis. Both are in the frame.
@@ -84,7 +84,7 @@ class _Quadratics:
         self._log_mass, self._log_volume = likeliest.log_mass, likeliest.log_volume
         self.singles = self.components([frozenset([flip]) for flip in range(len(self.slots))])
 
-    def components(self, sets: Sequence[frozenset[int]]) -> list[_Component]:
+    def components(self, sets: Sequence[frozenset[int]]) -> list[_FlippedComponent]:
         """Return the component after each of some sets of flips, which are all of one size."""
         result = []
         every_row = np.array([[0, *(1 + flip for flip in chosen)] for chosen in sets], int, ndmin=2)
@@ -99,7 +99,9 @@ class _Quadratics:
             shifts = (directions @ (scores * sds)[..., None])[..., 0]
             longest = directions[np.arange(len(sds)), :, sds.argmax(axis=1)] * sds.max(axis=1, keepdims=True)
             figures = log_masses - self._log_mass, log_volumes - self._log_volume, shifts, longest
-            result += list(map(_Component, sets[batch], *figures, curvatures[:, 0] > -_CURVATURE_SLACK))
+            result += list(
+                map(_FlippedComponent, sets[batch], *figures, curvatures[:, 0] > -_CURVATURE_SLACK)
+            )
         return result
 
 
@@ -132,8 +134,8 @@ def faint_terms(integrand: Integrand, peak: np.ndarray, frame: np.ndarray) -> li
 
 
 def _confirmed(
-    components: Sequence[_Component], integrand: Integrand, peak: np.ndarray, frame: np.ndarray
-) -> list[_Component]:
+    components: Sequence[_FlippedComponent], integrand: Integrand, peak: np.ndarray, frame: np.ndarray
+) -> list[_FlippedComponent]:
     """Return the components that count, with no more mass than the true density shows one sd out in each.
 
     A quadratic with next to no curvature can promise any height.
@@ -149,7 +151,7 @@ def _confirmed(
     return [each for each in bounded if each.log_variance > _LEAST_LOG_VARIANCE]
 
 
-def _weightiest(components: Sequence[_Component], integrand: Integrand) -> list[_Component]:
+def _weightiest(components: Sequence[_FlippedComponent], integrand: Integrand) -> list[_FlippedComponent]:
     """Return as many as can be followed. Refuse the posterior if the others would show in a variance."""
     ranked = sorted(components, key=lambda each: -each.log_variance)
     most = _MOST_KEPT + _KEPT_PER_AXIS * integrand.dimension
@@ -161,7 +163,7 @@ def _weightiest(components: Sequence[_Component], integrand: Integrand) -> list[
     return ranked[:most]
 
 
-def _joint(quadratics: _Quadratics) -> list[_Component]:
+def _joint(quadratics: _Quadratics) -> list[_FlippedComponent]:
     """Return the components that count and that several flips widen together, and no fewer flips do."""
     gains: dict[frozenset[int], float] = {frozenset(): 0.0}
     result, singles = [], quadratics.singles
@@ -176,7 +178,7 @@ def _joint(quadratics: _Quadratics) -> list[_Component]:
     return result
 
 
-def _heaviest_sets(quadratics: _Quadratics) -> Iterator[_Component]:
+def _heaviest_sets(quadratics: _Quadratics) -> Iterator[_FlippedComponent]:
     """Yield pairs of flips, then triples, and so on. Each extends one of the heaviest sets before it."""
     slots, latest, work = quadratics.slots, quadratics.singles, 0.0
     work_per_set = (quadratics.dimension + 16) ** 3
