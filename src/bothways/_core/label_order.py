@@ -25,10 +25,8 @@ def refuse_other_order(coords: Coords, free: Collection[str], data: Mapping[str,
     """
     free_dims = {dim for name in free for dim in coords.dims.get(name, ())}
     for name, value in data.items():
-        dims, old_shape = (
-            tuple(coords.dims.get(name, ())),
-            np.shape(coords.setting.constant_data.get(name, 0)),
-        )
+        dims = tuple(coords.dims.get(name, ()))
+        old_shape = np.shape(coords.setting.constant_data.get(name, 0))
         if isinstance(value, xr.DataArray) and value.dims != dims and set(value.dims) == set(dims):
             raise BothwaysError(f"data: {name} has the dims {value.dims}; transpose it to {dims}")
         for axis, labels in _labels_by_axis(value, dims):
