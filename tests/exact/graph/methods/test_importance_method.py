@@ -328,6 +328,14 @@ def test_a_refitted_flow_draws_from_the_density_that_it_states():
     assert weights.mean() == pytest.approx(1, abs=4 * stats.sem(weights))
 
 
+def test_a_flow_can_be_fitted_to_points_at_its_widest_scale():
+    points = 1500 * np.random.default_rng(0).normal(size=(4000, 2))
+    flow = Flow.standard(2).refitted(points, np.ones(4000))
+    drawn, _ = flow.sample(stats.qmc.Sobol(3, rng=0).random(2**12) + 2.0**-31)
+    assert (np.diff(flow.warps) > 0).all()
+    assert np.quantile(drawn, 0.95, axis=0) == pytest.approx(stats.norm.ppf(0.95, 0, 1500), rel=0.2)
+
+
 @pytest.mark.parametrize("shape", [0.3, 0.9])
 def test_the_shape_of_a_pareto_tail_is_recovered(shape):
     weights = stats.genpareto(shape).rvs(200_000, random_state=0)

@@ -225,7 +225,9 @@ class Flow:
         def cdf(places: np.ndarray) -> np.ndarray:
             return special.ndtr(places[..., None] / scales) @ self.shares
 
-        knots = np.interp(levels, cdf(_FINE), _FINE)
+        # These pass the outer knots even if the widest scale has all the mass, so no two knots coincide.
+        places = np.sinh(np.linspace(-1, 1, len(_FINE)) * np.arcsinh(2 * _KNOTS[-1] * scales[-1]))
+        knots = np.interp(levels, cdf(places), places)
         quantiles = np.quantile(scores, levels, axis=0, weights=weights, method="inverted_cdf").T
         expected, masses = (np.diff(x, prepend=0, append=1) for x in (levels, cdf(quantiles)))
         misfits = count * ((masses - expected) ** 2 / expected).sum(axis=1)
