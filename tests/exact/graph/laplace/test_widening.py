@@ -9,7 +9,7 @@ import pytest
 from scipy import special, stats
 
 import bothways as bw
-from bothways._exact.graph.laplace import modes
+from bothways._exact.graph.laplace import flips, modes
 from bothways._exact.graph.laplace.blends import reach
 from bothways._exact.graph.laplace.integrand import Integrand
 from bothways._exact.graph.laplace.strays import Components
@@ -85,6 +85,33 @@ def sheets(size, form):
     return model
 
 
+def small_groups(rows, form):
+    """Return a regression in which three rows each decide two slanted directions, and its sds.
+
+    The other rows are too many to be outliers together, so the sum over the first six is all that counts.
+    """
+    rng = np.random.default_rng(0)
+    X = np.vstack([[[1, -1, 0]] * 3, [[0, 1, -1]] * 3, np.ones((rows - 6, 3))])
+    y = rng.normal(size=rows).clip(-1, 1)
+    order = rng.permutation(rows)
+    with pm.Model() as model:
+        fit = X[order] @ pm.Normal("x", 0, 3000, shape=3)
+        if form == "mixture":
+            components = [pm.Normal.dist(fit), pm.Normal.dist(0, 15, shape=rows)]
+            pm.Mixture("y", [0.99, 0.01], components, observed=y[order])
+        else:
+            is_outlier = pm.Bernoulli("is_outlier", 0.01, shape=rows)
+            if form == "linked indicators":  # The link is too weak to show in the answer.
+                pm.Potential("link", 1e-3 * is_outlier[1:] * is_outlier[:-1])
+            pm.Normal("y", pt.switch(is_outlier, 0, fit), pt.switch(is_outlier, 15, 1), observed=y[order])
+    components = []
+    for is_out in map(np.array, product([False, True], repeat=6)):
+        shares = np.where(is_out, 0.01 * stats.norm.pdf(y[:6], 0, 15), 0.99 * stats.norm.pdf(y[:6]))
+        is_kept = np.append(~is_out, np.ones(rows - 6, bool))
+        components.append(regression(X[is_kept], y[is_kept], np.full(3, 3000.0), shares.prod()))
+    return model, sds_of_mixture(components)
+
+
 def searched(model):
     integrand = Integrand(*factor_graph(model))
     return integrand, modes.search(integrand).modes[0]
@@ -102,6 +129,28 @@ def test_each_ridge_that_keeps_one_row_is_found():
 def test_an_ordinary_robust_regression_has_none(rows, prior_sd):
     integrand, bulk = searched(robust_regression(rows, 2, prior_sd))
     assert faint_terms(integrand, bulk.point, bulk.frame) == []
+
+
+def test_the_ridges_of_small_groups_are_found_among_thousands_of_rows():
+    integrand, bulk = searched(small_groups(3000, "mixture")[0])
+    peaks = [peak for _, peak in Components.beyond(bulk, integrand).found]
+    is_free = np.array(
+        [np.linalg.norm([[1, -1, 0], [0, 1, -1]] @ peak.frame, axis=1) > 100 for peak in peaks]
+    )
+    assert {(True, False), (False, True)} <= set(map(tuple, is_free.tolist()))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("rows", "form"), [(20, "mixture"), (300, "mixture"), (100, "indicators"), (60, "linked indicators")]
+)
+def test_small_groups_among_many_rows_count_in_the_sds(monkeypatch, rows, form):
+    if form == "indicators":  # As with thousands of them, they cannot be flipped one at a time.
+        monkeypatch.setattr(flips, "_MOST_HELD", 0)
+    model, sds = small_groups(rows, form)
+    law = bw.solve(model).posterior["x"]
+    assert sds.min() > 1  # They are under 0.5 in the bulk.
+    assert np.abs(law.std() / sds - 1).max() <= law.error
 
 
 def test_the_normaliser_of_a_softmax_is_no_mixture():

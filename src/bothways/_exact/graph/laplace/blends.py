@@ -41,15 +41,14 @@ def branch_terms(terms: Sequence[Node]) -> list[BranchTerms]:
     return result
 
 
-def mixture_branches(terms: Sequence[Node], most_rows: int) -> dict[Node, list[Node]]:
+def mixture_branches(terms: Sequence[Node], most: int) -> dict[Node, list[Node]]:
     """Return each node that is the log of a sum of densities, with the log of each density in its shape.
 
-    One with over ``most_rows`` elements is left out. The smallest are taken, up to twice as many in all. A
-    mixture within another is spread over the branches of that one.
+    Of more than ``most`` such nodes, the smallest are taken. A mixture within another is spread over the
+    branches of that one.
     """
     blends = [node for node in nodes.ancestors(terms) if node.kind in ("logaddexp", "logsumexp")]
-    by_size = sorted((b for b in blends if b.inputs and 0 < b.size <= most_rows), key=lambda b: b.size)
-    taken = set(by_size[: np.count_nonzero(np.cumsum([b.size for b in by_size]) <= 2 * most_rows)])
+    taken = set(sorted((b for b in blends if b.inputs and b.size), key=lambda b: b.size)[:most])
     result: dict[Node, list[Node]] = {}
     for blend in (blend for blend in blends if blend in taken):
         is_pair = blend.kind == "logaddexp"

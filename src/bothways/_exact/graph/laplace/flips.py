@@ -7,6 +7,7 @@ that was summed out. Each is a way to write an indicator, so the same search ser
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from functools import partial, reduce
 from itertools import product
 
 import numpy as np
@@ -17,10 +18,12 @@ from bothways._exact.graph.grids import Resolution
 from bothways._exact.graph.laplace.blends import MOST_BRANCHES, mixture_branches
 from bothways._exact.graph.laplace.integrand import Integrand
 
-# With more slots than this, for each axis and in all, too many must flip before any direction is set free.
+# Sets of flips are sought among so many slots for each axis, and so many more.
 _SLOTS_PER_AXIS, _SPARE_SLOTS = 4, 24
 # The flips of indicators are tried if that takes no more work than this, or than so many points do.
 _MOST_WORK, _MOST_POINTS = 1e9, 2000
+# The joint states after all flips are held together, in at most so many numbers.
+_MOST_HELD = 5e6
 
 
 class Flips(ABC):
@@ -38,6 +41,10 @@ class Flips(ABC):
     most_share = math.inf
 
     @abstractmethod
+    def keep(self, is_kept: np.ndarray) -> None:
+        """Drop the other flips, by a mask."""
+
+    @abstractmethod
     def log_densities(self, points: np.ndarray) -> np.ndarray:
         """Return that of the likeliest component, and then what each flip adds: (point, 1 + flip)."""
 
@@ -51,51 +58,52 @@ class MixtureFlips(Flips):
 
     most_share = 1e-3
 
-    def __init__(self, integrand: Integrand, peak: np.ndarray) -> None:
-        self._integrand, self._terms = integrand, [factor.node for factor in integrand.graph.factors]
+    def __init__(self, integrand: Integrand, terms: Sequence[Node], peak: np.ndarray) -> None:
+        self._integrand, self._terms = integrand, terms
         at_peak = _values(integrand, peak[None])
         self._mixtures = {
             blend: nodes.join([blend, *branches])
-            for blend, branches in mixture_branches(self._terms, most_slots(integrand)).items()
+            for blend, branches in mixture_branches(self._terms, 2 * most_slots(integrand)).items()
             if self._is_added(blend, at_peak)
         }
         self._program = Program([*self._mixtures.values(), *self._terms])
-        # For each slot and each flip, where its log density lies when the mixtures are joined end to end.
-        self._blended: list[int] = []
-        self._likeliest: list[int] = []
-        self._flipped: list[int] = []
-        self._rows: list[tuple[Node, int, int]] = []  # Of each flip: the blend, the row and the branch.
-        slots, start = [], 0
-        for blend, joined in self._mixtures.items():
-            logs = Program([joined])(at_peak)[0].reshape(-1, blend.size)
-            places = start + np.arange(joined.size).reshape(logs.shape)
-            start += joined.size
-            for row in np.flatnonzero(np.isfinite(logs[0])).tolist():
-                best, *others = 1 + np.argsort(-logs[1:, row])
-                for branch in (other for other in others if np.isfinite(logs[other, row])):
-                    slots.append(len(self._blended))
-                    self._flipped.append(places[branch, row])
-                    self._rows.append((blend, row, branch))
-                self._blended.append(places[0, row])
-                self._likeliest.append(places[best, row])
-        self.slots = np.array(slots, int)
+        # The mixtures are joined end to end. A flip is three places in that: its row's blend, which also
+        # numbers its slot, the row's likeliest branch, and the branch that the flip takes instead.
+        self._starts = np.cumsum([0, *(joined.size for joined in self._mixtures.values())])
+        places = [np.empty((3, 0), int)]
+        for (blend, joined), start in zip(self._mixtures.items(), self._starts, strict=False):
+            logs = Program([joined])(at_peak)[0].reshape(-1, blend.size).T
+            best = 1 + np.argsort(-logs[:, 1:], axis=1)[:, 0]
+            is_flip = np.isfinite(logs) & np.isfinite(logs[:, :1])
+            is_flip[:, 0] = is_flip[np.arange(blend.size), best] = False
+            rows, branches = np.nonzero(is_flip)
+            places.append(start + rows + blend.size * np.array([0 * rows, best[rows], branches]))
+        self.slots, self._likeliest, self._flipped = np.hstack(places)
+
+    def keep(self, is_kept: np.ndarray) -> None:
+        self.slots = self.slots[is_kept]
+        self._likeliest, self._flipped = self._likeliest[is_kept], self._flipped[is_kept]
 
     def log_densities(self, points: np.ndarray) -> np.ndarray:
         result, count = np.empty((len(points), 1 + len(self.slots))), len(self._mixtures)
+        blended, first_flips = np.unique(self.slots, return_index=True)
         for batch in self._integrand.budget.batches(len(points), self._program.width, self._program.calls):
             outputs = self._program(_values(self._integrand, points[batch]))
             rows = np.concatenate([joined[:, 0] for joined in outputs[:count]], axis=1)
             likeliest = rows[:, self._likeliest]
-            shares = likeliest - rows[:, self._blended]
+            shares = likeliest[:, first_flips] - rows[:, blended]
             result[batch, 0] = nodes.total(outputs[count:])[:, 0] + shares.sum(axis=1)
-            result[batch, 1:] = rows[:, self._flipped] - likeliest[:, self.slots]
+            result[batch, 1:] = rows[:, self._flipped] - likeliest
         return result
 
     def terms(self, chosen: Sequence[int]) -> Sequence[Node]:
-        places: dict[Node, np.ndarray] = {}
-        for blend, row, branch in (self._rows[flip] for flip in chosen):
-            places.setdefault(blend, np.arange(blend.size))[row] += branch * blend.size
-        flipped = {b: nodes.take(self._mixtures[b], at.reshape(b.shape)) for b, at in places.items()}
+        every_place, flipped = self._flipped[list(chosen)], {}
+        for (blend, joined), start in zip(self._mixtures.items(), self._starts, strict=False):
+            places = every_place[(start <= every_place) & (every_place < start + joined.size)] - start
+            if len(places):
+                taken = np.arange(blend.size)
+                taken[places % blend.size] = places
+                flipped[blend] = nodes.take(joined, taken.reshape(blend.shape))
         return nodes.substitute(self._terms, flipped)
 
     def _is_added(self, blend: Node, values: Values) -> bool:
@@ -119,7 +127,7 @@ class Indicators:
         model, kept = integrand.graph.original, set(integrand.inputs)
         needed = {node for factor in model.touching(integrand.graph.variables) for node in factor.node.inputs}
         summed = [v for v in model.variables if v.is_discrete and v.coordinate in needed - kept]
-        self._inputs = [variable.coordinate for variable in summed]
+        self._summed, self._inputs = summed, [variable.coordinate for variable in summed]
         self._program = Program(f.node for f in model.touching([*integrand.graph.variables, *summed]))
         self.states: list[np.ndarray] = []
         if all(term.inputs <= kept | set(self._inputs) for term in self._program.outputs):
@@ -132,11 +140,34 @@ class Indicators:
 
     @property
     def can_be_flipped(self) -> bool:
-        """Whether the curvature after each flip can be afforded."""
-        integrand = self.integrand
-        work = sum(map(len, self.states)) * self._program.work * integrand.dimension**2
-        is_affordable = work <= max(_MOST_WORK, _MOST_POINTS * integrand.work)
-        return is_affordable and len(self.states) <= most_slots(integrand)
+        """Whether the leverage of every flip can be afforded, and the curvature after those that are kept."""
+        integrand, counts = self.integrand, sorted(map(len, self.states), reverse=True)
+        points = sum(counts[: most_slots(integrand)]) * integrand.dimension**2
+        if len(counts) > most_slots(integrand):
+            points += sum(counts) * (integrand.dimension + 2)
+        is_affordable = points * self._program.work <= max(_MOST_WORK, _MOST_POINTS * integrand.work)
+        return is_affordable and sum(counts) * len(counts) <= _MOST_HELD
+
+    def as_mixtures(self, peak: np.ndarray) -> list[Node] | None:
+        """Return the terms with a mixture for each variable, or None unless each element has its own row."""
+        terms, at_peak = list(self._program.outputs), _values(self.integrand, peak[None])
+        for variable in self._summed:
+            indicator, states = variable.coordinate, self.integrand.graph.states[variable].values
+            own = [term for term in terms if indicator in term.inputs]
+            is_by_rows = all(t.shape == indicator.shape and t.inputs <= {indicator, *at_peak} for t in own)
+            if not (own and is_by_rows and len(states) <= MOST_BRANCHES):
+                return None
+            rows = reduce(partial(nodes.elementwise, "add"), own)
+            branches = [_given(rows, indicator, np.full(indicator.shape, state)) for state in states]
+            stacked = nodes.reshape(nodes.join(branches), (len(states), *indicator.shape))
+            # If a row depends on its own element alone, it is the same whatever states the others have.
+            chosen = np.random.default_rng(0).integers(len(states), size=indicator.shape)
+            picked = nodes.take(stacked, np.asarray(chosen * indicator.size + nodes.positions(indicator)))
+            apart, together = Program([picked, _given(rows, indicator, states[chosen])])(at_peak)
+            if not np.allclose(apart, together):
+                return None
+            terms = [*(term for term in terms if term not in own), nodes.reduction("logsumexp", stacked, [0])]
+        return terms
 
     def every_case(self) -> list[np.ndarray]:
         """Return their joint states."""
@@ -170,17 +201,24 @@ class IndicatorFlips(Flips):
         self._indicators, case = indicators, indicators.first_case()
         slots = np.repeat(np.arange(len(case)), [len(states) for states in indicators.states])
         states = np.concatenate(indicators.states)
-        for _ in range(len(case) + 1):  # Each pass but the last makes the flip that gains most.
+        for _ in range(most_slots(indicators.integrand) + 1):  # Each but the last moves to a likelier state.
             self._case, cases = case, np.tile(case, (len(slots), 1))
             cases[np.arange(len(slots)), slots] = states
             logs = indicators.log_densities(peak[None], cases)[0]
             is_flip = states != case[slots]
             if not logs[is_flip].max() > logs[~is_flip].max():
                 break
-            case = cases[logs.argmax()]
-        is_flip &= logs > -np.inf
-        self.slots, self._states = slots[is_flip], states[is_flip]
-        self._cases = np.vstack([self._case, cases[is_flip]])
+            # Independent elements can all take their best states at once. Others move one at a time.
+            order = np.lexsort((-logs, slots))
+            all_best = states[order[np.unique(slots, return_index=True)[1]]]
+            is_better = indicators.log_densities(peak[None], all_best[None]).item() > logs.max()
+            case = all_best if is_better else cases[logs.argmax()]
+        self.slots, self._states, self._cases = slots, states, np.vstack([self._case, cases])
+        self.keep(is_flip & (logs > -np.inf))
+
+    def keep(self, is_kept: np.ndarray) -> None:
+        self.slots, self._states = self.slots[is_kept], self._states[is_kept]
+        self._cases = self._cases[np.append(True, is_kept)]
 
     def log_densities(self, points: np.ndarray) -> np.ndarray:
         logs = self._indicators.log_densities(points, self._cases)
@@ -193,16 +231,26 @@ class IndicatorFlips(Flips):
 
 
 def flips_of(indicators: Indicators, peak: np.ndarray) -> list[Flips]:
-    """Return the flips of a density's mixtures, and those of its indicators unless they are few."""
-    every: list[Flips] = [MixtureFlips(indicators.integrand, peak)]
-    if indicators.can_be_flipped and not indicators.are_few:
+    """Return the flips of a density's mixtures, and those of its indicators unless they are few.
+
+    Many indicators are read as a mixture where they can be, since that gives all their flips in one pass.
+    """
+    integrand = indicators.integrand
+    every: list[Flips] = [MixtureFlips(integrand, [factor.node for factor in integrand.graph.factors], peak)]
+    if len(indicators.states) > most_slots(integrand) and (terms := indicators.as_mixtures(peak)):
+        every.append(MixtureFlips(integrand, terms, peak))
+    elif indicators.can_be_flipped and not indicators.are_few:
         every.append(IndicatorFlips(indicators, peak))
     return [flips for flips in every if len(flips.slots)]
 
 
 def most_slots(integrand: Integrand) -> int:
-    """Return the most rows of a mixture, or elements of discrete variables, whose flips are tried."""
+    """Return the most rows of a mixture, or elements of discrete variables, whose flips are combined."""
     return _SLOTS_PER_AXIS * integrand.dimension + _SPARE_SLOTS
+
+
+def _given(node: Node, indicator: Node, states: np.ndarray) -> Node:
+    return nodes.substitute([node], {indicator: nodes.constant(states)})[0]
 
 
 def _values(integrand: Integrand, points: np.ndarray) -> Values:

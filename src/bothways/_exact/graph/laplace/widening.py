@@ -22,6 +22,8 @@ from bothways._exact.graph.laplace.integrand import Integrand
 _SHORT_STEP, _LONG_STEP = 0.01, 1.0
 # A curvature under the least is rounding, and so is one that is negative by less than the slack.
 _LEAST_CURVATURE, _CURVATURE_SLACK = 1e-12, 1e-3
+# Of too many slots, none is searched unless those with most leverage have this much in all.
+_LEAST_LEVERAGE = 0.5
 # Points find a component by themselves if it reaches no more than so many sds.
 _NEAR = 3.0
 # Flips act together if their component has this many times the volume that their separate effects explain.
@@ -32,6 +34,11 @@ _LEAST_LOG_VARIANCE = -25.0
 _MOST_KEPT, _KEPT_PER_AXIS, _MOST_LEFT_OUT = 16, 2, 1e-3
 # The search adds one flip at a time to at most so many sets, and ends when it has done this much work.
 _BEAM, _MOST_WORK = 16, 3e8
+# A set grows towards a free direction until it would cost more nats than the widest component can repay.
+_HOPELESS = -_LEAST_LOG_VARIANCE - 1.5 * math.log(_LEAST_CURVATURE)
+# Each flip is charged at least so many nats, and must take this share of the curvature that is left.
+_LEAST_COST, _LEAST_PROGRESS = 0.1, 1e-3
+_MOST_GROWING_WORK = 3e9
 
 
 class _FlippedComponent(NamedTuple):
@@ -104,6 +111,12 @@ class _Quadratics:
             )
         return result
 
+    def lost_curvatures(self) -> np.ndarray:
+        """Return what each flip takes away, shaped (flip, axis, axis), where the whole is the identity."""
+        curvatures, directions = np.linalg.eigh(self._hessians[0])
+        whitening = directions / np.sqrt(np.maximum(np.abs(curvatures), _LEAST_CURVATURE))
+        return -whitening.T @ self._hessians[1:] @ whitening
+
 
 def faint_terms(integrand: Integrand, peak: np.ndarray, frame: np.ndarray) -> list[Sequence[Node]]:
     """Return the terms of each component that may reach far beyond the bulk, however faint it is.
@@ -118,6 +131,10 @@ def faint_terms(integrand: Integrand, peak: np.ndarray, frame: np.ndarray) -> li
     indicators = Indicators(integrand)
     result = [indicators.terms(case) for case in indicators.every_case()] if indicators.are_few else []
     for flips in flips_of(indicators, peak):
+        if len(np.unique(flips.slots)) > most_slots(integrand):
+            flips.keep(_is_decisive(flips, peak, frame, integrand))
+        if not len(flips.slots):
+            continue
         fine, coarse = (
             _Quadratics(flips, peak, frame, step, integrand.budget) for step in (_SHORT_STEP, _LONG_STEP)
         )
@@ -131,6 +148,22 @@ def faint_terms(integrand: Integrand, peak: np.ndarray, frame: np.ndarray) -> li
         joint = _weightiest(_confirmed(_joint(fine), integrand, peak, frame), integrand)
         result += [flips.terms(sorted(each.chosen)) for each in [*singles[: most_slots(integrand)], *joint]]
     return result
+
+
+def _is_decisive(flips: Flips, peak: np.ndarray, frame: np.ndarray, integrand: Integrand) -> np.ndarray:
+    """Return whether each flip is of a slot that has much leverage, as the rows of a small group have.
+
+    A flip's leverage is the curvature that it takes away, summed over the axes. The bulk has a curvature of 1
+    in every direction, so flips cannot set one free unless their leverages sum to about 1.
+    """
+    heights, leverages = flips.log_densities(peak[None])[0, 1:], np.zeros(len(flips.slots))
+    for step in _LONG_STEP * frame.T:
+        ahead, behind = flips.log_densities(np.array([peak + step, peak - step]))[:, 1:]
+        leverages += np.nan_to_num((ahead + behind - 2 * heights) / _LONG_STEP**2, posinf=0).clip(0)
+    order = np.argsort(-leverages)
+    best_of_slots = np.sort(np.unique(flips.slots[order], return_index=True)[1])
+    leading = order[best_of_slots[: most_slots(integrand)]]
+    return np.isin(flips.slots, flips.slots[leading]) & (leverages[leading].sum() > _LEAST_LEVERAGE)
 
 
 def _confirmed(
@@ -167,7 +200,8 @@ def _joint(quadratics: _Quadratics) -> list[_FlippedComponent]:
     """Return the components that count and that several flips widen together, and no fewer flips do."""
     gains: dict[frozenset[int], float] = {frozenset(): 0.0}
     result, singles = [], quadratics.singles
-    for component in _heaviest_sets(quadratics):
+    candidates = {each.chosen: each for each in (*_heaviest_sets(quadratics), *_freeing_sets(quadratics))}
+    for component in sorted(candidates.values(), key=lambda each: len(each.chosen)):
         if not (component.is_concave and component.log_variance > _LEAST_LOG_VARIANCE):
             continue
         gain = component.log_volume - sum(singles[flip].log_volume for flip in component.chosen)
@@ -192,3 +226,31 @@ def _heaviest_sets(quadratics: _Quadratics) -> Iterator[_FlippedComponent]:
         latest = quadratics.components(list(sets))
         work += len(sets) * work_per_set
         yield from latest
+
+
+def _freeing_sets(quadratics: _Quadratics) -> Iterator[_FlippedComponent]:
+    """Yield sets that grow from each flip, along the direction that has lost most of its curvature.
+
+    Each takes the flip that frees that direction most for its cost. The heaviest sets can miss these, since
+    the rows that hold a direction need not be the likeliest outliers.
+    """
+    slots, losses = quadratics.slots, quadratics.lost_curvatures()
+    costs = np.maximum(-quadratics.heights[1:], _LEAST_COST)
+    sets, work = [frozenset([flip]) for flip in range(len(slots))], 0.0
+    while sets and work < _MOST_GROWING_WORK:
+        work += len(sets) * (quadratics.dimension + 16) ** 3
+        grown, wide = [], []
+        for chosen in sets:
+            flips = list(chosen)
+            shares, directions = np.linalg.eigh(losses[flips].sum(axis=0))
+            lost, direction = shares[-1], directions[:, -1]
+            if not costs[flips].sum() < _HOPELESS * min(lost, 1):
+                continue
+            if len(flips) > 1 and lost > 1 - _NEAR**-2:
+                wide.append(chosen)
+            gains = np.where(np.isin(slots, slots[flips]), 0, losses @ direction @ direction)
+            best = int(np.argmax(gains / costs))
+            if gains[best] > _LEAST_PROGRESS * max(1 - lost, _LEAST_PROGRESS):
+                grown.append(chosen | {best})
+        yield from quadratics.components(wide)
+        sets = list(dict.fromkeys(grown))
