@@ -153,6 +153,35 @@ def test_small_groups_among_many_rows_count_in_the_sds(monkeypatch, rows, form):
     assert np.abs(law.std() / sds - 1).max() <= law.error
 
 
+def lone_rows(count):
+    """Return a regression in which single rows decide some slanted directions, and its sds."""
+    axes = stats.ortho_group.rvs(count + 2, random_state=0)
+    X = np.vstack([axes[:count], np.repeat(axes[count:], 25, axis=0)])
+    y = np.random.default_rng(0).normal(size=len(X)).clip(-1, 1)
+    with pm.Model() as model:
+        fit = X @ pm.Normal("x", 0, 5000, shape=count + 2)
+        components = [pm.Normal.dist(fit), pm.Normal.dist(0, 15, shape=len(X))]
+        pm.Mixture("y", [0.998, 0.002], components, observed=y)
+    components = []
+    for is_out in map(np.array, product([False, True], repeat=count)):
+        shares = np.where(is_out, 0.002 * stats.norm.pdf(y[:count], 0, 15), 0.998 * stats.norm.pdf(y[:count]))
+        is_kept = np.append(~is_out, np.ones(50, bool))
+        components.append(regression(X[is_kept], y[is_kept], np.full(count + 2, 5000.0), shares.prod()))
+    return model, sds_of_mixture(components)
+
+
+@pytest.mark.slow
+def test_ridges_that_are_likely_together_count_in_the_sds():
+    model, sds = lone_rows(4)
+    law = bw.solve(model).posterior["x"]
+    assert np.abs(law.std() / sds - 1).max() <= law.error
+
+
+def test_too_many_likely_combinations_of_ridges_are_refused():
+    with pytest.raises(bw.Intractable, match="too many faint, wide components"):
+        bw.solve(lone_rows(7)[0])
+
+
 def test_the_normaliser_of_a_softmax_is_no_mixture():
     with pm.Model() as model:
         logits = pm.Normal("x", [0, 12], 1, shape=2)

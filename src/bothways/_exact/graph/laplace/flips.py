@@ -34,7 +34,8 @@ class Flips(ABC):
     slots
         The number of each flip's slot. Two flips of one slot exclude each other.
     most_share
-        A single flip that has more of the density at the peak is left for the points to find.
+        A single flip with more of the density at the peak is left for the points to find, unless it is very
+        wide.
     """
 
     slots: np.ndarray
@@ -209,8 +210,7 @@ class IndicatorFlips(Flips):
             if not logs[is_flip].max() > logs[~is_flip].max():
                 break
             # Independent elements can all take their best states at once. Others move one at a time.
-            order = np.lexsort((-logs, slots))
-            all_best = states[order[np.unique(slots, return_index=True)[1]]]
+            all_best = states[np.sort(best_of_each_slot(slots, logs))]
             is_better = indicators.log_densities(peak[None], all_best[None]).item() > logs.max()
             case = all_best if is_better else cases[logs.argmax()]
         self.slots, self._states, self._cases = slots, states, np.vstack([self._case, cases])
@@ -242,6 +242,12 @@ def flips_of(indicators: Indicators, peak: np.ndarray) -> list[Flips]:
     elif indicators.can_be_flipped and not indicators.are_few:
         every.append(IndicatorFlips(indicators, peak))
     return [flips for flips in every if len(flips.slots)]
+
+
+def best_of_each_slot(slots: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """Return the position of the flip with the highest score in each slot, with the best of them first."""
+    order = np.argsort(-scores)
+    return order[np.sort(np.unique(slots[order], return_index=True)[1])]
 
 
 def most_slots(integrand: Integrand) -> int:

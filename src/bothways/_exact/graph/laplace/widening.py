@@ -15,7 +15,7 @@ import numpy as np
 from bothways._core.errors import Intractable, listing
 from bothways._exact.graph.budget import INSTEAD, Budget
 from bothways._exact.graph.expr.nodes import Node
-from bothways._exact.graph.laplace.flips import Flips, Indicators, flips_of, most_slots
+from bothways._exact.graph.laplace.flips import Flips, Indicators, best_of_each_slot, flips_of, most_slots
 from bothways._exact.graph.laplace.integrand import Integrand
 
 # Differences are taken so many sds apart. Short steps show a level ridge best, but make much of a kink.
@@ -39,6 +39,8 @@ _HOPELESS = -_LEAST_LOG_VARIANCE - 1.5 * math.log(_LEAST_CURVATURE)
 # Each flip is charged at least so many nats, and must take this share of the curvature that is left.
 _LEAST_COST, _LEAST_PROGRESS = 0.1, 1e-3
 _MOST_GROWING_WORK = 3e9
+# Points cannot be relied on to find a component that is so many sds wide, however heavy it is.
+_VERY_WIDE = 30.0
 
 
 class _FlippedComponent(NamedTuple):
@@ -142,11 +144,13 @@ def faint_terms(integrand: Integrand, peak: np.ndarray, frame: np.ndarray) -> li
         singles = [
             max(pair, key=lambda each: each.reach)
             for *pair, faint in zip(fine.singles, coarse.singles, is_faint, strict=True)
-            if faint
+            if faint or pair[0].width > _VERY_WIDE
         ]
         singles = sorted((each for each in singles if each.reach > _NEAR), key=lambda each: -each.width)
         joint = _weightiest(_confirmed(_joint(fine), integrand, peak, frame), integrand)
-        result += [flips.terms(sorted(each.chosen)) for each in [*singles[: most_slots(integrand)], *joint]]
+        components = [*singles[: most_slots(integrand)], *joint]
+        sets = [each.chosen for each in components] + _unions(components, flips.slots, frame, integrand)
+        result += [flips.terms(sorted(chosen)) for chosen in sets]
     return result
 
 
@@ -160,9 +164,7 @@ def _is_decisive(flips: Flips, peak: np.ndarray, frame: np.ndarray, integrand: I
     for step in _LONG_STEP * frame.T:
         ahead, behind = flips.log_densities(np.array([peak + step, peak - step]))[:, 1:]
         leverages += np.nan_to_num((ahead + behind - 2 * heights) / _LONG_STEP**2, posinf=0).clip(0)
-    order = np.argsort(-leverages)
-    best_of_slots = np.sort(np.unique(flips.slots[order], return_index=True)[1])
-    leading = order[best_of_slots[: most_slots(integrand)]]
+    leading = best_of_each_slot(flips.slots, leverages)[: most_slots(integrand)]
     return np.isin(flips.slots, flips.slots[leading]) & (leverages[leading].sum() > _LEAST_LEVERAGE)
 
 
@@ -187,13 +189,50 @@ def _confirmed(
 def _weightiest(components: Sequence[_FlippedComponent], integrand: Integrand) -> list[_FlippedComponent]:
     """Return as many as can be followed. Refuse the posterior if the others would show in a variance."""
     ranked = sorted(components, key=lambda each: -each.log_variance)
-    most = _MOST_KEPT + _KEPT_PER_AXIS * integrand.dimension
+    most = _most_kept(integrand)
     if np.logaddexp.reduce([each.log_variance for each in ranked[most:]]) > math.log(_MOST_LEFT_OUT):
-        raise Intractable(
-            f"the posterior of {listing(integrand.names)} has too many faint, wide components to follow: "
-            f"in some states of a mixture, the data no longer hold it. Narrow the widest priors. {INSTEAD}"
-        )
+        raise _too_many(integrand)
     return ranked[:most]
+
+
+def _unions(
+    components: Sequence[_FlippedComponent], slots: np.ndarray, frame: np.ndarray, integrand: Integrand
+) -> list[frozenset[int]]:
+    """Return the sets of flips that make several very wide components at once, where that is likely enough.
+
+    Masses multiply, so a union adds to the variance of its faintest part in proportion to the others' masses.
+    Ridges along the axes are left out, since a proposal that is fitted axis by axis has their unions too.
+    """
+    least, sds = math.log(_MOST_LEFT_OUT), np.linalg.norm(frame, axis=1)
+    parts = [
+        each
+        for each in components
+        if each.width > _VERY_WIDE and each.log_variance > least
+        if np.count_nonzero(np.abs(frame @ each.longest) > _NEAR * sds) > 1
+    ]
+    # Each set has the log of what it adds, beside its faintest part. The parts come faintest first.
+    log_shares: dict[frozenset[int], float] = {}
+    for part in sorted(parts, key=lambda each: each.log_mass):
+        for chosen, log_share in list(log_shares.items()):
+            is_apart = not np.isin(slots[list(chosen)], slots[list(part.chosen)]).any()
+            if is_apart and log_share + min(part.log_mass, 0) > least:
+                log_shares[chosen | part.chosen] = log_share + min(part.log_mass, 0)
+        log_shares[part.chosen] = 0.0
+        if len(log_shares) > len(parts) + _most_kept(integrand):
+            raise _too_many(integrand)
+    known = {each.chosen for each in components}
+    return [chosen for chosen in log_shares if chosen not in known]
+
+
+def _most_kept(integrand: Integrand) -> int:
+    return _MOST_KEPT + _KEPT_PER_AXIS * integrand.dimension
+
+
+def _too_many(integrand: Integrand) -> Intractable:
+    return Intractable(
+        f"the posterior of {listing(integrand.names)} has too many faint, wide components to follow: "
+        f"in some states of a mixture, the data no longer hold it. Narrow the widest priors. {INSTEAD}"
+    )
 
 
 def _joint(quadratics: _Quadratics) -> list[_FlippedComponent]:
@@ -229,16 +268,18 @@ def _heaviest_sets(quadratics: _Quadratics) -> Iterator[_FlippedComponent]:
 
 
 def _freeing_sets(quadratics: _Quadratics) -> Iterator[_FlippedComponent]:
-    """Yield sets that grow from each flip, along the direction that has lost most of its curvature.
+    """Yield sets that grow from each slot, along the direction that has lost most of its curvature.
 
     Each takes the flip that frees that direction most for its cost. The heaviest sets can miss these, since
     the rows that hold a direction need not be the likeliest outliers.
     """
     slots, losses = quadratics.slots, quadratics.lost_curvatures()
     costs = np.maximum(-quadratics.heights[1:], _LEAST_COST)
-    sets, work = [frozenset([flip]) for flip in range(len(slots))], 0.0
+    leverages = np.diagonal(losses, axis1=1, axis2=2).clip(0).sum(axis=1)
+    sets = [frozenset([flip]) for flip in best_of_each_slot(slots, leverages / costs).tolist()]
+    work = 0.0
     while sets and work < _MOST_GROWING_WORK:
-        work += len(sets) * (quadratics.dimension + 16) ** 3
+        work += len(sets) * ((quadratics.dimension + 16) ** 3 + losses.size)
         grown, wide = [], []
         for chosen in sets:
             flips = list(chosen)
