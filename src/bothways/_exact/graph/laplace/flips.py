@@ -13,6 +13,7 @@ from itertools import product
 import numpy as np
 
 from bothways._exact.graph.expr import nodes
+from bothways._exact.graph.expr.dependence import dependence
 from bothways._exact.graph.expr.nodes import Node, Program, Values
 from bothways._exact.graph.grids import Resolution
 from bothways._exact.graph.laplace.blends import MOST_BRANCHES, mixture_branches
@@ -61,11 +62,11 @@ class MixtureFlips(Flips):
 
     def __init__(self, integrand: Integrand, terms: Sequence[Node], peak: np.ndarray) -> None:
         self._integrand, self._terms = integrand, terms
-        at_peak = _values(integrand, peak[None])
+        density, at_peak = Program(terms), _values(integrand, peak[None])
         self._mixtures = {
             blend: nodes.join([blend, *branches])
             for blend, branches in mixture_branches(self._terms, 2 * most_slots(integrand)).items()
-            if self._is_added(blend, at_peak)
+            if _is_added(blend, density, at_peak)
         }
         self._program = Program([*self._mixtures.values(), *self._terms])
         # The mixtures are joined end to end. A flip is three places in that: its row's blend, which also
@@ -107,12 +108,6 @@ class MixtureFlips(Flips):
                 flipped[blend] = nodes.take(joined, taken.reshape(blend.shape))
         return nodes.substitute(self._terms, flipped)
 
-    def _is_added(self, blend: Node, values: Values) -> bool:
-        """Return whether the log density rises with a blend. The normaliser of a softmax is no mixture."""
-        program, (logs,) = Program(self._terms), Program([blend])(values)
-        lowered, plain = (nodes.total(program({**values, blend: x})).item() for x in (logs - 1, logs))
-        return bool(lowered < plain)
-
 
 class Indicators:
     """The discrete variables that were summed out of a density, and its terms as a function of their states.
@@ -149,24 +144,22 @@ class Indicators:
         is_affordable = points * self._program.work <= max(_MOST_WORK, _MOST_POINTS * integrand.work)
         return is_affordable and sum(counts) * len(counts) <= _MOST_HELD
 
-    def as_mixtures(self, peak: np.ndarray) -> list[Node] | None:
+    def as_mixtures(self) -> list[Node] | None:
         """Return the terms with a mixture for each variable, or None unless each element has its own row."""
-        terms, at_peak = list(self._program.outputs), _values(self.integrand, peak[None])
+        terms, kept = list(self._program.outputs), self.integrand.inputs
         for variable in self._summed:
             indicator, states = variable.coordinate, self.integrand.graph.states[variable].values
             own = [term for term in terms if indicator in term.inputs]
-            is_by_rows = all(t.shape == indicator.shape and t.inputs <= {indicator, *at_peak} for t in own)
+            is_by_rows = all(t.shape == indicator.shape and t.inputs <= {indicator, *kept} for t in own)
             if not (own and is_by_rows and len(states) <= MOST_BRANCHES):
                 return None
             rows = reduce(partial(nodes.elementwise, "add"), own)
-            branches = [_given(rows, indicator, np.full(indicator.shape, state)) for state in states]
-            stacked = nodes.reshape(nodes.join(branches), (len(states), *indicator.shape))
-            # If a row depends on its own element alone, it is the same whatever states the others have.
-            chosen = np.random.default_rng(0).integers(len(states), size=indicator.shape)
-            picked = nodes.take(stacked, np.asarray(chosen * indicator.size + nodes.positions(indicator)))
-            apart, together = Program([picked, _given(rows, indicator, states[chosen])])(at_peak)
-            if not np.allclose(apart, together):
+            row_numbers, elements = dependence([rows], [indicator])[0].nonzero()
+            if (row_numbers != elements).any():
                 return None
+            constants = (nodes.constant(np.full(indicator.shape, state)) for state in states)
+            branches = [nodes.substitute([rows], {indicator: each})[0] for each in constants]
+            stacked = nodes.reshape(nodes.join(branches), (len(states), *indicator.shape))
             terms = [*(term for term in terms if term not in own), nodes.reduction("logsumexp", stacked, [0])]
         return terms
 
@@ -237,7 +230,7 @@ def flips_of(indicators: Indicators, peak: np.ndarray) -> list[Flips]:
     """
     integrand = indicators.integrand
     every: list[Flips] = [MixtureFlips(integrand, [factor.node for factor in integrand.graph.factors], peak)]
-    if len(indicators.states) > most_slots(integrand) and (terms := indicators.as_mixtures(peak)):
+    if len(indicators.states) > most_slots(integrand) and (terms := indicators.as_mixtures()):
         every.append(MixtureFlips(integrand, terms, peak))
     elif indicators.can_be_flipped and not indicators.are_few:
         every.append(IndicatorFlips(indicators, peak))
@@ -255,8 +248,11 @@ def most_slots(integrand: Integrand) -> int:
     return _SLOTS_PER_AXIS * integrand.dimension + _SPARE_SLOTS
 
 
-def _given(node: Node, indicator: Node, states: np.ndarray) -> Node:
-    return nodes.substitute([node], {indicator: nodes.constant(states)})[0]
+def _is_added(blend: Node, density: Program, values: Values) -> bool:
+    """Return whether a log density rises with a blend. The normaliser of a softmax is no mixture."""
+    (logs,) = Program([blend])(values)
+    lowered, plain = (nodes.total(density({**values, blend: x})).item() for x in (logs - 1, logs))
+    return bool(lowered < plain)
 
 
 def _values(integrand: Integrand, points: np.ndarray) -> Values:

@@ -93,6 +93,11 @@ class _Quadratics:
         self._log_mass, self._log_volume = likeliest.log_mass, likeliest.log_volume
         self.singles = self.components([frozenset([flip]) for flip in range(len(self.slots))])
 
+    @property
+    def work_per_set(self) -> int:
+        """That of finding the principal axes after one set of flips."""
+        return (self.dimension + 16) ** 3
+
     def components(self, sets: Sequence[frozenset[int]]) -> list[_FlippedComponent]:
         """Return the component after each of some sets of flips, which are all of one size."""
         result = []
@@ -254,8 +259,7 @@ def _joint(quadratics: _Quadratics) -> list[_FlippedComponent]:
 def _heaviest_sets(quadratics: _Quadratics) -> Iterator[_FlippedComponent]:
     """Yield pairs of flips, then triples, and so on. Each extends one of the heaviest sets before it."""
     slots, latest, work = quadratics.slots, quadratics.singles, 0.0
-    work_per_set = (quadratics.dimension + 16) ** 3
-    beam = min(_BEAM, math.ceil(_MOST_WORK / (2 * work_per_set * len(slots))))
+    beam = min(_BEAM, math.ceil(_MOST_WORK / (2 * quadratics.work_per_set * len(slots))))
     while latest and work < _MOST_WORK:
         sets = {
             parent.chosen | {flip}: None
@@ -263,7 +267,7 @@ def _heaviest_sets(quadratics: _Quadratics) -> Iterator[_FlippedComponent]:
             for flip in np.flatnonzero(~np.isin(slots, slots[list(parent.chosen)])).tolist()
         }
         latest = quadratics.components(list(sets))
-        work += len(sets) * work_per_set
+        work += len(sets) * quadratics.work_per_set
         yield from latest
 
 
@@ -279,7 +283,7 @@ def _freeing_sets(quadratics: _Quadratics) -> Iterator[_FlippedComponent]:
     sets = [frozenset([flip]) for flip in best_of_each_slot(slots, leverages / costs).tolist()]
     work = 0.0
     while sets and work < _MOST_GROWING_WORK:
-        work += len(sets) * ((quadratics.dimension + 16) ** 3 + losses.size)
+        work += len(sets) * (quadratics.work_per_set + losses.size)
         grown, wide = [], []
         for chosen in sets:
             flips = list(chosen)
